@@ -1,0 +1,1 @@
+"""An honest error bar on any neural network."""

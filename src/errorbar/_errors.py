@@ -1,0 +1,99 @@
+"""The errors and warnings that users see, and help with wording them."""
+
+import difflib
+import importlib
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from inspect import currentframe
+from pathlib import Path
+from types import ModuleType
+
+_ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
+_PACKAGE = Path(__file__).parent
+
+
+class ErrorbarError(Exception):
+    """A failure whose message names the cause and the fix. The command shows no traceback."""
+
+
+class InputError(ErrorbarError, ValueError):
+    """Data, a file or a setting cannot be used."""
+
+
+class DivergenceError(ErrorbarError, ArithmeticError):
+    """Training blew up."""
+
+
+class MissingExtraError(ErrorbarError, ImportError):
+    """An optional dependency is not installed."""
+
+
+class ErrorbarWarning(UserWarning):
+    """The result stands, but with a caveat."""
+
+
+def warn(message: str) -> None:
+    """Issue an `ErrorbarWarning` that points at the user's line, not at ours."""
+    frame, depth = currentframe(), 1
+    while frame is not None and Path(frame.f_code.co_filename).is_relative_to(_PACKAGE):
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(message, ErrorbarWarning, stacklevel=depth)
+
+
+@contextmanager
+def command_line_wording() -> Iterator[None]:
+    """Make `option` spell settings as flags."""
+    token = _ON_COMMAND_LINE.set(True)
+    try:
+        yield
+    finally:
+        _ON_COMMAND_LINE.reset(token)
+
+
+def option(name: str, value: object, *, within: str | None = None) -> str:
+    """Spell a setting as this user would type it: `--task regression` or `task='regression'`.
+
+    Args:
+        within: The settings class that holds it in Python, such as "Columns".
+    """
+    if _ON_COMMAND_LINE.get():
+        import shlex
+
+        values = value if isinstance(value, list | tuple) else [value]
+        return " ".join(f"--{name.replace('_', '-')} {shlex.quote(str(v))}" for v in values)
+    keyword = f"{name}={value!r}"
+    return f"{within.lower()}=eb.{within}({keyword})" if within else keyword
+
+
+def suggest(wrong: object, known: Iterable[object]) -> str:
+    """Return a sentence that offers the nearest known name, or else lists some."""
+    names = {str(name).casefold(): str(name) for name in known}
+    nearest = difflib.get_close_matches(str(wrong).casefold(), names, n=1)
+    if nearest:
+        return f"Did you mean {names[nearest[0]]!r}?"
+    return f"Choose from {listing(names.values(), most=12)}."
+
+
+def listing(items: Iterable[object], *, most: int = 5) -> str:
+    """Quote the first few items and count the rest."""
+    quoted = [repr(str(item)) for item in items]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def count(n: int, noun: str) -> str:
+    """Return "1 row" or "1,200 rows"."""
+    return f"{n:,} {noun}{'' if n == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{purpose} needs {module.partition('.')[0]}, which comes with the {extra!r} extra. "
+            f'Install it with: pip install "errorbar[{extra}]"'
+        ) from error

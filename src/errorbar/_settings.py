@@ -1,0 +1,81 @@
+"""Frozen, validated settings that serve Python calls and saved files alike."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from errorbar._errors import InputError, suggest
+
+
+class Settings(BaseModel):
+    """Keyword-only and immutable. A wrong name or value is an `InputError`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    def __init__(self, **values: Any) -> None:
+        plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in values.items()}
+        try:
+            super().__init__(**plain)
+        except ValidationError as error:
+            raise InputError(_explain(type(self), error)) from None
+
+
+def _explain(owner: type[Settings], error: ValidationError) -> str:
+    fault = error.errors()[0]
+    cause = fault.get("ctx", {}).get("error")
+    if isinstance(cause, InputError):
+        return str(cause)
+    field = fault["loc"][0] if fault["loc"] else "settings"
+    if fault["type"] == "extra_forbidden":
+        advice = suggest(field, owner.model_fields) if owner.model_fields else "It takes none."
+        return f"{owner.__name__} has no setting {field!r}. {advice}"
+    if fault["type"] == "missing":
+        return f"{owner.__name__} needs {field}."
+    return f"{owner.__name__} cannot take {field}={fault['input']!r:.80}. {fault['msg']}."
+
+
+class Named(Settings):
+    """Settings that users may also choose by name, which gives the defaults."""
+
+    name: ClassVar[str]
+
+    def spec(self) -> dict[str, Any]:
+        """Return the JSON form, which `Registry.resolve` reads back."""
+        return {"name": self.name, **self.model_dump(mode="json")}
+
+
+T = TypeVar("T", bound=Named)
+C = TypeVar("C", bound=type[Named])
+
+
+class Registry(Generic[T]):
+    """The classes that a name can stand for. A saved file can select these and nothing else."""
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+        self.classes: dict[str, Any] = {}
+
+    def register(self, cls: C) -> C:
+        self.classes[cls.name] = cls
+        return cls
+
+    def resolve(self, choice: T | str | Mapping[str, Any]) -> T:
+        """Turn a name, a JSON form or a settings object into a settings object."""
+        if isinstance(choice, str):
+            choice = {"name": choice}
+        if isinstance(choice, Mapping):
+            values = dict(choice)
+            name = str(values.pop("name", None))
+            if name not in self.classes:
+                raise InputError(
+                    f"There is no {self._what} {name!r}. {suggest(name, self.classes)}"
+                )
+            return self.classes[name](**values)
+        if type(choice) not in self.classes.values():
+            raise InputError(
+                f"{self._what} must be a name or a settings object, but got {choice!r:.80}. "
+                f"{suggest('', self.classes)}"
+            )
+        return choice

@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Tests run side by side, and their tensors are too small to gain from threads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public data sets that ERRORBAR_DATA names."""
+    folder = os.environ.get("ERRORBAR_DATA")
+    if not folder:
+        pytest.skip("ERRORBAR_DATA does not name the folder of real data sets")
+    return Path(folder)
