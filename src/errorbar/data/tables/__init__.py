@@ -1,0 +1,27 @@
+"""Read tables as people save them, and write them back with columns added.
+
+A file becomes a `Table` of untouched cells. `infer_schema` then decides what each column holds,
+and the `Schema` reads any later table to the same values, however that one was saved.
+"""
+
+from errorbar.data.tables.columns import Column, Columns
+from errorbar.data.tables.infer import infer_schema, read_column
+from errorbar.data.tables.read import read_table, stream_table
+from errorbar.data.tables.schema import Schema, reread_column
+from errorbar.data.tables.table import Table, find_column
+from errorbar.data.tables.write import check_table_path, write_table
+
+__all__ = [
+    "Column",
+    "Columns",
+    "Schema",
+    "Table",
+    "check_table_path",
+    "find_column",
+    "infer_schema",
+    "read_column",
+    "read_table",
+    "reread_column",
+    "stream_table",
+    "write_table",
+]

@@ -1,0 +1,67 @@
+"""Choose a category's levels, and recognise them in other spellings."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from errorbar.data.tables.cells import Cells
+from errorbar.data.tables.numerals import parse_number
+from errorbar.data.tables.text import BOOLEANS, MISSING, fold, spell
+
+
+def find_levels(cells: Cells, *, feature: bool) -> tuple[str, ...]:
+    """Return the levels in an order that does not depend on the order of the rows.
+
+    "None" is a level, as in None, Mild, Severe. "NA" is missing unless it stands among codes like
+    itself (Namibia, sodium), or a feature tells it apart from an empty cell.
+    """
+    texts = set(cells.distinct)
+    levels = {text for text in texts if text.casefold() not in MISSING}
+    if levels and all(cells.number(text) is not None for text in levels):
+        # Digits are kept as written: 007 is a code, and a float cannot hold a long one.
+        levels = {text if text.isdigit() else spell(cells.number(text)) for text in levels}
+    elif levels:
+        marks = texts - levels
+        levels |= {text for text in marks if text.casefold() == "none" or text == "Na"}
+        if "+" in levels:
+            levels |= marks & {"-", "--"}
+        coded = all(re.fullmatch("[A-Z]{2,4}", text) for text in levels)
+        if (coded and sum(len(text) == 2 for text in levels) > 1) or (feature and "" in marks):
+            levels |= marks & {"NA"}
+
+    def position(level: str) -> tuple[bool, float, str]:
+        value = parse_number(level, ".")
+        return value is None, value or 0.0, level
+
+    return tuple(sorted(levels, key=position))
+
+
+def read_categories(cells: Cells, levels: Sequence[str]) -> NDArray[np.object_]:
+    """Return each cell's level, or None if it is missing, or its own text if it is new."""
+    exact = set(levels)
+    near: dict[object, str] = {}
+    if not exact.issuperset(filter(None, cells.distinct)):
+        keys = [_key(level, parse_number(level, ".")) for level in levels]
+        uses = Counter(keys)
+        near = {key: level for key, level in zip(keys, levels, strict=True) if uses[key] == 1}
+
+    def level_of(text: str) -> str | None:
+        if text in exact:
+            return text
+        if text.casefold() in MISSING:
+            return near.get("none") if text.casefold() == "none" else None
+        return near.get(_key(text, cells.number(text)), text)
+
+    return np.array([level_of(text) for text in cells.distinct], dtype=object)[cells.codes]
+
+
+def _key(text: str, value: float | None) -> object:
+    """Return what stays the same when a spreadsheet saves a level again."""
+    if value is not None:
+        return value if abs(value) < 2**53 else text.lstrip("0")
+    folded = fold(text).removeprefix("'")
+    # Single letters are more often something else: F for female, N for north.
+    return BOOLEANS.get(folded, folded) if len(folded) > 1 else folded

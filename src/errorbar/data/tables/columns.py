@@ -1,0 +1,99 @@
+"""What the user says about a table's columns, and what we learn about each."""
+
+from collections.abc import Iterable
+from typing import Literal, Self, final
+
+import numpy as np
+from pydantic import field_validator, model_validator
+
+from errorbar._errors import InputError, listing, option
+from errorbar._settings import Settings
+
+Kind = Literal["number", "category", "boolean", "date", "time", "ignored"]
+
+
+@final
+class Columns(Settings):
+    """Override how a table is read. Whatever is left unset is detected.
+
+    Attributes:
+        drop: Columns to leave out.
+        categorical: Columns to read as categories, such as numeric codes.
+        numeric: Columns to read as numbers, even if they look like IDs or dates.
+        missing: More marks for a missing value. -200 also matches "-200.0" and "-200,0".
+        dates: How to read 03/04/2020 when no date in its column settles the order.
+        decimal: How to read 1.234 and 1,234 when no number in their column settles the mark.
+        encoding: The encoding of a text file, such as "cp1250".
+        sheet: The name of the sheet to read from a workbook, or its number from 1.
+    """
+
+    drop: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
+    missing: tuple[int | float | str, ...] = ()
+    dates: Literal["day-first", "month-first"] | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    sheet: str | int | None = None
+
+    def for_later_files(self) -> "Columns":
+        """Return these settings without those that describe how one file was saved."""
+        return self.model_copy(update=dict.fromkeys(["dates", "decimal", "encoding", "sheet"]))
+
+    @field_validator("drop", "categorical", "numeric", mode="before")
+    @classmethod
+    def _names(cls, value: object) -> list[str]:
+        return [str(name) for name in _several(value)]
+
+    @field_validator("missing", mode="before")
+    @classmethod
+    def _marks(cls, value: object) -> list[object]:
+        marks = [v.item() if isinstance(v, np.generic) else v for v in _several(value)]
+        # JSON has no infinity, but its text matches the same cells.
+        return [str(v) if isinstance(v, float) and not np.isfinite(v) else v for v in marks]
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str | None) -> str | None:
+        try:
+            "a".encode("utf-8" if value is None else value)
+        except LookupError:
+            raise InputError(
+                f"There is no encoding {value!r}. Common ones are 'utf-8', 'utf-16' and 'cp1252'."
+            ) from None
+        return value
+
+    @model_validator(mode="after")
+    def _one_kind_each(self) -> Self:
+        if both := sorted(set(self.categorical) & set(self.numeric)):
+            raise InputError(f"{listing(both)} cannot be both categorical and numeric. Choose one.")
+        return self
+
+
+@final
+class Column(Settings):
+    """How one column was read.
+
+    Attributes:
+        levels: A category's values: numbers in numeric order, then text in code point order.
+        description: A phrase for the user, such as "number, 6 missing".
+        spelling: What a later file may be too short to show: "dd/mm/yyyy" for dates, "hh.mm" for
+            times that look like numbers, "0/1" for numbers that could be saved as booleans.
+    """
+
+    name: str
+    kind: Kind
+    levels: tuple[str, ...] = ()
+    description: str = ""
+    spelling: str = ""
+
+
+def override(name: str, value: object) -> str:
+    """Spell one field of `Columns` as this user would type it."""
+    return option(name, value, within="Columns")
+
+
+def _several(value: object) -> list[object]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

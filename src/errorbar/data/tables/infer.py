@@ -1,0 +1,120 @@
+"""Decide how to read each column of a training table."""
+
+from collections.abc import Collection
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from errorbar._errors import count
+from errorbar.data.tables import kinds
+from errorbar.data.tables.categories import find_levels, read_categories
+from errorbar.data.tables.cells import Cells
+from errorbar.data.tables.columns import Column, Columns, Kind
+from errorbar.data.tables.schema import Schema, as_frame
+from errorbar.data.tables.table import Table, find_column
+
+Reading = tuple[Column, NDArray[Any]]
+
+
+def infer_schema(
+    table: Table, columns: Columns, *, exclude: Collection[str], keep: Collection[str] = ()
+) -> tuple[Schema, pd.DataFrame]:
+    """Return the schema of the features, and their values as `Schema.read` gives them.
+
+    Args:
+        exclude: Columns that are not features, such as the targets. The schema omits them.
+        keep: Columns to use even if they look like IDs or are constant.
+    """
+    excluded = _find(table, exclude, "excluded")
+    dropped, kept = _find(table, columns.drop, "dropped"), _find(table, keep, "kept")
+    forced = _forced_kinds(table, columns)
+    found, values = [], {}
+    for name in table.names:
+        if name in excluded:
+            continue
+        if name in dropped:
+            found.append(_left_out(name, "on request"))
+            continue
+        cells = Cells(table, name, columns)
+        column, read = _read_feature(cells, forced.get(name), keep=name in kept)
+        found.append(column)
+        if column.kind != "ignored":
+            values[name] = read
+    return Schema(columns=tuple(found)), as_frame(values, len(table))
+
+
+def read_column(
+    table: Table, name: str, columns: Columns, *, kind: Literal["number", "category"] | None = None
+) -> Reading:
+    """Read a target, group or time column, which is never left out.
+
+    Args:
+        kind: Outranks `columns`, which outranks what the cells suggest.
+    """
+    cells = Cells(table, find_column(table, name, role="requested"), columns)
+    chosen = kind or _forced_kinds(table, columns).get(cells.name)
+    return _read(cells, chosen or kinds.guess_kind(cells), feature=False, guessed=not chosen)
+
+
+def _find(table: Table, names: Collection[str], role: str) -> set[str]:
+    return {find_column(table, name, role=role) for name in names}
+
+
+def _forced_kinds(table: Table, columns: Columns) -> dict[str, Kind]:
+    forced: dict[str, Kind] = dict.fromkeys(_find(table, columns.numeric, "numeric"), "number")
+    for name in _find(table, columns.categorical, "categorical"):
+        forced[name] = "category"
+    return forced
+
+
+def _read_feature(cells: Cells, forced: Kind | None, *, keep: bool) -> Reading:
+    kind = forced or kinds.guess_kind(cells)
+    if kind == "number" and not (forced or keep) and kinds.is_code(cells):
+        kind = "category"
+    column, values = _read(cells, kind, feature=True, guessed=not forced)
+    if keep:
+        return column, values
+    present = values[~pd.isna(values)]
+    reason = None
+    if not len(present):
+        reason = "empty"
+    elif len(present) == len(values) and (present == present[0]).all():
+        reason = "constant"  # With gaps it would still say something: whether it is filled in.
+    elif kind == "category" and not forced and cells.series.dtype != "category":
+        reason = kinds.why_not_category(cells, column.levels, len(present))
+    return _left_out(cells.name, reason) if reason else column, values
+
+
+def _read(cells: Cells, kind: Kind, *, feature: bool, guessed: bool) -> Reading:
+    values: NDArray[Any]
+    levels: tuple[str, ...] = ()
+    spelling, details = "", [str(kind)]
+    if kind == "category":
+        levels = find_levels(cells, feature=feature)
+        values = read_categories(cells, levels)
+        details.append(count(len(levels), "level"))
+    elif kind == "boolean":
+        values = cells.booleans()
+    elif kind == "date":
+        values, spelling = cells.dates(learning=True)
+        details += {"d": ["day first"], "m": ["month first"]}.get(spelling[:1], [])
+    elif kind == "time":
+        spelling = "hh.mm" if kinds.is_dotted_clock(cells) else ""
+        values = cells.times(dotted=bool(spelling), learning=True)
+    else:
+        words = not guessed and cells.plain is None and kinds.guess_kind(cells) == "boolean"
+        values = cells.numbers(words=words, learning=guessed)
+        spelling = "0/1" if np.isin(values[~np.isnan(values)], (0, 1)).all() else ""
+        details += ["decimal comma"] * (cells.mark == ",")
+    if missing := int(pd.isna(values).sum()):
+        details.append(f"{missing:,} missing")
+    description = ", ".join(details)
+    return Column(
+        name=cells.name, kind=kind, levels=levels, description=description, spelling=spelling
+    ), values
+
+
+def _left_out(name: str, reason: str) -> Column:
+    return Column(name=name, kind="ignored", description=f"left out: {reason}")

@@ -1,0 +1,103 @@
+"""Numbers in any local spelling, and which decimal mark a table uses."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from errorbar.data.tables.table import Table
+from errorbar.data.tables.text import MISSING_SPELLINGS
+
+AMBIGUOUS = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
+"""A number whose one mark could start the decimals or a group of thousands."""
+
+OTHER_MARK = {".": ",", ",": "."}
+_AS_NAN = dict.fromkeys(MISSING_SPELLINGS, "nan")
+_CURRENCY = re.compile(r"^([-+(]?) ?[$€£¥₹] ?| ?[$€£¥₹]$")
+_SIGNS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
+
+
+def _pattern(mark: str) -> re.Pattern[str]:
+    group = f"[{OTHER_MARK[mark]} ']"
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
+    return re.compile(rf"[-+]?(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?")
+
+
+_NUMBER = {mark: _pattern(mark) for mark in OTHER_MARK}
+
+
+def parse_number(text: str, mark: str) -> float | None:
+    """Read 1234.5, 1 234,5, $1,234.50, 12%, (5) or 5-, or return None."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text) if _is_width_variant(text) else text
+        text = text.translate(_SIGNS)
+    scale = 1
+    if not _NUMBER[mark].fullmatch(text):
+        if text.lstrip("+-").casefold() in ("inf", "infinity", "∞"):
+            return -math.inf if text.startswith("-") else math.inf
+        text = _CURRENCY.sub(r"\1", text)
+        if text.endswith("%"):
+            text, scale = text[:-1].rstrip(), 100
+        if text.startswith("(") and text.endswith(")"):
+            text = "-" + text[1:-1]
+        elif text.endswith("-"):
+            text = "-" + text[:-1]
+        if not _NUMBER[mark].fullmatch(text):
+            return None
+    plain = text.replace(OTHER_MARK[mark], "").replace(" ", "").replace("'", "").replace(mark, ".")
+    # Moving the point is exact, whereas 1.1 / 100 is not the float that 0.011 gives.
+    return float(plain + "e-2") if scale > 1 and "e" not in plain.lower() else float(plain) / scale
+
+
+def _is_width_variant(text: str) -> bool:
+    """Full-width digits and no-break spaces are safe to normalise, but 10² is not 102."""
+    return not any(unicodedata.category(character) == "No" for character in text)
+
+
+def parse_plain(cells: Sequence[str], mark: str) -> NDArray[np.float64] | None:
+    """Read a whole column quickly if it has only plain numbers and common missing marks."""
+    joined = "\0".join(cells)
+    if "_" in joined or OTHER_MARK[mark] in joined:  # Python would read the code 1_2 as 12.
+        return None
+    if mark == "," and joined.count("\0") == len(cells) - 1:
+        cells = joined.replace(",", ".").split("\0")
+    for attempt in (cells, map(_AS_NAN.get, cells, cells)):
+        try:
+            return np.fromiter(map(float, attempt), np.float64, len(cells))
+        except ValueError:
+            continue
+    return None
+
+
+def decimal_mark(table: Table, name: str | None = None) -> str | None:
+    """Return the mark shown by this column, named by the user, or shown by most other columns."""
+    settled = table.origin.settled
+    if "decimal" not in settled:
+        settled["decimal"] = next(filter(None, map(_marks_shown, table.blocks())), {})
+    shown = settled["decimal"]
+    return shown.get(name) or table.origin.decimal or _majority(Counter(shown.values()))
+
+
+def _marks_shown(block: Table) -> dict[str, str]:
+    shown = {}
+    for name, cells in block.data.items():
+        if cells.dtype.kind in "biufmM":
+            continue
+        texts = dict.fromkeys(cell.strip() for cell in cells.tolist() if isinstance(cell, str))
+        telling = (t for t in texts if ("." in t or "," in t) and not AMBIGUOUS.fullmatch(t))
+        votes = Counter[str]()
+        for text in islice(telling, 50):
+            marks = [mark for mark in OTHER_MARK if parse_number(text, mark) is not None]
+            votes.update(marks)
+        if mark := _majority(votes):
+            shown[name] = mark
+    return shown
+
+
+def _majority(votes: Counter[str]) -> str | None:
+    return next((mark for mark, n in votes.items() if 2 * n > votes.total()), None)

@@ -1,0 +1,85 @@
+"""Read a later table to the same values as the one that a model was trained on."""
+
+from typing import Any, final
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from errorbar._errors import InputError, listing
+from errorbar._settings import Settings
+from errorbar.data.tables.categories import read_categories
+from errorbar.data.tables.cells import Cells
+from errorbar.data.tables.columns import Column, Columns
+from errorbar.data.tables.table import Table, advise, match_column
+
+
+@final
+class Schema(Settings):
+    """The columns of a training table, in its order, with those that were left out."""
+
+    columns: tuple[Column, ...]
+
+    @property
+    def used(self) -> tuple[Column, ...]:
+        return tuple(column for column in self.columns if column.kind != "ignored")
+
+    def read(self, table: Table, columns: Columns) -> pd.DataFrame:
+        """Return one column for each of `used`, indexed from 0. The table's others are ignored.
+
+        Numbers and booleans are float64, dates are days since 1970 and times are hours, all with
+        NaN for missing. Categories have the object dtype, with None for missing; a value that is
+        not among the levels is passed through.
+        """
+        names = _locate(table, [column.name for column in self.used], self.columns)
+        values = {c.name: _reread(Cells(table, names[c.name], columns), c) for c in self.used}
+        return as_frame(values, len(table))
+
+
+def reread_column(table: Table, column: Column, columns: Columns) -> NDArray[Any]:
+    """Read a column that `read_column` described from a later table."""
+    name = _locate(table, [column.name], ())[column.name]
+    return _reread(Cells(table, name, columns), column)
+
+
+def as_frame(values: dict[str, NDArray[Any]], rows: int) -> pd.DataFrame:
+    # Without the dtype, pandas 3 would turn None into NaN.
+    series = {name: pd.Series(v, dtype=v.dtype, copy=False) for name, v in values.items()}
+    return pd.DataFrame(series, index=pd.RangeIndex(rows), copy=False)
+
+
+def _locate(table: Table, wanted: list[str], known: tuple[Column, ...]) -> dict[str, str]:
+    # If training had both "t" and "T", neither may stand in for the other.
+    taken = {column.name for column in known}
+    found = {
+        name: match
+        for name in wanted
+        if (match := match_column(table, name)) is not None
+        and (match == name or match not in taken)
+    }
+    if absent := [name for name in wanted if name not in found]:
+        spare = [name for name in table.names if name not in taken | set(found.values())]
+        advice = advise(table, absent[0], spare)
+        if advice.startswith("Choose"):
+            advice = f"Its columns are {listing(table.names, most=12)}."
+        raise InputError(
+            f"The model needs the column{'s' * (len(absent) > 1)} {listing(absent)}, which "
+            f"{table.origin.name} lacks. {advice}"
+        )
+    return found
+
+
+def _reread(cells: Cells, column: Column) -> NDArray[Any]:
+    match column.kind:
+        case "number":
+            return cells.numbers(words=column.spelling == "0/1")
+        case "boolean":
+            return cells.booleans()
+        case "date":
+            return cells.dates(column.spelling)[0]
+        case "time":
+            return cells.times(dotted=column.spelling == "hh.mm")
+        case "category":
+            return read_categories(cells, column.levels)
+        case "ignored":
+            return np.full(len(cells.table), np.nan)

@@ -1,0 +1,138 @@
+"""The user's cells, untouched, and where they came from."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, final
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from errorbar._errors import InputError, listing, suggest
+from errorbar.data.tables.delimited import Dialect
+from errorbar.data.tables.text import fold
+
+BLOCK = 1_000
+
+
+@final
+@dataclass(frozen=True)
+class Origin:
+    """What all the chunks of one table share.
+
+    Attributes:
+        name: The file's path, or a phrase for a DataFrame.
+        unit: What a position counts, such as "line".
+        dialect: None unless the table was read from a text file.
+        decimal: The decimal mark that the user named.
+        reopen: Reads a streamed table again from its start, in chunks of `BLOCK` rows.
+        settled: Decisions about the whole table, so that each is made once.
+    """
+
+    name: str
+    unit: str
+    dialect: Dialect | None = None
+    decimal: str | None = None
+    reopen: "Callable[[], Iterator[Table]] | None" = None
+    settled: dict[object, Any] = field(default_factory=dict)
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    """Rows and columns in the user's order, not yet interpreted.
+
+    Attributes:
+        data: Each column by its unique name. Text files give NumPy strings, which take a quarter
+            of the memory of Python's; other sources keep their own types.
+        header: The names as they were written, or None if the file had none.
+        positions: Each row's line in the file, or its label in the DataFrame.
+        notes: What was detected or skipped. A stream's chunks share one list, which is complete
+            once the stream has ended.
+    """
+
+    data: "Mapping[str, NDArray[Any] | pd.Series[Any]]"
+    header: Sequence[str] | None
+    positions: "pd.Index[Any]"
+    origin: Origin
+    notes: list[str]
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.data)
+
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        """All the cells, indexed from 0. For a large file, `names` and `series` are far cheaper."""
+        columns = {name: self.series(name) for name in self.data}
+        return pd.DataFrame(columns, index=pd.RangeIndex(len(self)))
+
+    def series(self, name: str) -> "pd.Series[Any]":
+        """Return one column's cells, indexed from 0."""
+        cells = self.data[name]
+        if isinstance(cells, np.ndarray):
+            return pd.Series(cells.astype(object, copy=False), dtype=object, name=name, copy=False)
+        return cells
+
+    def where(self, row: int) -> str:
+        """Say where the user will find a row: "line 7 of data.csv"."""
+        return f"{self.origin.unit} {self.positions[row]} of {self.origin.name}"
+
+    def blocks(self) -> "Iterator[Table]":
+        """Yield the whole source in blocks that do not depend on which chunk this is."""
+        if self.origin.reopen:
+            yield from self.origin.reopen()
+            return
+        for start in range(0, len(self), BLOCK):
+            rows = slice(start, start + BLOCK)
+            data = {name: cells[rows] for name, cells in self.data.items()}
+            yield replace(self, data=data, positions=self.positions[rows])
+
+
+def unique_names(header: Sequence[str], notes: list[str]) -> list[str]:
+    """Name the unnamed columns by position, and number the repeats as pandas does."""
+    written, names = set(header), dict[str, None]()
+    for position, given in enumerate(header, start=1):
+        name = stem = given if given.strip() else f"column {position}"
+        repeat = 0
+        while name in names or (name != given and name in written):
+            repeat += 1
+            name = f"{stem}.{repeat}"
+        if repeat:
+            notes.append(f"The name {stem!r} is repeated, so column {position} is called {name!r}.")
+        names[name] = None
+    return list(names)
+
+
+def match_column(table: Table, name: str) -> str | None:
+    """Return the table's spelling of `name`, which may differ in case and spacing."""
+    if name in table.data:
+        return name
+    near = [known for known in table.data if fold(known) == fold(name)]
+    return near[0] if len(near) == 1 else None
+
+
+def find_column(table: Table, name: str, *, role: str) -> str:
+    """Return the table's spelling of `name`, or fail with the nearest name.
+
+    Args:
+        role: What the column is wanted as, such as "target".
+    """
+    found = match_column(table, str(name))
+    if found is None:
+        raise InputError(
+            f"The {role} column {name!r} is not in {table.origin.name}. "
+            + advise(table, name, table.names)
+        )
+    return found
+
+
+def advise(table: Table, name: str, candidates: Sequence[str]) -> str:
+    """Say what the user may have meant by a name that the table lacks."""
+    if table.header is None:
+        return f"It has no header, so its columns are {listing(table.names, most=3)}."
+    return suggest(name, candidates)

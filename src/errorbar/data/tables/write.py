@@ -1,0 +1,186 @@
+"""Write the user's table back with columns added."""
+
+import csv
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from decimal import Decimal
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, TextIO
+
+import pandas as pd
+
+from errorbar._errors import InputError
+from errorbar._files import StrPath, replacing, require_writable
+from errorbar.data.tables import parquet, workbook
+from errorbar.data.tables.delimited import Dialect
+from errorbar.data.tables.numerals import decimal_mark, parse_number
+from errorbar.data.tables.table import BLOCK, Table
+from errorbar.data.tables.text import fold, spell
+
+Append = Callable[[Table, pd.DataFrame], None]
+
+_FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
+# Finds such a cell among many joined by NULs, passing over the plain negative numbers.
+_SUSPECT = re.compile(rf"\0(?!-\d+[.,]?\d*(?:\0|\Z))(?:{_FORMULA.pattern})")
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?", re.ASCII)
+
+
+def check_table_path(path: StrPath) -> None:
+    """Fail now if `write_table` could not write `path` later."""
+    require_writable(path)
+    suffix = Path(path).suffix.lower()
+    if suffix == ".parquet":
+        parquet.require()
+    elif suffix == ".xlsx":
+        workbook.require()
+    elif suffix not in (".csv", ".tsv"):
+        raise InputError(
+            f"Cannot tell which format to write {path} in. "
+            "End its name with .csv, .tsv, .parquet or .xlsx."
+        )
+
+
+@contextmanager
+def write_table(path: StrPath | None) -> Iterator[Append]:
+    """Yield `append(table, added)`, which writes a chunk with the columns of `added` after its own.
+
+    The file appears only once the block has succeeded. An added name that the table already has
+    gets a suffix, as in "mean_2".
+
+    Args:
+        path: Its suffix chooses the format. None writes CSV to standard output.
+    """
+    if path is None:
+        yield _checked(_text_appender(None, lambda _: sys.stdout))
+        return
+    check_table_path(path)
+    suffix = Path(path).suffix.lower()
+    writer = {".parquet": _parquet, ".xlsx": _workbook}.get(suffix, _text)
+    with replacing(path) as temporary, writer(temporary, suffix) as append:
+        yield _checked(append)
+
+
+def _checked(append: Append) -> Append:
+    def checked(table: Table, added: pd.DataFrame) -> None:
+        if len(added) != len(table):
+            raise ValueError(f"Cannot add {len(added)} rows to a table of {len(table)}.")
+        taken, names = {fold(name) for name in table.names}, []
+        for stem in map(str, added.columns):
+            name, repeat = stem, 1
+            while fold(name) in taken or name in names:
+                repeat += 1
+                name = f"{stem}_{repeat}"
+            names.append(name)
+        append(table, added.set_axis(names, axis="columns").reset_index(drop=True))
+
+    return checked
+
+
+def _header(table: Table, added: pd.DataFrame) -> list[str]:
+    return [*(table.names if table.header is None else table.header), *added.columns]
+
+
+@contextmanager
+def _parquet(path: Path, suffix: str) -> Iterator[Append]:
+    with parquet.writer(path) as write:
+        yield lambda table, added: write(pd.concat([table.cells, added], axis="columns"))
+
+
+@contextmanager
+def _workbook(path: Path, suffix: str) -> Iterator[Append]:
+    started = False
+
+    def append(table: Table, added: pd.DataFrame) -> None:
+        nonlocal started
+        if not started:
+            write(_header(table, added))
+            started = True
+        own: list[Iterable[Any]] = [cells.tolist() for cells in table.data.values()]
+        if table.origin.dialect:
+            own = [_typed(table, name) for name in table.names]
+        for row in zip(*own, *(cells.tolist() for _, cells in added.items()), strict=True):
+            write(row)
+
+    with workbook.writer(path) as write:
+        yield append
+
+
+def _typed(table: Table, name: str) -> Iterator[str | Decimal]:
+    """Make numbers of the cells that a spreadsheet can show as they were written."""
+    comma = decimal_mark(table, name) == ","
+    for text in table.data[name].tolist():
+        plain = text.translate({ord(","): ".", ord("."): ","}) if comma else text
+        exact = _PLAIN_NUMBER.fullmatch(plain) and ("." in plain or len(plain) <= 15)
+        yield Decimal(plain) if exact else text
+
+
+@contextmanager
+def _text(path: Path, suffix: str) -> Iterator[Append]:
+    with ExitStack() as stack:
+        yield _text_appender(
+            suffix, lambda codec: stack.enter_context(path.open("w", encoding=codec, newline=""))
+        )
+
+
+def _text_appender(suffix: str | None, open_as: Callable[[str], TextIO]) -> Append:
+    """The first chunk decides the dialect, so the file is opened only then."""
+    file: TextIO | None = None
+
+    def append(table: Table, added: pd.DataFrame) -> None:
+        nonlocal file
+        dialect = _dialect_for(table, suffix)
+        mark = (table.origin.dialect and decimal_mark(table)) or "."
+        if file is None:
+            file = open_as(dialect.encoding)
+            _write_rows(file, [map(_defused, _header(table, added))], dialect)
+        columns = [*table.data.values(), *(cells for _, cells in added.items())]
+        for start in range(0, len(table), BLOCK):
+            texts = [_texts(cells[start : start + BLOCK], mark) for cells in columns]
+            _write_rows(file, zip(*texts, strict=True), dialect)
+
+    return append
+
+
+def _dialect_for(table: Table, suffix: str | None) -> Dialect:
+    dialect = table.origin.dialect or Dialect()
+    if suffix == ".tsv":
+        return replace(dialect, separator="\t")
+    if dialect.separator.isspace() and Path(table.origin.name).suffix.lower() != ".csv":
+        dialect = replace(dialect, separator=",")
+    return dialect if suffix else replace(dialect, newline="\n")
+
+
+def _write_rows(file: TextIO, rows: Iterable[Iterable[str]], dialect: Dialect) -> None:
+    # The writer quotes only the line breaks that are in its terminator, so it is given both.
+    lines: list[str] = []
+    csv.writer(SimpleNamespace(write=lines.append), delimiter=dialect.separator).writerows(rows)
+    try:
+        file.write("".join(line[:-2] + dialect.newline for line in lines))
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"Cannot write {error.object[error.start : error.end]!a} as {file.encoding} text. "
+            "Save the input as UTF-8, and write the result to a file."
+        ) from None
+
+
+def _texts(cells: Any, mark: str) -> list[str]:
+    if cells.dtype.kind == "f":
+        values = cells.to_numpy(na_value=float("nan"))
+        numbers = values.tolist() if values.itemsize == 8 else values
+        return [str(x).replace(".", mark) if x == x else "" for x in numbers]
+    texts = cells.tolist() if cells.dtype.kind == "T" else [spell(cell) for cell in cells.tolist()]
+    if cells.dtype.kind in "iub" or not _SUSPECT.search("\0" + "\0".join(texts)):
+        return texts
+    return [_defused(text) for text in texts]
+
+
+def _defused(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run, as spreadsheets themselves do."""
+    if not _FORMULA.match(text) or not text.strip("+- "):
+        return text
+    number = any(parse_number(text.strip(" "), mark) is not None for mark in ".,")
+    return text if number else "'" + text
