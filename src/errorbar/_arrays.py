@@ -1,0 +1,131 @@
+"""Arrays at the public boundary: convert them, check them, and keep shared values shared."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from errorbar._errors import InputError, count
+
+Array: TypeAlias = NDArray[Any]
+Floats: TypeAlias = NDArray[np.float64]
+Shape: TypeAlias = tuple[int, ...]
+
+
+def to_numpy(values: Any, name: str) -> Array:
+    """Convert a list, Series, DataFrame or tensor. The result may share the caller's memory."""
+    if isinstance(values, list | tuple) and values and _is_tensor(values[0]):
+        values = [to_numpy(item, name) for item in values]
+    elif _is_tensor(values):
+        values = values.detach().cpu()
+        # NumPy has no bfloat16.
+        values = (values.float() if "bfloat" in str(values.dtype) else values).numpy()
+    elif np.ma.is_masked(values):
+        raise InputError(
+            f"{name} has {count(int(values.mask.sum()), 'masked value')}. "
+            "Fill them in, or leave those examples out."
+        )
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{name} must be an array, but its rows differ in length.") from error
+
+
+def _is_tensor(values: object) -> bool:
+    return hasattr(type(values), "detach") and hasattr(type(values), "cpu")
+
+
+def is_missing(value: object) -> bool:
+    """Tell whether one value is None, NaN or a missing-value marker of pandas."""
+    return value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT"))
+
+
+def floats(values: Any, name: str, *, infinite: bool = False) -> Floats:
+    """Return a read-only float64 copy, in which broadcast axes still take no memory.
+
+    Raises:
+        InputError: On anything but real numbers, on NaN, and on infinities unless allowed.
+    """
+    array = to_numpy(values, name)
+    small = compact(array)
+    if small.dtype.kind in "cmM":
+        raise InputError(f"{name} must hold real numbers, but has type {small.dtype}.")
+    if small.dtype == object:
+        small = np.where(np.vectorize(is_missing, otypes=[bool])(small), np.nan, small)
+    try:
+        result = np.broadcast_to(np.array(small, dtype=np.float64, order="C"), array.shape)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold numbers: {error}.") from error
+    if not np.isfinite(compact(result)).all():
+        refuse(np.isnan(result), name, "NaN value", "Fill them in, or leave those examples out.")
+        if not infinite:
+            refuse(np.isinf(result), name, "infinite value", "Only finite numbers can be used.")
+    return result
+
+
+def refuse(bad: Array, name: str, noun: str, advice: str) -> None:
+    """Raise if any entry is bad, naming the argument and the count."""
+    if bad.any():
+        raise InputError(f"{name} has {count(int(bad.sum()), noun)}. {advice}")
+
+
+def check_level(level: object) -> float:
+    """Return a coverage level as a float, or raise unless it is strictly between 0 and 1."""
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise InputError(
+            f"level is the coverage wanted, strictly between 0 and 1, but got {level!r}. "
+            "For 90%, use 0.9."
+        )
+    return float(level)
+
+
+def is_column_pair(first: Shape, second: Shape) -> bool:
+    """Tell whether the shapes are `(n,)` and `(n, 1)`, which NumPy would spread to n by n."""
+    return {first, second} == {first[:1], (*first[:1], 1)} and bool(first and second)
+
+
+def spread(array: Array, shape: Shape, name: str) -> Array:
+    """Broadcast a parameter to the shape of a prediction, which it may never enlarge."""
+    if is_column_pair(array.shape, shape):
+        array = array.reshape(shape)
+    try:
+        return np.broadcast_to(array, shape)
+    except ValueError:
+        raise InputError(
+            f"{name} has shape {array.shape}, but the prediction has shape {shape}. "
+            "Give the same shape, one value per target, or a single value."
+        ) from None
+
+
+def read_only(array: Array) -> Array:
+    """Return a view that cannot be written through."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def compact(array: Array) -> Array:
+    """Undo broadcasting: cut each axis that repeats one value down to length 1."""
+    return array[(*(slice(None) if step else slice(1) for step in array.strides), ...)]
+
+
+def take(array: Array, indices: Array, axis: int = 0) -> Array:
+    """Like `np.take` with 1-D indices, but broadcast axes stay broadcast."""
+    small = compact(array)
+    if small.shape[axis] > 1:
+        small = small.swapaxes(0, axis)[indices].swapaxes(0, axis)
+    return np.broadcast_to(small, (*array.shape[:axis], len(indices), *array.shape[axis + 1 :]))
+
+
+def join(arrays: Sequence[Array]) -> Array:
+    """Like `np.concatenate`, but what is broadcast in every part stays broadcast."""
+    shape = (sum(map(len, arrays)), *arrays[0].shape[1:])
+    arrays = [array for array in arrays if len(array)] or arrays
+    parts = [compact(array) for array in arrays]
+    if all(len(part) == 1 and np.array_equal(part, parts[0]) for part in parts):
+        return np.broadcast_to(parts[0], shape)
+    rest = np.broadcast_shapes(*(part.shape[1:] for part in parts))
+    parts = [np.broadcast_to(p, (len(a), *rest)) for p, a in zip(parts, arrays, strict=True)]
+    return np.broadcast_to(np.concatenate(parts), shape)

@@ -1,0 +1,166 @@
+"""The questions that a prediction of real numbers answers."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from operator import itemgetter
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from errorbar._arrays import Array, Floats, Shape, check_level, floats, read_only, refuse, spread
+from errorbar._errors import InputError
+from errorbar.prediction._base import Prediction, UnanswerableError
+from errorbar.prediction._indexing import blocks
+
+C = TypeVar("C", bound="Continuous")
+
+
+class Moments(NamedTuple):
+    """The mean, and the two parts of the variance."""
+
+    mean: Floats
+    aleatoric: Floats
+    epistemic: Floats
+
+
+class Continuous(Prediction):
+    """A prediction of real numbers. Every result has the shape of the targets.
+
+    The public methods check their input and cut the work into 1-D blocks, so that memory stays
+    bounded. Each kind supplies the mathematics for one block, in the private methods.
+    """
+
+    @property
+    def mean(self) -> Floats:
+        """The expected value."""
+        self._require("mean")
+        return read_only(self._all_moments.mean)
+
+    @property
+    def std(self) -> Floats:
+        """The total standard deviation: `std**2 == aleatoric_std**2 + epistemic_std**2`."""
+        self._require("std")
+        return read_only(np.sqrt(self._all_moments.aleatoric + self._all_moments.epistemic))
+
+    @property
+    def aleatoric_std(self) -> Floats:
+        """The noise in the target, which more training data would not remove."""
+        self._require("aleatoric_std")
+        return read_only(np.sqrt(self._all_moments.aleatoric))
+
+    @property
+    def epistemic_std(self) -> Floats:
+        """The model's doubt about the mean. It is zero for a single model that states none."""
+        self._require("epistemic_std")
+        return read_only(np.sqrt(self._all_moments.epistemic))
+
+    def interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
+        """Return the ends of the interval that leaves `(1 - level) / 2` in each tail."""
+        tail = (1 - check_level(level)) / 2
+        self._require("interval")
+        lower, upper = self.quantile([tail, 1 - tail])
+        return lower, upper
+
+    def quantile(self, q: ArrayLike) -> Floats:
+        """Return the smallest value at which the CDF reaches `q`.
+
+        Args:
+            q: Strictly between 0 and 1. A 1-D `q` gives shape `(len(q), *shape)`.
+        """
+        levels = floats(q, "q")
+        if levels.ndim > 1:
+            raise InputError(f"q must be a number or a 1-D array, but has shape {levels.shape}.")
+        refuse((levels <= 0) | (levels >= 1), "q", "impossible level", "Use 0 < q < 1.")
+        self._require("quantile")
+        result = self._blockwise(lambda p: p._quantiles(levels.ravel()), lead=(levels.size,))
+        return result if levels.ndim else result[0]
+
+    def cdf(self, y: ArrayLike) -> Floats:
+        """Return the probability of a value at or below `y`, which may be a single number."""
+        values = floats(self._by_name(y), "y", infinite=True)
+        values = values if values.ndim else np.broadcast_to(values, self.shape)
+        return self._at("cdf", type(self)._cdf, values)
+
+    def log_prob(self, y: ArrayLike) -> Floats:
+        """Return the log density at `y`."""
+        return self._at("log_prob", type(self)._log_prob, floats(self._by_name(y), "y"))
+
+    def crps(self, y: ArrayLike) -> Floats:
+        """Return the continuous ranked probability score, in the target's units. Lower is better.
+
+        It is exact where a closed form exists. Mixtures with Student t components and warped
+        predictions use quadrature, with a relative error below 1e-6.
+        """
+        return self._at("crps", type(self)._crps, floats(self._by_name(y), "y"))
+
+    def _at(self, quantity: str, method: Callable[[Self, Floats], Floats], y: Floats) -> Floats:
+        self._require(quantity)
+        y, shape = self._align(y)
+        return self._blockwise(method, y).reshape(shape)
+
+    def _blockwise(self, method: Callable[..., Any], *arrays: Floats, lead: Shape = ()) -> Floats:
+        result = np.empty((*lead, *self.shape))
+        # Infinite z-scores and log(0) give the right limits. NaN would not, so it still warns.
+        with np.errstate(divide="ignore", over="ignore", under="ignore"):
+            for index in blocks(self.shape if result.size else (0,)):
+                block = self._map(itemgetter(index))
+                result[(..., *index)] = method(block, *(array[index] for array in arrays))
+        return result
+
+    @cached_property
+    def _all_moments(self) -> Moments:
+        return Moments(*self._blockwise(type(self)._moments, lead=(3,)))
+
+    def _columns(self, level: float) -> dict[str, Array]:
+        columns: dict[str, Array] = {}
+        with suppress(UnanswerableError):
+            if self._obstacle("mean"):
+                columns["median"] = self.quantile(0.5)
+            else:
+                columns["mean"] = self.mean
+                columns["std"] = self.std
+        with suppress(UnanswerableError):
+            columns["lower"], columns["upper"] = self.interval(level)
+        with suppress(UnanswerableError):
+            columns |= {"aleatoric_std": self.aleatoric_std, "epistemic_std": self.epistemic_std}
+        return columns
+
+    def _leaves(self) -> Iterator[tuple[Floats, "Continuous"]]:
+        """Write this prediction as a flat, weighted sum of simple ones."""
+        yield np.broadcast_to(1.0, self.shape), self
+
+    @abstractmethod
+    def _affine(self, shift: Floats, scale: Floats) -> Self: ...
+
+    # A kind may leave out any of these for which it names an obstacle.
+
+    def _moments(self) -> Moments:
+        raise NotImplementedError
+
+    def _quantiles(self, levels: Floats) -> Floats:
+        raise NotImplementedError
+
+    def _cdf(self, y: Floats) -> Floats:
+        """`y` may have extra leading axes, for quadrature."""
+        raise NotImplementedError
+
+    def _log_prob(self, y: Floats) -> Floats:
+        raise NotImplementedError
+
+    def _crps(self, y: Floats) -> Floats:
+        raise NotImplementedError
+
+    def _sample(self, n: int, rng: np.random.Generator) -> Floats:
+        raise NotImplementedError
+
+
+def affine(p: C, shift: ArrayLike, scale: ArrayLike) -> C:
+    """Return the law of `shift + scale * y`, of the same kind. Both broadcast to `p.shape`."""
+    scale = floats(scale, "scale")
+    refuse(scale <= 0, "scale", "zero or negative value", "It must be positive.")
+    return p._affine(
+        spread(floats(shift, "shift"), p.shape, "shift"), spread(scale, p.shape, "scale")
+    )

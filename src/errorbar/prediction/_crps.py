@@ -1,0 +1,87 @@
+"""The CRPS of mixtures and of transformed predictions."""
+
+from collections.abc import Callable, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from errorbar._arrays import Array, Floats
+from errorbar.prediction._continuous import Continuous
+from errorbar.prediction._parametric import Normal, normal
+from errorbar.prediction._quadrature import integrate
+
+_ONE_SIGMA = np.array([0.16, 0.5, 0.84])
+# In widths of a narrow component: where to start new panels, so that no node steps over it.
+_RINGS = np.array([-1000.0, -150, -20, -3, 3, 20, 150, 1000])[:, None, None]
+# On the stretched axis. Beyond 6, which is 1e9 widths, even a Cauchy tail adds under 1e-9.
+_PANELS = np.array([-6.2, -2, 0, 2, 6.2])[:, None]
+
+
+def mixture_crps(mixture: Continuous, y: Floats) -> Floats:
+    """Score a 1-D mixture, by the closed form if it has one."""
+    leaves = list(mixture._leaves())
+    if len(leaves) == 1:
+        return leaves[0][1]._crps(y)
+    normals = [(weight, leaf) for weight, leaf in leaves if isinstance(leaf, Normal)]
+    if len(normals) == len(leaves):
+        return _normal_mixture_crps(normals, y)
+    return crps_by_quadrature(mixture, y)
+
+
+def _normal_mixture_crps(leaves: Sequence[tuple[Floats, Normal]], y: Floats) -> Floats:
+    """E|X - y| - E|X - X'| / 2, where a difference of normals is normal (Grimit et al., 2006)."""
+    total = np.zeros(len(y))
+    for weight, leaf in leaves:
+        total += weight * (leaf._mean_distance(y) - weight * leaf._scale * leaf._law.half_gap())
+    for (v, first), (w, second) in combinations(leaves, 2):
+        difference = normal(first._loc, np.sqrt(first._scale**2 + second._scale**2))
+        total -= v * w * difference._mean_distance(second._loc)
+    return np.maximum(total, 0)
+
+
+def crps_by_quadrature(
+    p: Continuous,
+    y: Floats,
+    slope: Callable[[Array, Floats], Floats] | None = None,
+    kinks: Sequence[Floats] = (),
+) -> Floats:
+    """Integrate `(cdf(x) - [x >= y])**2 * slope(x)` over the line, for a 1-D prediction.
+
+    Args:
+        slope: Given rows and points of shape `(nodes, rows)`, the derivative of an increasing
+            map. The result is then the CRPS after that map.
+        kinks: Where `slope` is not smooth.
+    """
+    weights, leaves = zip(*p._leaves(), strict=True)
+    lower, locs, upper = np.stack([leaf._quantiles(_ONE_SIGMA) for leaf in leaves], axis=1)
+    centre = (weights * locs).sum(0)
+    offsets, widths = locs - centre, (upper - lower) / 2
+    width = (weights * np.hypot(offsets, widths)).sum(0)
+    width = np.where(width > 0, width, np.where(y == centre, 1, np.abs(y - centre)))
+    # Centred, so that nodes keep their precision when the targets are near 1e9.
+    centred = p._affine(-centre, np.broadcast_to(1.0, p.shape))
+
+    narrow = np.abs(_RINGS) * widths < np.hypot(offsets, width) / 2
+    rings = np.where(narrow, offsets + _RINGS * widths, 0)[narrow.any(-1)]
+    target = _squeeze((y - centre) / width)
+    marks = np.vstack([rings, *(kink - centre for kink in kinks)])
+    panels = np.broadcast_to(_PANELS, (len(_PANELS), len(y)))
+    edges = np.sort(np.vstack([panels, target, _squeeze(marks / width)]), axis=0)
+
+    def integrand(rows: Array, u: Floats) -> Floats:
+        x, stretch = _stretch(u)
+        x *= width[rows]
+        value = (centred._take(rows)._cdf(x) - (u > target[rows])) ** 2 * stretch
+        return value if slope is None else value * slope(rows, x + centre[rows])
+
+    return width * integrate(integrand, edges)
+
+
+def _stretch(u: Floats) -> tuple[Floats, Floats]:
+    """Return x and dx/du, for a map under which power-law tails die doubly exponentially."""
+    inner = 2 * np.sinh(u / 2)
+    return np.sinh(inner), np.cosh(inner) * np.cosh(u / 2)
+
+
+def _squeeze(x: Floats) -> Floats:
+    return 2 * np.arcsinh(np.arcsinh(x) / 2)

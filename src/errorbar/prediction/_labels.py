@@ -1,0 +1,54 @@
+"""Match the user's labels to the classes of a prediction."""
+
+from typing import Any
+
+import numpy as np
+
+from errorbar._arrays import Array, is_missing, refuse, to_numpy
+from errorbar._errors import InputError, count, listing
+
+
+def label_array(labels: Any, name: str) -> Array:
+    """Convert labels to an array without turning the 1 or NaN of a mixed list into text."""
+    array = to_numpy(labels, name)
+    if array.dtype.kind == "U" and isinstance(labels, list | tuple):
+        mixed = np.array(labels, dtype=object)
+        if not all(isinstance(label, str) for label in mixed.flat):
+            return mixed
+    return array
+
+
+def check_classes(classes: Any, n: int) -> Array:
+    """Return a private copy of n distinct labels."""
+    labels = np.arange(n) if classes is None else label_array(classes, "classes").copy()
+    # They must differ as text too, since they name the columns of a table.
+    if labels.shape != (n,) or not len(set(labels)) == len(set(map(str, labels))) == n:
+        raise InputError(
+            f"classes needs {n} distinct labels, one for each entry of the last axis, "
+            f"but got {listing(labels.flat)}."
+        )
+    return labels
+
+
+def encode(labels: Array, classes: Array) -> Array:
+    """Return each label's position in `classes`. As in Python, 1, 1.0 and True are equal."""
+    if labels.dtype == object:  # Mixed types cannot be sorted.
+        distinct, inverse = labels.ravel(), np.arange(labels.size)
+    else:
+        distinct, inverse = np.unique(labels.ravel(), return_inverse=True)
+    positions = {label: position for position, label in enumerate(classes)}
+    codes = np.array([positions.get(label, -1) for label in distinct], dtype=np.intp)[inverse]
+    unknown = labels.ravel()[codes < 0].tolist()
+    if unknown:
+        missing = np.array([is_missing(label) for label in unknown])
+        refuse(missing, "y", "NaN value", "Fill them in, or leave those examples out.")
+        raise InputError(
+            f"y has {count(len(unknown), 'label')} that the prediction does not know: "
+            f"{_shown(list(dict.fromkeys(unknown)))}. Its classes are {_shown(classes.tolist())}."
+        )
+    return codes.reshape(labels.shape)
+
+
+def _shown(labels: list[Any], most: int = 8) -> str:
+    """List labels so that 1 and '1' look different."""
+    return ", ".join(map(repr, labels[:most])) + (", ..." if len(labels) > most else "")

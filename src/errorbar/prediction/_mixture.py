@@ -1,0 +1,160 @@
+"""A weighted mixture of predictions: an ensemble, or the output of a mixture-density head."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Self, final
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from errorbar._arrays import Floats, Shape, compact, floats, refuse
+from errorbar._errors import InputError
+from errorbar.prediction._continuous import Continuous, Moments
+from errorbar.prediction._crps import mixture_crps
+from errorbar.prediction._roots import mixture_quantiles
+
+
+@final
+class Mixture(Continuous):
+    """The exact mixture of some predictions, not a normal fitted to them. Mixtures can nest.
+
+    Args:
+        components: K predictions of one shape, of any kind but `Quantiles`.
+        weights: Shape `(K,)` or `(K, *shape)`, summing to 1 over K. Equal by default.
+        epistemic: Whether the components are rival models, such as an ensemble's members. Then
+            their disagreement is epistemic, and each draw of `sample` uses one of them for
+            all examples. Pass False if they are modes of the target, whose spread is aleatoric.
+    """
+
+    _sitewise = ("_components", "_weights")
+    _shared = ("_epistemic",)
+
+    def __init__(
+        self,
+        components: Iterable[Continuous],
+        weights: ArrayLike | None = None,
+        *,
+        epistemic: bool = True,
+    ) -> None:
+        self._components = _check_components(components)
+        self._weights = _check_weights(weights, len(self._components), self.shape)
+        self._epistemic = epistemic
+        self._names = next((part.names for part in self._components if part.names), None)
+        if any(part.names not in (None, self._names) for part in self._components):
+            raise InputError("The components must predict the same targets, in the same order.")
+        for part in self._components:
+            if part._flags is not None:
+                self._flags = np.where(self.flags == "", part._flags, self.flags)
+
+    @property
+    def shape(self) -> Shape:
+        return self._components[0].shape
+
+    def _describe(self) -> list[str]:
+        kinds = Counter(type(part).__name__ for part in self._components)
+        return ["components=" + " + ".join(f"{n} {kind}" for kind, n in kinds.items())]
+
+    def _obstacle(self, quantity: str) -> str | None:
+        # Points and draws take part as point masses, which lack only a density.
+        parts = self._components if quantity == "log_prob" else (p for _, p in self._leaves())
+        return next(filter(None, (part._obstacle(quantity) for part in parts)), None)
+
+    def _pairs(self) -> Iterator[tuple[Floats, Continuous]]:
+        return zip(self._weights, self._components, strict=True)
+
+    def _leaves(self) -> Iterator[tuple[Floats, Continuous]]:
+        for outer, part in self._pairs():
+            for inner, leaf in part._leaves():
+                yield np.broadcast_to(compact(outer) * compact(inner), self.shape), leaf
+
+    def _moments(self) -> Moments:
+        return self._pool([part._moments() for part in self._components])
+
+    def _pool(self, moments: Sequence[Moments]) -> Moments:
+        """Apply the law of total variance to the components' moments."""
+        weights = np.array(self._weights)
+        means, aleatoric, epistemic = np.array(moments).swapaxes(0, 1)
+
+        def average(values: Floats) -> Floats:
+            # A component of weight 0 may have infinite variance.
+            return (weights * np.where(weights > 0, values, 0)).sum(0)
+
+        # Offsets from one component, so that equal means disagree by exactly 0 at any size.
+        anchor = np.take_along_axis(means, weights.argmax(0)[None], 0)[0]
+        offset = average(means - anchor)
+        between = (means - anchor - offset) ** 2
+        if self._epistemic:
+            return Moments(anchor + offset, average(aleatoric), average(epistemic + between))
+        return Moments(anchor + offset, average(aleatoric + between), average(epistemic))
+
+    def _quantiles(self, levels: Floats) -> Floats:
+        return mixture_quantiles(self, levels)
+
+    def _cdf(self, y: Floats) -> Floats:
+        total = np.zeros(y.shape)
+        for weight, part in self._pairs():
+            total += weight * part._cdf(y)
+        return np.minimum(total, 1)
+
+    def _log_prob(self, y: Floats) -> Floats:
+        terms = np.array([np.log(compact(w)) + part._log_prob(y) for w, part in self._pairs()])
+        peak = np.nan_to_num(terms.max(0))
+        return peak + np.log(np.exp(terms - peak).sum(0))
+
+    def _crps(self, y: Floats) -> Floats:
+        return mixture_crps(self, y)
+
+    def _sample(self, n: int, rng: np.random.Generator) -> Floats:
+        result = np.empty((n, *self.shape))
+        luck = rng.random((n, *([1] * len(self.shape) if self._epistemic else self.shape)))
+        sites = tuple(range(1, result.ndim))
+        below = np.zeros(())
+        for index, (weight, part) in enumerate(self._pairs(), start=1):
+            above = below + compact(weight) if index < len(self._weights) else np.array(np.inf)
+            chosen = (below <= luck) & (luck < above)
+            draws = np.flatnonzero(chosen.any(axis=sites))
+            result[draws] = np.where(chosen[draws], part._sample(len(draws), rng), result[draws])
+            below = above
+        return result
+
+    def _affine(self, shift: Floats, scale: Floats) -> Self:
+        return self._with(_components=tuple(p._affine(shift, scale) for p in self._components))
+
+
+def _check_components(components: Iterable[Continuous]) -> tuple[Continuous, ...]:
+    parts = () if isinstance(components, Continuous) else tuple(components)
+    if not parts or not all(isinstance(part, Continuous) for part in parts):
+        raise InputError(
+            "components must be a list of predictions of numbers, such as "
+            "[eb.Normal(m, s) for m, s in zip(means, stds)]. "
+            "For classifiers, use eb.Categorical.from_members."
+        )
+    for part in parts:
+        if part.shape != parts[0].shape:
+            raise InputError(
+                f"The components must have one shape, but got {parts[0].shape} and {part.shape}."
+            )
+        if part._obstacle("mean") and part._obstacle("cdf"):
+            raise InputError(
+                "Quantiles cannot be mixed, since their tails are unknown. "
+                "Average the members' values level by level instead."
+            )
+    return parts
+
+
+def _check_weights(weights: ArrayLike | None, k: int, shape: Shape) -> tuple[Floats, ...]:
+    array = np.full(k, 1 / k) if weights is None else floats(weights, "weights")
+    if array.shape not in ((k,), (k, *shape)):
+        raise InputError(
+            f"weights needs shape {(k,)} or {(k, *shape)}, with components first, "
+            f"but has shape {array.shape}."
+        )
+    refuse(array < 0, "weights", "negative value", "If they are logits, apply a softmax.")
+    total = array.sum(0)
+    if (np.abs(total - 1) > 1e-4).any():
+        worst = total.flat[np.abs(total - 1).argmax()]
+        raise InputError(
+            f"weights must sum to 1 over the components, but got a sum of {worst:g}. "
+            "Divide them by their sum."
+        )
+    return tuple(np.broadcast_to(weight / total, shape) for weight in array)
