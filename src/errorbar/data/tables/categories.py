@@ -1,7 +1,7 @@
 """Choose a category's levels, and recognise them in other spellings."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,13 +18,12 @@ def find_levels(cells: Cells, *, feature: bool) -> tuple[str, ...]:
     "None" is a level, as in None, Mild, Severe. "NA" is missing unless it stands among codes like
     itself (Namibia, sodium), or a feature tells it apart from an empty cell.
     """
-    texts = set(cells.distinct)
-    levels = {text for text in texts if text.casefold() not in MISSING}
+    levels = set(cells.tally)
     if levels and all(cells.number(text) is not None for text in levels):
-        # Digits are kept as written: 007 is a code, and a float cannot hold a long one.
-        levels = {text if text.isdigit() else spell(cells.number(text)) for text in levels}
+        levels = {_canonical(text, cells.number(text)) for text in levels}
     elif levels:
-        marks = texts - levels
+        marks = set(cells.distinct) - levels
+        levels = _commonest_spellings(cells.tally)
         levels |= {text for text in marks if text.casefold() == "none" or text == "Na"}
         if "+" in levels:
             levels |= marks & {"-", "--"}
@@ -53,15 +52,36 @@ def read_categories(cells: Cells, levels: Sequence[str]) -> NDArray[np.object_]:
             return text
         if text.casefold() in MISSING:
             return near.get("none") if text.casefold() == "none" else None
-        return near.get(_key(text, cells.number(text)), text)
+        value = cells.number(text)
+        return near.get(_key(text, value), _canonical(text, value))
 
     return np.array([level_of(text) for text in cells.distinct], dtype=object)[cells.codes]
+
+
+def _commonest_spellings(rows: Counter[str]) -> set[str]:
+    """Keep one of Male, MALE and "male.", but both of CO and Co, or of AABB and aabb."""
+
+    def is_word(text: str) -> bool:
+        plainly_cased = text.isupper() or text.istitle() or text[1:].islower()
+        letters = set(filter(str.isalpha, text.casefold()))
+        return plainly_cased and (len(letters) > 2 or text.casefold() == "no")
+
+    alike = defaultdict[object, list[str]](list)
+    for text in sorted(rows, key=lambda text: (-rows[text], text)):
+        alike[_key(text, None)].append(text)
+    merged = (g[:1] if len(g) > 1 and all(map(is_word, g)) else g for g in alike.values())
+    return {text for group in merged for text in group}
+
+
+def _canonical(text: str, value: float | None) -> str:
+    # Digits are kept as written: 007 is a code, and a float cannot hold a long one.
+    return text if value is None or text.isdigit() else spell(value)
 
 
 def _key(text: str, value: float | None) -> object:
     """Return what stays the same when a spreadsheet saves a level again."""
     if value is not None:
         return value if abs(value) < 2**53 else text.lstrip("0")
-    folded = fold(text).removeprefix("'")
+    folded = fold(text).removeprefix("'").removesuffix(".")
     # Single letters are more often something else: F for female, N for north.
     return BOOLEANS.get(folded, folded) if len(folded) > 1 else folded

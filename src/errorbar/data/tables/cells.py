@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable
+from decimal import Decimal
 from functools import cached_property, partial
 from numbers import Real
 from typing import Any, NoReturn, final
@@ -14,8 +16,14 @@ from numpy.typing import NDArray
 from errorbar._errors import InputError
 from errorbar.data.tables import dates
 from errorbar.data.tables.columns import Columns, override
-from errorbar.data.tables.numerals import AMBIGUOUS, decimal_mark, parse_number, parse_plain
-from errorbar.data.tables.table import Table
+from errorbar.data.tables.numerals import (
+    AMBIGUOUS,
+    decimal_mark,
+    parse_either,
+    parse_number,
+    parse_plain,
+)
+from errorbar.data.tables.table import Table, Texts
 from errorbar.data.tables.text import BOOLEANS, MISSING, clean, spell
 
 Floats = NDArray[np.float64]
@@ -31,10 +39,12 @@ class Cells:
 
     def __init__(self, table: Table, name: str, columns: Columns) -> None:
         self.table, self.name, self.columns = table, name, columns
-        self.series = table.series(name)
-        marks = [clean(spell(mark)) for mark in columns.missing]
-        self._extra_words = {mark.casefold() for mark in marks}
-        self._extra_numbers = {_mark_value(mark) for mark in marks} - {None}
+        self._stored = table.data[name]
+        self.dtype = np.dtype(object) if isinstance(self._stored, Texts) else self._stored.dtype
+
+    @cached_property
+    def series(self) -> "pd.Series[Any]":
+        return self.table.series(self.name)
 
     @cached_property
     def _factors(self) -> tuple[NDArray[np.intp], list[Any]]:
@@ -56,45 +66,57 @@ class Cells:
         """The text of each distinct cell, which is empty for the user's own missing marks."""
         cells = self._factors[1]
         texts = [clean(spell(cell)) for cell in cells]
-        if not self._extra_words:
+        if not self.columns.missing:
             return texts
+        words = {clean(spell(mark)).casefold() for mark in self.columns.missing}
+        values = (c if _is_typed(c) else self.number(t) for c, t in zip(cells, texts, strict=True))
         return [
-            "" if text.casefold() in self._extra_words or self._is_extra(cell, text) else text
-            for cell, text in zip(cells, texts, strict=True)
+            "" if text.casefold() in words or value in self._missing_numbers else text
+            for value, text in zip(values, texts, strict=True)
         ]
+
+    @cached_property
+    def tally(self) -> Counter[str]:
+        """The number of rows with each text that is not a missing mark."""
+        rows = Counter[str]()
+        for text, n in zip(self.distinct, np.bincount(self.codes).tolist(), strict=True):
+            if text.casefold() not in MISSING:
+                rows[text] += n
+        return rows
 
     @cached_property
     def mark(self) -> str | None:
         """The decimal mark of this column's text, or None if nothing settles it."""
-        if self.series.dtype.kind in "biufmM":
+        if self.dtype.kind in "biufmM":
             return "."
-        if not any(isinstance(c, str) and ("." in c or "," in c) for c in self._list):
+        texts = self._stored.blocks if isinstance(self._stored, Texts) else self._factors[1]
+        if not any(isinstance(text, str) and ("." in text or "," in text) for text in texts):
             return "."
         return decimal_mark(self.table, self.name)
 
     @cached_property
     def plain(self) -> Floats | None:
         """The values, if every cell is plainly a number or missing. They may be infinite."""
-        values: Floats | None
-        dtype = self.series.dtype
-        if dtype.kind in "iuf":
+        values: NDArray[Any] | None = None
+        if isinstance(self._stored, Texts):
+            if self.mark or self._point_by_default:
+                values = parse_plain(self._stored, self.mark or ".")
+        elif self.dtype.kind in "iuf":
             values = self.series.to_numpy(np.float64, na_value=np.nan, copy=True)
-        elif dtype.kind == "m":
-            values = self.series.astype("timedelta64[us]").dt.total_seconds().to_numpy(copy=True)
-        else:
-            mark = self.mark if self.table.origin.dialect else None
-            if mark is None or (values := parse_plain(self._list, mark)) is None:
-                return None
-        values[np.isin(values, list(self._extra_numbers))] = np.nan
+        elif self.dtype.kind == "m":
+            values = self.series.to_numpy("timedelta64[us]") / np.timedelta64(1, "s")
+        if values is not None and self._missing_numbers:
+            values[np.isin(values, list(self._missing_numbers))] = np.nan
         return values
 
     def number(self, text: str) -> float | None:
-        return parse_number(text, self.mark or ".")
+        return parse_number(text, self.mark) if self.mark else parse_either(text)
 
-    def numbers(self, *, words: bool = False, learning: bool = False) -> Floats:
+    def numbers(self, *, unit: str = "", words: bool = False, learning: bool = False) -> Floats:
         """Read numbers.
 
         Args:
+            unit: What may follow each number.
             words: Also read true and false, as 1 and 0.
             learning: The column's kind is still open, so errors offer the ways to change it.
         """
@@ -103,14 +125,17 @@ class Cells:
             typed = {
                 text: float(cell)
                 for cell, text in zip(self._factors[1], self.distinct, strict=True)
-                if isinstance(cell, Real) and not isinstance(cell, bool)
+                if _is_typed(cell)
             }
-            self._require_mark(typed)
+            self._require_mark(typed, unit)
 
             def parse(text: str) -> float | None:
                 if words and text.casefold() in BOOLEANS:
                     return BOOLEANS[text.casefold()]
-                return typed[text] if text in typed else self.number(text)
+                if text in typed:
+                    return typed[text]
+                value = self.number(text.removesuffix(unit).rstrip())
+                return math.nan if value in self._missing_numbers else value
 
             values = self._read(parse, "numbers", learning)
         if np.isinf(values).any():
@@ -139,23 +164,34 @@ class Cells:
         Args:
             learnt: The spelling in training, which settles the order of dates spelt alike.
         """
-        if pd.api.types.is_datetime64_any_dtype(self.series) and not self.columns.missing:
+        if pd.api.types.is_datetime64_any_dtype(self.dtype) and not self.columns.missing:
             moments = pd.to_datetime(self.series, utc=True).dt.tz_localize(None)
             elapsed = moments.to_numpy("datetime64[us]") - np.datetime64(0, "us")
             return elapsed / np.timedelta64(1, "D"), ""
         unordered = [date for text in self.distinct if (date := dates.YEAR_LAST.match(text))]
         day_first = self._day_first(unordered, learnt) if unordered else True
-        parse = partial(dates.parse_date, day_first=bool(day_first))
+        parse = partial(dates.parse_date, day_first=bool(day_first), serial=True)
         values = self._read(parse, "dates such as 2020-12-31", learning)
         known = unordered and day_first is not None
         return values, dates.spelling_of(unordered, day_first=bool(day_first)) if known else ""
 
     @cached_property
-    def _list(self) -> list[Any]:
-        return self.series.tolist()
+    def _missing_numbers(self) -> set[float]:
+        texts = [clean(spell(mark)) for mark in self.columns.missing]
+        parsed = (
+            self.number(t) if "," in t and self.mark == "," else parse_either(t) for t in texts
+        )
+        values = [value for value in parsed if value is not None]
+        if getattr(self.dtype, "numpy_dtype", self.dtype) == np.dtype("float32"):
+            with np.errstate(over="ignore"):
+                return set(np.array(values, np.float32).tolist())
+        return set(values)
 
-    def _is_extra(self, cell: Any, text: str) -> bool:
-        return (cell if isinstance(cell, Real) else self.number(text)) in self._extra_numbers
+    @property
+    def _point_by_default(self) -> bool:
+        """Where commas separate the cells, or no file does, a lone point is a decimal point."""
+        dialect = self.table.origin.dialect
+        return dialect is None or dialect.separator in ", "
 
     def _read(self, parse: Parser, needs: str, learning: bool) -> Floats:
         parsed = [math.nan if t.casefold() in MISSING else parse(t) for t in self.distinct]
@@ -169,15 +205,14 @@ class Cells:
             self._fail(row, needs, fix)
         return np.array(parsed, dtype=np.float64)[self.codes]
 
-    def _require_mark(self, typed: dict[str, float]) -> None:
+    def _require_mark(self, typed: dict[str, float], unit: str) -> None:
         if self.mark is not None:
             return
-        # Where commas separate the cells, or nothing does, a lone point is a decimal point.
-        dialect = self.table.origin.dialect
-        point = dialect is None or dialect.separator in ", "
+        point = self._point_by_default
         for text in self.distinct:
             if AMBIGUOUS.fullmatch(text) and text not in typed and not (point and "." in text):
-                as_point, as_comma = (parse_number(text, mark) for mark in ".,")
+                bare = text.removesuffix(unit).rstrip()
+                as_point, as_comma = (parse_number(bare, mark) for mark in ".,")
                 if as_point is not None:
                     self._ask(
                         text,
@@ -219,6 +254,6 @@ class Cells:
         )
 
 
-def _mark_value(mark: str) -> float | None:
-    value = parse_number(mark, ".")
-    return parse_number(mark, ",") if value is None else value
+def _is_typed(cell: Any) -> bool:
+    """Say whether a cell is stored as a number, so that no decimal mark applies to it."""
+    return isinstance(cell, Real | Decimal) and not isinstance(cell, bool)

@@ -76,6 +76,7 @@ class Column(Settings):
 
     Attributes:
         levels: A category's values: numbers in numeric order, then text in code point order.
+        unit: What followed every number, as in "39.1 mm". A later file may leave it out.
         description: A phrase for the user, such as "number, 6 missing".
         spelling: What a later file may be too short to show: "dd/mm/yyyy" for dates, "hh.mm" for
             times that look like numbers, "0/1" for numbers that could be saved as booleans.
@@ -84,6 +85,7 @@ class Column(Settings):
     name: str
     kind: Kind
     levels: tuple[str, ...] = ()
+    unit: str = ""
     description: str = ""
     spelling: str = ""
 

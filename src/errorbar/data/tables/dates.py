@@ -13,6 +13,8 @@ YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
 """A date whose day and month may come in either order."""
 
 _EPOCH = datetime(1970, 1, 1)
+_SERIAL = re.compile(r"[1-6]\d{4}([.,]\d+)?")
+_SERIAL_OF_1970 = 25_569
 _COMPACT = re.compile(r"((?:18|19|20|21)\d\d)(\d\d)(\d\d)(?:T?(\d\d)(\d\d)?(\d\d)?)?(?:[.,]0+)?")
 _STAMP = re.compile(
     r"(?P<day>.{6,}?)(?:(?:T|,? +)(?P<clock>\d\d?(?::[\d:.,]+|\.\d\d(?:\.\d\d)?)(?: ?[ap]m)?)"
@@ -27,8 +29,14 @@ _NAMED_MONTHS = [
 ]
 
 
-def parse_date(text: str, *, day_first: bool) -> float | None:
-    """Return days since 1970, in UTC if the text has an offset, or else None."""
+def parse_date(text: str, *, day_first: bool, serial: bool = False) -> float | None:
+    """Return days since 1970, in UTC if the text has an offset, or else None.
+
+    Args:
+        serial: Accept the number that a spreadsheet shows for a date that has lost its format.
+    """
+    if serial and _SERIAL.fullmatch(text):
+        return round((float(text.replace(",", ".")) - _SERIAL_OF_1970) * 86_400) / 86_400
     if compact := _COMPACT.fullmatch(text):
         text = "{}-{}-{} {}:{}:{}".format(*compact.groups("00"))
     stamp = _STAMP.fullmatch(text) if len(text) < 50 else None
@@ -61,7 +69,7 @@ def order_shown(table: Table, name: str) -> bool | None:
     """Return whether the day comes first, going by the column's first date with a day after 12."""
     settled = table.origin.settled
     if ("order", name) not in settled:
-        cells = (cell for block in table.blocks() for cell in block.data[name].tolist())
+        cells = (cell for block in table.source_blocks() for cell in block.data[name].tolist())
         dates = filter(None, (YEAR_LAST.match(clean(spell(cell))) for cell in cells))
         # 20-03-15 could start with its year, so it shows nothing.
         late = ((int(d[1]) > 12, int(d[3]) > 12) for d in dates if not may_start_with_year(d))

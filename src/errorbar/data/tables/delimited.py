@@ -86,7 +86,8 @@ def ends_with_newline(path: Path) -> bool:
 def _lines(path: Path, encoding: str) -> Iterator[str]:
     try:
         with path.open(encoding=encoding, newline="") as file:
-            yield from file
+            for line in file:
+                yield line.replace("\0", "")  # Fixed-width exports pad their cells with NULs.
     except UnicodeError:
         raise InputError(
             f"{path} is not valid {encoding} text, or was cut short. Save it again as UTF-8, or "
@@ -97,7 +98,7 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
 def _separator(lines: list[str], columns: Columns) -> str:
     """Choose the separator that splits the most lines into the same number of cells."""
     lines = [line for line in lines if line.strip() and not line.startswith("#")] or lines
-    if columns.decimal == "," and all(re.fullmatch(r"-?\d+(,\d+)?\s*", x) for x in lines[1:]):
+    if columns.decimal == "," and all(re.fullmatch(r"[^,;|\t]*|-?\d+,\d+\s*", x) for x in lines):
         return ";"  # A single column, whose commas do not separate anything.
     agreeing = {separator: _agreeing(lines, separator) for separator in "\t;|,"}
     best = max(agreeing, key=agreeing.__getitem__)

@@ -82,7 +82,7 @@ def _read_feature(cells: Cells, forced: Kind | None, *, keep: bool) -> Reading:
         reason = "empty"
     elif len(present) == len(values) and (present == present[0]).all():
         reason = "constant"  # With gaps it would still say something: whether it is filled in.
-    elif kind == "category" and not forced and cells.series.dtype != "category":
+    elif kind == "category" and not forced and not isinstance(cells.dtype, pd.CategoricalDtype):
         reason = kinds.why_not_category(cells, column.levels, len(present))
     return _left_out(cells.name, reason) if reason else column, values
 
@@ -90,7 +90,7 @@ def _read_feature(cells: Cells, forced: Kind | None, *, keep: bool) -> Reading:
 def _read(cells: Cells, kind: Kind, *, feature: bool, guessed: bool) -> Reading:
     values: NDArray[Any]
     levels: tuple[str, ...] = ()
-    spelling, details = "", [str(kind)]
+    unit, spelling, details = "", "", [str(kind)]
     if kind == "category":
         levels = find_levels(cells, feature=feature)
         values = read_categories(cells, levels)
@@ -105,15 +105,21 @@ def _read(cells: Cells, kind: Kind, *, feature: bool, guessed: bool) -> Reading:
         values = cells.times(dotted=bool(spelling), learning=True)
     else:
         words = not guessed and cells.plain is None and kinds.guess_kind(cells) == "boolean"
-        values = cells.numbers(words=words, learning=guessed)
+        unit = kinds.shared_unit(cells)
+        values = cells.numbers(unit=unit, words=words, learning=guessed)
         spelling = "0/1" if np.isin(values[~np.isnan(values)], (0, 1)).all() else ""
-        details += ["decimal comma"] * (cells.mark == ",")
+        details += [f"in {unit}"] * bool(unit) + ["decimal comma"] * (cells.mark == ",")
     if missing := int(pd.isna(values).sum()):
         details.append(f"{missing:,} missing")
-    description = ", ".join(details)
-    return Column(
-        name=cells.name, kind=kind, levels=levels, description=description, spelling=spelling
-    ), values
+    column = Column(
+        name=cells.name,
+        kind=kind,
+        levels=levels,
+        unit=unit,
+        description=", ".join(details),
+        spelling=spelling,
+    )
+    return column, values
 
 
 def _left_out(name: str, reason: str) -> Column:

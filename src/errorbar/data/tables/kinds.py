@@ -3,15 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Callable
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 
-from errorbar.data.tables.cells import Cells
+from errorbar.data.tables.cells import Cells, Floats
 from errorbar.data.tables.columns import Kind
 from errorbar.data.tables.dates import parse_date, parse_time
-from errorbar.data.tables.numerals import parse_number
-from errorbar.data.tables.text import BOOLEAN_PAIRS, BOOLEANS, MISSING, clean, spell
+from errorbar.data.tables.numerals import parse_either, unit_of
+from errorbar.data.tables.text import BOOLEAN_PAIRS, BOOLEANS, clean, spell
 
 _SAMPLE = 1_000
 _THING = "(sample|row|record|case|serial|obs|observation|patient|subject|customer|order|item|s|sr)"
@@ -20,65 +21,76 @@ _COUNTER_NAME = re.compile(
     rf"{_THING}|index|idx|key|no|nr|number|rownames|(unnamed|index level) \d+|"
 )
 _PROSE_NAME = re.compile(r"(.* )?(comment|note|remark|description)s?")
+_DATE_NAME = re.compile(r"(.* )?(date|datum|datetime|fecha)( .*)?")
+_BOOLEAN_SETS = [set(pair) for pair in BOOLEAN_PAIRS]
 _CLOCK_NAME = re.compile(r"(.* )?(time|hour|zeit|uhrzeit|heure|hora|ora)( .*)?")
 
 
 def guess_kind(cells: Cells) -> Kind:
     """Choose the kind that most cells fit. Reading it then reports the cells that do not."""
-    if isinstance(cells.series.dtype, pd.CategoricalDtype):
+    if isinstance(cells.dtype, pd.CategoricalDtype):
         return "category"
-    if pd.api.types.is_datetime64_any_dtype(cells.series):
+    if pd.api.types.is_datetime64_any_dtype(cells.dtype):
         return "date"
+    if is_dotted_clock(cells):
+        return "time"
     if cells.plain is not None:
-        values = cells.plain[~np.isnan(cells.plain)]
-        if len(values) and values.min() >= 1e7 and all(map(_is_date, _present(cells))):
-            return "date"
-        return "time" if is_dotted_clock(cells) else "number"
+        return "date" if _are_dates(cells, cells.plain[~np.isnan(cells.plain)]) else "number"
 
-    texts = _present(cells)
-    words = {text.casefold() for text in texts}
-    spelt_out = all(word in BOOLEANS and len(word) > 1 for word in words)
-    if words and (spelt_out or words in map(set, BOOLEAN_PAIRS)):
-        return "boolean"
-    rows = Counter[str]()
-    for text, n in zip(cells.distinct, np.bincount(cells.codes).tolist(), strict=True):
-        if text.casefold() not in MISSING:
-            rows[text] += n
+    rows = cells.tally
     if not rows:
         return "number"
-    clock = all(parse_time(text) is not None for text in rows)
-    if is_dotted_clock(cells) or (clock and _CLOCK_NAME.fullmatch(_words(cells))):
-        return "time"
-    if all(map(_is_date, rows)):
+    words = {text.casefold() for text in rows}
+    if all(word in BOOLEANS and len(word) > 1 for word in words) or words in _BOOLEAN_SETS:
+        return "boolean"
+    sample = _thinned(rows)
+    # 10.11.12 is both a date and a time, so the name breaks the tie.
+    clock = all(map(_is_time, sample))
+    if all(map(_is_date, sample)) and not (clock and _CLOCK_NAME.fullmatch(_words(cells))):
         return "date"
     if clock:
         return "time"
-    if _mostly(rows, is_number):
-        strays = not all(map(is_number, rows))
-        return "category" if strays and _ID_NAME.fullmatch(_words(cells)) else "number"
-    if _mostly(rows, _is_date):
+    if _mostly(sample, _is_number):
+        if all(map(_is_number, sample)):
+            values = np.array([cells.number(text) for text in sample], dtype=float)
+            return "date" if _are_dates(cells, values) else "number"
+        return "category" if _ID_NAME.fullmatch(_words(cells)) else "number"
+    if shared_unit(cells):
+        return "number"
+    if _mostly(sample, _is_date):
         return "date"
-    return "time" if _mostly(rows, lambda text: parse_time(text) is not None) else "category"
+    return "time" if _mostly(sample, _is_time) else "category"
 
 
-def is_number(text: str) -> bool:
-    return any(parse_number(text, mark) is not None for mark in ".,")
+def shared_unit(cells: Cells) -> str:
+    """Return the unit that follows most of a column's numbers, if one does."""
+    sample = {} if cells.plain is not None else _thinned(cells.tally)
+    units = Counter(filter(None, map(unit_of, sample)))
+    unit = units.most_common(1)[0][0] if units else ""
+
+    def fits(text: str) -> bool:
+        return text.endswith(unit) and _is_number(text.removesuffix(unit).rstrip())
+
+    # A few labels such as "5 mg", "10 mg" and "placebo" are better left as a category.
+    enough = units[unit] == len(sample) or units[unit] >= 10
+    return unit if unit and enough and _mostly(sample, fits) else ""
 
 
 def is_dotted_clock(cells: Cells) -> bool:
     """Say whether 18.30 is a time of day, which takes a name that says so and a date beside it."""
     if not _CLOCK_NAME.fullmatch(_words(cells)):
         return False
-    texts = _present(cells)
+    texts = cells.tally
     if not texts or not all(re.fullmatch(r"([01]?\d|2[0-3])[.,][0-5]\d", text) for text in texts):
         return False
-    first_rows = (cell for column in cells.table.data.values() for cell in column[:5].tolist())
+    block = next(cells.table.blocks())
+    first_rows = (cell for column in block.data.values() for cell in column.tolist()[:5])
     return any(_is_date(clean(spell(cell))) for cell in first_rows)
 
 
 def is_code(cells: Cells) -> bool:
     """Say whether a column of numbers only names things: its name says so, or it has 007."""
-    values = cells.numbers(learning=True)
+    values = cells.numbers(unit=shared_unit(cells), learning=True)
     values = values[~np.isnan(values)]
     if not len(values) or (values % 1).any():
         return False
@@ -92,7 +104,7 @@ def is_code(cells: Cells) -> bool:
         if _words(cells).endswith("id") and np.ptp(values) < 2 * len(values):
             return True
     # Two digits are more often a padded month or hour.
-    head = cells.series.iloc[:_SAMPLE].tolist()
+    head = next(cells.table.blocks()).data[cells.name].tolist()
     return any(isinstance(cell, str) and re.fullmatch(r" *0\d\d+ *", cell) for cell in head)
 
 
@@ -103,9 +115,12 @@ def why_not_category(cells: Cells, levels: tuple[str, ...], present: int) -> str
     if prose and _PROSE_NAME.fullmatch(_words(cells)) and len(levels) > 5:
         return "free text"
     if len(levels) > present * (1 / 3 if len(levels) > 20 else 0.8):
-        return (
-            "free text" if prose else "an ID" if len(levels) > 0.9 * present else "rarely repeats"
-        )
+        if prose:
+            return "free text"
+        if len(sample) / 2 < sum(map(_is_number, sample)) < len(sample):
+            return "mixes numbers and text"
+        named = _ID_NAME.fullmatch(_words(cells))
+        return "an ID" if named or len(levels) > 0.9 * present else "its values rarely repeat"
     return None
 
 
@@ -115,19 +130,35 @@ def _words(cells: Cells) -> str:
     return " ".join(re.findall(r"[^\W_]+", spaced)).casefold()
 
 
-def _present(cells: Cells) -> list[str]:
-    return [text for text in cells.distinct if text.casefold() not in MISSING]
+def _thinned(rows: Counter[str]) -> dict[str, int]:
+    return dict(islice(rows.items(), 0, None, 1 + len(rows) // _SAMPLE))
+
+
+def _are_dates(cells: Cells, values: Floats) -> bool:
+    """Recognise 20200304, and under a telling name the 43894 that a spreadsheet makes of it."""
+    if not len(values) or not values.min() >= 10_000:
+        return False
+    if values.max() < 70_000:
+        return bool(_DATE_NAME.fullmatch(_words(cells)))
+    return all(_is_date(spell(value)) for value in pd.unique(values))
+
+
+def _is_number(text: str) -> bool:
+    return parse_either(text) is not None
+
+
+def _is_time(text: str) -> bool:
+    return parse_time(text) is not None
 
 
 def _is_date(text: str) -> bool:
     return any(parse_date(text, day_first=order) is not None for order in (True, False))
 
 
-def _mostly(rows: Counter[str], fits: Callable[[str], bool]) -> bool:
+def _mostly(sample: dict[str, int], fits: Callable[[str], bool]) -> bool:
     """Say whether the cells that do not fit are strays, and not the column's other labels."""
-    sample = list(rows)[:: 1 + len(rows) // _SAMPLE]
     strays = [text for text in sample if not fits(text)]
-    share = sum(rows[text] for text in strays) / sum(rows[text] for text in sample)
+    share = sum(sample[text] for text in strays) / sum(sample.values())
     if len(strays) > 5:
         return share <= 0.1 or len(strays) <= 0.1 * len(sample)
     return share <= 0.5 or len(sample) - len(strays) >= 10

@@ -10,14 +10,10 @@ from errorbar._errors import InputError, count
 from errorbar.data.tables.columns import override
 from errorbar.data.tables.delimited import Record
 from errorbar.data.tables.table import Origin
-from errorbar.data.tables.text import MISSING, fold, spell
+from errorbar.data.tables.text import MISSING, UNIT, fold, spell
 
 _DEEPEST_HEADER = 200
 _VALUE = re.compile(r"[-+(\N{MINUS SIGN}$€£]*[.,]?\d[\d\s.,:/'%$€£()+et-]*")
-_UNIT = re.compile(
-    r"\(.*\)|\[.*\]|units?|%|°.*|deg.*|ppm|ppb|years?|days?|hours?|min|sec|usd|eur|[$€£]"
-    r"|[kmcnuμh]?(m|g|s|l|pa|n|w|wh|j|v|a|k|hz|mol|bar)[23²³]?(/\w+)*"
-)
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean):?")
 
 
@@ -58,6 +54,8 @@ def find_layout(head: Sequence[Record], expect: Sequence[str], origin: Origin) -
         notes.append(f"Skipped the units on {origin.unit} {filled[first][0]}.")
         first += 1
     line, header = filled[top]
+    if origin.dialect and origin.dialect.separator == " " and header[0] == "#":
+        header = header[1:]  # NumPy's savetxt writes the header as a comment.
     body = rows[first:]
     # Excel pads every row to the same length, so a column needs a name or a value to count.
     width = min(len(header), max(map(_extent, [header, *body])))
@@ -170,8 +168,10 @@ def _holds_values(cells: Iterable[str]) -> bool:
 
 
 def _is_units(row: list[str], valued: list[int]) -> bool:
+    if set(row) <= {"", "-"}:  # A dash is the unit of a pure number.
+        return True
     cells = [row[j] for j in valued if j < len(row) and row[j] not in MISSING]
-    units = sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
+    units = sum(bool(UNIT.fullmatch(cell) or cell[0] in "([") for cell in cells)
     return 2 * units >= len(cells) > 0 and not any(map(_VALUE.fullmatch, cells))
 
 

@@ -4,19 +4,19 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
-from errorbar.data.tables.table import Table
-from errorbar.data.tables.text import MISSING_SPELLINGS
+from errorbar.data.tables.table import Table, Texts
+from errorbar.data.tables.text import MISSING_SPELLINGS, UNIT, fold
 
 AMBIGUOUS = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
 """A number whose one mark could start the decimals or a group of thousands."""
 
 OTHER_MARK = {".": ",", ",": "."}
+_SEARCHED_BLOCKS = 20
 _AS_NAN = dict.fromkeys(MISSING_SPELLINGS, "nan")
 _CURRENCY = re.compile(r"^([-+(]?) ?[$€£¥₹] ?| ?[$€£¥₹]$")
 _SIGNS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
@@ -54,31 +54,48 @@ def parse_number(text: str, mark: str) -> float | None:
     return float(plain + "e-2") if scale > 1 and "e" not in plain.lower() else float(plain) / scale
 
 
+def parse_either(text: str) -> float | None:
+    """Read a number with a decimal point if that is possible, and else with a decimal comma."""
+    value = parse_number(text, ".")
+    return parse_number(text, ",") if value is None else value
+
+
+def unit_of(text: str) -> str:
+    """Return the "mm" of "39.1 mm" or "39.1mm", but nothing for the code "3A"."""
+    match = re.fullmatch(r"\S?[\d.,\s]*\d(\s?)([^\d\s.,%$€£]\S*)", text)
+    if not match or not UNIT.fullmatch(fold(match[2])):
+        return ""
+    return match[2] if match[1] or not re.fullmatch("[A-Za]", match[2]) else ""
+
+
 def _is_width_variant(text: str) -> bool:
     """Full-width digits and no-break spaces are safe to normalise, but 10² is not 102."""
     return not any(unicodedata.category(character) == "No" for character in text)
 
 
-def parse_plain(cells: Sequence[str], mark: str) -> NDArray[np.float64] | None:
+def parse_plain(column: Texts, mark: str) -> NDArray[np.float64] | None:
     """Read a whole column quickly if it has only plain numbers and common missing marks."""
-    joined = "\0".join(cells)
-    if "_" in joined or OTHER_MARK[mark] in joined:  # Python would read the code 1_2 as 12.
-        return None
-    if mark == "," and joined.count("\0") == len(cells) - 1:
-        cells = joined.replace(",", ".").split("\0")
-    for attempt in (cells, map(_AS_NAN.get, cells, cells)):
+    values = []
+    for block in column.blocks:
+        if "_" in block or OTHER_MARK[mark] in block:  # Python would read the code 1_2 as 12.
+            return None
+        cells = block.replace(",", ".").split("\0")
         try:
-            return np.fromiter(map(float, attempt), np.float64, len(cells))
+            values.append(np.fromiter(map(float, cells), np.float64, len(cells)))
         except ValueError:
-            continue
-    return None
+            try:
+                values.append(np.array([float(_AS_NAN.get(cell, cell)) for cell in cells]))
+            except ValueError:
+                return None
+    return np.concatenate(values)
 
 
 def decimal_mark(table: Table, name: str | None = None) -> str | None:
     """Return the mark shown by this column, named by the user, or shown by most other columns."""
     settled = table.origin.settled
     if "decimal" not in settled:
-        settled["decimal"] = next(filter(None, map(_marks_shown, table.blocks())), {})
+        blocks = islice(table.source_blocks(), _SEARCHED_BLOCKS)
+        settled["decimal"] = next(filter(None, map(_marks_shown, blocks)), {})
     shown = settled["decimal"]
     return shown.get(name) or table.origin.decimal or _majority(Counter(shown.values()))
 
@@ -86,13 +103,14 @@ def decimal_mark(table: Table, name: str | None = None) -> str | None:
 def _marks_shown(block: Table) -> dict[str, str]:
     shown = {}
     for name, cells in block.data.items():
-        if cells.dtype.kind in "biufmM":
+        if not isinstance(cells, Texts) and cells.dtype.kind in "biufmM":
             continue
         texts = dict.fromkeys(cell.strip() for cell in cells.tolist() if isinstance(cell, str))
         telling = (t for t in texts if ("." in t or "," in t) and not AMBIGUOUS.fullmatch(t))
         votes = Counter[str]()
         for text in islice(telling, 50):
-            marks = [mark for mark in OTHER_MARK if parse_number(text, mark) is not None]
+            bare = text.removesuffix(unit_of(text)).rstrip()
+            marks = [mark for mark in OTHER_MARK if parse_number(bare, mark) is not None]
             votes.update(marks)
         if mark := _majority(votes):
             shown[name] = mark

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from errorbar._files import StrPath
 from errorbar.data.tables import delimited, parquet, workbook
 from errorbar.data.tables.columns import Columns
 from errorbar.data.tables.layout import Layout, data_records, find_layout
-from errorbar.data.tables.table import BLOCK, Origin, Table, unique_names
+from errorbar.data.tables.table import BLOCK, Origin, Table, Texts, unique_names
 from errorbar.data.tables.text import clean
 
 _UNREADABLE = {
@@ -102,15 +103,22 @@ def _chunks(
     notes, tally = list(layout.notes), dict[str, list[int]]()
     names = unique_names([clean(name) for name in layout.header or [""] * layout.width], notes)
     body = data_records(records, layout, origin, tally)
-    dtype = np.dtypes.StringDType() if origin.dialect else np.dtype(object)
 
     def pack(wanted: int) -> Iterator[Table]:
-        # A few rows at a time, so that their Python objects stay in the processor's cache.
-        while batch := list(islice(body, min(wanted, BLOCK))):
-            wanted -= len(batch)
-            lines, cells = zip(*batch, strict=True)
-            data = dict(zip(names, np.array(cells, dtype=dtype).T, strict=True))
+        while wanted:
+            # One flat list frees each row's own at once, which spares the garbage collector.
+            lines, cells = list[int](), list[Any]()
+            for line, row in islice(body, min(wanted, BLOCK)):
+                lines.append(line)
+                cells += row
+            if not lines:
+                return
+            wanted -= len(lines)
+            data = {name: store(cells[j :: len(names)]) for j, name in enumerate(names)}
             yield Table(data, layout.header, pd.Index(np.array(lines)), origin, notes)
+
+    def store(cells: list[Any]) -> "Texts | pd.Series[Any]":
+        return Texts(["\0".join(cells)]) if origin.dialect else pd.Series(cells, dtype=object)
 
     while parts := list(pack(rows)):
         if "unfinished" in tally and not delimited.ends_with_newline(Path(origin.name)):
@@ -154,11 +162,11 @@ def _from_frame(frame: pd.DataFrame, positions: pd.Index, origin: Origin) -> Tab
 
 
 def _concatenate(parts: list[Table]) -> Table:
-    data = {
-        name: np.concatenate([part.data[name] for part in parts])
-        if isinstance(cells, np.ndarray)
-        else pd.concat([part.series(name) for part in parts], ignore_index=True)
-        for name, cells in parts[0].data.items()
-    }
+    def join(name: str) -> "Texts | pd.Series[Any]":
+        pieces = [part.data[name] for part in parts]
+        if texts := [piece.blocks for piece in pieces if isinstance(piece, Texts)]:
+            return Texts(list(chain(*texts)))
+        return pd.concat([part.series(name) for part in parts], ignore_index=True).rename(name)
+
     positions = pd.Index(np.concatenate([part.positions for part in parts]))
-    return replace(parts[0], data=data, positions=positions)
+    return replace(parts[0], data={n: join(n) for n in parts[0].names}, positions=positions)

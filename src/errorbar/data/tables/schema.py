@@ -72,7 +72,7 @@ def _locate(table: Table, wanted: list[str], known: tuple[Column, ...]) -> dict[
 def _reread(cells: Cells, column: Column) -> NDArray[Any]:
     match column.kind:
         case "number":
-            return cells.numbers(words=column.spelling == "0/1")
+            return cells.numbers(unit=column.unit, words=column.spelling == "0/1")
         case "boolean":
             return cells.booleans()
         case "date":

@@ -5,15 +5,28 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, final
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from errorbar._errors import InputError, listing, suggest
 from errorbar.data.tables.delimited import Dialect
 from errorbar.data.tables.text import fold
 
 BLOCK = 1_000
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class Texts:
+    """A column of a text file, in a sixth of the memory that one string a cell would take.
+
+    Attributes:
+        blocks: Each is the cells of `BLOCK` rows, or of the last few, joined by NULs.
+    """
+
+    blocks: Sequence[str]
+
+    def tolist(self) -> list[str]:
+        return "\0".join(self.blocks).split("\0")
 
 
 @final
@@ -44,15 +57,14 @@ class Table:
     """Rows and columns in the user's order, not yet interpreted.
 
     Attributes:
-        data: Each column by its unique name. Text files give NumPy strings, which take a quarter
-            of the memory of Python's; other sources keep their own types.
+        data: Each column by its unique name.
         header: The names as they were written, or None if the file had none.
         positions: Each row's line in the file, or its label in the DataFrame.
         notes: What was detected or skipped. A stream's chunks share one list, which is complete
             once the stream has ended.
     """
 
-    data: "Mapping[str, NDArray[Any] | pd.Series[Any]]"
+    data: "Mapping[str, Texts | pd.Series[Any]]"
     header: Sequence[str] | None
     positions: "pd.Index[Any]"
     origin: Origin
@@ -74,8 +86,8 @@ class Table:
     def series(self, name: str) -> "pd.Series[Any]":
         """Return one column's cells, indexed from 0."""
         cells = self.data[name]
-        if isinstance(cells, np.ndarray):
-            return pd.Series(cells.astype(object, copy=False), dtype=object, name=name, copy=False)
+        if isinstance(cells, Texts):
+            return pd.Series(cells.tolist(), dtype=object, name=name)
         return cells
 
     def where(self, row: int) -> str:
@@ -83,14 +95,18 @@ class Table:
         return f"{self.origin.unit} {self.positions[row]} of {self.origin.name}"
 
     def blocks(self) -> "Iterator[Table]":
-        """Yield the whole source in blocks that do not depend on which chunk this is."""
-        if self.origin.reopen:
-            yield from self.origin.reopen()
-            return
-        for start in range(0, len(self), BLOCK):
+        """Yield this table in pieces of `BLOCK` rows."""
+        for i, start in enumerate(range(0, len(self), BLOCK)):
             rows = slice(start, start + BLOCK)
-            data = {name: cells[rows] for name, cells in self.data.items()}
+            data = {
+                name: Texts([cells.blocks[i]]) if isinstance(cells, Texts) else cells.iloc[rows]
+                for name, cells in self.data.items()
+            }
             yield replace(self, data=data, positions=self.positions[rows])
+
+    def source_blocks(self) -> "Iterator[Table]":
+        """Yield the whole source from its start, whichever chunk of it this is."""
+        return self.origin.reopen() if self.origin.reopen else self.blocks()
 
 
 def unique_names(header: Sequence[str], notes: list[str]) -> list[str]:
@@ -109,10 +125,14 @@ def unique_names(header: Sequence[str], notes: list[str]) -> list[str]:
 
 
 def match_column(table: Table, name: str) -> str | None:
-    """Return the table's spelling of `name`, which may differ in case and spacing."""
+    """Return the table's spelling of `name`, which may differ in case, spaces and underscores."""
+
+    def key(text: str) -> str:
+        return fold(text).replace(" ", "").replace("_", "")
+
     if name in table.data:
         return name
-    near = [known for known in table.data if fold(known) == fold(name)]
+    near = [known for known in table.data if key(known) == key(name)]
     return near[0] if len(near) == 1 else None
 
 

@@ -1,5 +1,6 @@
 """The text of one cell, and the words with a fixed meaning."""
 
+import re
 import unicodedata
 from typing import Any
 
@@ -19,6 +20,12 @@ BOOLEAN_PAIRS = (
     *(("falsch", "wahr"), ("faux", "vrai"), ("falso", "verdadero")),
 )
 BOOLEANS = {word: float(truth) for pair in BOOLEAN_PAIRS for truth, word in enumerate(pair)}
+
+UNIT = re.compile(
+    r"units?|°.*|deg.*|ppm|ppb|years?|months?|days?|hours?|min|sec|usd|eur|lbs?|ft|[%$€£]"
+    r"|[kmcnuμh]?(m|g|s|l|pa|n|w|wh|j|v|a|k|hz|mol|bar)[23]?(/\w+)*"
+)
+"""Common units of measurement, as `fold` spells them."""
 
 
 def spell(cell: Any) -> str:
@@ -40,5 +47,5 @@ def clean(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """Return a key that is equal for texts that differ only in case and spacing."""
-    return " ".join(clean(text).casefold().split())
+    """Return a key that is equal for texts that differ only in case, width and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", clean(text)).casefold().split())

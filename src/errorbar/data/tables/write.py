@@ -11,14 +11,15 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TextIO
 
+import numpy as np
 import pandas as pd
 
 from errorbar._errors import InputError
 from errorbar._files import StrPath, replacing, require_writable
 from errorbar.data.tables import parquet, workbook
 from errorbar.data.tables.delimited import Dialect
-from errorbar.data.tables.numerals import decimal_mark, parse_number
-from errorbar.data.tables.table import BLOCK, Table
+from errorbar.data.tables.numerals import decimal_mark, parse_either
+from errorbar.data.tables.table import BLOCK, Table, Texts
 from errorbar.data.tables.text import fold, spell
 
 Append = Callable[[Table, pd.DataFrame], None]
@@ -137,9 +138,9 @@ def _text_appender(suffix: str | None, open_as: Callable[[str], TextIO]) -> Appe
         if file is None:
             file = open_as(dialect.encoding)
             _write_rows(file, [map(_defused, _header(table, added))], dialect)
-        columns = [*table.data.values(), *(cells for _, cells in added.items())]
-        for start in range(0, len(table), BLOCK):
-            texts = [_texts(cells[start : start + BLOCK], mark) for cells in columns]
+        for block, start in zip(table.blocks(), range(0, len(table), BLOCK), strict=True):
+            extra = (cells for _, cells in added.iloc[start : start + BLOCK].items())
+            texts = [_texts(cells, mark) for cells in (*block.data.values(), *extra)]
             _write_rows(file, zip(*texts, strict=True), dialect)
 
     return append
@@ -167,20 +168,20 @@ def _write_rows(file: TextIO, rows: Iterable[Iterable[str]], dialect: Dialect) -
         ) from None
 
 
-def _texts(cells: Any, mark: str) -> list[str]:
+def _texts(cells: "Texts | pd.Series[Any]", mark: str) -> list[str]:
+    if isinstance(cells, Texts):
+        suspect = any(_SUSPECT.search("\0" + block) for block in cells.blocks)
+        return list(map(_defused, cells.tolist())) if suspect else cells.tolist()
     if cells.dtype.kind == "f":
-        values = cells.to_numpy(na_value=float("nan"))
+        values = cells.to_numpy(getattr(cells.dtype, "numpy_dtype", None), na_value=np.nan)
+        # As a Python float, a float32 would gain nine digits of noise.
         numbers = values.tolist() if values.itemsize == 8 else values
         return [str(x).replace(".", mark) if x == x else "" for x in numbers]
-    texts = cells.tolist() if cells.dtype.kind == "T" else [spell(cell) for cell in cells.tolist()]
-    if cells.dtype.kind in "iub" or not _SUSPECT.search("\0" + "\0".join(texts)):
-        return texts
-    return [_defused(text) for text in texts]
+    return [_defused(spell(cell)) for cell in cells.tolist()]
 
 
 def _defused(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run, as spreadsheets themselves do."""
     if not _FORMULA.match(text) or not text.strip("+- "):
         return text
-    number = any(parse_number(text.strip(" "), mark) is not None for mark in ".,")
-    return text if number else "'" + text
+    return "'" + text if parse_either(text.strip(" ")) is None else text
