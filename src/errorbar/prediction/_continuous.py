@@ -92,7 +92,7 @@ class Continuous(Prediction):
         """Return the continuous ranked probability score, in the target's units. Lower is better.
 
         It is exact where a closed form exists. Mixtures with Student t components and warped
-        predictions use quadrature, with a relative error below 1e-6.
+        predictions use quadrature, with a relative error below 1e-5.
         """
         return self._at("crps", type(self)._crps, floats(self._by_name(y), "y"))
 

@@ -7,14 +7,18 @@ import numpy as np
 
 from errorbar._arrays import Array, Floats
 from errorbar.prediction._continuous import Continuous
-from errorbar.prediction._parametric import Normal, normal
-from errorbar.prediction._quadrature import integrate
+from errorbar.prediction._parametric import LocationScale, Normal, normal, smooth_leaves
+from errorbar.prediction._quadrature import integrate, node_groups
 
 _ONE_SIGMA = np.array([0.16, 0.5, 0.84])
 # In widths of a narrow component: where to start new panels, so that no node steps over it.
 _RINGS = np.array([-1000.0, -150, -20, -3, 3, 20, 150, 1000])[:, None, None]
-# On the stretched axis. Beyond 6, which is 1e9 widths, even a Cauchy tail adds under 1e-9.
-_PANELS = np.array([-6.2, -2, 0, 2, 6.2])[:, None]
+# On the stretched axis. Beyond 6.2, which is 1e9 widths, even a Cauchy tail adds under 1e-9.
+_PANELS = np.array([-6.2, -2.8, -1.2, 1.2, 2.8, 6.2])[:, None]
+# The trapezoid rule spans this much of the stretched axis each way, with nodes at most 0.7 of
+# a component's scale apart. Past the largest grid, adaptive panels are cheaper.
+_REACH, _SPACING = 3.3, 0.7
+_GRIDS = np.array([32, 40, 48, 64, 88, 120, 180])
 
 
 def mixture_crps(mixture: Continuous, y: Floats) -> Floats:
@@ -25,7 +29,15 @@ def mixture_crps(mixture: Continuous, y: Floats) -> Floats:
     normals = [(weight, leaf) for weight, leaf in leaves if isinstance(leaf, Normal)]
     if len(normals) == len(leaves):
         return _normal_mixture_crps(normals, y)
-    return crps_by_quadrature(mixture, y)
+    result, nodes = np.empty(len(y)), _nodes_needed(mixture)
+    for size in np.unique(nodes):
+        rows = np.flatnonzero(nodes == size)
+        part = mixture._take(rows)
+        if size:
+            result[rows] = _ensemble_crps(part, y[rows], size)
+        else:
+            result[rows] = crps_by_quadrature(part, y[rows])
+    return result
 
 
 def _normal_mixture_crps(leaves: Sequence[tuple[Floats, Normal]], y: Floats) -> Floats:
@@ -37,6 +49,51 @@ def _normal_mixture_crps(leaves: Sequence[tuple[Floats, Normal]], y: Floats) -> 
         difference = normal(first._loc, np.sqrt(first._scale**2 + second._scale**2))
         total -= v * w * difference._mean_distance(second._loc)
     return np.maximum(total, 0)
+
+
+def _ensemble_crps(mixture: Continuous, y: Floats, nodes: int) -> Floats:
+    """The components' mean CRPS, less the integral of the variance between their CDFs.
+
+    The first term has a closed form. The second is small, smooth and free of `y`, so the
+    trapezoid rule converges on it exponentially.
+    """
+    leaves = smooth_leaves(mixture)
+    centre, width = _frame(leaves)
+    u, step = np.linspace(-_REACH, _REACH, nodes, retstep=True)
+    points, stretch = _stretch(u)
+    total = sum(weight * leaf._crps(y) for weight, leaf in leaves)
+    standard = [(w, p._law, (centre - p._loc) / p._scale, width / p._scale) for w, p in leaves]
+    for group in node_groups(nodes, len(y)):
+        first, second = np.zeros((2, len(points[group]), len(y)))
+        for weight, law, shift, scale in standard:
+            cdf = law.cdf(shift + scale * points[group, None])
+            term = weight * cdf
+            first += term
+            second += term * cdf
+        total -= step * width * (stretch[group] @ (second - first**2))
+    return np.asarray(total)
+
+
+def _nodes_needed(mixture: Continuous) -> Array:
+    """How many nodes resolve every component of each row, or 0 if no even grid will."""
+    smooth = smooth_leaves(mixture)
+    if not smooth:
+        return np.zeros(len(mixture), dtype=int)
+    centre, width = _frame(smooth)
+    needed = np.zeros(len(centre))
+    for _, leaf in smooth:
+        _, stretch = _stretch(_squeeze((np.abs(leaf._loc - centre) + leaf._scale) / width))
+        nodes = 2 * _REACH * width * stretch / (_SPACING * leaf._scale)
+        # Without a variance, the tails outlast the grid.
+        needed = np.maximum(needed, np.where(np.isfinite(leaf._law.variance()), nodes, np.inf))
+    return np.append(_GRIDS, 0)[np.searchsorted(_GRIDS, needed)]
+
+
+def _frame(leaves: Sequence[tuple[Floats, LocationScale]]) -> tuple[Floats, Floats]:
+    """Where the grid is centred, and how far it stays even before it thins out."""
+    centre = np.sum([weight * leaf._loc for weight, leaf in leaves], axis=0)
+    square = np.sum([w * ((p._loc - centre) ** 2 + p._scale**2) for w, p in leaves], axis=0)
+    return centre, 2 * np.sqrt(square)
 
 
 def crps_by_quadrature(

@@ -1,6 +1,5 @@
 """Predictions that are given as values, not as a formula: points, quantiles and draws."""
 
-from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Self, final
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from errorbar._arrays import Floats, Shape, floats, refuse
+from errorbar._arrays import Floats, Shape, floats, refuse, to_numpy
 from errorbar._errors import InputError, count, warn
 from errorbar.prediction._continuous import Continuous, Moments
 from errorbar.prediction._parametric import normal
@@ -26,9 +25,6 @@ class Empirical(Continuous):
     @property
     def shape(self) -> Shape:
         return self._values.shape[:-1]
-
-    @abstractmethod
-    def _obstacle(self, quantity: str) -> str | None: ...
 
     def _affine(self, shift: Floats, scale: Floats) -> Self:
         return self._with(_values=shift[..., None] + scale[..., None] * self._values)
@@ -124,6 +120,10 @@ class Quantiles(Empirical):
     _shared = ("_levels",)
 
     def __init__(self, levels: ArrayLike, values: ArrayLike) -> None:
+        levels = to_numpy(levels, "levels")
+        if levels.dtype == np.float32:
+            # Its 0.05 is 0.050000001, which would put the 90% interval out of reach.
+            levels = levels.astype(str)
         levels, values = floats(levels, "levels"), floats(values, "values", infinite=True)
         refuse((levels <= 0) | (levels >= 1), "levels", "impossible value", "Use 0 < level < 1.")
         if levels.ndim != 1 or not 0 < len(levels) == len(np.unique(levels)):
@@ -137,10 +137,7 @@ class Quantiles(Empirical):
         crossed = (values[..., 1:] < values[..., :-1]).any(axis=tuple(range(1, values.ndim)))
         if crossed.any():
             warn(f"The quantiles cross in {count(int(crossed.sum()), 'row')}, and were sorted.")
-        # In float32, 0.05 is 0.050000001, which would put the 90% interval out of reach.
-        short = levels.astype(np.float32)
-        self._levels = np.sort(np.where(short == levels, short.astype(str).astype(float), levels))
-        self._values = np.sort(values)
+        self._levels, self._values = np.sort(levels), np.sort(values)
 
     def _describe(self) -> list[str]:
         return [f"levels={np.array2string(self._levels, separator=', ', threshold=7)}"]

@@ -143,6 +143,13 @@ def normal(mean: Floats, std: Floats | float) -> Normal:
     return result
 
 
+def smooth_leaves(p: Continuous) -> list[tuple[Floats, LocationScale]]:
+    """Return the weighted leaves of `p` if each is a normal or t with a density, or else none."""
+    leaves = list(p._leaves())
+    smooth = [(w, x) for w, x in leaves if isinstance(x, LocationScale) and x._scale.all()]
+    return smooth if len(smooth) == len(leaves) else []
+
+
 def _nonnegative(values: ArrayLike, name: str) -> Floats:
     array = floats(values, name)
     refuse(array < 0, name, "negative value", "If it is on a log scale, take its exponential.")

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from errorbar._arrays import Array, Floats
+from errorbar.prediction._indexing import BLOCK
 
 _ORDER = 12
 _NODES, _WEIGHTS = legendre.leggauss(_ORDER)
@@ -45,3 +46,9 @@ def integrate(integrand: Callable[[Array, Floats], Floats], edges: Floats) -> Fl
         middle = np.concatenate([middle - half, middle + half])
         rows, half = np.tile(rows, 2), np.tile(half, 2)
     return estimate
+
+
+def node_groups(nodes: int, rows: int) -> list[slice]:
+    """Take nodes one at a time for a full block of rows, and together for a few rows."""
+    size = max(BLOCK // rows, 1)
+    return [slice(start, start + size) for start in range(0, nodes, size)]

@@ -7,7 +7,7 @@ from scipy import special
 
 from errorbar._arrays import Array, Floats, take
 from errorbar.prediction._continuous import Continuous
-from errorbar.prediction._parametric import LocationScale
+from errorbar.prediction._parametric import LocationScale, smooth_leaves
 
 _HALLEY_STEPS = 16
 # Halley's method triples the correct digits, so after a step of this many of the narrowest
@@ -17,8 +17,7 @@ _LAST_STEP = 5e-5
 
 def mixture_quantiles(mixture: Continuous, levels: Floats) -> Floats:
     """Return shape `(levels, n)` for a 1-D mixture."""
-    leaves = list(mixture._leaves())
-    smooth = [(w, p) for w, p in leaves if isinstance(p, LocationScale) and p._scale.all()]
+    leaves, smooth = list(mixture._leaves()), smooth_leaves(mixture)
     result = np.empty((len(levels), len(mixture)))
     for level, roots in zip(levels, result, strict=True):
         # A mixture's quantile lies between those of its components.
@@ -26,7 +25,7 @@ def mixture_quantiles(mixture: Continuous, levels: Floats) -> Floats:
         low, high = each.min(0), each.max(0)
         roots[:] = high
         rows = np.flatnonzero(low < high)
-        if len(smooth) == len(leaves):
+        if smooth:
             roots[:] = np.clip(_first_guess(smooth, each, level), low, high)
             rows = _halley(smooth, level, roots, low, high, rows)
         if len(rows):

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Protocol, final
 
 import numpy as np
@@ -72,22 +72,23 @@ class StandardT:
         return special.stdtrit(self.df, levels)
 
     def log_pdf(self, z: Floats) -> Floats:
-        return np.log(self._peak()) - (self.df + 1) / 2 * np.log1p(z * z / self.df)
+        return np.log(self._peak) - (self.df + 1) / 2 * np.log1p(z * z / self.df)
 
     def decay(self, z: Floats) -> Floats:
         return (self.df + 1) * z / (self.df + z * z)
 
     def tail_mean(self, z: Floats) -> Floats:
         df = self.df
-        return self._peak() * df / (df - 1) * np.exp((1 - df) / 2 * np.log1p(z * z / df))
+        return self._peak * df / (df - 1) * np.exp((1 - df) / 2 * np.log1p(z * z / df))
 
     def variance(self) -> Floats:
         return self.df / np.maximum(self.df - 2, 0)
 
     def half_gap(self) -> Floats:
         df = self.df
-        return 2 * df / (df - 1) * self._peak() ** 2 * np.sqrt(np.pi * df) / _rise(df - 0.5)
+        return 2 * df / (df - 1) * self._peak**2 * np.sqrt(np.pi * df) / _rise(df - 0.5)
 
+    @cached_property
     def _peak(self) -> Floats:
         return _rise(self.df / 2) / np.sqrt(np.pi * self.df)
 

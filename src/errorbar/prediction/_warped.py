@@ -1,6 +1,6 @@
 """A prediction made on a warped scale, seen in the user's units."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self, final
 
 import numpy as np
@@ -14,8 +14,9 @@ from errorbar.prediction._empirical import Empirical
 from errorbar.prediction._log_warp import Curve, LogWarp, bent_expm1
 from errorbar.prediction._mixture import Mixture
 from errorbar.prediction._parametric import LocationScale, Normal, normal
+from errorbar.prediction._quadrature import node_groups
 
-_NODES, _WEIGHTS = legendre.leggauss(24)
+_NODES, _WEIGHTS = legendre.leggauss(20)
 
 
 @final
@@ -23,7 +24,7 @@ class Warped(Continuous):
     """The law of `y = warp.inverse(z)`, where z follows `base`.
 
     Quantiles, CDF, density and draws are exact. Moments and CRPS come from quadrature, with a
-    relative error below 1e-6.
+    relative error below 1e-5.
 
     Args:
         warps: One for each target on the last axis, or just one for shape `(n,)`. None leaves
@@ -56,12 +57,14 @@ class Warped(Continuous):
     def _obstacle(self, quantity: str) -> str | None:
         return self._base._obstacle(quantity)
 
+    def _leaves(self) -> Iterator[tuple[Floats, Continuous]]:
+        for weight, leaf in self._base._leaves():
+            yield weight, self._with(_base=leaf)
+
     def _moments(self) -> Moments:
         return _warped_moments(self._base, self._curve)
 
     def _quantiles(self, levels: Floats) -> Floats:
-        if isinstance(self._base, Empirical) and self._obstacle("quantile"):
-            return np.broadcast_to(self._moments().mean, (len(levels), len(self)))
         return self._curve.inverse(self._base._quantiles(levels))
 
     def _cdf(self, y: Floats) -> Floats:
@@ -152,13 +155,13 @@ def _mean_and_variance(base: LocationScale, curve: Curve) -> tuple[Floats, Float
     peak = np.clip(0, start, end)
     for left, right in ((start, peak), (peak, end)):
         half = (right - left) / 2
-        for node, weight in zip(_NODES, _WEIGHTS, strict=True):
-            growth = np.exp(left + half * (1 + node))
-            z = (growth - 1 / growth) / 2
+        for group in node_groups(len(_NODES), len(base)):
+            t = left + half * (1 + _NODES[group, None])
+            z = np.sinh(t)
             deviation = np.expm1(np.minimum(loc + scale * z, reach)) - median
-            term = weight * half * (growth - z) * np.exp(law.log_pdf(z)) * deviation
-            first += term
-            second += term * deviation
+            term = np.exp(law.log_pdf(z)) * np.cosh(t) * deviation
+            first += half * np.dot(_WEIGHTS[group], term)
+            second += half * np.dot(_WEIGHTS[group], term * deviation)
 
     variance = np.where(heavy, np.inf, np.maximum(second - first**2, 0))
     mean = curve.origin + curve.unit * (median + np.where(atom, 0, first))
