@@ -1,1 +1,75 @@
 """An honest error bar on any neural network."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+from errorbar._errors import DivergenceError, ErrorbarError, ErrorbarWarning, InputError
+from errorbar._version import __version__
+
+if TYPE_CHECKING:
+    from errorbar import heads, methods, nets
+    from errorbar.data.tables import Columns
+    from errorbar.metrics import Score, Scores, evaluate
+    from errorbar.model import Model, fit, load
+    from errorbar.prediction import (
+        Bernoulli,
+        Categorical,
+        Mixture,
+        Normal,
+        Point,
+        Prediction,
+        Quantiles,
+        Samples,
+        StudentT,
+    )
+    from errorbar.training.settings import Training
+else:
+    # Names load on first use, so that those who only have arrays never wait for torch.
+    _HOMES = {
+        "data.tables": "Columns",
+        "metrics": "Score Scores evaluate",
+        "model": "Model fit load",
+        "prediction": "Prediction Normal StudentT Mixture Quantiles Samples Point "
+        "Categorical Bernoulli",
+        "training.settings": "Training",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name in ("heads", "methods", "nets"):
+            return _import_module(f"errorbar.{name}")
+        for home, names in _HOMES.items():
+            if name in names.split():
+                return getattr(_import_module(f"errorbar.{home}"), name)
+        raise AttributeError(f"module 'errorbar' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+__all__ = [
+    "Bernoulli",
+    "Categorical",
+    "Columns",
+    "DivergenceError",
+    "ErrorbarError",
+    "ErrorbarWarning",
+    "InputError",
+    "Mixture",
+    "Model",
+    "Normal",
+    "Point",
+    "Prediction",
+    "Quantiles",
+    "Samples",
+    "Score",
+    "Scores",
+    "StudentT",
+    "Training",
+    "__version__",
+    "evaluate",
+    "fit",
+    "heads",
+    "load",
+    "methods",
+    "nets",
+]

@@ -1,0 +1,3 @@
+from errorbar.cli import main
+
+raise SystemExit(main())

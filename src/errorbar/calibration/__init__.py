@@ -1,0 +1,1 @@
+"""Repair a model's uncertainty with predictions for examples that it did not train on."""

@@ -1,0 +1,64 @@
+"""Parse the command line, and turn failures into one message and an exit status."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from errorbar._errors import ErrorbarError, ErrorbarWarning, command_line_wording
+from errorbar._version import __version__
+from errorbar.cli.demo import demo
+from errorbar.cli.evaluate import evaluate
+from errorbar.cli.fit import fit
+from errorbar.cli.predict import predict
+
+app = App(
+    name="errorbar",
+    help="An honest error bar on any neural network.",
+    version=__version__,
+    default_parameter=Parameter(negative=(), json_list=False, json_dict=False),
+    result_action="return_value",
+    suppress_keyboard_interrupt=False,
+)
+app.command(demo, sort_key=0)
+app.command(fit, sort_key=1)
+app.command(predict, sort_key=2)
+app.command(evaluate, sort_key=3)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. The status is 1 for bad input, and 2 for a mistyped command line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with command_line_wording(), warnings.catch_warnings():
+            warnings.simplefilter("default", ErrorbarWarning)
+            warnings.showwarning = lambda message, *_, **__: _complain(f"Warning: {message}")
+            app(arguments, exit_on_error=False, print_error=False)
+            sys.stdout.flush()
+    except CycloptsError as error:
+        _complain(f"Error: {error} See --help.")
+        return 2
+    except ErrorbarError as error:
+        _complain(f"Error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        _complain("Interrupted.")
+        return 130
+    except BrokenPipeError:  # The reader has seen enough, as with `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except MemoryError:
+        _complain("Error: Out of memory. Use fewer rows or columns, or a larger machine.")
+        return 1
+    except OSError as error:
+        _complain(f"Error: {error}")
+        return 1
+    return 0
+
+
+def _complain(message: str) -> None:
+    print(message, file=sys.stderr)

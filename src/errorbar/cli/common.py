@@ -1,0 +1,63 @@
+"""Flags and output that the commands share."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, final
+
+from cyclopts import Parameter
+
+from errorbar._errors import InputError
+
+if TYPE_CHECKING:
+    from errorbar.data.tables import Columns
+
+Json = Annotated[bool, Parameter(name="--json", help="Print the result as JSON, for scripts.")]
+Device = Annotated[str, Parameter(help='"auto", or a torch device such as "cpu" or "cuda:1".')]
+
+
+@final
+@Parameter(name="*", group="Reading the table")
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """Flags for what a file leaves in doubt.
+
+    Attributes:
+        missing: One more mark for a missing value, such as -200. Can be repeated.
+        dates: How to read 03/04/2020, if no later day settles it.
+        decimal: The decimal mark, if the numbers do not settle it.
+        encoding: The encoding of a text file, such as cp1250.
+        sheet: The sheet of a workbook, by name or by number from 1.
+    """
+
+    missing: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
+    dates: Literal["day-first", "month-first"] | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    def columns(self, **kinds: Any) -> "Columns":
+        from errorbar.data.tables import Columns
+
+        return Columns(**asdict(self), **kinds)
+
+
+DETECT = Reading()
+
+
+@final
+class Result(NamedTuple):
+    """What a command has to say, to a person and to a script."""
+
+    text: str
+    data: dict[str, Any]
+
+    def show(self, *, as_json: bool) -> None:
+        print(json.dumps(self.data, indent=2, allow_nan=False) if as_json else self.text)
+
+
+def refuse_overwriting(out: Path, *inputs: Path) -> None:
+    for path in inputs:
+        a, b = out.expanduser(), path.expanduser()
+        if a.exists() and b.exists() and a.samefile(b):
+            raise InputError(f"--out would overwrite the input {path}. Choose another path.")

@@ -1,0 +1,86 @@
+"""`errorbar demo`."""
+
+import io
+import shlex
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from errorbar._errors import InputError
+from errorbar._files import replacing
+from errorbar.cli.common import Json, Result
+from errorbar.cli.fit import fit
+from errorbar.cli.predict import predict
+
+if TYPE_CHECKING:
+    from errorbar._arrays import Floats
+    from errorbar.prediction import Continuous
+
+_TARGET = "progression"
+
+
+def demo(*, out: Path = Path("errorbar-demo"), as_json: Json = False) -> None:
+    """Run the whole job on the diabetes data that scikit-learn ships.
+
+    Args:
+        out: The folder for the data, the model, the predictions and the plot.
+    """
+    out = out.expanduser()
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot create {out}: {error.strerror}. Choose another --out.") from error
+
+    train, test, model, predictions, plot = (
+        out / name
+        for name in ("train.csv", "test.csv", "model.errorbar", "predictions.csv", "plot.png")
+    )
+    _write_data(train, test)
+    with redirect_stdout(io.StringIO() if as_json else sys.stdout):
+        print("How far does diabetes progress in a year? 442 patients (Efron et al., 2004).")
+        _announce("fit", train, "--target", _TARGET, "--out", model)
+        fit(train, target=[_TARGET], out=model)
+        _announce("predict", model, test, "--level", 0.9, "--out", predictions)
+        predict(model, test, out=predictions)
+        _announce("evaluate", model, test)
+
+    from errorbar.data.tables import Columns
+    from errorbar.metrics import evaluate
+    from errorbar.model import load
+    from errorbar.model.truth import predict_labelled
+
+    p, y, _ = predict_labelled(load(model), test, None, Columns())
+    scores = evaluate(p, y)
+    _draw(cast("Continuous", p), y, plot)
+    files = {"model": str(model), "predictions": str(predictions), "plot": str(plot)}
+    Result(f"{scores}\n\nDrew them in {plot}.", scores.to_dict() | files).show(as_json=as_json)
+
+
+def _announce(*words: object) -> None:
+    print(f"\n$ errorbar {shlex.join(map(str, words))}", flush=True)
+
+
+def _write_data(train: Path, test: Path) -> None:
+    from sklearn.datasets import load_diabetes
+
+    table = load_diabetes(as_frame=True, scaled=False).frame.rename(columns={"target": _TARGET})
+    held_out = table.sample(frac=0.25, random_state=0)
+    for rows, path in ((table.drop(held_out.index), train), (held_out, test)):
+        with replacing(path) as temporary:
+            rows.to_csv(temporary, index=False)
+
+
+def _draw(p: "Continuous", y: "Floats", path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from errorbar.plots.regression import calibration_curve, predicted_against_true
+
+    figure = Figure(figsize=(10, 4.4), layout="constrained")
+    left, right = figure.subplots(1, 2, width_ratios=(3, 2))
+    predicted_against_true(p, y, left).set_title(f"{len(y)} patients that the model never saw")
+    calibration_curve(p, y, right).set_title("Do the intervals keep their promise?")
+    for ax in (left, right):
+        ax.spines[["top", "right"]].set_visible(False)
+    with replacing(path) as temporary:
+        figure.savefig(temporary, format="png", dpi=130)

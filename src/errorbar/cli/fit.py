@@ -1,0 +1,112 @@
+"""`errorbar fit`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from errorbar._errors import InputError
+from errorbar._files import require_writable
+from errorbar.cli.common import DETECT, Device, Json, Reading, Result, refuse_overwriting
+
+Names = Annotated[list[str] | None, Parameter(group="Choosing columns")]
+Name = Annotated[str | None, Parameter(group="Choosing columns")]
+_TRAINING = Parameter(group="Training")
+
+
+def fit(
+    data: Path,
+    /,
+    *,
+    target: list[str],
+    out: Path,
+    task: Literal["regression", "classification", "multilabel"] | None = None,
+    drop: Names = None,
+    categorical: Names = None,
+    numeric: Names = None,
+    group: Name = None,
+    time: Name = None,
+    reading: Reading = DETECT,
+    method: Annotated[str, _TRAINING] = "cv_ensemble",
+    head: Annotated[str | None, _TRAINING] = None,
+    epochs: Annotated[int | None, _TRAINING] = None,
+    batch_size: Annotated[int | None, _TRAINING] = None,
+    learning_rate: Annotated[float | None, _TRAINING] = None,
+    device: Annotated[Device, _TRAINING] = "auto",
+    seed: Annotated[int, _TRAINING] = 0,
+    as_json: Json = False,
+) -> None:
+    """Train a calibrated model on a table, and save it.
+
+    Args:
+        data: A CSV, TSV, Parquet or xlsx file.
+        target: The column to predict. For several, repeat the flag or use commas.
+        out: Where to save the model.
+        task: Needed only when the target's values leave doubt.
+        drop: Columns to leave out.
+        categorical: Columns whose numbers are codes.
+        numeric: Columns to read as numbers, even if they look like IDs or dates.
+        group: A column, such as a patient, whose rows are held out together.
+        time: A column of dates or numbers. Rows are held out in unbroken periods.
+        method: cv_ensemble, ensemble or single.
+        head: For regression: student_t (the default), normal, mixture or point.
+        epochs: The most passes over the rows. By default, chosen from their number.
+        batch_size: Rows in each step.
+        learning_rate: The peak rate of AdamW.
+        seed: The same seed gives the same model.
+    """
+    refuse_overwriting(out, data)
+    require_writable(out)
+
+    from errorbar.model.fitting import fit_quietly
+    from errorbar.model.model import record_of
+    from errorbar.training.settings import Training
+
+    targets, drop, categorical, numeric = (
+        _split_names(names or [], data, reading) for names in (target, drop, categorical, numeric)
+    )
+    model = fit_quietly(
+        data,
+        targets[0] if len(targets) == 1 else targets,
+        method=method,
+        head=head,
+        net=None,
+        task=task,
+        training=Training(
+            epochs=epochs, batch_size=batch_size, learning_rate=learning_rate, device=device
+        ),
+        columns=reading.columns(drop=drop, categorical=categorical, numeric=numeric),
+        group=group,
+        time=time,
+        seed=seed,
+    )
+    model.save(out)
+    record = record_of(model)
+    summary = {
+        "model": str(out),
+        "task": model.task,
+        "targets": record.names,
+        "rows": record.rows,
+        "rows_without_target": record.unlabelled,
+        "columns": [
+            c.model_dump(include={"name", "kind", "description"}) for c in record.table_columns
+        ],
+        **record.model_dump(include={"notes", "method", "head", "net", "seed", "held_out"}),
+    }
+    Result(f"{model}\n\nSaved the model to {out}.", summary).show(as_json=as_json)
+
+
+def _split_names(names: list[str], data: Path, reading: Reading) -> list[str]:
+    """Read "a,b" as two names, unless the table has a column of that very name."""
+    if not any("," in name for name in names):
+        return names
+
+    from errorbar.data.tables import find_column, stream_table
+
+    table, split = next(stream_table(data, reading.columns(), rows=100)), []
+    for name in names:
+        try:
+            split.append(find_column(table, name, role="named"))
+        except InputError:
+            split += name.split(",")
+    return split

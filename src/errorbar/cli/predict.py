@@ -1,0 +1,85 @@
+"""`errorbar predict`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from errorbar._errors import count, warn
+from errorbar._progress import progress_bar
+from errorbar.cli.common import DETECT, Device, Json, Reading, Result, refuse_overwriting
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from errorbar.data.tables import Table
+    from errorbar.prediction import Prediction
+
+
+def predict(
+    model: Path,
+    data: Path,
+    /,
+    *,
+    level: float = 0.9,
+    out: Path | None = None,
+    reading: Reading = DETECT,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Add predictions and their error bars to a table.
+
+    Args:
+        model: A file that `errorbar fit` wrote.
+        data: A table with the columns that the model uses, in any order.
+        level: The share of true values that the intervals, or sets of classes, should hold.
+        out: A .csv, .tsv, .parquet or .xlsx file. Without it, the result is printed.
+    """
+    from errorbar._arrays import check_level
+    from errorbar.data.tables import check_table_path, write_table
+
+    check_level(level)
+    if out is not None:
+        refuse_overwriting(out, model, data)
+        check_table_path(out)
+
+    from errorbar.model import load
+    from errorbar.model.model import predict_file
+
+    flags = Counter[str]()
+
+    def chunks() -> "Iterator[tuple[Table, pd.DataFrame]]":
+        predictions = predict_file(load(model, device=device), data, reading.columns())
+        with progress_bar("Predicting", None, show=out is not None) as report:
+            for table, prediction in predictions:
+                flags.update(prediction.flags)
+                yield table, _columns_to_add(prediction, level)
+                report(flags.total())
+
+    summary: dict[str, object] = {"level": level}
+    if as_json and out is None:
+        summary["predictions"] = [row for _, added in chunks() for row in added.to_dict("records")]
+    else:
+        with write_table(out) as append:
+            for table, added in chunks():
+                append(table, added)
+
+    rows, flagged = flags.total(), flags.total() - flags.pop("", 0)
+    if flagged:
+        warn(
+            f"Marked {count(flagged, 'row')} of {rows:,} as unlike the training data, in the flag "
+            f"column. Most often: {flags.most_common(1)[0][0]}."
+        )
+    if out is not None or as_json:
+        summary = {"out": out and str(out), "rows": rows, "flagged": flagged} | summary
+        Result(f"Wrote {count(rows, 'prediction')} to {out}.", summary).show(as_json=as_json)
+
+
+def _columns_to_add(p: "Prediction", level: float) -> "pd.DataFrame":
+    from errorbar.prediction import Categorical
+
+    frame = p.to_frame(level)
+    if isinstance(p, Categorical):
+        names = p.classes.astype(str)
+        frame.insert(2, "set", [" | ".join(names[chosen]) for chosen in p.sets(level)])
+    return frame

@@ -1,0 +1,248 @@
+"""Gather the user's inputs, targets, groups and times, in whatever form they came."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, final
+
+import numpy as np
+import pandas as pd
+
+from errorbar._arrays import Array, refuse, to_numpy
+from errorbar._errors import InputError, count, listing, option
+from errorbar.data.batches import collect, is_batched
+from errorbar.data.tables import (
+    Columns,
+    Schema,
+    Table,
+    find_column,
+    infer_schema,
+    read_column,
+    read_table,
+)
+
+FEWEST_ROWS = 10
+
+
+@final
+@dataclass(frozen=True)
+class Examples:
+    """Checked training data, still in the user's units.
+
+    Attributes:
+        x: An array, or the values of the columns that `schema` uses.
+        y: Shape `(example,)` or `(example, target)`.
+        names: The names of the targets, if they had any.
+        unlabelled: How many rows of a table were left out because they had no target.
+        notes: What was detected about the file.
+    """
+
+    x: Array | pd.DataFrame
+    y: Array
+    names: tuple[str, ...] | None
+    group: Array | None
+    time: Array | None
+    schema: Schema | None = None
+    unlabelled: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+def is_table(x: object) -> bool:
+    return isinstance(x, str | os.PathLike | pd.DataFrame)
+
+
+def gather(
+    x: Any, y: Any, *, columns: Columns, task: str | None, group: Any, time: Any
+) -> Examples:
+    """Read the arguments of `fit`."""
+    if is_batched(x):
+        if y is not None:
+            raise InputError("A data set or loader brings its own targets, so leave y out.")
+        x, y = collect(x)
+    if y is None:
+        raise InputError("fit needs targets: pass y, as an array or the name of a column of x.")
+    if is_table(x):
+        return _from_table(x, y, columns, task, group, time)
+    if columns != Columns() or any(isinstance(value, str) for value in (y, group, time)):
+        raise InputError("Column names and columns= need a table, but x is an array.")
+    inputs = input_array(x)
+    _require_rows(len(inputs))
+    return Examples(
+        inputs[:, None] if inputs.ndim == 1 else inputs,
+        *_target_array(y, len(inputs)),
+        group=_key_array(group, "group", len(inputs)),
+        time=_key_array(time, "time", len(inputs)),
+    )
+
+
+def input_array(x: Any) -> Array:
+    """Check that `x` is an array of finite numbers."""
+    array = to_numpy(x, "x")
+    if array.ndim == 0 or 0 in array.shape[1:]:
+        raise InputError(
+            "x must be an array with one example in each row, a DataFrame, a path or a torch "
+            f"data set, but got {x!r:.60}."
+        )
+    if array.dtype.kind not in "biuf":
+        raise InputError(
+            f"x must hold numbers, but has type {array.dtype}. For text, categories or dates, "
+            "pass a DataFrame."
+        )
+    if not np.isfinite(array).all():
+        refuse(np.isnan(array), "x", "NaN value", "Fill them in, or fit on a DataFrame with gaps.")
+        refuse(np.isinf(array), "x", "infinite value", "Only finite numbers can be used.")
+    return array
+
+
+def _from_table(
+    source: Any, y: Any, columns: Columns, task: str | None, group: Any, time: Any
+) -> Examples:
+    named = _column_names(y, source)
+    keys = [key for key in (group, time) if isinstance(key, str)]
+    table = read_table(source, columns, expect=[*named, *keys])
+    names: tuple[str, ...] | None
+    if named:
+        names = tuple(find_column(table, name, role="target") for name in named)
+        if len(set(names)) < len(names):
+            raise InputError(f"A target is named twice in {listing(names)}. Name each once.")
+        targets, labelled = _target_columns(
+            table, names, columns, task, isinstance(source, pd.DataFrame)
+        )
+        if len(names) == 1 and isinstance(y, str):
+            targets = targets[:, 0]
+    else:
+        targets, names = _target_array(y, len(table))
+        _require_separate(source, y)
+        labelled = np.ones(len(table), dtype=bool)
+    _require_rows(len(targets), unlabelled=len(table) - len(targets))
+
+    groups = _key_column(table, group, "group", columns, labelled)
+    times = _key_column(table, time, "time", columns, labelled)
+    schema, values = infer_schema(
+        table,
+        columns,
+        exclude=[*named, *([group] if isinstance(group, str) else [])],
+        keep=[time] if isinstance(time, str) else [],
+    )
+    if not schema.used:
+        reasons = "; ".join(f"{c.name!r} was {c.description}" for c in schema.columns[:5])
+        raise InputError(
+            f"{table.origin.name} has no column to predict from ({reasons or 'it has no others'}). "
+            f"Add one, or keep one with {option('numeric', 'NAME', within='Columns')}."
+        )
+    values = values if labelled.all() else values[labelled]
+    return Examples(
+        values, targets, names, groups, times, schema, len(table) - len(targets), table.notes
+    )
+
+
+def _column_names(y: Any, source: Any) -> list[str]:
+    """Tell the names of target columns from a list of labels, which has one for each row."""
+    if isinstance(y, str):
+        return [y]
+    if not (isinstance(y, list | tuple) and y and all(isinstance(name, str) for name in y)):
+        return []
+    return [] if isinstance(source, pd.DataFrame) and len(y) == len(source) else list(y)
+
+
+def _target_columns(
+    table: Table, names: Sequence[str], columns: Columns, task: str | None, in_memory: bool
+) -> tuple[Array, Array]:
+    """Return the targets of the rows that have them all, and which rows those are."""
+    one_class = len(names) == 1 and task in (None, "classification")
+    found = []
+    for name in names:
+        column, values = read_column(
+            table, name, columns, kind="number" if task == "regression" else None
+        )
+        if column.kind in ("date", "time") and task is None:
+            raise InputError(
+                f"The target {name!r} holds {column.kind}s. Convert it to a number, such as days "
+                f"elapsed, or use {option('task', 'classification')}."
+            )
+        if one_class and column.kind != "number":
+            # Labels come back as the user wrote them: "yes", not 1.
+            values = read_column(table, name, columns, kind="category")[1]
+            if in_memory:
+                values = np.where(
+                    pd.isna(values), values, table.series(name).to_numpy(dtype=object)
+                )
+        found.append(values)
+    targets = np.stack(found, axis=1)
+    labelled = np.asarray(~pd.isna(targets).any(axis=1))
+    return targets[labelled], labelled
+
+
+def _target_array(y: Any, rows: int) -> tuple[Array, tuple[str, ...] | None]:
+    # Categories stay objects, which marks them as classes even if they are numbers.
+    categorical = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
+    array = y.to_numpy(dtype=object) if categorical else to_numpy(y, "y")
+    if array.ndim not in (1, 2) or len(array) != rows or not array.size:
+        raise InputError(
+            f"x has {count(rows, 'row')}, so y must have shape ({rows},) or ({rows}, targets), "
+            f"but it has shape {array.shape}."
+        )
+    refuse(pd.isna(array), "y", "NaN value", "Fill them in, or leave those examples out.")
+    if array.dtype == object and not categorical:
+        array = pd.DataFrame(array).infer_objects().to_numpy().reshape(array.shape)
+    if array.dtype.kind in "cmM":
+        raise InputError(f"y must hold real numbers or labels, but has type {array.dtype}.")
+    if array.dtype.kind == "f":
+        refuse(np.isinf(array), "y", "infinite value", "Only finite numbers can be used.")
+    labels = y.columns if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]
+    usable = all(isinstance(label, str) for label in labels) and len(set(labels)) == len(labels)
+    return array, tuple(map(str, labels)) if usable else None
+
+
+def _require_separate(x: Any, y: Any) -> None:
+    if not (isinstance(x, pd.DataFrame) and isinstance(y, pd.Series | pd.DataFrame)):
+        return
+    if not x.index.equals(y.index) and set(x.index) == set(y.index):
+        raise InputError(
+            "x and y have the same index in different orders. Pass y.loc[x.index] to match rows "
+            "by label, or y.to_numpy() to match them by position."
+        )
+    for name, values in pd.DataFrame(y).items():
+        if name in x.columns and np.array_equal(x[name], values):
+            raise InputError(
+                f"The target {name!r} is also a column of x, so the model would only copy it. "
+                f"Pass its name as y, or drop it from x."
+            )
+
+
+def _key_column(table: Table, key: Any, role: str, columns: Columns, rows: Array) -> Array | None:
+    if not isinstance(key, str):
+        values = _key_array(key, role, len(table))
+        return None if values is None else values[rows]
+    name = find_column(table, key, role=role)
+    column, values = read_column(table, name, columns, kind="category" if role == "group" else None)
+    if role == "time" and column.kind == "category":
+        raise InputError(
+            f"The time column {name!r} must hold dates or numbers, but holds "
+            f"{listing(column.levels, most=3)}. Convert it, or use {option('group', name)}."
+        )
+    refuse(pd.isna(values[rows]), f"The {role} column {name!r}", "missing value", "Fill them in.")
+    return values[rows]
+
+
+def _key_array(key: Any, role: str, rows: int) -> Array | None:
+    if key is None:
+        return None
+    array = to_numpy(key, role)
+    if array.shape != (rows,):
+        raise InputError(
+            f"{role} needs one value for each of {rows} rows, not shape {array.shape}."
+        )
+    refuse(pd.isna(array), role, "missing value", "Fill them in, or leave those examples out.")
+    if role == "time" and isinstance(array[0], str):
+        raise InputError("time must hold numbers or dates, not text. Try pandas.to_datetime.")
+    return array
+
+
+def _require_rows(rows: int, unlabelled: int = 0) -> None:
+    if rows < FEWEST_ROWS:
+        others = f" ({unlabelled:,} more had no target)" if unlabelled else ""
+        raise InputError(
+            f"An error bar needs at least {FEWEST_ROWS} rows to learn from, but got "
+            f"{rows}{others}. Add more rows."
+        )

@@ -1,0 +1,191 @@
+"""Turn one column into the numbers that a network reads, and say how novel its values are."""
+
+from typing import Annotated, Any, Literal, NamedTuple, Self, final
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pydantic import Field, PositiveFloat
+
+from errorbar._arrays import Floats
+from errorbar._settings import Settings
+
+_BULK = 3.0  # Values within this many spreads of the median are scaled linearly.
+_MOST_LEVELS = 256
+_DAYS_IN_YEAR = 365.2425
+_UNKNOWN = 3**0.5  # The distance that adds as much doubt as not knowing the column at all.
+
+
+class Novelty(NamedTuple):
+    """How a column's new values differ from those in training.
+
+    Attributes:
+        distance: Per row, beyond the training range, in quarters of that range.
+        reasons: For each kind of trouble, its description and the rows that have it.
+    """
+
+    distance: NDArray[np.floating]
+    reasons: list[tuple[str, NDArray[np.bool_]]]
+
+
+@final
+class NumberFeature(Settings):
+    """A standardised number whose tails are drawn in, so that outliers cannot swamp the rest.
+
+    Attributes:
+        median: With `spread`, marks the bulk. Beyond it, values grow only logarithmically.
+        mean: With `std`, standardises the result.
+        continuous: Whether it takes more than two values.
+        gaps: Whether training had missing values. They become the mean, and set an indicator.
+        periods: Cycles to add as a sine and a cosine, such as the year for a date.
+    """
+
+    kind: Literal["number"] = "number"
+    name: str
+    median: float
+    spread: PositiveFloat
+    mean: float = 0.0
+    std: PositiveFloat = 1.0
+    low: float
+    high: float
+    continuous: bool
+    gaps: bool
+    periods: tuple[PositiveFloat, ...] = ()
+
+    @classmethod
+    def fit(cls, name: str, values: Floats, kind: str = "number") -> Self:
+        known = values[~np.isnan(values)]
+        gaps = len(known) < len(values)
+        known = known if len(known) else np.zeros(1)
+        low, q05, q25, median, q75, q95, high = np.quantile(
+            known, [0, 0.05, 0.25, 0.5, 0.75, 0.95, 1]
+        )
+        # Each term is the standard deviation for a normal law, or a small part of it.
+        spread = max((q75 - q25) / 1.349, (q95 - q05) / 30) or np.abs(known - median).max() or 1.0
+        squashed = _squash((known - median) / spread)
+        return cls(
+            name=name,
+            median=median,
+            spread=spread,
+            mean=squashed.mean(),
+            std=squashed.std() or 1.0,
+            low=low,
+            high=high,
+            continuous=((known > low) & (known < high)).any(),
+            gaps=gaps,
+            periods=_periods(kind, known),
+        )
+
+    @property
+    def width(self) -> int:
+        return 1 + self.gaps + 2 * len(self.periods)
+
+    def encode(self, values: Floats, out: NDArray[np.float32]) -> None:
+        """Fill `out`, shaped `(example, width)`."""
+        missing = np.isnan(values)
+        columns = [self._standardise(values)]
+        for period in self.periods:
+            angle = 2 * np.pi * (values % period / period)
+            columns += [np.sin(angle), np.cos(angle)]
+        for index, column in enumerate(columns):
+            out[:, index] = np.where(missing, 0.0, column)
+        if self.gaps:
+            out[:, -1] = missing
+
+    def novelty(self, values: Floats) -> Novelty:
+        margin = 0.25 * (self.high - self.low)
+        beyond = np.nan_to_num(np.abs(values - np.clip(values, self.low, self.high)))
+        distance = np.minimum(beyond, 1e6 * margin) / margin if margin else (beyond > 0) * _UNKNOWN
+        reasons = [
+            (f"far below the training range of {self.name}", values < self.low - margin),
+            (f"far above the training range of {self.name}", values > self.high + margin),
+        ]
+        if not self.gaps:
+            missing = np.isnan(values)
+            distance[missing] = _UNKNOWN
+            reasons.append((f"missing {self.name}, which training always had", missing))
+        return Novelty(distance, reasons)
+
+    def _standardise(self, values: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            z = np.clip((values - self.median) / self.spread, -1e300, 1e300)
+        return (_squash(z) - self.mean) / self.std
+
+
+def _squash(z: Floats) -> Floats:
+    bulk = np.clip(z, -_BULK, _BULK)
+    return bulk + np.sign(z) * np.log1p(np.abs(z - bulk))
+
+
+def _periods(kind: str, known: Floats) -> tuple[float, ...]:
+    """Return the cycles that the data can tell apart from a trend."""
+    if kind == "time":
+        return (24.0,)
+    if kind != "date":
+        return ()
+    span = np.ptp(known)
+    cycles = (1.0, 7.0, _DAYS_IN_YEAR)
+    return tuple(c for c in cycles if span >= 1.5 * c and len(np.unique(known % c)) > 1)
+
+
+@final
+class CategoryFeature(Settings):
+    """One indicator for each level, less that level's share, so that all zeros is the average.
+
+    Attributes:
+        levels: Those with an indicator of their own. None stands for a missing value.
+        rare: The other levels that training had, which share one indicator.
+        shares: For each indicator, the share of training rows that set it.
+    """
+
+    kind: Literal["category"] = "category"
+    name: str
+    levels: tuple[str | None, ...]
+    rare: tuple[str | None, ...]
+    shares: tuple[float, ...]
+
+    @classmethod
+    def fit(cls, name: str, values: NDArray[Any]) -> Self:
+        codes, found = _factorise(values)
+        counts = np.bincount(codes, minlength=len(found))
+        order = sorted(range(len(found)), key=lambda i: (-counts[i], found[i] is None, found[i]))
+        # An indicator that one row sets could only memorise that row.
+        own = min(int((counts > 1).sum()), _MOST_LEVELS)
+        shares = [*counts[order[:own]], *([counts[order[own:]].sum()] if order[own:] else [])]
+        return cls(
+            name=name,
+            levels=tuple(found[i] for i in order[:own]),
+            rare=tuple(found[i] for i in order[own:]),
+            shares=tuple(share / len(values) for share in shares),
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self.shares)
+
+    def encode(self, values: NDArray[Any], out: NDArray[np.float32]) -> None:
+        # The last row of the table, all zeros, is for unseen levels.
+        table = np.vstack([np.eye(self.width) - self.shares, np.zeros(self.width)])
+        out[:] = table.astype(np.float32)[self._indicators(values)]
+
+    def novelty(self, values: NDArray[Any]) -> Novelty:
+        unseen, missing = self._indicators(values) < 0, pd.isna(values)
+        reasons = [
+            (f"unseen category in {self.name}", unseen & ~missing),
+            (f"missing {self.name}, which training always had", unseen & missing),
+        ]
+        return Novelty(unseen * _UNKNOWN, reasons)
+
+    def _indicators(self, values: NDArray[Any]) -> NDArray[np.intp]:
+        known = dict.fromkeys(self.rare, len(self.levels))
+        known |= {level: index for index, level in enumerate(self.levels)}
+        codes, found = _factorise(values)
+        return np.array([known.get(level, -1) for level in found], dtype=np.intp)[codes]
+
+
+def _factorise(values: NDArray[Any]) -> tuple[NDArray[np.intp], list[str | None]]:
+    codes, found = pd.factorize(values, use_na_sentinel=False)
+    return codes, [None if pd.isna(level) else str(level) for level in found]
+
+
+Feature = Annotated[NumberFeature | CategoryFeature, Field(discriminator="kind")]

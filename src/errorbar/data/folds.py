@@ -1,0 +1,127 @@
+"""Hold rows out in such a way that nothing about them leaks into training."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, final
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from errorbar._errors import InputError
+
+Rows = NDArray[np.intp]
+
+_FEWEST_UNITS = 3
+
+
+class Split(NamedTuple):
+    train: Rows
+    held_out: Rows
+
+
+@final
+@dataclass(frozen=True)
+class Units:
+    """Sets of rows that always land in the same fold.
+
+    Attributes:
+        of_row: The number of each row's unit, counted from zero.
+        strata: A class for each unit. Every fold gets its share of each class.
+        ordered: The units are numbered in order of time, and a fold is an unbroken run of them.
+    """
+
+    of_row: Rows
+    strata: NDArray[Any] | None = None
+    ordered: bool = False
+
+    @classmethod
+    def find(
+        cls,
+        x: NDArray[Any],
+        y: NDArray[Any],
+        *,
+        group: NDArray[Any] | None = None,
+        time: NDArray[Any] | None = None,
+    ) -> Self:
+        """Keep together the rows of a group, or else those of a time, or else repeated rows.
+
+        Args:
+            y: Class numbers `(example,)`, by which folds are balanced, or `(example, target)`.
+        """
+        if group is not None:
+            units = _require_several(pd.factorize(group)[0], "group")
+        elif time is not None:
+            units = _require_several(pd.factorize(time)[0], "time")
+        else:
+            units = _repeated_rows(x, y)
+        if time is not None:
+            when = np.bincount(units, weights=pd.factorize(time, sort=True)[0]) / np.bincount(units)
+            return cls(when.argsort(kind="stable").argsort()[units], ordered=True)
+        return cls(units, y[np.unique(units, return_index=True)[1]] if y.ndim == 1 else None)
+
+    def __len__(self) -> int:
+        return int(self.of_row.max()) + 1
+
+    def splits(self, number: int, folds: int, rng: np.random.Generator) -> list[Split]:
+        """Return `number` splits. Each run of `folds` of them holds out every row exactly once.
+
+        `folds` is lowered to the number of units, if there are fewer.
+        """
+        folds, sizes, splits = min(folds, len(self)), np.bincount(self.of_row), []
+        for index in range(number):
+            if index % folds == 0:
+                fold = (self._cut if self.ordered else self._deal)(sizes, folds, rng)[self.of_row]
+            held_out = fold == index % folds
+            splits.append(Split(np.flatnonzero(~held_out), np.flatnonzero(held_out)))
+        return splits
+
+    def _deal(self, sizes: Rows, folds: int, rng: np.random.Generator) -> Rows:
+        """Sort by class and size, and deal each run of `folds` units out in random order."""
+        strata = np.zeros(len(sizes)) if self.strata is None else self.strata
+        order = np.lexsort((rng.random(len(sizes)), np.log2(sizes).astype(int), strata))
+        hands = np.tile(np.arange(folds), (-(-len(sizes) // folds), 1))
+        # Class by class, one order throughout keeps the rows of a rare class in different folds.
+        hands = rng.permuted(hands, axis=1) if self.strata is None else rng.permutation(hands, 1)
+        fold = np.empty_like(order)
+        fold[order] = hands.ravel()[: len(sizes)]
+        return fold
+
+    @staticmethod
+    def _cut(sizes: Rows, folds: int, rng: np.random.Generator) -> Rows:
+        """Cut into runs of about equal size, latest first. The cuts move a little each time."""
+        wanted = (np.arange(1, folds) + rng.uniform(-0.25, 0.25, folds - 1)) * sizes.sum() / folds
+        cuts = np.searchsorted(np.cumsum(sizes) - sizes / 2, wanted)
+        rank = np.arange(1, folds)
+        cuts = np.maximum.accumulate(np.clip(cuts - rank, 0, len(sizes) - folds)) + rank
+        return folds - 1 - np.searchsorted(cuts, np.arange(len(sizes)), side="right")
+
+
+def _require_several(units: Rows, role: str) -> Rows:
+    if (distinct := units.max() + 1) < _FEWEST_UNITS:
+        raise InputError(
+            f"The {role} has only {distinct} distinct value{'s' * int(distinct > 1)}, but holding "
+            f"some out needs at least {_FEWEST_UNITS}. Name a finer {role}, or none."
+        )
+    return units
+
+
+def _repeated_rows(x: NDArray[Any], y: NDArray[Any]) -> Rows:
+    """Number the distinct inputs, unless the table repeats them by design.
+
+    A few doses with many replicates, or a handful of categories, will recur in new rows too.
+    Holding all the rows of one out would measure a harder job than the user has.
+    """
+    x, y = x.reshape(len(x), -1), y.reshape(len(y), -1)
+    units = _number_rows(x)
+    distinct = units.max() + 1
+    if distinct >= len(x) / 2:
+        return units
+    copies = _number_rows(np.column_stack([units, y])).max() + 1 <= 1.1 * distinct
+    measured = any(len(np.unique(column)) > 20 for column in x.T)
+    return units if copies and measured else np.arange(len(x))
+
+
+def _number_rows(values: NDArray[Any]) -> Rows:
+    # Adding zero turns -0.0 into 0.0. Python's hash of bytes has 64 bits, so no two rows collide.
+    hashes = np.fromiter((hash((row + 0).tobytes()) for row in values), np.int64, len(values))
+    return pd.factorize(hashes)[0]

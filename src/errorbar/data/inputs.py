@@ -1,0 +1,156 @@
+"""Encode all the inputs of a model, in the same way for training and prediction."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Annotated, Any, Literal, NamedTuple, Self, final
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pydantic import Field, PositiveInt
+
+from errorbar._arrays import Floats
+from errorbar._errors import InputError, count
+from errorbar._settings import Settings
+from errorbar.data.features import CategoryFeature, Feature, NumberFeature
+from errorbar.data.tables import Columns, Schema, Table
+
+
+class Encoded(NamedTuple):
+    """Inputs that are ready for the network.
+
+    Attributes:
+        distance: Shape `(example, column)`: how far each value is outside the training data.
+        flags: For each example, why it is unlike the training data, or "".
+    """
+
+    x: NDArray[Any]
+    distance: Floats
+    flags: NDArray[Any]
+
+
+@final
+class ColumnInputs(Settings):
+    """Inputs that come as columns: a table, or a matrix of numbers.
+
+    Attributes:
+        layout: For a table, how its cells are read. A matrix has none and goes by position.
+    """
+
+    kind: Literal["columns"] = "columns"
+    features: tuple[Feature, ...]
+    layout: Schema | None = None
+
+    @classmethod
+    def of_matrix(cls, x: NDArray[Any]) -> Self:
+        names = (f"column {index}" for index in range(x.shape[1]))
+        return cls(features=tuple(map(NumberFeature.fit, names, _columns_of(x))))
+
+    @classmethod
+    def of_table(cls, schema: Schema, values: pd.DataFrame) -> Self:
+        features = [
+            CategoryFeature.fit(column.name, data)
+            if column.kind == "category"
+            else NumberFeature.fit(column.name, data, column.kind)
+            for column, data in zip(schema.used, _columns_of(values), strict=True)
+        ]
+        return cls(features=tuple(features), layout=schema)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (sum(feature.width for feature in self.features),)
+
+    @property
+    def blocks(self) -> list[slice]:
+        """Where each column's numbers lie among the encoded inputs."""
+        edges = accumulate((feature.width for feature in self.features), initial=0)
+        return [slice(start, stop) for start, stop in pairwise(edges)]
+
+    @property
+    def continuous(self) -> Sequence[int]:
+        pairs = zip(self.features, self.blocks, strict=True)
+        return [b.start for f, b in pairs if isinstance(f, NumberFeature) and f.continuous]
+
+    def read(self, given: Table | NDArray[Any], columns: Columns) -> pd.DataFrame | NDArray[Any]:
+        """Check new inputs against those of training, and return their values."""
+        if self.layout is None:
+            return _require_shape(given, (len(self.features),))
+        if not isinstance(given, Table):
+            raise InputError(
+                "This model was fitted on a table and matches columns by name, but x is an array. "
+                "Pass a DataFrame or the path of a file."
+            )
+        return self.layout.read(given, columns)
+
+    def transform(self, values: pd.DataFrame | NDArray[Any]) -> NDArray[Any]:
+        x = np.empty((len(values), *self.shape), dtype=np.float32)
+        for feature, block, data in zip(
+            self.features, self.blocks, _columns_of(values), strict=True
+        ):
+            feature.encode(data, x[:, block])
+        return x
+
+    def encode(self, values: pd.DataFrame | NDArray[Any]) -> Encoded:
+        distance = np.empty((len(values), len(self.features)))
+        flags = np.full(len(values), "", dtype=object)
+        for index, (feature, data) in enumerate(
+            zip(self.features, _columns_of(values), strict=True)
+        ):
+            distance[:, index], reasons = feature.novelty(data)
+            for reason, rows in reasons:
+                flags[rows] = [f"{flag}; {reason}" if flag else reason for flag in flags[rows]]
+        return Encoded(self.transform(values), distance, flags)
+
+
+@final
+class RawInputs(Settings):
+    """Sequences, images or token numbers, which reach the user's network as they are."""
+
+    kind: Literal["raw"] = "raw"
+    shape: tuple[PositiveInt, ...]
+    tokens: bool
+
+    @property
+    def blocks(self) -> list[slice]:
+        return []
+
+    @property
+    def continuous(self) -> Sequence[int]:
+        return []
+
+    def read(self, given: Table | NDArray[Any], columns: Columns) -> NDArray[Any]:
+        x = _require_shape(given, self.shape)
+        if self.tokens and x.dtype.kind not in "iu":
+            raise InputError(f"This model was fitted on integer tokens, but x has type {x.dtype}.")
+        return x
+
+    def transform(self, values: Any) -> NDArray[Any]:
+        return np.array(values, dtype=np.int64 if self.tokens else np.float32, order="C")
+
+    def encode(self, values: Any) -> Encoded:
+        n = len(values)
+        return Encoded(self.transform(values), np.zeros((n, 0)), np.full(n, "", dtype=object))
+
+
+Inputs = Annotated[ColumnInputs | RawInputs, Field(discriminator="kind")]
+
+
+def _columns_of(values: pd.DataFrame | NDArray[Any]) -> Iterator[NDArray[Any]]:
+    if isinstance(values, pd.DataFrame):
+        return (column.to_numpy() for _, column in values.items())
+    return (column.astype(np.float64) for column in values.T)
+
+
+def _require_shape(given: Table | NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    if isinstance(given, Table):
+        raise InputError(
+            "This model was fitted on an array, so it knows no column names. Pass an array with "
+            "the columns in their training order, or fit it on a table."
+        )
+    if given.ndim == 1 and shape == (1,):
+        return given[:, None]
+    if given.shape[1:] != shape:
+        expected = count(shape[0], "column") if len(shape) == 1 else f"examples of shape {shape}"
+        hint = " For one example, pass x[None]." if given.shape == shape else ""
+        raise InputError(f"This model needs {expected}, but x has shape {given.shape}.{hint}")
+    return given

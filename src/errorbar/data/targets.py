@@ -1,0 +1,260 @@
+"""Put targets into the units that a network trains on, and predictions back into the user's."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self, final
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pydantic import Field, PositiveFloat, StrictBool, StrictFloat, StrictInt, StrictStr
+
+from errorbar._arrays import Floats
+from errorbar._errors import InputError, count, listing, option, suggest
+from errorbar._settings import Settings
+from errorbar.calibration.draws import ClassDraws, Draws, NumberDraws
+from errorbar.prediction import (
+    Bernoulli,
+    Categorical,
+    Continuous,
+    LogWarp,
+    Mixture,
+    Normal,
+    Prediction,
+    StudentT,
+    Warped,
+)
+
+TASKS = ("regression", "classification", "multilabel")
+_MOST_DOUBTFUL_VALUES = 20
+K: dict[str, float] = dict(  # noqa: C408
+    skew=1.5, margin=0.02
+)
+
+
+@final
+class Scale(Settings):
+    """The map from one numeric target to standard units: an optional warp, then shift and scale.
+
+    Attributes:
+        warp: The arguments of `LogWarp`.
+        floor: In standard units, the spread that the target's own rounding causes.
+    """
+
+    warp: tuple[float, float, float] | None
+    shift: float
+    scale: PositiveFloat
+    floor: PositiveFloat
+
+    @classmethod
+    def fit(cls, y: Floats, *, may_warp: bool) -> Self:
+        warp = _find_warp(y) if may_warp else None
+        z = y if warp is None else LogWarp(*warp).forward(y)
+        low, median, high = np.quantile(z, [0.025, 0.5, 0.975])
+        # A few wild values must not shrink all the others to nothing.
+        scale = min((z - median).std(), high - low or np.inf)
+        step = np.quantile(np.diff(np.unique(z)), 0.1)
+        floor = max(step / 12**0.5 / scale, 1e-3) if _is_rounded(z) else 1e-3
+        return cls(warp=warp, shift=median, scale=scale, floor=min(floor, 0.5))
+
+    def encode(self, y: Floats) -> Floats:
+        z = y if self.warp is None else LogWarp(*self.warp).forward(y)
+        return (z - self.shift) / self.scale
+
+
+def _is_rounded(y: Floats) -> bool:
+    return len(np.unique(y)) <= len(y) / 2
+
+
+def _find_warp(y: Floats) -> tuple[float, float, float] | None:
+    """Find the shifted log that makes the 5% and 95% quantiles equally far from the median."""
+    low, median, high = np.quantile(y, [0.05, 0.5, 0.95])
+    below, above = median - low, high - median
+    if len(np.unique(y)) <= _MOST_DOUBTFUL_VALUES or min(below, above) == 0:
+        return None
+    if max(below, above) < K["skew"] * min(below, above):
+        return None
+    pole = median - above * below / (above - below)
+    # The log is steep near its pole, so values beyond the outer quantile may continue in a line.
+    if above > below:
+        pole = min(pole, low - K["margin"] * below)
+        return float(max(y.min(), (pole + low) / 2)), float(y.max()), float(pole)
+    pole = max(pole, high + K["margin"] * above)
+    return float(y.min()), float(min(y.max(), (pole + high) / 2)), float(pole)
+
+
+@final
+class NumberTargets(Settings):
+    """One or more numeric targets.
+
+    Attributes:
+        flat: The user's targets had no target axis.
+    """
+
+    task: Literal["regression"] = "regression"
+    scales: tuple[Scale, ...]
+    flat: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.scales)
+
+    @property
+    def floor(self) -> tuple[float, ...]:
+        return tuple(scale.floor for scale in self.scales)
+
+    def encode(self, y: NDArray[Any]) -> NDArray[Any]:
+        pairs = zip(self.scales, _as_columns(y), strict=True)
+        columns = [scale.encode(column.astype(np.float64)) for scale, column in pairs]
+        return np.stack(columns, axis=1).astype(np.float32)
+
+    def decode(self, draws: Draws) -> Prediction:
+        assert isinstance(draws, NumberDraws)
+        shift, unit = np.array([(s.shift, s.scale) for s in self.scales]).T[..., None]
+        loc, scale = shift + unit * draws.loc, unit * draws.scale
+        target = 0 if self.flat else slice(None)
+
+        def component(m: int, k: int) -> Continuous:
+            at = m, slice(None), target, k
+            if draws.df is None:
+                return Normal(loc[at], scale[at])
+            return StudentT(loc[at], scale[at], draws.df[m, target])
+
+        def member(m: int) -> Continuous:
+            parts = [component(m, k) for k in range(loc.shape[-1])]
+            if len(parts) == 1:
+                return parts[0]
+            return Mixture(parts, np.moveaxis(draws.weight[m][:, target], -1, 0), epistemic=False)
+
+        law = Mixture([member(m) for m in range(len(loc))]) if len(loc) > 1 else member(0)
+        warps = [scale.warp and LogWarp(*scale.warp) for scale in self.scales]
+        return Warped(law, warps) if any(warps) else law
+
+
+@final
+class ClassTarget(Settings):
+    """One target whose values are classes."""
+
+    task: Literal["classification"] = "classification"
+    classes: tuple[StrictBool | StrictInt | StrictFloat | StrictStr, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.classes)
+
+    @property
+    def floor(self) -> tuple[float, ...]:
+        return ()
+
+    def encode(self, y: NDArray[Any]) -> NDArray[Any]:
+        codes, found = pd.factorize(y.ravel())
+        number = {label: index for index, label in enumerate(self.classes)}
+        return np.array([number[label] for label in found.tolist()], dtype=np.int64)[codes]
+
+    def decode(self, draws: Draws) -> Prediction:
+        assert isinstance(draws, ClassDraws)
+        return Categorical.from_members(logits=draws.logits, classes=self.classes)
+
+
+@final
+class LabelTargets(Settings):
+    """Several yes-or-no targets."""
+
+    task: Literal["multilabel"] = "multilabel"
+    size: int
+    flat: bool
+
+    @property
+    def floor(self) -> tuple[float, ...]:
+        return ()
+
+    def encode(self, y: NDArray[Any]) -> NDArray[Any]:
+        return y.reshape(len(y), -1).astype(np.float32)
+
+    def decode(self, draws: Draws) -> Prediction:
+        assert isinstance(draws, ClassDraws)
+        return Bernoulli.from_members(logits=draws.logits[..., 0] if self.flat else draws.logits)
+
+
+Targets = Annotated[NumberTargets | ClassTarget | LabelTargets, Field(discriminator="task")]
+
+
+def fit_targets(y: NDArray[Any], names: Sequence[str], task: str, *, may_warp: bool) -> Targets:
+    """Check `y`, shaped `(example,)` or `(example, target)`, and learn how to encode it."""
+    columns = _as_columns(y)
+    for name, column in zip(names, columns, strict=True):
+        if (column == column[0]).all():
+            raise InputError(
+                f"The target {name} is {column[:1].tolist()[0]!r} in every row, so there is "
+                "nothing to learn. Check that it is the right column."
+            )
+    if task == "classification":
+        return _fit_classes(y, names)
+    if y.dtype.kind not in "biuf":
+        raise InputError(
+            f"For {task} the target {names[0]} must hold numbers, but it holds "
+            f"{listing(pd.unique(y.ravel()), most=3)}. Use {option('task', 'classification')}."
+        )
+    if task == "regression":
+        scales = [Scale.fit(column.astype(np.float64), may_warp=may_warp) for column in columns]
+        return NumberTargets(scales=tuple(scales), flat=y.ndim == 1)
+    if not np.isin(y, (0, 1)).all():
+        raise InputError("For multilabel, each target must hold only 0 and 1, or true and false.")
+    return LabelTargets(size=len(columns), flat=y.ndim == 1)
+
+
+def _fit_classes(y: NDArray[Any], names: Sequence[str]) -> ClassTarget:
+    if len(names) > 1:
+        raise InputError(
+            f"Classification takes one target, but got {len(names)}. Give the label itself in "
+            f"place of one-hot columns, or use {option('task', 'multilabel')}."
+        )
+    found = [v.item() if isinstance(v, np.generic) else v for v in pd.unique(y.ravel()).tolist()]
+    kinds = {
+        "text" if isinstance(v, str) else "number" if isinstance(v, int | float) else ""
+        for v in found
+    }
+    if len(kinds) > 1 or "" in kinds:
+        raise InputError(
+            f"The classes of {names[0]} must be all text or all numbers, but they are "
+            f"{listing(found)}. Convert them, as with y.astype(str)."
+        )
+    if len(found) > max(_MOST_DOUBTFUL_VALUES, len(y) / 2):
+        raise InputError(
+            f"The target {names[0]} has {count(len(found), 'class')} in {count(len(y), 'row')}, "
+            "so most classes have no second example. Check that it is the right column, or use "
+            f"{option('task', 'regression')} if it holds measurements."
+        )
+    return ClassTarget(classes=tuple(sorted(found)))
+
+
+def choose_task(y: NDArray[Any], names: Sequence[str], task: str | None) -> str:
+    """Return the task that was asked for, or else the one that the targets leave no doubt about."""
+    if task is not None:
+        if task not in TASKS:
+            raise InputError(f"There is no task {task!r}. {suggest(task, TASKS)}")
+        return task
+    if y.dtype.kind not in "biuf":
+        return "classification"
+    if len(names) > 1:
+        if not np.isin(y, (0, 1)).all():
+            return "regression"
+        if (y.sum(axis=1) == 1).all():
+            raise InputError(
+                "Exactly one target is 1 in every row, as with one-hot classes. Give the label "
+                f"itself, or use {option('task', 'multilabel')}."
+            )
+        return "multilabel"
+    values = np.unique(y)
+    if len(values) > _MOST_DOUBTFUL_VALUES or (y.dtype.kind == "f" and (values % 1).any()):
+        return "regression"
+    if len(values) <= 2:
+        return "classification"
+    raise InputError(
+        f"The target {names[0]} holds {len(values)} whole numbers, from {values[0]:g} to "
+        f"{values[-1]:g}, which could be amounts or classes. Say which, with "
+        f"{option('task', 'regression')} or {option('task', 'classification')}."
+    )
+
+
+def _as_columns(y: NDArray[Any]) -> NDArray[Any]:
+    return y.reshape(len(y), -1).T

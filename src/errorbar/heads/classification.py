@@ -1,0 +1,70 @@
+"""Heads for classes."""
+
+from typing import final
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from errorbar._errors import InputError
+from errorbar.calibration.draws import ClassDraws
+from errorbar.heads.base import HEADS, Head, to_floats
+
+
+@HEADS.register
+@final
+class Categorical(Head):
+    """One logit for each class."""
+
+    name = "categorical"
+    tasks = ("classification",)
+
+    def outputs(self, size: int) -> int:
+        return size
+
+    def nll(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
+        return -out.mT.log_softmax(1).gather(1, y[:, None]).squeeze(1)
+
+    def draws(self, out: Tensor, constants: dict[str, Tensor]) -> ClassDraws:
+        return ClassDraws(to_floats(out), exclusive=True)
+
+
+@HEADS.register
+@final
+class Binary(Head):
+    """A single logit, that of the second of two classes in sorted order."""
+
+    name = "binary"
+    tasks = ("classification",)
+
+    def outputs(self, size: int) -> int:
+        if size != 2:
+            raise InputError(
+                f"The binary head needs 2 classes, but the target has {size}. "
+                "Use the categorical head."
+            )
+        return 1
+
+    def nll(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
+        return binary_cross_entropy_with_logits(out[..., 0], y.to(out.dtype), reduction="none")
+
+    def draws(self, out: Tensor, constants: dict[str, Tensor]) -> ClassDraws:
+        return ClassDraws(to_floats(torch.cat([torch.zeros_like(out), out], -1)), exclusive=True)
+
+
+@HEADS.register
+@final
+class Multilabel(Head):
+    """One logit for each of several labels that can be true together."""
+
+    name = "multilabel"
+    tasks = ("multilabel",)
+
+    def outputs(self, size: int) -> int:
+        return size
+
+    def nll(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
+        return binary_cross_entropy_with_logits(out, y, reduction="none").sum(-1)
+
+    def draws(self, out: Tensor, constants: dict[str, Tensor]) -> ClassDraws:
+        return ClassDraws(to_floats(out), exclusive=False)

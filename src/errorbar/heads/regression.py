@@ -1,0 +1,181 @@
+"""Heads for numeric targets. With several targets, all locations come before all scales."""
+
+import math
+from abc import abstractmethod
+from typing import final
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from errorbar.calibration.draws import NumberDraws
+from errorbar.heads.base import HEADS, Head, to_floats
+
+_LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+@HEADS.register
+@final
+class Point(Head):
+    """One output a target, trained by squared error. Its noise is the held-out RMSE."""
+
+    name = "point"
+    tasks = ("regression",)
+
+    def outputs(self, size: int) -> int:
+        return size
+
+    def constants(self, floor: Tensor) -> dict[str, Tensor]:
+        return {"noise": torch.ones_like(floor)}
+
+    def nll(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
+        noise = constants["noise"][:, None]
+        return (0.5 * ((y - out) / noise).square() + (noise.log() + _LOG_ROOT_2PI)).sum(-1)
+
+    def settle(self, out: Tensor, y: Tensor, share: Tensor) -> dict[str, Tensor]:
+        noise = ((y - out).square() * share[..., None]).sum(1).sqrt()
+        return {"noise": noise.clamp(min=torch.finfo(noise.dtype).eps)}
+
+    def draws(self, out: Tensor, constants: dict[str, Tensor]) -> NumberDraws:
+        return _single_component(out, constants["noise"][:, None].expand_as(out))
+
+
+class _LocationScale(Head):
+    """A location and a scale for each target, trained by beta-NLL (Seitzer et al., 2022)."""
+
+    tasks = ("regression",)
+
+    beta: float = Field(default=0.5, ge=0, le=1)
+
+    @abstractmethod
+    def _standard_nll(self, z: Tensor, constants: dict[str, Tensor]) -> Tensor: ...
+
+    def outputs(self, size: int) -> int:
+        return 2 * size
+
+    def constants(self, floor: Tensor) -> dict[str, Tensor]:
+        return {"floor": floor}
+
+    def nll(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
+        loc, scale = _split(out, constants)
+        return (self._standard_nll((y - loc) / scale, constants) + scale.log()).sum(-1)
+
+    def loss(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
+        loc, scale = _split(out, constants)
+        nll = self._standard_nll((y - loc) / scale, constants) + scale.log()
+        weight = scale.detach() ** (2 * self.beta)
+        return (nll * (weight / weight.sum(1, keepdim=True))).sum()
+
+    def calibrated_nll(
+        self, out: Tensor, constants: dict[str, Tensor], y: Tensor, share: Tensor
+    ) -> Tensor:
+        # The loss of a t law with 4 degrees of freedom, at the best common factor on the scales.
+        loc, scale = _split(out, constants)
+        squares, share = ((y - loc) / scale).square(), share[..., None]
+        factor = (squares**0.25 * share).sum(1, keepdim=True) ** 4 + 1e-6
+        for _ in range(4):  # Expectation-maximisation for the squared factor.
+            factor = (5 * squares / (4 + squares / factor) * share).sum(1, keepdim=True) + 1e-6
+        nll = 2.5 * torch.log1p(squares / (4 * factor)) + 0.5 * factor.log() + scale.log()
+        return (nll * share).sum((1, 2))
+
+
+@HEADS.register
+@final
+class Normal(_LocationScale):
+    """A mean and a standard deviation for each target.
+
+    Args:
+        beta: Each example's loss is weighted by its variance to this power, so that hard
+            examples are not given up as noise. Zero gives the plain likelihood.
+    """
+
+    name = "normal"
+
+    def _standard_nll(self, z: Tensor, constants: dict[str, Tensor]) -> Tensor:
+        return 0.5 * z.square() + _LOG_ROOT_2PI
+
+    def draws(self, out: Tensor, constants: dict[str, Tensor]) -> NumberDraws:
+        return _single_component(*_split(out, constants))
+
+
+@HEADS.register
+@final
+class StudentT(_LocationScale):
+    """A location and a scale for each target, with tails as heavy as the errors need.
+
+    Args:
+        beta: As for `Normal`.
+        warp: Model a strongly skewed target on a shifted log scale. Predictions are still in
+            the target's own units.
+    """
+
+    name = "student_t"
+
+    warp: bool = True
+
+    def constants(self, floor: Tensor) -> dict[str, Tensor]:
+        return {"floor": floor, "tails": torch.full_like(floor, 1.5, requires_grad=True)}
+
+    def _standard_nll(self, z: Tensor, constants: dict[str, Tensor]) -> Tensor:
+        df = _df(constants)[:, None]
+        half = 0.5 * df
+        power = half + 0.5
+        constant = half.lgamma() - power.lgamma() + 0.5 * (math.pi * df).log()
+        return torch.addcmul(constant, power, torch.log1p(z.square() / df))
+
+    def draws(self, out: Tensor, constants: dict[str, Tensor]) -> NumberDraws:
+        return _single_component(*_split(out, constants), df=_df(constants))
+
+
+@HEADS.register
+@final
+class Mixture(Head):
+    """A mixture of normal laws for each target (Bishop, 1994), for targets with several modes.
+
+    The outputs are all locations, then all scales, then all weights.
+    """
+
+    name = "mixture"
+    tasks = ("regression",)
+
+    components: int = Field(default=3, ge=2)
+
+    def outputs(self, size: int) -> int:
+        return 3 * size * self.components
+
+    def constants(self, floor: Tensor) -> dict[str, Tensor]:
+        return {"floor": floor}
+
+    def nll(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
+        loc, scale, log_weight = self._components(out, constants)
+        each = log_weight - 0.5 * ((y[..., None] - loc) / scale).square() - scale.log()
+        return (_LOG_ROOT_2PI - each.logsumexp(-1)).sum(-1)
+
+    def draws(self, out: Tensor, constants: dict[str, Tensor]) -> NumberDraws:
+        loc, scale, log_weight = map(to_floats, self._components(out, constants))
+        weight = np.exp(log_weight)
+        return NumberDraws(loc, scale, weight / weight.sum(-1, keepdims=True))
+
+    def _components(self, out: Tensor, constants: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        loc, scale, weight = out.unflatten(-1, (3, -1, self.components)).unbind(-3)
+        # Components that start in one place are slow to part.
+        loc = loc + torch.linspace(-1, 1, self.components, device=out.device)
+        return loc, softplus(scale) + constants["floor"][:, None, :, None], weight.log_softmax(-1)
+
+
+def _split(out: Tensor, constants: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    loc, scale = out.chunk(2, dim=-1)
+    return loc, softplus(scale) + constants["floor"][:, None]
+
+
+def _df(constants: dict[str, Tensor]) -> Tensor:
+    """Above 2, so that the variance is finite, and small enough for float32's lgamma."""
+    return 2.05 + constants["tails"].clamp(max=5).exp()
+
+
+def _single_component(loc: Tensor, scale: Tensor, df: Tensor | None = None) -> NumberDraws:
+    weight = np.broadcast_to(1.0, (*loc.shape, 1))
+    tails = None if df is None else to_floats(df)
+    return NumberDraws(to_floats(loc)[..., None], to_floats(scale)[..., None], weight, tails)

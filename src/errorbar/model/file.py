@@ -1,0 +1,91 @@
+"""The file format: safetensors, with one JSON document in its metadata. Nothing in it is code."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from errorbar._errors import InputError
+from errorbar._files import StrPath, replacing
+from errorbar._version import __version__
+
+FORMAT = 1
+_KEY = "errorbar"
+
+
+def write_file(path: StrPath, content: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    document = {"format": FORMAT, "written_by": __version__, "content": content}
+    document["checksum"] = _checksum(content, tensors)
+    data = safetensors.torch.save(tensors, metadata={_KEY: json.dumps(document, allow_nan=False)})
+    try:
+        with replacing(path) as temporary:
+            temporary.write_bytes(data)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+
+
+def read_file(path: StrPath) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    file = Path(path).expanduser()
+    start = _first_bytes(file)
+    try:
+        with safetensors.safe_open(file, framework="pt") as opened:
+            text = (opened.metadata() or {}).get(_KEY)
+            if text is None:
+                raise _foreign(path)
+            document = json.loads(text)
+            _require_known_format(document, path)
+            # Copied, so that the model does not depend on a mapping of the file.
+            tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
+        whole = document["checksum"] == _checksum(document["content"], tensors)
+    except safetensors.SafetensorError:
+        if _KEY.encode() not in start:
+            raise _foreign(path) from None
+        whole = False
+    except (json.JSONDecodeError, KeyError, RecursionError, TypeError):
+        whole = False
+    if not whole:
+        raise InputError(
+            f"{path} is damaged or cut short. Copy it again from its source, or fit it again."
+        )
+    return document["content"], tensors
+
+
+def _first_bytes(file: Path) -> bytes:
+    try:
+        if file.exists() and not file.is_file():
+            raise InputError(f"Cannot read {file}: it is not a file. Give the saved model's path.")
+        with file.open("rb") as opened:
+            return opened.read(40)
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from error
+
+
+def _foreign(path: StrPath) -> InputError:
+    return InputError(
+        f"{path} is not an errorbar model. Give a file that `errorbar fit` or `Model.save` wrote."
+    )
+
+
+def _require_known_format(document: dict[str, Any], path: StrPath) -> None:
+    if document["format"] > FORMAT:
+        raise InputError(
+            f"{path} has format {document['format']}, which is newer than errorbar {__version__} "
+            f"can read. Upgrade errorbar to {document.get('written_by', 'the latest version')}."
+        )
+
+
+def _checksum(content: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
+    for name in sorted(tensors):
+        tensor = tensors[name]
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        if tensor.numel():
+            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -1,0 +1,188 @@
+"""From the user's data to a fitted model."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from errorbar._errors import InputError, count, listing, warn
+from errorbar.data.examples import Examples, gather
+from errorbar.data.folds import Units
+from errorbar.data.inputs import ColumnInputs, Inputs, RawInputs
+from errorbar.data.tables import Columns
+from errorbar.data.targets import Targets, choose_task, fit_targets
+from errorbar.heads import StudentT
+from errorbar.heads.base import HEADS, Head
+from errorbar.methods.base import METHODS, Method
+from errorbar.metrics import evaluate
+from errorbar.model.extrapolation import measure_importance
+from errorbar.model.model import Model, record_of
+from errorbar.model.record import Record
+from errorbar.nets import MLP
+from errorbar.nets.factory import Factory, Net, resolve_net
+from errorbar.nets.sequential import describe
+from errorbar.prediction import annotate
+from errorbar.training.devices import choose_device, seeded
+from errorbar.training.loop import train
+from errorbar.training.problem import Blueprint, Problem
+from errorbar.training.settings import Training
+
+_DEFAULT_HEADS = {
+    "regression": "student_t",
+    "classification": "categorical",
+    "multilabel": "multilabel",
+}
+_MOST_SCORED_ROWS = 5_000
+
+
+def fit(
+    x: Any,
+    y: Any = None,
+    *,
+    method: str | Method = "cv_ensemble",
+    head: str | Head | None = None,
+    net: Net | None = None,
+    task: str | None = None,
+    training: Training | None = None,
+    columns: Columns | None = None,
+    group: Any = None,
+    time: Any = None,
+    seed: int = 0,
+) -> Model:
+    """Train a model that predicts a distribution. The defaults need no tuning.
+
+    Args:
+        x: An array or tensor with one example in each row, a DataFrame, the path of a table, or
+            a torch data set or loader of `(inputs, targets)`.
+        y: Targets shaped `(n,)` or `(n, targets)`. For a table, also the name of a column or a
+            list of names; rows in which they are missing are left out, with a warning.
+        method: A name, or settings from `eb.methods`.
+        head: A name, or settings from `eb.heads`. By default "student_t" for regression.
+        net: Settings from `eb.nets`, a module, or a function that returns one. The function takes
+            no arguments, or the numbers of inputs and outputs. Only copies are trained.
+        task: "regression", "classification" or "multilabel". Needed only for whole numbers with
+            3 to 20 distinct values.
+        columns: Overrides how a table is read.
+        group: A column name or an array. Rows of one group, such as a patient, are held out
+            together, so that the error bars hold for new groups. The column is not a feature.
+        time: A column name or an array. Rows are held out in unbroken periods.
+        seed: The same seed gives the same model on the same machine.
+    """
+    model = fit_quietly(**locals())
+    if unlabelled := record_of(model).unlabelled:
+        warn(f"Left out {count(unlabelled, 'row')} with no target.")
+    return model
+
+
+def fit_quietly(
+    x: Any,
+    y: Any,
+    *,
+    method: str | Method,
+    head: str | Head | None,
+    net: Net | None,
+    task: str | None,
+    training: Training | None,
+    columns: Columns | None,
+    group: Any,
+    time: Any,
+    seed: int,
+) -> Model:
+    """Do what `fit` does, for a caller who will show the model's description."""
+    method, source = METHODS.resolve(method), resolve_net(net)
+    training, columns = _settings(training, Training), _settings(columns, Columns)
+    head = None if head is None else HEADS.resolve(head)
+    device = choose_device(training.device)
+    if not isinstance(seed, Integral) or not 0 <= seed < 2**63:
+        raise InputError(f"seed must be a whole number from 0 up, but got {seed!r}.")
+    seed = int(seed)
+    if task is None and head is not None and len(head.tasks) == 1:
+        task = head.tasks[0]
+
+    with seeded(seed, device):  # Data sets and factories may draw random numbers too.
+        examples = gather(x, y, columns=columns, task=task, group=group, time=time)
+        head, targets = _fit_targets(examples, task, head)
+        inputs = _fit_inputs(examples, source)
+        factory = Factory(source, inputs.shape[0], head.outputs(targets.size), inputs.continuous)
+        net_spec = source.spec() if isinstance(source, MLP) else describe(factory.make(1)[0])
+    features, answers = inputs.transform(examples.x), targets.encode(examples.y)
+    problem = Problem(
+        x=torch.from_numpy(features).to(device),
+        y=torch.from_numpy(answers).to(device),
+        units=Units.find(features, answers, group=examples.group, time=examples.time),
+        blueprint=Blueprint(factory, head, targets.size, targets.floor, device),
+        training=training,
+    )
+    posterior, held_out = method.fit(problem, train, seed)
+
+    scores, importance = None, None
+    if held_out is not None:
+        rows, draws = held_out
+        prediction = annotate(targets.decode(draws), names=examples.names)[:_MOST_SCORED_ROWS]
+        truth = examples.y[rows[:_MOST_SCORED_ROWS]].reshape(prediction.shape)
+        scores = evaluate(prediction, truth).to_dict()
+    if method.widens and inputs.blocks:
+        importance = measure_importance(
+            posterior, problem.x, inputs.blocks, np.random.default_rng(seed)
+        )
+    record = Record(
+        inputs=inputs,
+        targets=targets,
+        columns=columns.for_later_files(),
+        names=examples.names,
+        method=method.spec(),
+        head=head.spec(),
+        net=net_spec,
+        seed=seed,
+        rows=len(features),
+        unlabelled=examples.unlabelled,
+        notes=examples.notes,
+        held_out=scores,
+    )
+    return Model(record, posterior, importance)
+
+
+def _settings(given: Any, cls: Any) -> Any:
+    if given is None or isinstance(given, Mapping):
+        return cls(**(given or {}))
+    if not isinstance(given, cls):
+        name = cls.__name__
+        raise InputError(f"{name.lower()} must be an eb.{name}, but got {given!r:.60}.")
+    return given
+
+
+def _fit_targets(examples: Examples, task: str | None, head: Head | None) -> tuple[Head, Targets]:
+    y = examples.y
+    unnamed = ["y"] if y.ndim == 1 else [f"y[:, {i}]" for i in range(y.shape[1])]
+    names = [repr(name) for name in examples.names] if examples.names else unnamed
+    task = choose_task(y, names, task)
+    head = head or HEADS.resolve(_DEFAULT_HEADS[task])
+    if task not in head.tasks:
+        suitable = [name for name, cls in HEADS.classes.items() if task in cls.tasks]
+        raise InputError(f"The {head.name} head cannot do {task}. Use one of {listing(suitable)}.")
+    return head, fit_targets(y, names, task, may_warp=isinstance(head, StudentT) and head.warp)
+
+
+def _fit_inputs(examples: Examples, source: Any) -> Inputs:
+    x = examples.x
+    if isinstance(x, pd.DataFrame):
+        assert examples.schema is not None
+        return ColumnInputs.of_table(examples.schema, x)
+    if isinstance(source, MLP) and x.ndim > 2:
+        raise InputError(
+            f"The built-in network takes rows of numbers, but x has shape {x.shape}. "
+            "Pass your own as net=, or flatten it with x.reshape(len(x), -1)."
+        )
+    tokens = x.dtype.kind in "iu" and not isinstance(source, MLP) and _embeds(source, x.shape[1])
+    if tokens or x.ndim > 2:
+        return RawInputs(shape=x.shape[1:], tokens=tokens)
+    return ColumnInputs.of_matrix(x)
+
+
+def _embeds(source: Any, inputs: int) -> bool:
+    net = Factory(source, inputs, outputs=1).make(1)[0]
+    return any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in net.modules())

@@ -1,0 +1,93 @@
+"""From a file to a model."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from errorbar._errors import InputError, listing
+from errorbar._files import StrPath
+from errorbar.heads.base import HEADS
+from errorbar.methods.base import METHODS
+from errorbar.model.file import read_file
+from errorbar.model.model import Model, probe_output
+from errorbar.model.record import Record
+from errorbar.nets.factory import Factory, Net, resolve_net
+from errorbar.nets.mlp import NETS
+from errorbar.nets.sequential import rebuild
+from errorbar.training.devices import choose_device, seeded
+from errorbar.training.members import Members
+from errorbar.training.problem import Blueprint
+
+
+def load(path: StrPath, *, net: Net | None = None, device: str = "auto") -> Model:
+    """Open a saved model. No code in the file is run, and no name in it is imported.
+
+    Args:
+        net: Needed only if the network was a class of your own: what you passed to `fit`. Its
+            weights are ignored, and it is checked against outputs stored in the file.
+        device: "auto", or a torch device such as "cpu" or "cuda:1".
+    """
+    content, tensors = read_file(path)
+    where = choose_device(device)
+    try:
+        with seeded(0, where):
+            return _assemble(content, tensors, net, where)
+    except InputError as error:
+        raise InputError(f"Cannot open {path}. {error}") from error
+    except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot open {path}: its contents do not fit together ({error!r:.100}). "
+            "Fit the model again."
+        ) from error
+
+
+def _assemble(
+    content: dict[str, Any], tensors: dict[str, Tensor], net: Net | None, device: torch.device
+) -> Model:
+    record = Record(**content["record"])
+    head, method = HEADS.resolve(record.head), METHODS.resolve(record.method)
+    inputs, targets = record.inputs, record.targets
+    source = _saved_net(record) if net is None else resolve_net(net)
+    factory = Factory(source, inputs.shape[0], head.outputs(targets.size), inputs.continuous)
+    blank = Blueprint(factory, head, targets.size, targets.floor, device).members(
+        1, tensors["probe.x"]
+    )
+    state = {
+        name.removeprefix("posterior."): tensor.to(device)
+        for name, tensor in tensors.items()
+        if name.startswith("posterior.")
+    }
+    _require_same_weights(blank, state)
+    posterior = method.restore(blank.with_state(state), content["posterior"])
+
+    output, stored = probe_output(posterior, tensors["probe.x"]), tensors["probe.output"]
+    # Wide enough for another device's arithmetic, and far too narrow for another function.
+    tolerance = 5e-3 * stored.nan_to_num().abs().max().item()
+    if not torch.allclose(output, stored, rtol=0, atol=tolerance, equal_nan=True):
+        raise InputError(
+            "The weights fit this network, but it computes something else than the one that was "
+            "saved. Pass the same net= as in training: check its activations and its forward."
+        )
+    importance = tensors.get("importance")
+    return Model(record, posterior, None if importance is None else importance.numpy())
+
+
+def _saved_net(record: Record) -> Any:
+    if record.net is None:
+        raise InputError(
+            "Its network is a class of your own, and a file holds no code. "
+            "In Python, pass it as in training: eb.load(path, net=...)."
+        )
+    return rebuild(record.net) if "layer" in record.net else NETS.resolve(record.net)
+
+
+def _require_same_weights(blank: Members, state: dict[str, Tensor]) -> None:
+    wanted = {name: tensor.shape[1:] for name, tensor in blank.state().items()}
+    saved = {name: tensor.shape[1:] for name, tensor in state.items()}
+    if differing := [name for name in wanted | saved if wanted.get(name) != saved.get(name)]:
+        names = listing(name.removeprefix("net.") for name in differing)
+        raise InputError(
+            f"This network differs from the one that was saved in {names}. "
+            "Pass the same net= as in training."
+        )

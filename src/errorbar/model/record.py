@@ -1,0 +1,74 @@
+"""Everything about a fitted model except its tensors."""
+
+from typing import Any, final
+
+from pydantic import Field
+
+from errorbar._errors import count
+from errorbar._settings import Settings
+from errorbar.data.inputs import ColumnInputs, Inputs
+from errorbar.data.tables import Column, Columns
+from errorbar.data.targets import ClassTarget, Targets
+from errorbar.metrics import Score, Scores
+
+
+@final
+class Record(Settings):
+    """The JSON part of a saved model.
+
+    Attributes:
+        columns: The user's overrides that also hold for later tables.
+        names: The names of the targets, if they had any.
+        net: A built-in network's settings, or a description of an `nn.Sequential`. None if only
+            the user's code can build the network.
+        rows: How many rows it learnt from; `unlabelled` more had no target.
+        notes: What was detected about the training file.
+        held_out: `Scores.to_dict()` for the held-out predictions, if the method makes them.
+    """
+
+    inputs: Inputs
+    targets: Targets
+    columns: Columns = Field(default_factory=Columns)
+    names: tuple[str, ...] | None
+    method: dict[str, Any]
+    head: dict[str, Any]
+    net: dict[str, Any] | None
+    seed: int
+    rows: int
+    unlabelled: int = 0
+    notes: tuple[str, ...] = ()
+    held_out: dict[str, Any] | None = None
+
+    @property
+    def table_columns(self) -> tuple[Column, ...]:
+        layout = self.inputs.layout if isinstance(self.inputs, ColumnInputs) else None
+        return layout.columns if layout else ()
+
+    def headline(self) -> str:
+        subject = f" of {', '.join(self.names)}" if self.names else ""
+        classes = f" ({count(self.targets.size, 'class')})" * isinstance(self.targets, ClassTarget)
+        return (
+            f"{self.targets.task.capitalize()}{subject}{classes}: {self.method['name']} with a "
+            f"{self.head['name']} head, fitted on {count(self.rows, 'row')}."
+        )
+
+    def describe(self) -> str:
+        """Say how the data were read and how well the model does."""
+        lines = [self.headline(), *self.notes]
+        if self.table_columns:
+            left_out = "; they were left out" if self.unlabelled else ""
+            lines.append(f"Rows with no target: {self.unlabelled:,}{left_out}.")
+            width = min(max(len(column.name) for column in self.table_columns), 40)
+            lines += ["", *(f"  {c.name:<{width}}  {c.description}" for c in self.table_columns)]
+        if self.held_out:
+            lines += ["", "On rows that were held out in turn:", str(_scores(self.held_out))]
+        return "\n".join(lines)
+
+
+def _scores(plain: dict[str, Any]) -> Scores:
+    scores = {
+        name: Score(**{key: float("inf") if v is None else v for key, v in score.items()})
+        for name, score in plain["scores"].items()
+    }
+    targets = {name: _scores(part) for name, part in plain.get("targets", {}).items()}
+    return Scores(scores, n=plain["n"], level=plain["level"], targets=targets)

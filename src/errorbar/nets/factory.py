@@ -1,0 +1,94 @@
+"""Turn whatever was given as `net=` into fresh networks."""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import final
+
+from torch import nn
+
+from errorbar._errors import InputError
+from errorbar.nets.mlp import MLP, NETS
+
+Net = str | MLP | nn.Module | Callable[..., nn.Module]
+
+
+@final
+@dataclass(frozen=True)
+class Factory:
+    """Makes networks that we own, so that the user's is never changed.
+
+    Attributes:
+        continuous: The positions of the inputs that take many values.
+    """
+
+    source: MLP | nn.Module | Callable[..., nn.Module]
+    inputs: int
+    outputs: int
+    continuous: Sequence[int] = ()
+
+    def make(self, members: int) -> list[nn.Module]:
+        """Return networks drawn from torch's global generator.
+
+        One copy of a module keeps its weights. Several would be identical, so the trainable
+        layers of each start afresh.
+        """
+        nets = [self._make_one() for _ in range(members)]
+        if members > 1 and isinstance(self.source, nn.Module):
+            for net in nets:
+                _reinitialise(net)
+        return nets
+
+    def _make_one(self) -> nn.Module:
+        if isinstance(self.source, MLP):
+            return self.source.build(self.inputs, self.outputs, self.continuous)
+        net: object = self.source
+        if not isinstance(net, nn.Module):
+            net = self.source(*self._arguments())
+        if not isinstance(net, nn.Module):
+            raise InputError(f"net must return a torch.nn.Module, but returned {net!r:.80}.")
+        try:
+            # Also after a factory, which may hand out parts of a network that the user keeps.
+            return copy.deepcopy(net).float()
+        except (RuntimeError, TypeError) as error:
+            raise InputError(
+                f"net cannot be copied ({error}). Training works on copies, so remove what "
+                "copy.deepcopy refuses, such as open files or tensors kept from a forward pass."
+            ) from error
+
+    def _arguments(self) -> tuple[int, ...]:
+        signature = inspect.signature(self.source)  # type: ignore[arg-type]
+        for arguments in ((), (self.inputs, self.outputs)):
+            try:
+                signature.bind(*arguments)
+            except TypeError:
+                continue
+            return arguments
+        raise InputError(
+            f"net must take no arguments, or the numbers of inputs and outputs, not {signature}."
+        )
+
+
+def resolve_net(net: Net | None) -> MLP | nn.Module | Callable[..., nn.Module]:
+    if net is None:
+        return MLP()
+    return net if isinstance(net, nn.Module) or callable(net) else NETS.resolve(net)
+
+
+def _reinitialise(net: nn.Module) -> None:
+    frozen = [(p, p.clone()) for p in net.parameters() if not p.requires_grad]
+    reached = False
+    # Children first, so that a parent's own scheme has the last word, as at construction.
+    for layer in reversed(list(net.modules())):
+        reset = getattr(layer, "reset_parameters", getattr(layer, "_reset_parameters", None))
+        if reset is not None and any(p.requires_grad for p in layer.parameters()):
+            reset()
+            reached = True
+    for parameter, value in frozen:
+        parameter.copy_(value)
+    if not reached:
+        raise InputError(
+            "An ensemble needs different starting weights, but no trainable layer of net has "
+            "reset_parameters(). Pass a function that builds the network: net=lambda: MyNet()."
+        )

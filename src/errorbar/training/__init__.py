@@ -1,0 +1,1 @@
+"""Train many networks at once, each on its own rows."""

@@ -1,0 +1,64 @@
+"""How long and how fast to train."""
+
+import math
+from dataclasses import dataclass
+from typing import final
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from errorbar._settings import Settings
+
+
+@final
+class Training(Settings):
+    """Settings of the training loop. Those left at None are chosen from the data and network.
+
+    Args:
+        epochs: The most passes that a member makes over its rows.
+        learning_rate: The peak of AdamW's rate, which warms up and then falls along a cosine.
+        weight_decay: AdamW's decay, applied to weight matrices only.
+        early_stopping: Keep the weights that did best on held-out rows, and stop once they no
+            longer improve. If False, train for every epoch and keep the last weights.
+        device: "auto", or a torch device such as "cpu", "cuda:1" or "mps".
+        progress: Show a progress bar when standard error is a terminal.
+    """
+
+    epochs: PositiveInt | None = None
+    batch_size: PositiveInt | None = None
+    learning_rate: PositiveFloat | None = None
+    weight_decay: NonNegativeFloat = 0.02
+    early_stopping: bool = True
+    device: str = "auto"
+    progress: bool = True
+
+
+@final
+@dataclass(frozen=True)
+class Schedule:
+    """`Training` with every choice made."""
+
+    steps: int
+    batch_size: int
+    peak_rate: float
+
+    @classmethod
+    def choose(cls, training: Training, *, rows: int, weights: int) -> "Schedule":
+        """Plan for members that each have `rows` rows to train on and `weights` weights."""
+        batch = training.batch_size or min(max(2 ** round(math.log2(1.5 * rows**0.5)), 64), 512)
+        batch = min(batch, rows)
+        per_epoch = math.ceil(rows / batch)
+        if training.epochs:
+            steps = training.epochs * per_epoch
+        else:
+            steps = max(min(max(round(50 * rows**0.5), 2000), 4000), 4 * per_epoch)
+        # Adam moves every weight by about its rate, so a larger network needs a smaller one.
+        rate = min(max(0.01 * (50_000 / weights) ** 0.5, 0.001), 0.01)
+        return cls(steps, batch, training.learning_rate or rate)
+
+    def rate(self, step: int) -> float:
+        """Return the learning rate of a step, counted from 1."""
+        warm_up = math.ceil(0.05 * self.steps)
+        if step <= warm_up:
+            return self.peak_rate * step / warm_up
+        done = (step - warm_up) / (self.steps - warm_up + 1)
+        return self.peak_rate * 0.5 * (1 + math.cos(math.pi * done))
