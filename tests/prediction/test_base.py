@@ -66,7 +66,7 @@ def test_the_frame_has_a_group_of_columns_per_target_and_the_flag_last():
 def test_columns_of_y_are_matched_by_name():
     y = pd.DataFrame({"id": list("abc"), "cool": MEAN[:, 1], "heat": MEAN[:, 0]})
     assert_array_equal(P.cdf(y), 0.5)
-    with pytest.raises(InputError, match="no column 'heat'. Did you mean 'heats'"):
+    with pytest.raises(InputError, match=r"no column 'heat'\. Did you mean 'heats'"):
         P.cdf(y.rename(columns={"heat": "heats"}))
 
 

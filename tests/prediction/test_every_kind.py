@@ -138,7 +138,8 @@ def answers(p, y):
 def assert_same(actual, expected, key=slice(None)):
     assert actual.keys() == expected.keys()
     for name, values in expected.items():
-        assert_allclose(actual[name], values[key], rtol=1e-9, atol=1e-12, err_msg=name, strict=True)
+        rtol = 1e-6 if name == "crps" else 1e-9  # Quadrature picks its nodes for a whole block.
+        assert_allclose(actual[name], values[key], rtol=rtol, atol=1e-12, err_msg=name, strict=True)
 
 
 @pytest.mark.parametrize("shape", SHAPES[1:], ids=str)

@@ -198,6 +198,8 @@ def _combine(parts: Sequence[Any], function: Callable[[Sequence[Array]], Array])
     """Walk predictions of one structure together, and merge their arrays with `function`."""
     first = parts[0]
     if isinstance(first, np.ndarray):
+        if any(part.shape[1:] != first.shape[1:] for part in parts):
+            raise InputError("Predictions with different numbers of draws cannot be joined.")
         return function(parts)
     if any(type(part) is not type(first) for part in parts):
         kinds = dict.fromkeys(type(part).__name__ for part in parts)

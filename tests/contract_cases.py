@@ -1,0 +1,73 @@
+"""The cases of the contract suite. A method joins by being registered, and so does a task here."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import errorbar as eb
+from errorbar.methods.base import METHODS
+
+QUICK = eb.Training(epochs=3)
+FEATURES = 3
+
+
+def _signal(x):
+    return x[:, 0] - 0.5 * x[:, 1]
+
+
+# For each task, its targets as a function of the inputs and of standard normal noise, and the
+# outputs that its default head needs.
+TASKS = {
+    "regression": (lambda x, noise: _signal(x) + 0.3 * noise, 2),
+    "classification": (lambda x, noise: np.digitize(_signal(x) + 0.1 * noise, [-0.5, 0.5]), 3),
+    "multilabel": (lambda x, noise: x[:, :2] + 0.1 * noise[:, None] > 0, 2),
+}
+
+PAIRS = [(name, task) for name, cls in METHODS.classes.items() for task in cls.tasks]
+every_pair = pytest.mark.parametrize(("method", "task"), PAIRS)
+
+
+def every_method(task):
+    return pytest.mark.parametrize("method", [method for method, its in PAIRS if its == task])
+
+
+def data(task, rows, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(-2, 2, size=(rows, FEATURES))
+    return x, TASKS[task][0](x, rng.normal(size=rows))
+
+
+@cache
+def quick_model(method, task):
+    return eb.fit(*data(task, 120), method=method, task=task, training=QUICK)
+
+
+class Stateful(nn.Module):
+    """A user's network with everything that a careless library could disturb."""
+
+    def __init__(self, outputs):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(FEATURES, 16), nn.BatchNorm1d(16), nn.ReLU())
+        self.dropout = nn.Dropout(0.1)
+        self.last = nn.Linear(16, outputs)
+
+    def forward(self, x):
+        return self.last(self.dropout(self.body(x)))
+
+
+def stateful_net(task):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return Stateful(TASKS[task][1])
+
+
+def summary(p):
+    """Every number that a user would read off a prediction, with examples on the first axis."""
+    if hasattr(p, "probs"):
+        parts = [p.probs, p.entropy, p.mutual_information]
+    else:
+        parts = [p.mean, p.aleatoric_std, p.epistemic_std, *p.interval(0.9)]
+    return np.column_stack([part.reshape(len(p), -1) for part in parts])
