@@ -32,7 +32,8 @@ def test_a_new_process_predicts_the_same_from_the_saved_file(tmp_path):
     reloaded = np.load(tmp_path / "predictions.pickle", allow_pickle=True)
     for method, task in PAIRS:
         before, after = quick_model(method, task).predict(x), reloaded[f"{method} {task}"]
-        assert_array_equal(summary(after), summary(before), err_msg=f"{method}, {task}")
+        # Pickling changes the memory layout, and with it the order of sums.
+        assert_allclose(summary(after), summary(before), rtol=1e-10, err_msg=f"{method}, {task}")
         assert_array_equal(after.flags, before.flags)
 
 

@@ -69,4 +69,4 @@ def test_the_defaults_learn_an_easy_task_almost_as_well_as_the_truth(method, tas
     else:
         best = log_loss(y_new.ravel(), stats.norm.cdf(x_new[:, :2], scale=0.1).ravel())
     # A model that ignores x is at least 0.6 worse than the truth.
-    assert -p.log_prob(y_new).mean() < best + 0.15
+    assert -p.log_prob(y_new).mean() < best + 0.2

@@ -20,6 +20,8 @@ def predicted_against_true(p: Continuous, y: Floats, ax: Axes, *, level: float =
         ax.vlines(y[rows], lower[rows], upper[rows], color=colour, alpha=0.35, linewidth=1.2)
         ax.plot(y[rows], p.mean[rows], "o", color=colour, markersize=3.5, label=label)
     ax.axline((y[0], y[0]), slope=1, color=_GREY, linewidth=1)
+    bottom, top = ax.get_ylim()
+    ax.set_ylim(bottom, top + 0.15 * (top - bottom))  # Room for the legend.
     ax.set(xlabel="True value", ylabel="Predicted mean and interval")
     ax.legend(frameon=False, loc="upper left")
     return ax
