@@ -26,9 +26,8 @@ from errorbar.prediction import (
 
 TASKS = ("regression", "classification", "multilabel")
 _MOST_DOUBTFUL_VALUES = 20
-K: dict[str, float] = dict(  # noqa: C408
-    skew=1.5, margin=0.02
-)
+_LEAST_SKEW = 1.5
+_POLE_MARGIN = 0.02
 
 
 @final
@@ -71,14 +70,14 @@ def _find_warp(y: Floats) -> tuple[float, float, float] | None:
     below, above = median - low, high - median
     if len(np.unique(y)) <= _MOST_DOUBTFUL_VALUES or min(below, above) == 0:
         return None
-    if max(below, above) < K["skew"] * min(below, above):
+    if max(below, above) < _LEAST_SKEW * min(below, above):
         return None
     pole = median - above * below / (above - below)
     # The log is steep near its pole, so values beyond the outer quantile may continue in a line.
     if above > below:
-        pole = min(pole, low - K["margin"] * below)
+        pole = min(pole, low - _POLE_MARGIN * below)
         return float(max(y.min(), (pole + low) / 2)), float(y.max()), float(pole)
-    pole = max(pole, high + K["margin"] * above)
+    pole = max(pole, high + _POLE_MARGIN * above)
     return float(y.min()), float(min(y.max(), (pole + high) / 2)), float(pole)
 
 

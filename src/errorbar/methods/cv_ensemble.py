@@ -43,7 +43,7 @@ class CVEnsemble(Method):
         rng = np.random.default_rng(seed)
         folds = min(self.folds, len(problem.units))
         splits = problem.units.splits(folds * self.repeats, folds, rng)
-        members = train(problem, splits, seed, calibrated=True).members
+        members = train(problem, splits, seed, calibrated=True)
 
         rows = rng.permutation(len(problem.x))[:_MOST_CALIBRATION_ROWS]
         draws, y = held_out_draws(members, problem.x, splits, rows), to_floats(problem.y[rows])

@@ -28,4 +28,4 @@ class Ensemble(Method):
 
     def fit(self, problem: Problem, train: Train, seed: int) -> Fitted:
         splits = problem.units.splits(self.members, self.folds, np.random.default_rng(seed))
-        return Fitted(train(problem, splits, seed).members)
+        return Fitted(train(problem, splits, seed))

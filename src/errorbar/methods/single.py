@@ -25,4 +25,4 @@ class Single(Method):
 
     def fit(self, problem: Problem, train: Train, seed: int) -> Fitted:
         splits = problem.units.splits(1, self.folds, np.random.default_rng(seed))
-        return Fitted(train(problem, splits, seed).members)
+        return Fitted(train(problem, splits, seed))

@@ -22,32 +22,17 @@ _CHECKS = 60
 _AVERAGE_EVERY = 5
 
 
-@final
-@dataclass(frozen=True)
-class Trained:
-    """Trained members, with how they fared.
-
-    Attributes:
-        loss: The mean held-out loss.
-        used: The share of the planned steps that led to these weights.
-    """
-
-    members: Members
-    loss: float
-    used: float
-
-
 class Train(Protocol):
     """Runs one stage of training. A method is given this, so that another engine can stand in."""
 
     def __call__(
         self, problem: Problem, splits: Sequence[Split], seed: int, *, calibrated: bool = False
-    ) -> Trained: ...
+    ) -> Members: ...
 
 
 def train(
     problem: Problem, splits: Sequence[Split], seed: int, *, calibrated: bool = False
-) -> Trained:
+) -> Members:
     """Train one new member for each split.
 
     Args:
@@ -70,11 +55,7 @@ def train(
                 part = members.with_state({k: v[group].clone() for k, v in members.state().items()})
                 stage = _Stage(problem, part, splits[group], schedule, rng, calibrated)
                 results.append(stage.run(report, done=index * schedule.steps))
-    return Trained(
-        Members.join([result.members for result in results]),
-        loss=float(np.mean([result.loss for result in results])),
-        used=float(np.mean([result.used for result in results])),
-    )
+    return Members.join(results)
 
 
 @final
@@ -89,7 +70,7 @@ class _Stage:
     rng: np.random.Generator
     calibrated: bool
 
-    def run(self, report: Callable[[int], None], *, done: int) -> Trained:
+    def run(self, report: Callable[[int], None], *, done: int) -> Members:
         x, y, steps = self.problem.x, self.problem.y, self.schedule.steps
         stop_early = self.problem.training.early_stopping
         validation = Validation(x, y, [split.held_out for split in self.splits], self.rng)
@@ -123,7 +104,7 @@ class _Stage:
         # No network that has learnt anything is this much worse than a random one.
         sound = best.loss < at_start + 2 * at_start.abs().clamp(min=1)
         self._require(sound, "its held-out loss ended far above that of an untrained network")
-        return Trained(validation.settle(best.members), best.loss.mean().item(), best.step / steps)
+        return validation.settle(best.members)
 
     def _loss(self, rows: Tensor) -> Tensor:
         x, y = (_take(data, rows) for data in (self.problem.x, self.problem.y))

@@ -11,9 +11,6 @@ from errorbar.data.folds import Rows
 from errorbar.training.members import Members
 
 _MOST_ROWS = 4096
-K: dict[str, float] = dict(  # noqa: C408
-    pooled=1, pat=2.0
-)
 
 
 @final
@@ -59,7 +56,7 @@ class Best:
         self.members = members.map(torch.clone)
         self.loss = torch.full((len(members),), torch.inf, device=members.device)
         self.step = 0
-        self._pooled = pooled and K["pooled"]
+        self._pooled = pooled
 
     def offer(self, members: Members, loss: Tensor, step: int) -> None:
         better = loss < self.loss
@@ -75,4 +72,4 @@ class Best:
 
     def stale(self, step: int) -> bool:
         """Whether so long has passed since the last gain that another is unlikely."""
-        return step > 300 + K["pat"] * self.step
+        return step > 300 + 2 * self.step
