@@ -27,6 +27,7 @@ from errorbar.prediction import (
 TASKS = ("regression", "classification", "multilabel")
 _MOST_DOUBTFUL_VALUES = 20
 _LEAST_SKEW = 1.5
+_LEAST_GAIN = 0.1  # Nats a row. A lopsided target with no long tail gains less.
 _POLE_MARGIN = 0.02
 
 
@@ -47,6 +48,8 @@ class Scale(Settings):
     @classmethod
     def fit(cls, y: Floats, *, may_warp: bool) -> Self:
         warp = _find_warp(y) if may_warp else None
+        if warp is not None and _gain(LogWarp(*warp), y) < _LEAST_GAIN:
+            warp = None
         z = y if warp is None else LogWarp(*warp).forward(y)
         low, median, high = np.quantile(z, [0.025, 0.5, 0.975])
         # A few wild values must not shrink all the others to nothing.
@@ -79,6 +82,11 @@ def _find_warp(y: Floats) -> tuple[float, float, float] | None:
         return float(max(y.min(), (pole + low) / 2)), float(y.max()), float(pole)
     pole = max(pole, high + _POLE_MARGIN * above)
     return float(y.min()), float(min(y.max(), (pole + high) / 2)), float(pole)
+
+
+def _gain(warp: LogWarp, y: Floats) -> float:
+    """Return how much better a normal law fits after the warp: the Box-Cox criterion."""
+    return np.log(y.std() / warp.forward(y).std()) + warp.log_slope(y).mean()
 
 
 @final
