@@ -1,0 +1,86 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from contract_cases import QUICK, data, quick_model, summary
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import errorbar as eb
+
+
+@pytest.fixture(scope="module")
+def wave():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.uniform(-2, 2, 400), "idle": rng.uniform(-2, 2, 400)})
+    y = np.sin(2 * table.x) + 0.1 * rng.normal(size=400)
+    return eb.fit(table, y.rename("y"), training=eb.Training(epochs=100))
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_epistemic_uncertainty_grows_with_distance(wave, side):
+    x = side * np.array([1.0, 2.5, 3.5, 6, 20, 1000])
+    p = wave.predict(pd.DataFrame({"x": x, "idle": 0.0}))
+    assert (np.diff(p.epistemic_std) > 0).all()
+    assert p.epistemic_std[0] < 0.05 < 0.5 < p.epistemic_std[2]
+    assert [bool(flag) for flag in p.flags] == [False, False, True, True, True, True]
+
+
+def test_a_column_that_matters_adds_more_doubt_than_one_that_does_not(wave):
+    p = wave.predict(pd.DataFrame({"x": [6.0, 0.0], "idle": [0.0, 6.0]}))
+    assert p.epistemic_std[0] > 5 * p.epistemic_std[1]
+
+
+def test_a_gap_that_training_never_had_is_marked_and_doubted(wave):
+    p = wave.predict(pd.DataFrame({"x": [np.nan, 0.0], "idle": 0.0}))
+    assert p.flags.tolist() == ["missing x, which training always had", ""]
+    assert p.std[0] == pytest.approx(0.75, rel=0.3)  # The spread of the target itself.
+
+
+def test_columns_match_by_name(wave):
+    table = pd.DataFrame({"x": [0.3, 1.0], "idle": [-1.0, 0.5]})
+    shuffled = table[["idle", "x"]].assign(other="text")
+    np.testing.assert_array_equal(summary(wave.predict(shuffled)), summary(wave.predict(table)))
+
+
+def test_a_large_file_comes_in_several_batches(wave, tmp_path):
+    table = pd.DataFrame({"x": np.linspace(-2, 2, 120_000).round(5), "idle": 0.0})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    means = [p.mean for p in wave.predict_batches(tmp_path / "t.csv")]
+    assert len(means) > 1
+    np.testing.assert_allclose(np.concatenate(means), np.sin(2 * table.x), atol=0.15)
+
+
+def test_a_shuffling_loader_gives_the_model_and_order_of_its_arrays():
+    x, y = data("regression", 120)
+    rows = TensorDataset(torch.from_numpy(x), torch.from_numpy(y))
+    loader = DataLoader(rows, batch_size=50, shuffle=True, drop_last=True)
+    found = eb.fit(loader, training=QUICK).predict(loader)
+    expected = quick_model("cv_ensemble", "regression").predict(x)
+    np.testing.assert_allclose(summary(found), summary(expected), atol=1e-5)
+
+
+def test_a_recurrent_network_learns_from_tokens():
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed, self.last = nn.Embedding(3, 4), nn.Linear(8, 2)
+            self.lstm = nn.LSTM(4, 8, batch_first=True)
+
+        def forward(self, x):
+            return self.last(self.lstm(self.embed(x))[0][:, -1])
+
+    x = np.random.default_rng(0).integers(3, size=(600, 5))
+    y = x[:, -1] == 2
+    method, training = eb.methods.Ensemble(members=2), eb.Training(epochs=10)
+    model = eb.fit(x[:500], y[:500], net=Counter, method=method, training=training)
+    np.testing.assert_array_equal(model.predict(x[500:]).label, y[500:])
+
+
+def test_rows_with_no_target_are_counted():
+    table = pd.DataFrame(
+        dict(zip("xy", np.random.default_rng(0).normal(size=(2, 30)), strict=True))
+    )
+    table.loc[:3, "y"] = np.nan
+    with pytest.warns(eb.ErrorbarWarning, match="Left out 4 rows"):
+        assert "26 rows" in repr(eb.fit(table, "y", training=QUICK))

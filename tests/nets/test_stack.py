@@ -1,0 +1,82 @@
+import pytest
+import torch
+from torch import nn
+
+import errorbar as eb
+from errorbar.nets.factory import Factory
+from errorbar.nets.stack import Stack, choose_engine
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.norm, self.last = nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Linear(4, 2)
+
+    def forward(self, x):
+        return self.last(x + self.norm(self.inner(x)).tanh())
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(1, 2, batch_first=True)
+
+    def forward(self, x):
+        return self.lstm(x[..., None])[0][:, -1]
+
+
+def repeated():
+    layer = nn.Linear(4, 4)
+    return nn.Sequential(layer, nn.Tanh(), layer, nn.Linear(4, 2))
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize(
+    ("make", "engine"),
+    [
+        (lambda: eb.nets.MLP(hidden=(5, 6)).build(4, 2, [0, 3]), "matmul"),
+        (
+            lambda: nn.Sequential(nn.Linear(4, 3, bias=False), nn.ReLU(True), nn.Linear(3, 2)),
+            "matmul",
+        ),
+        (repeated, "vmap"),
+        (Residual, "vmap"),
+        (Recurrent, "loop"),
+    ],
+)
+def test_a_stack_has_the_outputs_and_gradients_of_its_networks(make, engine):
+    nets, x = [make() for _ in range(3)], torch.randn(3, 7, 4)
+    assert choose_engine(nets[0], x[0]) == engine
+    stack = Stack.of(nets, engine)
+    names = [name for name, _ in nets[0].named_parameters()]
+    weights = [stack.weights[name].requires_grad_() for name in names]
+    together = stack(x, training=True)
+    together.square().sum().backward()
+    for member, net in enumerate(nets):
+        alone = net.train()(x[member])
+        alone.square().sum().backward()
+        torch.testing.assert_close(together[member], alone)
+        for stacked, own in zip(weights, net.parameters(), strict=True):
+            torch.testing.assert_close(stacked.grad[member], own.grad)
+        for name, buffer in net.named_buffers():
+            torch.testing.assert_close(stack.weights[name][member], buffer)
+
+
+def test_dropout_has_its_rate_and_is_off_in_prediction():
+    net = nn.Sequential(nn.Linear(1, 1), nn.Dropout(0.3))
+    stack, x = Stack.of([net, net], "matmul"), torch.ones(2, 20_000, 1)
+    ratio = stack(x, training=True) / stack(x)
+    assert (ratio == 0).float().mean() == pytest.approx(0.3, abs=0.01)
+    assert ratio.mean() == pytest.approx(1, abs=0.01)
+
+
+@torch.no_grad()
+def test_copies_of_a_module_start_apart_but_keep_frozen_weights():
+    net = nn.Sequential(nn.Linear(4, 4).requires_grad_(False), nn.Linear(4, 2))
+    first, second = Factory(net, 4, 2).make(2)
+    assert torch.equal(first[0].weight, net[0].weight)
+    assert not torch.equal(first[1].weight, second[1].weight)
