@@ -56,7 +56,7 @@ def test_a_shifted_log_normal_target_becomes_normal(sign):
     np.testing.assert_allclose(scale.encode(y)[20:], sign * NORMAL[20:], atol=0.06)
 
 
-@pytest.mark.parametrize("y", [NORMAL, np.concatenate([NORMAL, NORMAL + 1, 2 * NORMAL + 7])])
+@pytest.mark.parametrize("y", [NORMAL, np.concatenate([2 * NORMAL, 2 * NORMAL, 3 * NORMAL + 8])])
 def test_a_target_with_no_long_tail_is_not_warped(y):
     assert Scale.fit(y, may_warp=True).warp is None
 

@@ -30,6 +30,12 @@ def repeated():
     return nn.Sequential(layer, nn.Tanh(), layer, nn.Linear(4, 2))
 
 
+def tied():
+    net = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4))
+    net[2].weight = net[0].weight
+    return net
+
+
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
@@ -44,6 +50,7 @@ def seed():
             "matmul",
         ),
         (repeated, "vmap"),
+        (tied, "vmap"),
         (Residual, "vmap"),
         (Recurrent, "loop"),
     ],

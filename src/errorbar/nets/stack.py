@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Literal, Self, final
 
@@ -72,7 +73,22 @@ class Stack:
         return first.sparsity * gates.abs().sum()
 
     def _run(self, weights: dict[str, Tensor], x: Tensor) -> Tensor:
-        return as_rows(functional_call(self.template, weights, (x,)))
+        placed = {place: weights[name] for place, name in self._places.items()}
+        return as_rows(functional_call(self.template, placed, (x,), tie_weights=False))
+
+    @cached_property
+    def _places(self) -> dict[str, str]:
+        """Name the weight that each slot of each distinct layer holds.
+
+        torch's own tying fills a layer that is used twice two times, and then fails to restore it.
+        """
+        names = {id(tensor): name for name, tensor in tensors_of(self.template).items()}
+        return {
+            f"{path}.{slot}".lstrip("."): names[id(tensor)]
+            for path, layer in self.template.named_modules()
+            for slot, tensor in (layer._parameters | layer._buffers).items()
+            if tensor is not None
+        }
 
     def _multiply(self, x: Tensor, training: bool) -> Tensor:
         # With examples last, each weight's gradient comes out in the weight's own layout.
