@@ -129,3 +129,15 @@ def join(arrays: Sequence[Array]) -> Array:
     rest = np.broadcast_shapes(*(part.shape[1:] for part in parts))
     parts = [np.broadcast_to(p, (len(a), *rest)) for p, a in zip(parts, arrays, strict=True)]
     return np.broadcast_to(np.concatenate(parts), shape)
+
+
+def require_same_order(index: Any, y: Any, owner: str) -> None:
+    """Refuse a Series or DataFrame `y` whose rows are those of a pandas index, reordered."""
+    other = getattr(y, "index", None)
+    if index is None or not hasattr(other, "equals") or index.equals(other):
+        return
+    if len(index) == len(y) and index.isin(other).all():
+        raise InputError(
+            f"y has the same index as {owner}, in another order. Pass y.loc[x.index] to match "
+            "rows by label, or y.to_numpy() to match them by position."
+        )

@@ -1,7 +1,7 @@
 """Frozen, validated settings that serve Python calls and saved files alike."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Never, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -14,7 +14,10 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    def __init__(self, **values: Any) -> None:
+    def __init__(self, *unnamed: Never, **values: Any) -> None:
+        if unnamed:
+            first = next(iter(type(self).model_fields), "name")
+            raise InputError(f"{type(self).__name__} takes settings by name, as in {first}=...")
         plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in values.items()}
         try:
             super().__init__(**plain)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from torch.utils.data import DataLoader, Dataset, RandomSampler, SequentialSampler
+from torch.utils import data
+from torch.utils.data import DataLoader, Dataset
 
 from errorbar._arrays import Array, to_numpy
 from errorbar._errors import InputError, listing
@@ -23,11 +24,23 @@ def batches_of(source: Any) -> Iterable[Any]:
 
 def in_order(source: Any) -> Iterable[Any]:
     """Return batches of every example in the data set's order, whatever a loader's own settings."""
-    whole = isinstance(source, DataLoader) and source.batch_size is not None
-    if whole and type(source.sampler) in (RandomSampler, SequentialSampler):
-        settings = {name: getattr(source, name) for name in ("collate_fn", "num_workers")}
-        return DataLoader(source.dataset, batch_size=source.batch_size, **settings)
-    return batches_of(source)
+    if not isinstance(source, DataLoader) or source.batch_size is None:
+        return batches_of(source)
+    sampler: Any = source.sampler
+    resamples = type(sampler) is data.RandomSampler and (
+        sampler.replacement or len(sampler) != len(sampler.data_source)
+    )
+    if resamples or isinstance(sampler, data.WeightedRandomSampler):
+        raise InputError(
+            "This loader repeats some examples and skips others, which would distort probabilities "
+            "and lose the order of the rows. Pass loader.dataset."
+        )
+    settings = {name: getattr(source, name) for name in ("batch_size", "collate_fn", "num_workers")}
+    if type(sampler) is data.SubsetRandomSampler:
+        return DataLoader(source.dataset, sampler=sampler.indices, **settings)
+    if type(sampler) in (data.RandomSampler, data.SequentialSampler):
+        return DataLoader(source.dataset, **settings)
+    return source
 
 
 def split_batch(batch: Any) -> tuple[Any, Any]:

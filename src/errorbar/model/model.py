@@ -112,12 +112,14 @@ def predict_file(
 
 def _predict(model: Model, x: Any, columns: Columns | None) -> Prediction:
     options, inputs = reading_options(model, columns), model._record.inputs
+    index = x.index if isinstance(x, pd.DataFrame | pd.Series) else None
     if not isinstance(x, Table):
         x = read_table(x, options) if is_table(x) else input_array(x)
     values = inputs.read(x, options)
     size = max(_NUMBERS_AT_ONCE // max(math.prod(inputs.shape), 32), 1)
     starts = range(0, max(len(values), 1), size)
-    return concatenate(_predict_values(model, values[start : start + size]) for start in starts)
+    parts = (_predict_values(model, values[start : start + size]) for start in starts)
+    return annotate(concatenate(parts), index=index)
 
 
 def _predict_values(model: Model, values: pd.DataFrame | Array) -> Prediction:

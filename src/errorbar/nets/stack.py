@@ -1,7 +1,8 @@
 """Run many networks of one architecture as a single computation."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -59,10 +60,11 @@ class Stack:
         if self.engine == "matmul":
             return self._multiply(x, training)
         self.template.train(training)
-        if self.engine == "vmap":
-            return vmap(self._run, randomness="different")(dict(self.weights), x)
         members = ({k: v[m] for k, v in self.weights.items()} for m in range(len(self)))
-        return torch.stack([self._run(w, batch) for w, batch in zip(members, x, strict=True)])
+        with blaming_net(x[0], "Check that it can take every example, and batches of this size."):
+            if self.engine == "vmap":
+                return vmap(self._run, randomness="different")(dict(self.weights), x)
+            return torch.stack([self._run(w, batch) for w, batch in zip(members, x, strict=True)])
 
     def penalty(self) -> Tensor | float:
         """Return the L1 penalty of the built-in feature layer, summed over members."""
@@ -74,7 +76,7 @@ class Stack:
 
     def _run(self, weights: dict[str, Tensor], x: Tensor) -> Tensor:
         placed = {place: weights[name] for place, name in self._places.items()}
-        return as_rows(functional_call(self.template, placed, (x,), tie_weights=False))
+        return as_rows(functional_call(self.template, placed, (x,), tie_weights=False), len(x))
 
     @cached_property
     def _places(self) -> dict[str, str]:
@@ -113,14 +115,30 @@ def _dropout(h: Tensor, rate: float) -> Tensor:
     return h * (keep.div_(1 - rate) if rate < 1 else keep)
 
 
-def as_rows(output: object) -> Tensor:
-    """Give a network that returns `(example,)` its missing output axis."""
+@contextmanager
+def blaming_net(x: Tensor, advice: str) -> Iterator[None]:
+    """Explain a failure inside the user's network. Its traceback stays attached as the cause."""
+    try:
+        yield
+    except (InputError, torch.OutOfMemoryError):
+        raise
+    except (IndexError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"net failed on a batch of shape {tuple(x.shape)} and type {x.dtype}: "
+            f"{str(error).rstrip('.')}. {advice}"
+        ) from error
+
+
+def as_rows(output: object, examples: int) -> Tensor:
+    """Give back the axes that a network's `squeeze()` took."""
     if not isinstance(output, Tensor):
         raise InputError(
             f"net must return one tensor, but it returned a {type(output).__name__}. "
             "Wrap it in a module whose forward picks the tensor, or joins them with torch.cat."
         )
-    return output[:, None] if output.ndim == 1 else output
+    if output.ndim >= 2:
+        return output
+    return output.reshape(1, -1) if examples == 1 else output.reshape(-1, 1)
 
 
 def tensors_of(net: nn.Module) -> dict[str, Tensor]:

@@ -18,6 +18,7 @@ from errorbar._arrays import (
     is_column_pair,
     join,
     read_only,
+    require_same_order,
     take,
     to_numpy,
 )
@@ -49,6 +50,7 @@ class Prediction(ABC):
 
     _names: tuple[str, ...] | None = None
     _flags: Array | None = None
+    _index: "pd.Index | None" = None
 
     @property
     @abstractmethod
@@ -78,7 +80,10 @@ class Prediction(ABC):
         return self._sample(int(n), np.random.default_rng(seed))
 
     def to_frame(self, level: float = 0.9) -> "pd.DataFrame":
-        """Summarise each example in a row. `lower` and `upper` bound the `level` interval."""
+        """Summarise each example in a row. `lower` and `upper` bound the `level` interval.
+
+        A prediction for a DataFrame keeps its index.
+        """
         import pandas as pd
 
         if len(self.shape) > 2:
@@ -97,7 +102,7 @@ class Prediction(ABC):
             }
         if self._flags is not None:
             columns["flag"] = self._flags
-        return pd.DataFrame(columns, copy=True)
+        return pd.DataFrame(columns, index=self._index, copy=True)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -119,7 +124,8 @@ class Prediction(ABC):
                     result = result._map(itemgetter((*[slice(None)] * axis, chosen)))
             if names and len(keys) > 1:
                 names = tuple(np.atleast_1d(np.array(names, dtype=object)[keys[1]]))
-        return result._with(_names=names, _flags=None if self._flags is None else self._flags[rows])
+        flags, index = (None if v is None else v[rows] for v in (self._flags, self._index))
+        return result._with(_names=names, _flags=flags, _index=index)
 
     def __repr__(self) -> str:
         parts = [f"shape={self.shape}", *self._describe()]
@@ -160,6 +166,7 @@ class Prediction(ABC):
 
     def _by_name(self, y: Any) -> Any:
         """Pick this prediction's targets out of a DataFrame."""
+        require_same_order(self._index, y, "the prediction")
         columns = {str(column): column for column in getattr(y, "columns", ())}
         if not self.names or not columns or len(columns) == len(self.names) == 1:
             return y
@@ -182,7 +189,7 @@ class Prediction(ABC):
     def _with(self, **changes: object) -> Self:
         """Copy, with some attributes replaced and nothing cached."""
         result = object.__new__(type(self))
-        kept = (*self._sitewise, *self._shared, "_names", "_flags")
+        kept = (*self._sitewise, *self._shared, "_names", "_flags", "_index")
         vars(result).update({name: getattr(self, name) for name in kept}, **changes)
         return result
 
@@ -215,11 +222,22 @@ def _combine(parts: Sequence[Any], function: Callable[[Sequence[Array]], Array])
         name: _combine([getattr(part, name) for part in parts], function)
         for name in first._sitewise
     }
-    return first._with(**merged, _names=None, _flags=None)
+    return first._with(**merged, _names=None, _flags=None, _index=None)
 
 
-def annotate(p: P, *, names: Iterable[str] | None = None, flags: ArrayLike | None = None) -> P:
-    """Return `p` with a name for each target, or a flag for each example. None keeps the old."""
+def annotate(
+    p: P,
+    *,
+    names: Iterable[str] | None = None,
+    flags: ArrayLike | None = None,
+    index: "pd.Index | None" = None,
+) -> P:
+    """Return `p` with a name for each target, or a flag or label for each example.
+
+    None keeps the old.
+    """
+    if index is not None:
+        p = p._with(_index=index)
     if names is not None:
         names = (names,) if isinstance(names, str) else tuple(map(str, names))
         targets = {1: 1, 2: p.shape[-1]}.get(len(p.shape))
@@ -249,4 +267,6 @@ def concatenate(predictions: Iterable[P]) -> P:
             raise InputError(f"Cannot join {first!r} and {part!r}: their targets differ.")
     flagged = any(part._flags is not None for part in parts)
     flags = np.concatenate([part.flags for part in parts]) if flagged else None
-    return _combine(parts, join)._with(_names=first.names, _flags=flags)
+    indexes = [part._index for part in parts if part._index is not None]
+    index = indexes[0].append(indexes[1:]) if len(indexes) == len(parts) else None
+    return _combine(parts, join)._with(_names=first.names, _flags=flags, _index=index)

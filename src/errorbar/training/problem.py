@@ -10,7 +10,8 @@ from errorbar._errors import InputError, count
 from errorbar.data.folds import Units
 from errorbar.heads.base import HEADS, Head
 from errorbar.nets.factory import Factory
-from errorbar.nets.stack import Stack, as_rows, choose_engine
+from errorbar.nets.stack import Stack, choose_engine
+from errorbar.nets.trial import trial_output
 from errorbar.training.members import Members
 from errorbar.training.settings import Training
 
@@ -50,18 +51,8 @@ class Blueprint:
             f"head.{name}" for name, value in constants if value.requires_grad
         ]
 
-    @torch.no_grad()
     def _check(self, net: torch.nn.Module, x: Tensor) -> None:
-        if not any(parameter.requires_grad for parameter in net.parameters()):
-            raise InputError("net has no trainable parameters. Unfreeze at least its last layer.")
-        try:
-            output = net.eval()(x.clone())
-        except (IndexError, RuntimeError, TypeError, ValueError) as error:
-            raise InputError(
-                f"net failed on a batch of shape {tuple(x.shape)} and type {x.dtype}: {error}. "
-                "To fit it to the data, pass a function: net=lambda inputs, outputs: ..."
-            ) from error
-        shape, needed = tuple(as_rows(output).shape), self.factory.outputs
+        shape, needed = tuple(trial_output(net, x).shape), self.factory.outputs
         if shape != (len(x), needed):
             raise InputError(
                 f"The {self.head.name} head needs {count(needed, 'output')} for each example, but "

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import final
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from errorbar._settings import Settings
 
@@ -30,6 +31,11 @@ class Training(Settings):
     early_stopping: bool = True
     device: str = "auto"
     progress: bool = True
+
+    @field_validator("device", mode="before")
+    @classmethod
+    def _device_name(cls, value: object) -> object:
+        return str(value) if isinstance(value, torch.device) else value
 
 
 @final

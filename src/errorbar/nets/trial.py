@@ -1,0 +1,40 @@
+"""Try a network before training, to catch what would give wrong error bars without failing."""
+
+import re
+
+import torch
+from torch import Tensor, nn
+
+from errorbar._errors import InputError
+from errorbar.nets.stack import as_rows, blaming_net
+
+_RESHAPING = re.compile("Squeeze|Unsqueeze|View|Reshape|Clone")
+_BOUNDED = re.compile("Sigmoid|Softmax|Softplus|Relu|Tanh")
+
+
+def trial_output(net: nn.Module, x: Tensor) -> Tensor:
+    """Return the output of `net` in evaluation mode, if it is fit to be trained."""
+    if not any(parameter.requires_grad for parameter in net.parameters()):
+        raise InputError("net has no trainable parameters. Unfreeze at least its last layer.")
+    advice = "To fit it to the data, pass a function: net=lambda inputs, outputs: ..."
+    with blaming_net(x, advice), torch.enable_grad():
+        output = as_rows(net.eval()(x.clone()), len(x))
+        again = as_rows(net(x.clone()), len(x))
+    if not torch.allclose(output, again, rtol=1e-3, atol=1e-6, equal_nan=True):
+        raise InputError(
+            "net gives other outputs each time, even in evaluation mode. Use nn.Dropout, or give "
+            "functional dropout training=self.training."
+        )
+    if bounded := _BOUNDED.match(_last_operation(output)):
+        raise InputError(
+            f"net ends in a {bounded[0].lower()}, but a head needs raw outputs of any size and "
+            "sign, and applies its own activation. Remove that last step."
+        )
+    return output.detach()
+
+
+def _last_operation(output: Tensor) -> str:
+    step = output.grad_fn
+    while step is not None and _RESHAPING.match(step.name()):
+        step = step.next_functions[0][0]
+    return "" if step is None else step.name()
