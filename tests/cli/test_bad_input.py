@@ -107,3 +107,7 @@ def test_failed_prediction_leaves_the_old_output(run, model, beams, save, tmp_pa
     beams.loc[999, "cement"] = np.inf
     run("predict", model, save(beams), "--out", out).refusal()
     assert out.read_text() == "old"
+
+
+def test_a_model_does_not_replace_a_table(refusal_to_fit, beams, tmp_path):
+    assert "names a table" in refusal_to_fit(beams, out=tmp_path / "other.csv")

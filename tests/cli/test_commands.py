@@ -86,7 +86,7 @@ def test_classes_keep_their_names(run, beams, save, tmp_path):
 def test_several_targets_keep_their_order(run, beams, save, tmp_path):
     data, model = save(beams.assign(cost=1000 - beams.cement)), tmp_path / "m"
     run("fit", data, "--target", "cost,strength", "--epochs", 20, "--out", model)
-    targets = run("evaluate", model, data, "--json").json()["targets"]
+    targets = run("evaluate", model, data, "--target", "strength,cost", "--json").json()["targets"]
     assert targets["cost"]["scores"]["rmse"]["value"] < 0.2
     assert targets["strength"]["scores"]["rmse"]["value"] == pytest.approx(1, abs=0.1)
 

@@ -1,10 +1,12 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from contract_cases import QUICK, data, quick_model, summary
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
 
 import errorbar as eb
 
@@ -84,3 +86,37 @@ def test_rows_with_no_target_are_counted():
     table.loc[:3, "y"] = np.nan
     with pytest.warns(eb.ErrorbarWarning, match="Left out 4 rows"):
         assert "26 rows" in repr(eb.fit(table, "y", training=QUICK))
+
+
+def test_a_subset_is_predicted_in_the_order_of_its_indices():
+    model, (x, _) = quick_model("single", "regression"), data("regression", 30)
+    rows = [7, 3, *range(10, 30)]
+    loader = DataLoader(TensorDataset(torch.tensor(x)), 4, sampler=SubsetRandomSampler(rows))
+    np.testing.assert_allclose(model.predict(loader).mean, model.predict(x[rows]).mean, atol=1e-5)
+
+
+def test_a_loader_that_resamples_is_refused():
+    rows = TensorDataset(*map(torch.tensor, data("regression", 30)))
+    with pytest.raises(eb.InputError, match=r"Pass loader\.dataset"):
+        eb.fit(DataLoader(rows, 4, sampler=WeightedRandomSampler([1] * 30, 30)))
+
+
+def test_the_index_of_a_dataframe_is_kept_and_checked(wave):
+    table = pd.DataFrame({"x": [0.0, 0.5, 1.0], "idle": 0.0}, index=[9, 4, 6])
+    p = wave.predict(table)
+    assert p.to_frame().index.tolist() == [9, 4, 6]
+    assert p[[2, 0]].to_frame().index.tolist() == [6, 9]
+    with pytest.raises(eb.InputError, match="another order"):
+        eb.evaluate(p, table.x.sort_index())
+
+
+@pytest.mark.parametrize(
+    ("last", "kept"), [("Average,1", True), ("Total,1", False), (",\nGood,1", True)]
+)
+def test_no_row_of_a_file_goes_without_a_word(tmp_path, last, kept):
+    table = pd.DataFrame({"state": ["Good", "Average"] * 10, "x": np.sin(np.arange(20))})
+    model = eb.fit(table, np.arange(20) / 7, method="single", training=QUICK)
+    (path := tmp_path / "new.csv").write_text(f"state,x\nGood,0\nGood,0.5\n{last}\n")
+    skips = last != "Average,1"
+    with pytest.warns(eb.ErrorbarWarning, match="line 4") if skips else nullcontext():
+        assert len(model.predict(path)) == 2 + kept

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -87,3 +88,42 @@ def test_copies_of_a_module_start_apart_but_keep_frozen_weights():
     first, second = Factory(net, 4, 2).make(2)
     assert torch.equal(first[0].weight, net[0].weight)
     assert not torch.equal(first[1].weight, second[1].weight)
+
+
+class Careless(nn.Module):
+    def __init__(self, finish, outputs=1):
+        super().__init__()
+        self.layer, self.finish = nn.Linear(4, outputs), finish
+
+    def forward(self, x):
+        return self.finish(self.layer(x))
+
+
+def fit(net, head="binary", **training):
+    x = np.random.default_rng(0).normal(size=(40, 4))
+    training = eb.Training(epochs=1, **training)
+    return eb.fit(x, x[:, 0] > 0, net=net, head=head, method="single", training=training), x
+
+
+@pytest.mark.parametrize(
+    ("finish", "words"),
+    [
+        (lambda out: out.sigmoid().squeeze(), "ends in a sigmoid"),
+        (nn.Softmax(-1), "ends in a softmax"),
+        (lambda out: nn.functional.dropout(out.expand(-1, 50)).mean(1), "other outputs each time"),
+    ],
+)
+def test_a_network_that_would_mislead_is_refused(finish, words):
+    with pytest.raises(eb.InputError, match=words):
+        fit(Careless(finish))
+
+
+@pytest.mark.parametrize(("head", "outputs"), [("binary", 1), ("categorical", 2)])
+def test_a_network_that_squeezes_predicts_one_row(head, outputs):
+    model, x = fit(Careless(torch.squeeze, outputs), head)
+    np.testing.assert_allclose(model.predict(x[:1]).probs, model.predict(x).probs[:1], rtol=1e-5)
+
+
+def test_a_failure_inside_the_network_is_explained():
+    with pytest.raises(eb.InputError, match=r"net failed on a batch of shape \(1, 4\)"):
+        fit(Careless(nn.BatchNorm1d(1)), batch_size=1)

@@ -212,3 +212,14 @@ def test_parquet_streams_with_the_same_types_in_every_chunk(tmp_path):
     assert first.cells["n"].dtype == second.cells["n"].dtype
     assert second.cells["n"][1] == 2**60 + 1
     assert second.where(1) == f"row 4 of {path}"
+
+
+@pytest.mark.parametrize("end", ["Total,6\nAverage,2", "Mean,2\nSD,1\nn,3"])
+def test_several_closing_rows_of_statistics_are_skipped(tmp_path, end):
+    (tmp_path / "t.csv").write_text(f"name,x\na,1\nb,2\nc,3\n{end}\n")
+    assert read_table(tmp_path / "t.csv", Columns()).series("x").tolist() == ["1", "2", "3"]
+
+
+def test_the_row_names_of_r_do_not_shift_the_header(tmp_path):
+    (tmp_path / "t.txt").write_text('"x" "y"\n"1" 0.5 7\n"2" 0.6 8\n"3" 0.7 9\n')
+    assert read_table(tmp_path / "t.txt", Columns()).series("y").tolist() == ["7", "8", "9"]

@@ -61,3 +61,19 @@ def refuse_overwriting(out: Path, *inputs: Path) -> None:
         a, b = out.expanduser(), path.expanduser()
         if a.exists() and b.exists() and a.samefile(b):
             raise InputError(f"--out would overwrite the input {path}. Choose another path.")
+
+
+def split_names(names: list[str], data: Path, reading: Reading) -> list[str]:
+    """Read "a,b" as two names, unless the table has a column of that very name."""
+    if not any("," in name for name in names):
+        return names
+
+    from errorbar.data.tables import find_column, stream_table
+
+    table, split = next(stream_table(data, reading.columns(), rows=100)), []
+    for name in names:
+        try:
+            split.append(find_column(table, name, role="named"))
+        except InputError:
+            split += name.split(",")
+    return split

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from errorbar._errors import count
-from errorbar.cli.common import DETECT, Device, Json, Reading, Result
+from errorbar.cli.common import DETECT, Device, Json, Reading, Result, split_names
 
 
 def evaluate(
@@ -33,7 +33,8 @@ def evaluate(
     from errorbar.model import load
     from errorbar.model.truth import predict_labelled
 
-    p, y, unlabelled = predict_labelled(load(model, device=device), data, target, reading.columns())
+    names = split_names(target or [], data, reading)
+    p, y, unlabelled = predict_labelled(load(model, device=device), data, names, reading.columns())
     scores, flagged = metrics.evaluate(p, y, level=level), int((p.flags != "").sum())
     lines = [str(scores)]
     if unlabelled:

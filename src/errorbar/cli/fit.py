@@ -1,13 +1,22 @@
 """`errorbar fit`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from errorbar._errors import InputError
+from errorbar._errors import InputError, warn
 from errorbar._files import require_writable
-from errorbar.cli.common import DETECT, Device, Json, Reading, Result, refuse_overwriting
+from errorbar.cli.common import (
+    DETECT,
+    Device,
+    Json,
+    Reading,
+    Result,
+    refuse_overwriting,
+    split_names,
+)
 
 Names = Annotated[list[str] | None, Parameter(group="Choosing columns")]
 Name = Annotated[str | None, Parameter(group="Choosing columns")]
@@ -49,13 +58,15 @@ def fit(
         group: A column, such as a patient, whose rows are held out together.
         time: A column of dates or numbers. Rows are held out in unbroken periods.
         method: cv_ensemble, ensemble or single.
-        head: For regression: student_t (the default), normal, mixture or point.
+        head: For regression: student_t, normal, mixture or point. By default, chosen for you.
         epochs: The most passes over the rows. By default, chosen from their number.
         batch_size: Rows in each step.
         learning_rate: The peak rate of AdamW.
         seed: The same seed gives the same model.
     """
     refuse_overwriting(out, data)
+    if out.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx"):
+        raise InputError(f"--out is for the model, but {out} names a table. Try model.errorbar.")
     require_writable(out)
 
     from errorbar.model.fitting import fit_quietly
@@ -63,7 +74,7 @@ def fit(
     from errorbar.training.settings import Training
 
     targets, drop, categorical, numeric = (
-        _split_names(names or [], data, reading) for names in (target, drop, categorical, numeric)
+        split_names(names or [], data, reading) for names in (target, drop, categorical, numeric)
     )
     model = fit_quietly(
         data,
@@ -91,22 +102,12 @@ def fit(
         "columns": [
             c.model_dump(include={"name", "kind", "description"}) for c in record.table_columns
         ],
-        **record.model_dump(include={"notes", "method", "head", "net", "seed", "held_out"}),
+        **record.model_dump(
+            include={"notes", "caveats", "method", "head", "net", "seed", "held_out"}
+        ),
     }
-    Result(f"{model}\n\nSaved the model to {out}.", summary).show(as_json=as_json)
-
-
-def _split_names(names: list[str], data: Path, reading: Reading) -> list[str]:
-    """Read "a,b" as two names, unless the table has a column of that very name."""
-    if not any("," in name for name in names):
-        return names
-
-    from errorbar.data.tables import find_column, stream_table
-
-    table, split = next(stream_table(data, reading.columns(), rows=100)), []
-    for name in names:
-        try:
-            split.append(find_column(table, name, role="named"))
-        except InputError:
-            split += name.split(",")
-    return split
+    text = f"{record.describe(caveats=False)}\n\nSaved the model to {out}."
+    Result(text, summary).show(as_json=as_json)
+    sys.stdout.flush()
+    for caveat in record.caveats:
+        warn(caveat)

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, final
 
 import numpy as np
 import pandas as pd
 
-from errorbar._arrays import Array, refuse, to_numpy
+from errorbar._arrays import Array, refuse, require_same_order, to_numpy
 from errorbar._errors import InputError, count, listing, option
 from errorbar.data.batches import collect, is_batched
 from errorbar.data.tables import (
@@ -83,6 +84,8 @@ def input_array(x: Any) -> Array:
             "x must be an array with one example in each row, a DataFrame, a path or a torch "
             f"data set, but got {x!r:.60}."
         )
+    if array.dtype == object and all(isinstance(value, Real | np.bool_) for value in array.flat):
+        array = array.astype(np.float64)
     if array.dtype.kind not in "biuf":
         raise InputError(
             f"x must hold numbers, but has type {array.dtype}. For text, categories or dates, "
@@ -97,23 +100,22 @@ def input_array(x: Any) -> Array:
 def _from_table(
     source: Any, y: Any, columns: Columns, task: str | None, group: Any, time: Any
 ) -> Examples:
-    named = _column_names(y, source)
+    named, group, time = _column_names(y, source), _as_name(group, source), _as_name(time, source)
     keys = [key for key in (group, time) if isinstance(key, str)]
     table = read_table(source, columns, expect=[*named, *keys])
+    is_frame = isinstance(source, pd.DataFrame)
     names: tuple[str, ...] | None
     if named:
         names = tuple(find_column(table, name, role="target") for name in named)
         if len(set(names)) < len(names):
             raise InputError(f"A target is named twice in {listing(names)}. Name each once.")
-        targets, labelled = _target_columns(
-            table, names, columns, task, isinstance(source, pd.DataFrame)
-        )
-        if len(names) == 1 and isinstance(y, str):
+        targets, labelled, readings = _target_columns(table, names, columns, task, is_frame)
+        if np.ndim(y) == 0:
             targets = targets[:, 0]
     else:
         targets, names = _target_array(y, len(table))
-        _require_separate(source, y)
-        labelled = np.ones(len(table), dtype=bool)
+        require_same_order(source.index if is_frame else None, y, "x")
+        labelled, readings = np.ones(len(table), dtype=bool), []
     _require_rows(len(targets), unlabelled=len(table) - len(targets))
 
     groups = _key_column(table, group, "group", columns, labelled)
@@ -130,16 +132,26 @@ def _from_table(
             f"{table.origin.name} has no column to predict from ({reasons or 'it has no others'}). "
             f"Add one, or keep one with {option('numeric', 'NAME', within='Columns')}."
         )
+    if not named:
+        _require_separate(values, targets)
     values = values if labelled.all() else values[labelled]
-    return Examples(
-        values, targets, names, groups, times, schema, len(table) - len(targets), table.notes
-    )
+    notes = [*map(str, table.notes), *readings]
+    return Examples(values, targets, names, groups, times, schema, len(table) - len(targets), notes)
+
+
+def _as_name(key: Any, source: Any) -> Any:
+    """Treat `frame.patient` as "patient"."""
+    if not (isinstance(key, pd.Series) and isinstance(source, pd.DataFrame)):
+        return key
+    return str(key.name) if key.name in source.columns and key.equals(source[key.name]) else key
 
 
 def _column_names(y: Any, source: Any) -> list[str]:
     """Tell the names of target columns from a list of labels, which has one for each row."""
-    if isinstance(y, str):
-        return [y]
+    if isinstance(y, str | int | np.integer):
+        return [str(y)]
+    if isinstance(y, pd.Index) and len(y) != len(source):
+        return list(map(str, y))
     if not (isinstance(y, list | tuple) and y and all(isinstance(name, str) for name in y)):
         return []
     return [] if isinstance(source, pd.DataFrame) and len(y) == len(source) else list(y)
@@ -147,10 +159,10 @@ def _column_names(y: Any, source: Any) -> list[str]:
 
 def _target_columns(
     table: Table, names: Sequence[str], columns: Columns, task: str | None, in_memory: bool
-) -> tuple[Array, Array]:
-    """Return the targets of the rows that have them all, and which rows those are."""
+) -> tuple[Array, Array, list[str]]:
+    """Return the targets of the rows that have them all, those rows, and how each was read."""
     one_class = len(names) == 1 and task in (None, "classification")
-    found = []
+    found, readings = [], []
     for name in names:
         column, values = read_column(
             table, name, columns, kind="number" if task == "regression" else None
@@ -160,7 +172,9 @@ def _target_columns(
                 f"The target {name!r} holds {column.kind}s. Convert it to a number, such as days "
                 f"elapsed, or use {option('task', 'classification')}."
             )
-        if one_class and column.kind != "number":
+        readings.append(f"The target {name!r} is read as: {column.description}.")
+        codes = in_memory and task is not None and table.series(name).dtype.kind == "O"
+        if one_class and (column.kind != "number" or codes):
             # Labels come back as the user wrote them: "yes", not 1.
             values = read_column(table, name, columns, kind="category")[1]
             if in_memory:
@@ -170,7 +184,10 @@ def _target_columns(
         found.append(values)
     targets = np.stack(found, axis=1)
     labelled = np.asarray(~pd.isna(targets).any(axis=1))
-    return targets[labelled], labelled
+    targets = targets[labelled]
+    if targets.dtype.kind == "f" and not (targets % 1).any() and (np.abs(targets) < 2**53).all():
+        targets = targets.astype(np.int64)  # A class is called 1, not 1.0.
+    return targets, labelled, readings
 
 
 def _target_array(y: Any, rows: int) -> tuple[Array, tuple[str, ...] | None]:
@@ -194,19 +211,12 @@ def _target_array(y: Any, rows: int) -> tuple[Array, tuple[str, ...] | None]:
     return array, tuple(map(str, labels)) if usable else None
 
 
-def _require_separate(x: Any, y: Any) -> None:
-    if not (isinstance(x, pd.DataFrame) and isinstance(y, pd.Series | pd.DataFrame)):
-        return
-    if not x.index.equals(y.index) and set(x.index) == set(y.index):
-        raise InputError(
-            "x and y have the same index in different orders. Pass y.loc[x.index] to match rows "
-            "by label, or y.to_numpy() to match them by position."
-        )
-    for name, values in pd.DataFrame(y).items():
-        if name in x.columns and np.array_equal(x[name], values):
+def _require_separate(features: pd.DataFrame, targets: Array) -> None:
+    for name, values in features.items():
+        if any(np.array_equal(values, target) for target in targets.reshape(len(targets), -1).T):
             raise InputError(
-                f"The target {name!r} is also a column of x, so the model would only copy it. "
-                f"Pass its name as y, or drop it from x."
+                f"The target is also the column {name!r} of x, so the model would only copy it. "
+                "Pass its name as y, or drop it from x."
             )
 
 

@@ -57,9 +57,8 @@ class NumberFeature(Settings):
         known = values[~np.isnan(values)]
         gaps = len(known) < len(values)
         known = known if len(known) else np.zeros(1)
-        low, q05, q25, median, q75, q95, high = np.quantile(
-            known, [0, 0.05, 0.25, 0.5, 0.75, 0.95, 1]
-        )
+        low, high = _range(known)
+        q05, q25, median, q75, q95 = np.quantile(known, [0.05, 0.25, 0.5, 0.75, 0.95])
         # Each term is the standard deviation for a normal law, or a small part of it.
         spread = max((q75 - q25) / 1.349, (q95 - q05) / 30) or np.abs(known - median).max() or 1.0
         squashed = _squash((known - median) / spread)
@@ -110,6 +109,15 @@ class NumberFeature(Settings):
         with np.errstate(over="ignore"):
             z = np.clip((values - self.median) / self.spread, -1e300, 1e300)
         return (_squash(z) - self.mean) / self.std
+
+
+def _range(known: Floats) -> tuple[float, float]:
+    """Leave out a few strays, such as one 9999, or nothing between would count as novel."""
+    ordered, few = np.sort(known), min(1 + len(known) // 200, (len(known) - 1) // 2)
+    low, high = ordered[few], ordered[-1 - few]
+    if reach := 20 * (high - low):
+        ordered = ordered[(ordered >= low - reach) & (ordered <= high + reach)]
+    return ordered[0], ordered[-1]
 
 
 def _squash(z: Floats) -> Floats:

@@ -29,6 +29,7 @@ _MOST_DOUBTFUL_VALUES = 20
 _LEAST_SKEW = 1.5
 _LEAST_GAIN = 0.1  # Nats a row. A lopsided target with no long tail gains less.
 _POLE_MARGIN = 0.02
+_FURTHEST = 1e9  # In standard units. Squares of much more overflow float32.
 
 
 @final
@@ -53,7 +54,8 @@ class Scale(Settings):
         z = y if warp is None else LogWarp(*warp).forward(y)
         low, median, high = np.quantile(z, [0.025, 0.5, 0.975])
         # A few wild values must not shrink all the others to nothing.
-        scale = min((z - median).std(), high - low or np.inf)
+        reach = np.abs(z - median).max()
+        scale = min(reach * ((z - median) / reach).std(), high - low or np.inf)
         step = np.quantile(np.diff(np.unique(z)), 0.1)
         floor = max(step / 12**0.5 / scale, 1e-3) if _is_rounded(z) else 1e-3
         return cls(warp=warp, shift=median, scale=scale, floor=min(floor, 0.5))
@@ -61,6 +63,14 @@ class Scale(Settings):
     def encode(self, y: Floats) -> Floats:
         z = y if self.warp is None else LogWarp(*self.warp).forward(y)
         return (z - self.shift) / self.scale
+
+
+def piles_up(y: NDArray[Any]) -> bool:
+    """Whether a numeric target often sits exactly at one of its ends, as rainfall does at zero."""
+    if y.dtype.kind not in "biuf":
+        return False
+    most = max((y == end).sum(0).max() for end in (y.min(0), y.max(0)))
+    return most >= max(10, len(y) / 10)
 
 
 def _is_rounded(y: Floats) -> bool:
@@ -203,17 +213,30 @@ def fit_targets(y: NDArray[Any], names: Sequence[str], task: str, *, may_warp: b
         )
     if task == "regression":
         scales = [Scale.fit(column.astype(np.float64), may_warp=may_warp) for column in columns]
+        for name, column, scale in zip(names, columns, scales, strict=True):
+            _require_tame(name, column.astype(np.float64), scale)
         return NumberTargets(scales=tuple(scales), flat=y.ndim == 1)
     if not np.isin(y, (0, 1)).all():
         raise InputError("For multilabel, each target must hold only 0 and 1, or true and false.")
     return LabelTargets(size=len(columns), flat=y.ndim == 1)
 
 
+def _require_tame(name: str, y: Floats, scale: Scale) -> None:
+    distance = np.abs(scale.encode(y))
+    if distance.max() > _FURTHEST:
+        wild = y[distance.argmax()].item()
+        raise InputError(
+            f"The target {name} has the value {wild:g}, too far from the others to train on. "
+            f"Correct it, or read it as missing with {option('missing', [wild], within='Columns')}."
+        )
+
+
 def _fit_classes(y: NDArray[Any], names: Sequence[str]) -> ClassTarget:
     if len(names) > 1:
         raise InputError(
-            f"Classification takes one target, but got {len(names)}. Give the label itself in "
-            f"place of one-hot columns, or use {option('task', 'multilabel')}."
+            f"Classification takes one target, but got {len(names)}. Fit a model for each, or use "
+            f"{option('task', 'multilabel')} if all are yes or no. In place of one-hot columns, "
+            "give the label itself."
         )
     found = [v.item() if isinstance(v, np.generic) else v for v in pd.unique(y.ravel()).tolist()]
     kinds = {

@@ -15,6 +15,9 @@ class Score(NamedTuple):
     low: float
     high: float
 
+    def __float__(self) -> float:
+        return self.value
+
 
 @final
 class Scores(Mapping[str, Score]):

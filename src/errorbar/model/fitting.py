@@ -14,18 +14,19 @@ from errorbar.data.examples import Examples, gather
 from errorbar.data.folds import Units
 from errorbar.data.inputs import ColumnInputs, Inputs, RawInputs
 from errorbar.data.tables import Columns
-from errorbar.data.targets import Targets, choose_task, fit_targets
-from errorbar.heads import StudentT
+from errorbar.data.targets import Targets, choose_task, fit_targets, piles_up
+from errorbar.heads import Mixture, StudentT
 from errorbar.heads.base import HEADS, Head
 from errorbar.methods.base import METHODS, Method
 from errorbar.metrics import evaluate
+from errorbar.model import caveats
 from errorbar.model.extrapolation import measure_importance
 from errorbar.model.model import Model, record_of
 from errorbar.model.record import Record
 from errorbar.nets import MLP
 from errorbar.nets.factory import Factory, Net, resolve_net
 from errorbar.nets.sequential import describe
-from errorbar.prediction import annotate
+from errorbar.prediction import Continuous, annotate
 from errorbar.training.devices import choose_device, seeded
 from errorbar.training.loop import train
 from errorbar.training.problem import Blueprint, Problem
@@ -61,7 +62,8 @@ def fit(
         y: Targets shaped `(n,)` or `(n, targets)`. For a table, also the name of a column or a
             list of names; rows in which they are missing are left out, with a warning.
         method: A name, or settings from `eb.methods`.
-        head: A name, or settings from `eb.heads`. By default "student_t" for regression.
+        head: A name, or settings from `eb.heads`. For regression the default is "student_t", or
+            "mixture" for a target that piles up at one end, such as zero.
         net: Settings from `eb.nets`, a module, or a function that returns one. The function takes
             no arguments, or the numbers of inputs and outputs. Only copies are trained.
         task: "regression", "classification" or "multilabel". Needed only for whole numbers with
@@ -73,8 +75,16 @@ def fit(
         seed: The same seed gives the same model on the same machine.
     """
     model = fit_quietly(**locals())
-    if unlabelled := record_of(model).unlabelled:
-        warn(f"Left out {count(unlabelled, 'row')} with no target.")
+    record = record_of(model)
+    if record.unlabelled:
+        warn(f"Left out {count(record.unlabelled, 'row')} with no target.")
+    if guessed := [column.name for column in record.table_columns if column.is_guessed_useless]:
+        warn(
+            f"Left out {listing(guessed)} as IDs or free text. In eb.Columns, confirm that with "
+            "drop=, or keep them with numeric= or categorical=."
+        )
+    for caveat in record.caveats:
+        warn(caveat)
     return model
 
 
@@ -105,10 +115,9 @@ def fit_quietly(
 
     with seeded(seed, device):  # Data sets and factories may draw random numbers too.
         examples = gather(x, y, columns=columns, task=task, group=group, time=time)
-        head, targets = _fit_targets(examples, task, head)
+        head, targets = _fit_targets(examples, task, head, own_net=not isinstance(source, MLP))
         inputs = _fit_inputs(examples, source)
         factory = Factory(source, inputs.shape[0], head.outputs(targets.size), inputs.continuous)
-        net_spec = source.spec() if isinstance(source, MLP) else describe(factory.make(1)[0])
     features, answers = inputs.transform(examples.x), targets.encode(examples.y)
     problem = Problem(
         x=torch.from_numpy(features).to(device),
@@ -117,14 +126,22 @@ def fit_quietly(
         blueprint=Blueprint(factory, head, targets.size, targets.floor, device),
         training=training,
     )
+    if isinstance(source, MLP):
+        net_spec: dict[str, Any] | None = source.spec()
+    else:
+        with seeded(seed, device):
+            net_spec = describe(problem.blueprint.members(1, problem.x[:2]).stack.template)
     posterior, held_out = method.fit(problem, train, seed)
 
-    scores, importance = None, None
+    scores, importance, doubts = None, None, list(caveats.of_data(examples))
     if held_out is not None:
         rows, draws = held_out
         prediction = annotate(targets.decode(draws), names=examples.names)[:_MOST_SCORED_ROWS]
-        truth = examples.y[rows[:_MOST_SCORED_ROWS]].reshape(prediction.shape)
+        rows = rows[:_MOST_SCORED_ROWS]
+        truth = examples.y[rows].reshape(prediction.shape)
         scores = evaluate(prediction, truth).to_dict()
+        if isinstance(prediction, Continuous):
+            doubts += caveats.of_predictions(prediction, truth, examples, rows, head.name)
     if method.widens and inputs.blocks:
         importance = measure_importance(
             posterior, problem.x, inputs.blocks, np.random.default_rng(seed)
@@ -140,10 +157,21 @@ def fit_quietly(
         seed=seed,
         rows=len(features),
         unlabelled=examples.unlabelled,
-        notes=examples.notes,
+        notes=(*examples.notes, *_how_held_out(examples)),
+        caveats=tuple(doubts),
         held_out=scores,
     )
     return Model(record, posterior, importance)
+
+
+def _how_held_out(examples: Examples) -> list[str]:
+    if examples.group is None and examples.time is None:
+        return []
+    unit = "period" if examples.group is None else "group"
+    return [
+        f"Each {unit} was held out whole. The 95% intervals of the held-out scores count rows as "
+        "independent, so they are too narrow."
+    ]
 
 
 def _settings(given: Any, cls: Any) -> Any:
@@ -155,11 +183,16 @@ def _settings(given: Any, cls: Any) -> Any:
     return given
 
 
-def _fit_targets(examples: Examples, task: str | None, head: Head | None) -> tuple[Head, Targets]:
+def _fit_targets(
+    examples: Examples, task: str | None, head: Head | None, *, own_net: bool
+) -> tuple[Head, Targets]:
     y = examples.y
     unnamed = ["y"] if y.ndim == 1 else [f"y[:, {i}]" for i in range(y.shape[1])]
     names = [repr(name) for name in examples.names] if examples.names else unnamed
     task = choose_task(y, names, task)
+    # A user's network has a fixed number of outputs, so its head must not depend on the data.
+    if head is None and task == "regression" and not own_net and piles_up(y):
+        head = Mixture()
     head = head or HEADS.resolve(_DEFAULT_HEADS[task])
     if task not in head.tasks:
         suitable = [name for name, cls in HEADS.classes.items() if task in cls.tasks]

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 
 from errorbar._arrays import Array, Floats
-from errorbar._errors import InputError, count
+from errorbar._errors import InputError, count, warn
 from errorbar._files import StrPath
 from errorbar.data.batches import batches_of, in_order, is_batched, split_batch
 from errorbar.data.examples import input_array, is_table
 from errorbar.data.inputs import RawInputs
-from errorbar.data.tables import Columns, Table, read_table, stream_table
+from errorbar.data.tables import Columns, SkippedRows, Table, read_table, stream_table
 from errorbar.methods.base import Posterior
+from errorbar.metrics import Scores
 from errorbar.model.extrapolation import widen
 from errorbar.model.file import write_file
 from errorbar.model.record import Record
@@ -43,6 +44,14 @@ class Model:
     def task(self) -> str:
         """One of "regression", "classification" and "multilabel"."""
         return self._record.targets.task
+
+    @property
+    def held_out(self) -> Scores | None:
+        """Scores on the training rows, each predicted by members that did not train on it.
+
+        None unless the method cross-validates, as the default does.
+        """
+        return self._record.held_out_scores
 
     def predict(self, x: Any, *, columns: Columns | None = None) -> Prediction:
         """Return the predictive distribution of each example, in the order given.
@@ -105,9 +114,14 @@ def predict_file(
     model: Model, path: StrPath, columns: Columns | None
 ) -> Iterator[tuple[Table, Prediction]]:
     """Yield each chunk of a file with its prediction."""
-    expect = [column.name for column in model._record.table_columns if column.kind != "ignored"]
-    for table in stream_table(path, reading_options(model, columns), expect=expect):
+    used = [column for column in model._record.table_columns if column.kind != "ignored"]
+    levels = [level for column in used for level in column.levels]
+    levels += map(str, getattr(model._record.targets, "classes", ()))
+    options = reading_options(model, columns)
+    for table in stream_table(path, options, expect=[c.name for c in used], levels=levels):
         yield table, _predict(model, table, columns)
+    if skipped := [note for note in table.notes if isinstance(note, SkippedRows)]:
+        warn(f"Not every row of {path} has a prediction. {' '.join(skipped)}")
 
 
 def _predict(model: Model, x: Any, columns: Columns | None) -> Prediction:

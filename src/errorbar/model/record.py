@@ -23,6 +23,7 @@ class Record(Settings):
             the user's code can build the network.
         rows: How many rows it learnt from; `unlabelled` more had no target.
         notes: What was detected about the training file.
+        caveats: Reasons to distrust the model, which `fit` warned of.
         held_out: `Scores.to_dict()` for the held-out predictions, if the method makes them.
     """
 
@@ -37,12 +38,17 @@ class Record(Settings):
     rows: int
     unlabelled: int = 0
     notes: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
     held_out: dict[str, Any] | None = None
 
     @property
     def table_columns(self) -> tuple[Column, ...]:
         layout = self.inputs.layout if isinstance(self.inputs, ColumnInputs) else None
         return layout.columns if layout else ()
+
+    @property
+    def held_out_scores(self) -> Scores | None:
+        return _scores(self.held_out) if self.held_out else None
 
     def headline(self) -> str:
         subject = f" of {', '.join(self.names)}" if self.names else ""
@@ -52,7 +58,7 @@ class Record(Settings):
             f"{self.head['name']} head, fitted on {count(self.rows, 'row')}."
         )
 
-    def describe(self) -> str:
+    def describe(self, *, caveats: bool = True) -> str:
         """Say how the data were read and how well the model does."""
         lines = [self.headline(), *self.notes]
         if self.table_columns:
@@ -61,7 +67,8 @@ class Record(Settings):
             width = min(max(len(column.name) for column in self.table_columns), 40)
             lines += ["", *(f"  {c.name:<{width}}  {c.description}" for c in self.table_columns)]
         if self.held_out:
-            lines += ["", "On rows that were held out in turn:", str(_scores(self.held_out))]
+            lines += ["", "On rows that were held out in turn:", str(self.held_out_scores)]
+        lines += [f"\nWarning: {caveat}" for caveat in self.caveats] * caveats
         return "\n".join(lines)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count, option
 from errorbar._files import StrPath
-from errorbar.data.tables import Column, Columns, Table, find_column, reread_column
+from errorbar.data.tables import Column, Columns, Table, find_column, read_column, reread_column
 from errorbar.data.targets import ClassTarget, Targets
 from errorbar.model.model import Model, predict_file, reading_options, record_of
 from errorbar.prediction import Prediction, concatenate
@@ -20,6 +20,8 @@ def predict_labelled(
     """Return predictions and targets for the rows that have targets, and how many did not."""
     record, options = record_of(model), reading_options(model, columns)
     targets, names = record.targets, names or record.names or ()
+    if record.names and set(names) == set(record.names):
+        names = record.names
     wanted = 1 if isinstance(targets, ClassTarget) else targets.size
     if len(names) != wanted:
         raise InputError(
@@ -41,8 +43,7 @@ def predict_labelled(
 def _read(table: Table, name: str, targets: Targets, options: Columns) -> Array:
     name = find_column(table, name, role="target")
     if not isinstance(targets, ClassTarget):
-        column = Column(name=name, kind="number" if targets.task == "regression" else "boolean")
-        return reread_column(table, column, options)
+        return read_column(table, name, options, kind="number")[1]
     classes = {str(label): label for label in targets.classes}
     levels = reread_column(
         table, Column(name=name, kind="category", levels=tuple(classes)), options

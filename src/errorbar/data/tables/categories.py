@@ -11,12 +11,14 @@ from errorbar.data.tables.cells import Cells
 from errorbar.data.tables.numerals import parse_number
 from errorbar.data.tables.text import BOOLEANS, MISSING, fold, spell
 
+_WORDS = ("none", "missing")
+
 
 def find_levels(cells: Cells, *, feature: bool) -> tuple[str, ...]:
     """Return the levels in an order that does not depend on the order of the rows.
 
-    "None" is a level, as in None, Mild, Severe. "NA" is missing unless it stands among codes like
-    itself (Namibia, sodium), or a feature tells it apart from an empty cell.
+    "None" and "missing" are levels, as in None, Mild, Severe. "NA" is missing unless it stands
+    among codes like itself (Namibia, sodium), or a feature tells it apart from an empty cell.
     """
     levels = set(cells.tally)
     if levels and all(cells.number(text) is not None for text in levels):
@@ -24,7 +26,7 @@ def find_levels(cells: Cells, *, feature: bool) -> tuple[str, ...]:
     elif levels:
         marks = set(cells.distinct) - levels
         levels = _commonest_spellings(cells.tally)
-        levels |= {text for text in marks if text.casefold() == "none" or text == "Na"}
+        levels |= {text for text in marks if text.casefold() in _WORDS or text == "Na"}
         if "+" in levels:
             levels |= marks & {"-", "--"}
         coded = all(re.fullmatch("[A-Z]{2,4}", text) for text in levels)
@@ -51,7 +53,7 @@ def read_categories(cells: Cells, levels: Sequence[str]) -> NDArray[np.object_]:
         if text in exact:
             return text
         if text.casefold() in MISSING:
-            return near.get("none") if text.casefold() == "none" else None
+            return near.get(text.casefold()) if text.casefold() in _WORDS else None
         value = cells.number(text)
         return near.get(_key(text, value), _canonical(text, value))
 

@@ -89,6 +89,12 @@ class Column(Settings):
     description: str = ""
     spelling: str = ""
 
+    @property
+    def is_guessed_useless(self) -> bool:
+        """Whether it was left out by a guess that could be wrong."""
+        certain = ("on request", "empty", "constant")
+        return self.kind == "ignored" and not self.description.endswith(certain)
+
 
 def override(name: str, value: object) -> str:
     """Spell one field of `Columns` as this user would type it."""

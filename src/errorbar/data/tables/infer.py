@@ -109,6 +109,10 @@ def _read(cells: Cells, kind: Kind, *, feature: bool, guessed: bool) -> Reading:
         values = cells.numbers(unit=unit, words=words, learning=guessed)
         spelling = "0/1" if np.isin(values[~np.isnan(values)], (0, 1)).all() else ""
         details += [f"in {unit}"] * bool(unit) + ["decimal comma"] * (cells.mark == ",")
+        if cells.plain is None and any(text.endswith("%") for text in cells.tally):
+            details.append("percent read as a fraction")
+        if cells.mark == "," and cells.plain is None and any("." in text for text in cells.tally):
+            details.append("points between thousands")
     if missing := int(pd.isna(values).sum()):
         details.append(f"{missing:,} missing")
     column = Column(

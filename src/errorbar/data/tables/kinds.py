@@ -98,10 +98,13 @@ def is_code(cells: Cells) -> bool:
         return True
     if len(np.unique(values)) == len(values) > 2 and values.min() >= 0:
         unnamed = cells.table.header and cells.name == "column 1"
-        if unnamed or _COUNTER_NAME.fullmatch(_words(cells)) or cells.name.endswith("ID"):
+        if unnamed or re.fullmatch(r"[A-Z]{1,2}ID|.*[^A-Z]ID", cells.name):
             return True
-        # A word that merely ends in "id" (acid, humid) must also run like a counter.
-        if _words(cells).endswith("id") and np.ptp(values) < 2 * len(values):
+        # S and NO may also be sulphur and nitric oxide, so these must run like a counter.
+        dense, rising = np.ptp(values) < 2 * len(values), (np.diff(values) > 0).all()
+        if _COUNTER_NAME.fullmatch(_words(cells)) and (dense or rising):
+            return True
+        if _words(cells).endswith("id") and dense:  # Not acid or humid.
             return True
     # Two digits are more often a padded month or hour.
     head = next(cells.table.blocks()).data[cells.name].tolist()

@@ -1,20 +1,23 @@
 """Find the header and the data among a file's titles, units, gaps and totals."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, final
 
 from errorbar._errors import InputError, count
 from errorbar.data.tables.columns import override
 from errorbar.data.tables.delimited import Record
-from errorbar.data.tables.table import Origin
+from errorbar.data.tables.table import Origin, SkippedRows
 from errorbar.data.tables.text import MISSING, UNIT, fold, spell
 
 _DEEPEST_HEADER = 200
 _VALUE = re.compile(r"[-+(\N{MINUS SIGN}$€£]*[.,]?\d[\d\s.,:/'%$€£()+et-]*")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean):?")
+_STATISTIC = re.compile(r"(median|min(imum)?|max(imum)?|count|n|sd|sem?|st(d|dev|d\.? dev)\.?):?")
+_MOST_TOTALS = 10
 
 
 @final
@@ -25,18 +28,20 @@ class Layout:
     Attributes:
         header: None if the file starts with data.
         start: The first line that can hold data.
-        totals: The words for a total that ordinary rows use too, and which so prove nothing.
+        ordinary: Words that ordinary rows use, and which so cannot mark a row of totals.
     """
 
     header: list[str] | None
     width: int
     start: int
-    totals: frozenset[str]
+    ordinary: frozenset[str]
     notes: list[str]
 
 
-def find_layout(head: Sequence[Record], expect: Sequence[str], origin: Origin) -> Layout:
-    """Lay out a file from its first records."""
+def find_layout(
+    head: Sequence[Record], expect: Sequence[str], origin: Origin, levels: Collection[str] = ()
+) -> Layout:
+    """Lay out a file from its first records, and the known levels of its categories."""
     filled = [(line, [spell(c) for c in row]) for line, row in head if _extent(row)]
     if not filled:
         raise InputError(f"{origin.name} is empty. Check that it was saved in full.")
@@ -51,19 +56,27 @@ def find_layout(head: Sequence[Record], expect: Sequence[str], origin: Origin) -
     if not named:
         notes.append("There is no header, so the columns are 'column 1', 'column 2' and so on.")
     elif first < len(rows) - 1 and _is_units(rows[first], valued):
-        notes.append(f"Skipped the units on {origin.unit} {filled[first][0]}.")
+        notes.append(SkippedRows(f"Skipped the units on {origin.unit} {filled[first][0]}."))
         first += 1
     line, header = filled[top]
     if origin.dialect and origin.dialect.separator == " " and header[0] == "#":
         header = header[1:]  # NumPy's savetxt writes the header as a comment.
     body = rows[first:]
+    if named and _has_row_names(header, body, origin):
+        header = ["", *header]
+        notes.append("The header is one name short, so the first column is taken as row names.")
+    before_totals = len(body)
+    while before_totals > max(len(body) - _MOST_TOTALS, 1) and _total_label(
+        body[before_totals - 1]
+    ):
+        before_totals -= 1
     # Excel pads every row to the same length, so a column needs a name or a value to count.
     width = min(len(header), max(map(_extent, [header, *body])))
     return Layout(
         header=header[:width] if named else None,
         width=width,
         start=filled[first - 1][0] + 1 if named else line,
-        totals=frozenset(label for row in body[:-2] if (label := _total_label(row))),
+        ordinary=frozenset(chain(map(fold, levels), *body[:before_totals])),
         notes=notes,
     )
 
@@ -75,9 +88,10 @@ def data_records(
 
     Args:
         tally: Receives the first line and the number of the rows that were "empty", "comment",
-            "short" or "total", and under "unfinished" the last row if it was short.
+            "short" or "total". Under "gap" it gets the first empty row if data follow it, and
+            under "unfinished" the last row if it was short.
     """
-    held, short = None, False
+    held, short = deque[Record](), False
     for line, row in records:
         if line < layout.start:
             continue
@@ -91,17 +105,36 @@ def data_records(
                 continue
         if short := len(row) < layout.width and origin.dialect is not None:
             tally.setdefault("short", [line, 0])[1] += 1
-        if held:
-            yield held
-        held = line, row if len(row) == layout.width else _fitted(line, row, layout.width, origin)
-    if held:
-        label = _total_label([fold(spell(cell)) for cell in held[1]])
-        if label and label not in layout.totals and held[0] > layout.start:
-            tally["total"] = [held[0], 1]
-            return
-        if short:
-            tally["unfinished"] = [held[0], 1]
-        yield held
+        if len(held) == _MOST_TOTALS:
+            yield held.popleft()
+        fitted = row if len(row) == layout.width else _fitted(line, row, layout.width, origin)
+        held.append((line, fitted))
+    if totals := _count_totals(held, layout):
+        tally["total"] = [held[-totals][0], totals]
+    elif short:
+        tally["unfinished"] = [held[-1][0], 1]
+    kept = list(held)[: len(held) - totals]
+    if kept and "empty" in tally and tally["empty"][0] < kept[-1][0]:
+        tally["gap"] = [tally["empty"][0], 1]
+    yield from kept
+
+
+def _count_totals(last: Sequence[Record], layout: Layout) -> int:
+    """Count the closing rows of statistics. One of them must be a total or a mean."""
+    labels = []
+    for line, row in reversed(last):
+        label = _total_label([fold(spell(cell)) for cell in row])
+        if not label or label in layout.ordinary or line == layout.start:
+            break
+        labels.append(label)
+    return len(labels) if any(map(_TOTAL.fullmatch, labels)) else 0
+
+
+def _has_row_names(header: list[str], body: list[list[str]], origin: Origin) -> bool:
+    """Recognise R's write.table, which leaves the column of row names out of the header."""
+    spaced = origin.dialect is not None and origin.dialect.separator.isspace()
+    longer = len(body) > 1 and all(_extent(row) == len(header) + 1 for row in body)
+    return spaced and longer and len({row[0] for row in body if "." not in row[0]}) == len(body)
 
 
 def _fitted(line: int, row: list[Any], width: int, origin: Origin) -> list[Any]:
@@ -178,4 +211,5 @@ def _is_units(row: list[str], valued: list[int]) -> bool:
 def _total_label(row: list[str]) -> str | None:
     """Return the word that marks a row of totals, which holds nothing else but numbers."""
     label, *rest = [cell for cell in row if cell not in MISSING] or [""]
-    return label if _TOTAL.fullmatch(label) and rest and all(map(_VALUE.fullmatch, rest)) else None
+    telling = _TOTAL.fullmatch(label) or _STATISTIC.fullmatch(label)
+    return label if telling and rest and all(map(_VALUE.fullmatch, rest)) else None

@@ -1,7 +1,7 @@
 """Turn a file or a DataFrame into a `Table`, whole or in chunks."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,7 @@ from errorbar._files import StrPath
 from errorbar.data.tables import delimited, parquet, workbook
 from errorbar.data.tables.columns import Columns
 from errorbar.data.tables.layout import Layout, data_records, find_layout
-from errorbar.data.tables.table import BLOCK, Origin, Table, Texts, unique_names
+from errorbar.data.tables.table import BLOCK, Origin, SkippedRows, Table, Texts, unique_names
 from errorbar.data.tables.text import clean
 
 _UNREADABLE = {
@@ -44,14 +44,23 @@ def read_table(
 
 
 def stream_table(
-    path: StrPath, columns: Columns, *, expect: Sequence[str] = (), rows: int = 50_000
+    path: StrPath,
+    columns: Columns,
+    *,
+    expect: Sequence[str] = (),
+    levels: Collection[str] = (),
+    rows: int = 50_000,
 ) -> Iterator[Table]:
-    """Yield a file in chunks of `rows` rows, which read to the same values as the whole."""
+    """Yield a file in chunks of `rows` rows, which read to the same values as the whole.
+
+    Args:
+        levels: Known categories. A last row with one of them, such as "Average", is no total.
+    """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"A table must be a path or a DataFrame, but got {type(path).__name__}.")
     file = Path(path).expanduser()
     with _explaining(file):
-        chunks = _open(file, columns, expect)
+        chunks = _open(file, columns, expect, levels)
         origin, empty = None, True
         for chunk in chunks(rows, True):
             origin = origin or replace(chunk.origin, reopen=partial(chunks, BLOCK, False))
@@ -74,7 +83,7 @@ def _explaining(file: Path) -> Iterator[None]:
 
 
 def _open(
-    file: Path, columns: Columns, expect: Sequence[str]
+    file: Path, columns: Columns, expect: Sequence[str], levels: Collection[str]
 ) -> Callable[[int, bool], Iterator[Table]]:
     """Make the decisions about a file once. Its first bytes tell the format; names can lie."""
     with file.open("rb") as handle:
@@ -92,7 +101,7 @@ def _open(
         dialect = delimited.detect_dialect(file, columns)
         origin, notes = replace(origin, unit="line", dialect=dialect), list(dialect.notes())
         records = partial(delimited.records, file, dialect)
-    layout = find_layout(list(islice(records(), BLOCK)), expect, origin)
+    layout = find_layout(list(islice(records(), BLOCK)), expect, origin, levels)
     layout = replace(layout, notes=notes + layout.notes)
     return lambda rows, report: _chunks(records(), layout, origin, rows, report=report)
 
@@ -132,11 +141,16 @@ def _chunks(
 
 
 def _report(tally: dict[str, list[int]], origin: Origin) -> Iterator[str]:
+    if "gap" in tally:
+        line, n = tally.pop("empty")
+        yield SkippedRows(f"Skipped {count(n, 'empty row')}, first on {origin.unit} {line}.")
     for kind in ("empty", "comment"):
         if kind in tally:
             yield f"Skipped {count(tally[kind][1], f'{kind} row')}."
     if "total" in tally:
-        yield f"Skipped the totals on {origin.unit} {tally['total'][0]}."
+        line, n = tally["total"]
+        where = f"{origin.unit} {line}" + f" and the next {n - 1}" * (n > 1)
+        yield SkippedRows(f"Skipped the totals on {where}.")
     if "short" in tally:
         line, n = tally["short"]
         warn(

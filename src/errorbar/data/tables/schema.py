@@ -66,6 +66,9 @@ def _locate(table: Table, wanted: list[str], known: tuple[Column, ...]) -> dict[
             f"The model needs the column{'s' * (len(absent) > 1)} {listing(absent)}, which "
             f"{table.origin.name} lacks. {advice}"
         )
+    for name in found.values():
+        if f"{name}.1" not in taken and list(table.header or ()).count(name) > 1:
+            raise InputError(f"{table.origin.name} has several columns named {name!r}. Keep one.")
     return found
 
 

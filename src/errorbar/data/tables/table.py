@@ -109,6 +109,11 @@ class Table:
         return self.origin.reopen() if self.origin.reopen else self.blocks()
 
 
+@final
+class SkippedRows(str):
+    """A note on rows that a user might count as data, and so expect a prediction for."""
+
+
 def unique_names(header: Sequence[str], notes: list[str]) -> list[str]:
     """Name the unnamed columns by position, and number the repeats as pandas does."""
     written, names = set(header), dict[str, None]()
