@@ -70,7 +70,7 @@ class NumberFeature(Settings):
             std=squashed.std() or 1.0,
             low=low,
             high=high,
-            continuous=((known > low) & (known < high)).any(),
+            continuous=bool(((known > low) & (known < high)).any()),
             gaps=gaps,
             periods=_periods(kind, known),
         )

@@ -105,7 +105,9 @@ def _separator(lines: list[str], columns: Columns) -> str:
     if agreeing[best] or not lines:
         return best if lines else ","
     # Spaces also separate words, so they need every line to agree and some numbers.
-    spaced = _agreeing([line.strip() for line in lines], " ") == len(lines)
+    # R's quoted header is one name short.
+    body = lines[1:] if len(lines) > 2 and lines[0].startswith('"') else lines
+    spaced = _agreeing([line.strip() for line in body], " ") == len(body)
     return " " if spaced and re.search(r"(^| )-?[\d.]+\s*$", lines[-1]) else ","
 
 

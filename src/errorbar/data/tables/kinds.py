@@ -17,9 +17,8 @@ from errorbar.data.tables.text import BOOLEAN_PAIRS, BOOLEANS, clean, spell
 _SAMPLE = 1_000
 _THING = "(sample|row|record|case|serial|obs|observation|patient|subject|customer|order|item|s|sr)"
 _ID_NAME = re.compile(rf"(.* )?(id|uuid|guid)|id .*|{_THING} (no|nr|num|number)")
-_COUNTER_NAME = re.compile(
-    rf"{_THING}|index|idx|key|no|nr|number|rownames|(unnamed|index level) \d+|"
-)
+_COUNTER_NAME = re.compile(rf"{_THING}|key|no|nr|number")
+_INDEX_NAME = re.compile(r"index|idx|rownames|(unnamed|index level) \d+|")
 _PROSE_NAME = re.compile(r"(.* )?(comment|note|remark|description)s?")
 _DATE_NAME = re.compile(r"(.* )?(date|datum|datetime|fecha)( .*)?")
 _BOOLEAN_SETS = [set(pair) for pair in BOOLEAN_PAIRS]
@@ -98,7 +97,8 @@ def is_code(cells: Cells) -> bool:
         return True
     if len(np.unique(values)) == len(values) > 2 and values.min() >= 0:
         unnamed = cells.table.header and cells.name == "column 1"
-        if unnamed or re.fullmatch(r"[A-Z]{1,2}ID|.*[^A-Z]ID", cells.name):
+        initials = re.fullmatch(r"[A-Z]{1,2}ID|.*[^A-Z]ID", cells.name)
+        if unnamed or initials or _INDEX_NAME.fullmatch(_words(cells)):
             return True
         # S and NO may also be sulphur and nitric oxide, so these must run like a counter.
         dense, rising = np.ptp(values) < 2 * len(values), (np.diff(values) > 0).all()
