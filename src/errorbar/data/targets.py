@@ -66,10 +66,8 @@ class Scale(Settings):
 
 
 def piles_up(y: NDArray[Any]) -> bool:
-    """Whether a numeric target often sits exactly at one of its ends, as rainfall does at zero."""
-    if y.dtype.kind not in "biuf":
-        return False
-    most = max((y == end).sum(0).max() for end in (y.min(0), y.max(0)))
+    """Whether a numeric target often takes one exact value, as rainfall and grades do."""
+    most = max(np.bincount(pd.factorize(column)[0]).max() for column in _as_columns(y))
     return most >= max(10, len(y) / 10)
 
 

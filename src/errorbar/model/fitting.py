@@ -63,7 +63,7 @@ def fit(
             list of names; rows in which they are missing are left out, with a warning.
         method: A name, or settings from `eb.methods`.
         head: A name, or settings from `eb.heads`. For regression the default is "student_t", or
-            "mixture" for a target that piles up at one end, such as zero.
+            "mixture" for a target that piles up on one value, such as zero.
         net: Settings from `eb.nets`, a module, or a function that returns one. The function takes
             no arguments, or the numbers of inputs and outputs. Only copies are trained.
         task: "regression", "classification" or "multilabel". Needed only for whole numbers with
