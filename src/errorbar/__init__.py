@@ -9,7 +9,7 @@ from errorbar._version import __version__
 if TYPE_CHECKING:
     from errorbar import heads, methods, nets
     from errorbar.data.tables import Columns
-    from errorbar.metrics import Score, Scores, evaluate
+    from errorbar.metrics import Score, Scores, Tally, evaluate, paired_test, worst_slice
     from errorbar.model import Model, fit, load
     from errorbar.prediction import (
         Bernoulli,
@@ -27,7 +27,7 @@ else:
     # Names load on first use, so that those who only have arrays never wait for torch.
     _HOMES = {
         "data.tables": "Columns",
-        "metrics": "Score Scores evaluate",
+        "metrics": "Score Scores Tally evaluate paired_test worst_slice",
         "model": "Model fit load",
         "prediction": "Prediction Normal StudentT Mixture Quantiles Samples Point "
         "Categorical Bernoulli",
@@ -64,6 +64,7 @@ __all__ = [
     "Score",
     "Scores",
     "StudentT",
+    "Tally",
     "Training",
     "__version__",
     "evaluate",
@@ -72,4 +73,6 @@ __all__ = [
     "load",
     "methods",
     "nets",
+    "paired_test",
+    "worst_slice",
 ]

@@ -42,11 +42,16 @@ def is_missing(value: object) -> bool:
     return value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT"))
 
 
-def floats(values: Any, name: str, *, infinite: bool = False) -> Floats:
+def floats(
+    values: Any, name: str, *, infinite: bool = False, nan: bool = False, narrow: bool = False
+) -> Floats:
     """Return a read-only float64 copy, in which broadcast axes still take no memory.
 
+    Args:
+        narrow: Keep float32 as it is, for a caller that widens one block at a time.
+
     Raises:
-        InputError: On anything but real numbers, on NaN, and on infinities unless allowed.
+        InputError: On anything but real numbers, and on NaN and infinities unless allowed.
     """
     array = to_numpy(values, name)
     small = compact(array)
@@ -54,12 +59,16 @@ def floats(values: Any, name: str, *, infinite: bool = False) -> Floats:
         raise InputError(f"{name} must hold real numbers, but has type {small.dtype}.")
     if small.dtype == object:
         small = np.where(np.vectorize(is_missing, otypes=[bool])(small), np.nan, small)
+    dtype = np.float32 if narrow and small.dtype in (np.float16, np.float32) else np.float64
     try:
-        result = np.broadcast_to(np.array(small, dtype=np.float64, order="C"), array.shape)
+        result = np.broadcast_to(np.array(small, dtype=dtype, order="C"), array.shape)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold numbers: {error}.") from error
     if not np.isfinite(compact(result)).all():
-        refuse(np.isnan(result), name, "NaN value", "Fill them in, or leave those examples out.")
+        if not nan:
+            refuse(
+                np.isnan(result), name, "NaN value", "Fill them in, or leave those examples out."
+            )
         if not infinite:
             refuse(np.isinf(result), name, "infinite value", "Only finite numbers can be used.")
     return result
@@ -129,6 +138,35 @@ def join(arrays: Sequence[Array]) -> Array:
     rest = np.broadcast_shapes(*(part.shape[1:] for part in parts))
     parts = [np.broadcast_to(p, (len(a), *rest)) for p, a in zip(parts, arrays, strict=True)]
     return np.broadcast_to(np.concatenate(parts), shape)
+
+
+def row_blocks(rows: int, width: int = 1, *, cells: int = 2**16) -> list[slice]:
+    """Cut `rows` rows of `width` numbers into blocks that stay in the cache."""
+    step = max(cells // max(width, 1), 1)
+    return [slice(start, start + step) for start in range(0, max(rows, 1), step)]
+
+
+def check_share(value: object, name: str) -> float:
+    """Return a probability as a float, or raise unless it is strictly between 0 and 1."""
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise InputError(f"{name} must be strictly between 0 and 1, but got {value!r}.")
+    return float(value)
+
+
+def factorise(labels: Any, name: str, rows: int) -> tuple[Array, list[Any]]:
+    """Return a number for each row's label, and the distinct labels in sorted order."""
+    import pandas as pd
+
+    array = to_numpy(labels, name)
+    if array.shape not in ((rows,), (rows, 1)):
+        raise InputError(
+            f"{name} needs one label for each of {rows} rows, not shape {array.shape}."
+        )
+    codes, found = pd.factorize(
+        array.astype(str if array.dtype.kind == "M" else array.dtype).ravel(), sort=True
+    )
+    refuse(codes < 0, name, "missing value", "Fill them in, or leave those examples out.")
+    return codes, [v.item() if isinstance(v, np.generic) else v for v in found.tolist()]
 
 
 def require_same_order(index: Any, y: Any, owner: str) -> None:

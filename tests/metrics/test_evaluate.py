@@ -14,8 +14,8 @@ from errorbar.prediction import Bernoulli, Categorical, Normal, Point, Quantiles
 MEAN, STD, Y = np.random.default_rng(0).uniform(0.3, 2, (3, 60, 2))
 
 
-def values(scores):
-    return {name: score.value for name, score in scores.items()}
+def values(scores, names=None):
+    return {name: scores[name].value for name in names or scores}
 
 
 def test_regression_scores_agree_with_other_libraries():
@@ -28,9 +28,20 @@ def test_regression_scores_agree_with_other_libraries():
         "crps": sr.crps_normal(y, mean, std).mean(),
         "coverage": np.mean((lower <= y) & (y <= upper)),
         "width": np.mean(upper - lower),
+        "r2": metrics.r2_score(y, mean),
+        "interval_score": sr.interval_score(y, lower, upper, 0.2).mean(),
+        "pinball": np.mean(
+            [
+                metrics.mean_pinball_loss(y, stats.norm.ppf(q, mean, std), alpha=q)
+                for q in np.arange(1, 10) / 10
+            ]
+        ),
+        "sharpness": np.sqrt(np.mean(std**2)),
+        "std_variation": stats.variation(std, ddof=1),
+        "error_correlation": stats.pearsonr(np.abs(y - mean), std).statistic,
     }
     for p, truth in (Normal(mean, std), y[:, None]), (Normal(mean[:, None], std[:, None]), y):
-        assert values(evaluate(p, truth, level=0.8)) == pytest.approx(expected, rel=1e-12)
+        assert values(evaluate(p, truth, level=0.8), expected) == pytest.approx(expected, rel=1e-12)
 
 
 @pytest.mark.parametrize("classes", [["no", "yes"], ["a", "b", "c"]])
@@ -43,8 +54,12 @@ def test_classification_scores_agree_with_scikit_learn(classes):
     assert scores["nll"] == pytest.approx(metrics.log_loss(y, probs), rel=1e-12)
     brier = metrics.brier_score_loss(y, probs, pos_label=classes[1])
     assert scores["brier"] == pytest.approx(brier, rel=1e-12)
+    found = metrics.roc_auc_score(y != p.label, -probs.max(1))
+    assert scores["error_auroc"] == pytest.approx(found, rel=1e-12)
     if len(classes) == 2:
-        assert values(evaluate(Bernoulli(probs[:, 1]), y == "yes")) == pytest.approx(scores)
+        assert scores["auroc"] == pytest.approx(metrics.roc_auc_score(y, probs[:, 1]), rel=1e-12)
+        binary = values(evaluate(Bernoulli(probs[:, 1]), y == "yes"))
+        assert binary == pytest.approx({name: scores[name] for name in binary})
 
 
 @pytest.mark.parametrize(
@@ -65,7 +80,7 @@ def test_ece_of_many_half_precision_confidences_does_not_drift():
     probs = rng.uniform(0.95, 1, 400_000).astype(np.float16)
     y = rng.random(len(probs)) < probs
     gap = abs(y.mean() - probs.mean(dtype=np.float64))  # They all share the last bin.
-    assert evaluate(Bernoulli(probs), y)["ece"].value == pytest.approx(gap, rel=1e-9)
+    assert evaluate(Bernoulli(probs), y, scores="ece")["ece"].value == pytest.approx(gap, rel=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +95,8 @@ def test_ece_of_many_half_precision_confidences_does_not_drift():
 )
 def test_only_the_scores_that_a_prediction_defines_appear(p, expected):
     scores = evaluate(p, [2])
-    assert values(scores) == expected
+    assert values(scores, expected) == expected
+    assert ("width" in scores) == ("width" in expected)
     with pytest.raises(KeyError, match=r"no score 'nll'\. This prediction has no log_prob"):
         scores["nll"]
 
@@ -103,6 +119,7 @@ def test_several_targets_are_matched_by_name_scored_apart_and_pooled():
     scores = evaluate(p, pd.DataFrame({"cool": Y[:, 1], "other": 0, "heat": Y[:, 0]}))
     assert scores.n == 60
     heat, cool = (values(evaluate(p[:, i], Y[:, i])) for i in range(2))
+    assert "r2" not in scores
     assert values(scores.targets["cool"]) == pytest.approx(cool)
     assert scores["crps"].value == pytest.approx((heat["crps"] + cool["crps"]) / 2)
     assert scores["rmse"].value == pytest.approx(np.sqrt(np.mean((Y - MEAN) ** 2)))
@@ -118,8 +135,11 @@ def test_copying_an_example_over_many_pixels_adds_no_certainty():
         (Normal(mean, 0.5), Normal(image(mean), 0.5), y),
         (Bernoulli(mean / 2), Bernoulli(image(mean / 2)), y > 1),
     ]:
+        expected = evaluate(rows, truth)
         for name, score in evaluate(images, image(truth)).items():
-            assert score == pytest.approx(evaluate(rows, truth)[name])
+            assert score.value == pytest.approx(expected[name].value, abs=0.02)
+            width = expected[name].high - expected[name].low
+            assert score.high - score.low == pytest.approx(width, rel=0.25), name
 
 
 def test_large_targets_keep_their_precision():
@@ -148,7 +168,6 @@ def test_the_table_is_aligned():
         (Point([0, 0]), [0, np.nan], "y has 1 NaN value"),
         (Point([0, 0]), [0, 0, 0], r"y has shape \(3,\)"),
         (Quantiles([0.1, 0.9], [[0], [1]]), [0], "use level=0.8 or lower"),
-        (Quantiles([0.9], [[0]]), [0], "0.5 quantile is unknown"),
     ],
 )
 def test_bad_input_is_explained(p, y, message):

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from errorbar.metrics import evaluate
-from errorbar.prediction import Bernoulli, Normal, Point
+from errorbar.prediction import Bernoulli, Normal
 
 TRIALS, N = 1000, 500
 THREE_ERRORS = 3 * np.sqrt(0.95 * 0.05 / TRIALS)  # 0.021; a 90% interval would be 0.05 off.
@@ -16,7 +16,7 @@ THREE_ERRORS = 3 * np.sqrt(0.95 * 0.05 / TRIALS)  # 0.021; a 90% interval would 
 
 def shares_held(draw, truths):
     rng = np.random.default_rng(0)
-    results = [evaluate(*draw(rng)) for _ in range(TRIALS)]
+    results = [evaluate(*draw(rng), scores=truths) for _ in range(TRIALS)]
     shares = {
         name: float(np.mean([r[name].low <= truth <= r[name].high for r in results]))
         for name, truth in truths.items()
@@ -32,9 +32,42 @@ def test_rates_get_wilsons_interval(hits, n):
 
 
 def test_means_get_students_interval():
-    errors = np.array([3.0, 4, 4.5, 6, 9])
-    score = evaluate(Point(np.zeros(5)), errors)["mae"]
-    assert score[1:] == pytest.approx(stats.ttest_1samp(errors, 0).confidence_interval())
+    y = np.array([3.0, 4, 4.5, 6, 9])
+    score = evaluate(Normal(np.zeros(5), 1), y, confidence=0.8)["nll"]
+    assert score[1:] == pytest.approx(
+        stats.ttest_1samp(-stats.norm.logpdf(y), 0).confidence_interval(0.8)
+    )
+
+
+def test_the_normal_approximation_can_be_asked_for():
+    score = evaluate(Bernoulli(np.full(100, 0.9)), np.arange(100) < 90, rates="normal")["accuracy"]
+    assert score == pytest.approx((0.9, 0.9 - 0.0588, 0.9 + 0.0588), abs=1e-5)
+
+
+def test_named_units_keep_the_intervals_honest():
+    rng, patient = np.random.default_rng(0), np.arange(100).repeat(5)
+    truths, held = {"mae": np.sqrt(2 / np.pi), "coverage": 0.9}, {True: [], False: []}
+    for _ in range(TRIALS):
+        y = 0.96 * rng.normal(size=100)[patient] + 0.28 * rng.normal(size=500)
+        for named in held:
+            scores = evaluate(Normal(0 * y, 1), y, units=patient if named else None, scores=truths)
+            held[named].append([scores[k].low <= v <= scores[k].high for k, v in truths.items()])
+    assert np.mean(held[True], axis=0) == pytest.approx(0.95, abs=THREE_ERRORS)
+    assert np.mean(held[False]) < 0.8
+
+
+@pytest.mark.parametrize("name", ["mace", "ence", "ece", "equal_mass_ece", "mce"])
+def test_the_reference_is_what_a_calibrated_model_scores(name):
+    rng, found = np.random.default_rng(0), []
+    spread = rng.uniform(0.5, 1, 300)
+    for _ in range(200):
+        if name in ("mace", "ence"):
+            scores = evaluate(Normal(0 * spread, spread), rng.normal(0, spread), scores=name)
+        else:
+            scores = evaluate(Bernoulli(spread), rng.random(300) < spread, scores=name)
+        found.append((scores[name].value, scores.if_calibrated[name].value))
+    observed, reference = np.mean(found, axis=0)
+    assert reference == pytest.approx(observed, rel=0.12)  # Over three errors of the widest.
 
 
 @pytest.mark.parametrize("sites", [1, 4])

@@ -20,11 +20,8 @@ def test_members_are_averaged_as_probabilities():
 
 
 def test_one_member_equals_that_member():
-    assert (
-        Categorical.from_members(LOGITS[:1])
-        .to_frame()
-        .equals(Categorical(logits=LOGITS[0]).to_frame())
-    )
+    one, member = Categorical.from_members(LOGITS[:1]), Categorical(logits=LOGITS[0])
+    assert_allclose(one.to_frame(), member.to_frame(), rtol=1e-14)
 
 
 def test_one_logit_equals_two():

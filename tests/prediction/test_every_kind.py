@@ -11,12 +11,14 @@ from errorbar._errors import InputError
 from errorbar.prediction import (
     Bernoulli,
     Categorical,
+    CensoredNormal,
     Continuous,
     LogWarp,
     Mixture,
     Normal,
     Point,
     Quantiles,
+    Recalibrated,
     Samples,
     StudentT,
     UnanswerableError,
@@ -63,6 +65,18 @@ def nested(rng, shape):
         return Mixture([normal(rng, shape), student(rng, shape)], weights, epistemic=False)
 
     return Mixture([head(), head()], [0.3, 0.7])
+
+
+@kind
+def censored(rng, shape):
+    return CensoredNormal(rng.normal(1, 0.5, shape), rng.uniform(0.5, 1, shape), -0.5)
+
+
+@kind
+def recalibrated(rng, shape):
+    old = np.broadcast_to([-1.2, 0.1, 0.8, 1.4], (*shape, 4))
+    base = Mixture([normal(rng, shape), normal(rng, shape)])
+    return Recalibrated(base, old, np.array([-1.5, -0.2, 0.6, 1.5]))
 
 
 @kind

@@ -3,13 +3,18 @@
 import math
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple, final
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, final
 
 from errorbar._errors import count, suggest
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+_BY_GROUP = ("rmse", "accuracy", "nll", "crps", "ece", "coverage", "width", "set_size")
+
 
 class Score(NamedTuple):
-    """A score, and a 95% interval for its value on endlessly many examples like these."""
+    """A score, and an interval for its value on endlessly many examples like these."""
 
     value: float
     low: float
@@ -29,11 +34,15 @@ class Scores(Mapping[str, Score]):
         *,
         n: int,
         level: float,
+        confidence: float = 0.95,
+        if_calibrated: Mapping[str, Score] | None = None,
         targets: Mapping[str, "Scores"] | None = None,
+        groups: Mapping[Any, "Scores"] | None = None,
         absent: Mapping[str, str] | None = None,
     ) -> None:
-        self._scores, self._n, self._level = dict(scores), n, level
-        self._targets, self._absent = dict(targets or {}), dict(absent or {})
+        self._scores, self._n, self._level, self._confidence = dict(scores), n, level, confidence
+        self._if_calibrated, self._absent = dict(if_calibrated or {}), dict(absent or {})
+        self._targets, self._groups = dict(targets or {}), dict(groups or {})
 
     @property
     def n(self) -> int:
@@ -42,23 +51,55 @@ class Scores(Mapping[str, Score]):
 
     @property
     def level(self) -> float:
-        """The level of the prediction intervals behind `coverage` and `width`."""
+        """The level of the prediction intervals or sets behind `coverage`."""
         return self._level
+
+    @property
+    def if_calibrated(self) -> Mapping[str, Score]:
+        """For each calibration error, the mean and range that noise alone gives at this size."""
+        return MappingProxyType(self._if_calibrated)
 
     @property
     def targets(self) -> Mapping[str, "Scores"]:
         """Each target's own scores. Empty unless there are several targets."""
         return MappingProxyType(self._targets)
 
+    @property
+    def groups(self) -> Mapping[Any, "Scores"]:
+        """Each group's own scores. Empty unless groups were given."""
+        return MappingProxyType(self._groups)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a row for each score, with its value and interval."""
+        import pandas as pd
+
+        return pd.DataFrame(list(self.values()), index=list(self), columns=list(Score._fields))
+
     def to_dict(self) -> dict[str, Any]:
-        """Return plain data for strict JSON, with None in place of infinities."""
-        scores = {
-            name: {key: x if math.isfinite(x) else None for key, x in score._asdict().items()}
-            for name, score in self.items()
+        """Return plain data for strict JSON, with None in place of infinities and NaN."""
+        result = {"n": self.n, "level": self.level, "confidence": self._confidence}
+        optional = {
+            "if_calibrated": {name: plain(score) for name, score in self._if_calibrated.items()},
+            "targets": {name: part.to_dict() for name, part in self._targets.items()},
+            "groups": {str(name): part.to_dict() for name, part in self._groups.items()},
         }
-        targets = {name: part.to_dict() for name, part in self._targets.items()}
-        result = {"n": self.n, "level": self.level, "scores": scores}
-        return result | ({"targets": targets} if targets else {})
+        scores = {"scores": {name: plain(score) for name, score in self.items()}}
+        return result | scores | {key: value for key, value in optional.items() if value}
+
+    @classmethod
+    def _from_dict(cls, data: dict[str, Any]) -> Self:
+        def scores(key: str) -> dict[str, Score]:
+            return {
+                name: Score(**{k: math.inf if v is None else v for k, v in score.items()})
+                for name, score in data.get(key, {}).items()
+            }
+
+        return cls(
+            scores("scores"),
+            **{key: data[key] for key in ("n", "level", "confidence")},
+            if_calibrated=scores("if_calibrated"),
+            targets={name: cls._from_dict(part) for name, part in data.get("targets", {}).items()},
+        )
 
     def __getitem__(self, name: str) -> Score:
         if name not in self._scores:
@@ -75,28 +116,63 @@ class Scores(Mapping[str, Score]):
     def __repr__(self) -> str:
         sections = {"all targets" if self._targets else "score": self}.items()
         tables = [part._rows(title) for title, part in (*sections, *self._targets.items())]
-        name, value, low = (max(len(r[i]) for rows in tables for r in rows[1:]) for i in range(3))
+        name, value, low, high = (
+            max((len(row[i]) for rows in tables for row in rows[1:]), default=0) for i in range(4)
+        )
         name, value = max(name, *(len(rows[0][0]) for rows in tables)), max(value, len("value"))
+        heading = f"{100 * self._confidence:g}% interval"
+        span = max(low + high + 4, len(heading))
+
+        def line(label: str, middle: str, interval: str, last: str) -> str:
+            return f"{label:<{name}}  {middle:>{value}}  {interval:<{span}}  {last}".rstrip()
+
         blocks = [
             "\n".join(
-                [f"{rows[0][0]:<{name}}  {'value':>{value}}  95% interval"]
-                + [f"{a:<{name}}  {b:>{value}}  {c:>{low}} to {d}" for a, b, c, d in rows[1:]]
+                [line(rows[0][0], "value", heading, "if calibrated" * bool(self._if_calibrated))]
+                + [line(a, b, f"{c:>{low}} to {d}", e) for a, b, c, d, e in rows[1:]]
             )
             for rows in tables
         ]
         note = count(self.n, "example")
         if "coverage" in self:
-            note += f"; coverage and width are of the {100 * self.level:g}% prediction interval"
-        return "\n\n".join(blocks) + f"\n({note})"
+            what = (
+                "set_size are of the {}% set"
+                if "set_size" in self
+                else "width are of the {}% prediction interval"
+            )
+            note += "; coverage and " + what.format(f"{100 * self.level:g}")
+        return "\n\n".join(blocks + self._group_table()) + f"\n({note})"
 
     def _rows(self, title: str) -> list[tuple[str, ...]]:
-        return [(title,), *((name, *_format(score)) for name, score in self.items())]
+        rows: list[tuple[str, ...]] = [(title,)]
+        for name, score in self.items():
+            reference = self._if_calibrated.get(name)
+            note = "{0} (up to {2})".format(*spell(reference)) if reference else ""
+            rows.append((name, *spell(score), note))
+        return rows
+
+    def _group_table(self) -> list[str]:
+        names = [name for name in _BY_GROUP if name in self] or list(self)[:5]
+        rows = [["group", "n", *names]]
+        for label, part in self._groups.items():
+            cells = [spell(part[name])[0] if name in part else "" for name in names]
+            rows.append([str(label), f"{part.n:,}", *cells])
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = (
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+            for row in rows
+        )
+        return ["\n".join(lines)] if self._groups else []
 
 
-def _format(score: Score) -> list[str]:
+def plain(score: Score) -> dict[str, float | None]:
+    return {key: x if math.isfinite(x) else None for key, x in score._asdict().items()}
+
+
+def spell(score: Score) -> list[str]:
     """Show three numbers to the same decimal place, with four digits in the largest."""
     size = max((abs(x) for x in score if math.isfinite(x)), default=0) or 1
     if not 1e-4 <= size < 1e9:
         return [f"{x:.3e}" for x in score]
-    decimals = max(3 - math.floor(math.log10(size)), 0)
+    decimals = min(max(3 - math.floor(math.log10(size)), 0), 4 if size >= 0.01 else 7)
     return [f"{x:.{decimals}f}" for x in score]

@@ -8,7 +8,7 @@ import pandas as pd
 from errorbar._arrays import Array, Floats
 from errorbar._errors import count, listing, option
 from errorbar.data.examples import Examples
-from errorbar.metrics._estimates import rate
+from errorbar.metrics._summaries import rate
 from errorbar.prediction import Continuous
 
 _SENTINELS = (-99, -200, -999, -9999, -99999, 999, 9999, 99999)
@@ -48,7 +48,7 @@ def of_predictions(
         one, truth = (p[:, target], y[:, target]) if y.ndim > 1 else (p, y)
         of = f" of {examples.names[target]!r}" if examples.names else ""
         lower, upper = one.interval(0.9)
-        covered, errors = ((lower <= truth) & (truth <= upper))[:, None], one.mean - truth
+        covered, errors = (lower <= truth) & (truth <= upper), one.mean - truth
         coverage = rate(covered)
         if coverage.high < _LEAST_COVERAGE:
             yield f"The 90% intervals{of} hold only {coverage.value:.0%} of held-out rows. {advice}"

@@ -38,6 +38,8 @@ _DEFAULT_HEADS = {
     "multilabel": "multilabel",
 }
 _MOST_SCORED_ROWS = 5_000
+_NUMBER_SCORES = ("rmse", "mae", "nll", "crps", "coverage", "width")
+_LABEL_SCORES = ("accuracy", "nll", "brier", "ece")
 
 
 def fit(
@@ -139,7 +141,9 @@ def fit_quietly(
         prediction = annotate(targets.decode(draws), names=examples.names)[:_MOST_SCORED_ROWS]
         rows = rows[:_MOST_SCORED_ROWS]
         truth = examples.y[rows].reshape(prediction.shape)
-        scores = evaluate(prediction, truth).to_dict()
+        names = _NUMBER_SCORES if isinstance(prediction, Continuous) else _LABEL_SCORES
+        units = None if examples.group is None else examples.group[rows]
+        scores = evaluate(prediction, truth, scores=names, units=units).to_dict()
         if isinstance(prediction, Continuous):
             doubts += caveats.of_predictions(prediction, truth, examples, rows, head.name)
     if method.widens and inputs.blocks:
@@ -165,11 +169,12 @@ def fit_quietly(
 
 
 def _how_held_out(examples: Examples) -> list[str]:
-    if examples.group is None and examples.time is None:
+    if examples.group is not None:
+        return ["Each group was held out whole."]
+    if examples.time is None:
         return []
-    unit = "period" if examples.group is None else "group"
     return [
-        f"Each {unit} was held out whole. The 95% intervals of the held-out scores count rows as "
+        "Each period was held out whole. The 95% intervals of the held-out scores count rows as "
         "independent, so they are too narrow."
     ]
 

@@ -9,7 +9,7 @@ from errorbar._settings import Settings
 from errorbar.data.inputs import ColumnInputs, Inputs
 from errorbar.data.tables import Column, Columns
 from errorbar.data.targets import ClassTarget, Targets
-from errorbar.metrics import Score, Scores
+from errorbar.metrics import Scores
 
 
 @final
@@ -48,7 +48,7 @@ class Record(Settings):
 
     @property
     def held_out_scores(self) -> Scores | None:
-        return _scores(self.held_out) if self.held_out else None
+        return Scores._from_dict(self.held_out) if self.held_out else None
 
     def headline(self) -> str:
         subject = f" of {', '.join(self.names)}" if self.names else ""
@@ -70,12 +70,3 @@ class Record(Settings):
             lines += ["", "On rows that were held out in turn:", str(self.held_out_scores)]
         lines += [f"\nWarning: {caveat}" for caveat in self.caveats] * caveats
         return "\n".join(lines)
-
-
-def _scores(plain: dict[str, Any]) -> Scores:
-    scores = {
-        name: Score(**{key: float("inf") if v is None else v for key, v in score.items()})
-        for name, score in plain["scores"].items()
-    }
-    targets = {name: _scores(part) for name, part in plain.get("targets", {}).items()}
-    return Scores(scores, n=plain["n"], level=plain["level"], targets=targets)

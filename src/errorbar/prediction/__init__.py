@@ -1,17 +1,20 @@
 """The family of predictive distributions: immutable, in NumPy and in the user's units."""
 
 from errorbar.prediction._base import Prediction, UnanswerableError, annotate, concatenate
+from errorbar.prediction._censored import CensoredNormal
 from errorbar.prediction._classes import Bernoulli, Categorical, Discrete
 from errorbar.prediction._continuous import Continuous, affine
 from errorbar.prediction._empirical import Point, Quantiles, Samples
 from errorbar.prediction._log_warp import LogWarp
 from errorbar.prediction._mixture import Mixture
 from errorbar.prediction._parametric import Normal, StudentT
+from errorbar.prediction._recalibrated import Recalibrated
 from errorbar.prediction._warped import Warped
 
 __all__ = [
     "Bernoulli",
     "Categorical",
+    "CensoredNormal",
     "Continuous",
     "Discrete",
     "LogWarp",
@@ -20,6 +23,7 @@ __all__ = [
     "Point",
     "Prediction",
     "Quantiles",
+    "Recalibrated",
     "Samples",
     "StudentT",
     "UnanswerableError",

@@ -68,6 +68,11 @@ class Prediction(ABC):
         blank = np.broadcast_to(np.array("", dtype=object), len(self))
         return blank if self._flags is None else read_only(self._flags)
 
+    @property
+    def guarantee(self) -> str | None:
+        """What its intervals or sets are proven to cover, and on which condition. Usually None."""
+        return None
+
     @abstractmethod
     def log_prob(self, y: ArrayLike) -> Floats:
         """Return the log density, or log probability, of each target value."""

@@ -1,16 +1,28 @@
 """Predictions of labels: one class out of several, or independent yes/no outputs."""
 
+import math
 from abc import abstractmethod
-from typing import Any, Self, final
+from collections.abc import Iterator
+from functools import cached_property
+from operator import itemgetter
+from typing import Any, ClassVar, Self, final
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from errorbar._arrays import Array, Floats, Shape, check_level, floats, read_only, refuse
+from errorbar._arrays import (
+    Array,
+    Floats,
+    Shape,
+    check_level,
+    floats,
+    read_only,
+    refuse,
+    row_blocks,
+)
 from errorbar._errors import InputError, listing, warn
 from errorbar.prediction._base import Prediction
-from errorbar.prediction._indexing import BLOCK
 from errorbar.prediction._labels import check_classes, encode, label_array
 
 # Wide enough for half precision, and for a file that keeps two decimals of a few classes.
@@ -20,19 +32,44 @@ _USE_PROBS = "logits looks like probabilities: {}. If so, pass probs=..."
 
 
 class Discrete(Prediction):
-    """A prediction of labels. Log probabilities are kept, so that extreme logits lose nothing."""
+    """A prediction of labels.
 
-    _sitewise = ("_probs", "_log_probs", "_information")
-    _shared = ("_classes",)
+    It holds just what it was given, so that extreme logits lose nothing and a large prediction
+    can be scored one block at a time.
+    """
 
-    _probs: Floats  # Shape (*shape, classes), also for Bernoulli.
-    _log_probs: Floats
+    _sitewise: ClassVar[tuple[str, ...]] = ("_held", "_information")
+    _shared: ClassVar[tuple[str, ...]] = ("_classes", "_holds_logits")
+
+    _held: Array
+    _holds_logits: bool
     _information: Floats
     _classes: Array
 
     @property
     def shape(self) -> Shape:
-        return self._probs.shape[:-1]
+        return self._information.shape
+
+    @cached_property
+    def _probs(self) -> Floats:
+        """Shape `(*shape, classes)`, also for Bernoulli."""
+        held = self._held.astype(np.float64, copy=False)
+        return np.exp(self._log_probs) if self._holds_logits else self._complete(held)
+
+    @cached_property
+    def _log_probs(self) -> Floats:
+        if self._holds_logits:
+            return self._normalise(self._held.astype(np.float64, copy=False))
+        with np.errstate(divide="ignore"):
+            return np.log(self._probs)
+
+    @staticmethod
+    @abstractmethod
+    def _complete(probs: Floats) -> Floats: ...
+
+    @staticmethod
+    @abstractmethod
+    def _normalise(logits: Floats) -> Floats: ...
 
     @property
     @abstractmethod
@@ -78,30 +115,12 @@ class Discrete(Prediction):
             "mutual_information": self.mutual_information,
         }
 
-    def _hold(self, probs: Floats | None, log_probs: Floats | None) -> None:
-        if probs is None:
-            assert log_probs is not None
-            probs = np.exp(log_probs)
-        with np.errstate(divide="ignore"):
-            self._probs, self._log_probs = probs, np.log(probs) if log_probs is None else log_probs
-        self._information = np.broadcast_to(0.0, self.shape)
-
-    def _hold_members(self, log_probs: Floats) -> None:
-        """Average the members' probabilities, and keep how much they disagree."""
-        average = np.empty(log_probs.shape[1:])
-        member_entropy = np.empty(average.shape[:-1])
-        for start in range(0, len(average), BLOCK):
-            rows = slice(start, start + BLOCK)
-            members = log_probs[:, rows]
-            peak = np.nan_to_num(members.max(0))
-            with np.errstate(divide="ignore"):
-                average[rows] = peak + np.log(np.exp(members - peak).mean(0))
-            member_entropy[rows] = _entropy(np.exp(members), members).mean(0)
-        self._hold(None, average)
-        self._information = np.maximum(self.entropy - member_entropy, 0)
+    def _blocks(self) -> Iterator[tuple[slice, Self]]:
+        """Yield a few rows at a time."""
+        for rows in row_blocks(len(self), math.prod(self._held.shape[1:])):
+            yield rows, self._map(itemgetter(rows))
 
 
-@final
 class Categorical(Discrete):
     """One class out of several, for each example or pixel.
 
@@ -119,12 +138,13 @@ class Categorical(Discrete):
         classes: ArrayLike | None = None,
     ) -> None:
         _require_one(probs, logits)
+        layout, self._holds_logits = "(examples, ..., classes)", logits is not None
         if logits is not None:
-            self._hold(None, _log_softmax(logits, "(examples, ..., classes)", least_axes=2))
+            self._held = _logits(logits, layout, least_axes=2)
         else:
-            probs = _probabilities(probs)
-            _require_classes(probs, "probs", "(examples, ..., classes)", least_axes=2)
-            total = probs.sum(-1, keepdims=True)
+            self._held = _probabilities(probs)
+            _require_classes(self._held, "probs", layout, least_axes=2)
+            total = self._held.sum(-1)
             refuse(
                 np.abs(total - 1) > _SUM_TOLERANCE,
                 "probs",
@@ -132,18 +152,29 @@ class Categorical(Discrete):
                 "Each must sum to 1 over the last axis. For logits pass logits=..., and for "
                 "independent yes/no outputs use eb.Bernoulli.",
             )
-            # Dividing by 1 + 1e-16 could move a probability across the edge of a bin.
-            self._hold(probs / np.where(np.abs(total - 1) > 1e-12, total, 1), None)
-        self._classes = check_classes(classes, self._probs.shape[-1])
+        self._information = np.broadcast_to(0.0, self._held.shape[:-1])
+        self._classes = check_classes(classes, self._held.shape[-1])
 
     @classmethod
     def from_members(cls, logits: ArrayLike, *, classes: ArrayLike | None = None) -> Self:
         """Average the probabilities of an ensemble, given logits `(members, n, ..., classes)`."""
         result = object.__new__(cls)
-        log_probs = _log_softmax(logits, "(members, examples, ..., classes)", least_axes=3)
-        result._hold_members(_require_members(log_probs))
-        result._classes = check_classes(classes, log_probs.shape[-1])
+        members = _logits(logits, "(members, examples, ..., classes)", least_axes=3)
+        result._held, result._information = _average(cls._normalise(members.astype(np.float64)))
+        result._classes, result._holds_logits = check_classes(classes, members.shape[-1]), True
         return result
+
+    @staticmethod
+    def _complete(probs: Floats) -> Floats:
+        total = probs.sum(-1, keepdims=True)
+        # Dividing by 1 + 1e-16 could move a probability across the edge of a bin.
+        return probs / np.where(np.abs(total - 1) > 1e-12, total, 1)
+
+    @staticmethod
+    def _normalise(logits: Floats) -> Floats:
+        shifted = logits - logits.max(-1, keepdims=True)
+        shifted -= np.log(np.exp(shifted).sum(-1, keepdims=True))
+        return shifted
 
     @property
     def probs(self) -> Floats:
@@ -160,13 +191,10 @@ class Categorical(Discrete):
 
         The sets are only as good as the probabilities: they carry no coverage guarantee.
         """
-        level = check_level(level)
-        order = np.argsort(-self._probs, axis=-1, kind="stable")
-        ranked = np.take_along_axis(self._probs, order, -1)
-        # The margin lets 0.6 + 0.3 reach 0.9.
-        needed = ranked.cumsum(-1) - ranked < level * (1 - 1e-12)
-        result = np.empty_like(needed)
-        np.put_along_axis(result, order, needed, -1)
+        level, result = check_level(level), np.empty(self._held.shape, dtype=bool)
+        for rows, block in self._blocks():
+            # The margin lets 0.6 + 0.3 reach 0.9.
+            result[rows] = mass_before(block._probs) < level * (1 - 1e-12)
         return result
 
     def _describe(self) -> list[str]:
@@ -190,23 +218,32 @@ class Bernoulli(Discrete):
 
     def __init__(self, probs: ArrayLike | None = None, *, logits: ArrayLike | None = None) -> None:
         _require_one(probs, logits)
+        self._holds_logits = logits is not None
         if logits is not None:
-            odds = np.atleast_1d(floats(logits, "logits", infinite=True))
+            self._held = odds = np.atleast_1d(floats(logits, "logits", infinite=True, narrow=True))
             # A handful of real logits can lie between 0 and 1 by chance.
             if odds.size >= 20 and 0 <= odds.min() < odds.max() <= 1:
                 warn(_USE_PROBS.format("every value is between 0 and 1"))
-            self._hold(None, _log_sigmoids(odds))
         else:
-            yes = np.atleast_1d(_probabilities(probs))
-            self._hold(np.stack([1 - yes, yes], axis=-1), None)
+            self._held = np.atleast_1d(_probabilities(probs))
+        self._information = np.broadcast_to(0.0, self._held.shape)
 
     @classmethod
     def from_members(cls, logits: ArrayLike) -> Self:
         """Average the probabilities of an ensemble, given logits `(members, n, ...)`."""
         result = object.__new__(cls)
-        log_probs = _log_sigmoids(floats(logits, "logits", infinite=True))
-        result._hold_members(_require_members(log_probs))
+        members = cls._normalise(floats(logits, "logits", infinite=True))
+        average, result._information = _average(members)
+        result._held, result._holds_logits = average[..., 1] - average[..., 0], True
         return result
+
+    @staticmethod
+    def _complete(probs: Floats) -> Floats:
+        return np.stack([1 - probs, probs], axis=-1)
+
+    @staticmethod
+    def _normalise(logits: Floats) -> Floats:
+        return np.stack([special.log_expit(-logits), special.log_expit(logits)], axis=-1)
 
     @property
     def probs(self) -> Floats:
@@ -221,24 +258,42 @@ def _entropy(probs: Floats, log_probs: Floats) -> Floats:
     return np.abs((probs * np.where(probs > 0, log_probs, 0)).sum(-1))
 
 
-def _log_sigmoids(logits: Floats) -> Floats:
-    return np.stack([special.log_expit(-logits), special.log_expit(logits)], axis=-1)
+def mass_before(probs: Floats) -> Floats:
+    """Return the probability of the classes ranked before each. Ties keep the classes' order."""
+    order = np.argsort(-probs, axis=-1, kind="stable")
+    ranked, result = np.take_along_axis(probs, order, -1), np.empty(probs.shape)
+    np.put_along_axis(result, order, ranked.cumsum(-1) - ranked, -1)
+    return result
 
 
-def _log_softmax(values: ArrayLike, layout: str, *, least_axes: int) -> Floats:
-    logits = floats(values, "logits", infinite=True)
+def _average(log_probs: Floats) -> tuple[Floats, Floats]:
+    """Return the log of the members' mean probabilities, and how much they disagree."""
+    if log_probs.ndim < 3 or not len(log_probs):
+        raise InputError("logits needs shape (members, examples, ...), with at least one member.")
+    average, information = np.empty(log_probs.shape[1:]), np.empty(log_probs.shape[1:-1])
+    for rows in row_blocks(len(average), len(log_probs) * math.prod(average.shape[1:])):
+        members = log_probs[:, rows]
+        peak = np.nan_to_num(members.max(0))
+        with np.errstate(divide="ignore"):
+            average[rows] = mean = peak + np.log(np.exp(members - peak).mean(0))
+        within = _entropy(np.exp(members), members).mean(0)
+        information[rows] = np.maximum(_entropy(np.exp(mean), mean) - within, 0)
+    return average, information
+
+
+def _logits(values: ArrayLike, layout: str, *, least_axes: int) -> Floats:
+    logits = floats(values, "logits", infinite=True, narrow=True)
     _require_classes(logits, "logits", layout, least_axes=least_axes)
-    peak = logits.max(-1, keepdims=True)
-    refuse(np.isinf(peak), "logits", "unusable row", "Each needs a finite largest value.")
+    refuse(np.isinf(logits.max(-1)), "logits", "unusable row", "Each needs a finite largest value.")
     if logits.size and logits.min() >= 0 and np.abs(logits.sum(-1) - 1).max() < 1e-3:
         warn(_USE_PROBS.format("every row is nonnegative and sums to 1"))
-    shifted = logits - peak
-    shifted -= np.log(np.exp(shifted).sum(-1, keepdims=True))
-    return shifted
+    return logits
 
 
 def _probabilities(values: ArrayLike | None) -> Floats:
-    probs = floats(values, "probs")
+    probs = floats(values, "probs", narrow=True)
+    if probs.min(initial=0) >= 0 and probs.max(initial=1) <= 1:
+        return probs
     refuse((probs < 0) | (probs > 1 + 1e-6), "probs", "impossible value", _USE_LOGITS)
     return np.minimum(probs, 1)
 
@@ -254,9 +309,3 @@ def _require_classes(array: Floats, name: str, layout: str, *, least_axes: int) 
             f"{name} needs shape {layout} with at least two classes, but has shape "
             f"{array.shape}. For a single yes/no output, use eb.Bernoulli."
         )
-
-
-def _require_members(log_probs: Floats) -> Floats:
-    if log_probs.ndim < 3 or not len(log_probs):
-        raise InputError("logits needs shape (members, examples, ...), with at least one member.")
-    return log_probs

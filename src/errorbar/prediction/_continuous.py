@@ -9,13 +9,17 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from errorbar._arrays import Array, Floats, Shape, check_level, floats, read_only, refuse, spread
 from errorbar._errors import InputError
 from errorbar.prediction._base import Prediction, UnanswerableError
+from errorbar.prediction._bisection import bisect
 from errorbar.prediction._indexing import blocks
 
 C = TypeVar("C", bound="Continuous")
+
+_LEAST_TAIL = 1e-12  # Nearer to 1, a CDF is mostly rounding error.
 
 
 class Moments(NamedTuple):
@@ -84,6 +88,10 @@ class Continuous(Prediction):
         values = values if values.ndim else np.broadcast_to(values, self.shape)
         return self._at("cdf", type(self)._cdf, values)
 
+    def exceedance(self, threshold: ArrayLike) -> Floats:
+        """Return the probability of a value above `threshold`, which may be a single number."""
+        return 1 - self.cdf(threshold)
+
     def log_prob(self, y: ArrayLike) -> Floats:
         """Return the log density at `y`."""
         return self._at("log_prob", type(self)._log_prob, floats(self._by_name(y), "y"))
@@ -122,7 +130,7 @@ class Continuous(Prediction):
             else:
                 columns["mean"] = self.mean
                 columns["std"] = self.std
-        with suppress(UnanswerableError):
+        if not self._obstacle("interval"):
             columns["lower"], columns["upper"] = self.interval(level)
         with suppress(UnanswerableError):
             columns |= {"aleatoric_std": self.aleatoric_std, "epistemic_std": self.epistemic_std}
@@ -131,6 +139,30 @@ class Continuous(Prediction):
     def _leaves(self) -> Iterator[tuple[Floats, "Continuous"]]:
         """Write this prediction as a flat, weighted sum of simple ones."""
         yield np.broadcast_to(1.0, self.shape), self
+
+    @property
+    def _has_atoms(self) -> bool:
+        """Whether single values can have a probability of their own."""
+        return self._obstacle("log_prob") is not None
+
+    def _pit(self, y: Floats) -> Floats:
+        """Return two bounds, between which a uniform draw is uniform on [0, 1] if calibrated."""
+        high = self._cdf(y)
+        return np.stack([self._cdf(np.nextafter(y, -np.inf)) if self._has_atoms else high, high])
+
+    def _level_to_hold(self, y: Floats) -> Floats:
+        """Like `_pit`, for `interval`: it holds `y` from level `|2 * result - 1|` upwards."""
+        return self._pit(y)
+
+    def _normal_score(self, y: Floats) -> Floats:
+        """Return the CDF as a z-score, which some kinds can give far into the tails."""
+        return special.ndtri(np.clip(self._cdf(y), _LEAST_TAIL, 1 - _LEAST_TAIL))
+
+    def _at_normal_score(self, z: Floats) -> Floats:
+        """Invert `_normal_score`, with one finite z for each row."""
+        levels = np.clip(special.ndtr(z), _LEAST_TAIL, 1 - _LEAST_TAIL)
+        low, high = self._quantiles(np.unique([levels.min(), levels.max()]))[[0, -1]]
+        return low if levels.min() == levels.max() else bisect(self._cdf, levels, low, high)
 
     @abstractmethod
     def _affine(self, shift: Floats, scale: Floats) -> Self: ...

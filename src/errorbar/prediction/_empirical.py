@@ -1,14 +1,16 @@
 """Predictions that are given as values, not as a formula: points, quantiles and draws."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Self, final
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from errorbar._arrays import Floats, Shape, floats, refuse, to_numpy
+from errorbar._arrays import Array, Floats, Shape, floats, refuse, to_numpy
 from errorbar._errors import InputError, count, warn
+from errorbar.prediction._base import UnanswerableError
 from errorbar.prediction._continuous import Continuous, Moments
 from errorbar.prediction._parametric import normal
 
@@ -30,25 +32,47 @@ class Empirical(Continuous):
         return self._with(_values=shift[..., None] + scale[..., None] * self._values)
 
     def _leaves(self) -> Iterator[tuple[Floats, Continuous]]:
-        weight = np.broadcast_to(1 / self._values.shape[-1], self.shape)
+        spare = np.nanmin(self._values, -1)
         for values in np.moveaxis(self._values, -1, 0):
-            yield weight, normal(values, 0.0)
+            given = ~np.isnan(values)
+            yield given / self._sizes, normal(np.where(given, values, spare), 0.0)
+
+    @cached_property
+    def _sizes(self) -> Array:
+        """How many values each site has. The others are NaN."""
+        return self._values.shape[-1] - np.isnan(self._values).sum(-1)
+
+    @cached_property
+    def _has_gaps(self) -> bool:
+        return bool((self._sizes < self._values.shape[-1]).any())
 
     def _moments(self) -> Moments:
-        return Moments(self._values.mean(-1), self._values.var(-1), np.zeros(self.shape))
+        mean, var = (np.nanmean, np.nanvar) if self._has_gaps else (np.mean, np.var)
+        return Moments(mean(self._values, -1), var(self._values, -1), np.zeros(self.shape))
 
     def _cdf(self, y: Floats) -> Floats:
-        return (self._values <= y[..., None]).mean(-1)
+        return (self._values <= y[..., None]).sum(-1) / self._sizes
 
-    def _crps(self, y: Floats) -> Floats:
-        errors = np.sort(self._values - y[:, None])
+    def _pit(self, y: Floats) -> Floats:
+        # The truth is one more draw, so it has one more rank than there are draws.
+        below, reached = (self._values < y[:, None]).sum(-1), (self._values <= y[:, None]).sum(-1)
+        return np.stack([below, reached + 1]) / (self._sizes + 1)
+
+    def _crps(self, y: Floats, *, fair: bool = False) -> Floats:
+        errors, sizes = np.sort(self._values - y[:, None]), self._sizes[:, None]
+        positions = np.arange(errors.shape[-1])
+        ranks = positions / (sizes - 1) if fair else (positions + 0.5) / sizes
         # Each term of this form is nonnegative, so nothing cancels.
-        ranks = (np.arange(errors.shape[-1]) + 0.5) / errors.shape[-1]
-        return 2 * (errors * ((errors > 0) - ranks)).mean(-1)
+        return 2 * np.nansum(errors * ((errors > 0) - ranks), -1) / self._sizes
 
     def _sample(self, n: int, rng: np.random.Generator) -> Floats:
         # Whole draws, so that dependence between sites survives.
-        return np.moveaxis(self._values, -1, 0)[rng.integers(self._values.shape[-1], size=n)]
+        draws = np.moveaxis(self._values, -1, 0)[rng.integers(self._values.shape[-1], size=n)]
+        if self._has_gaps:
+            picks = rng.integers(self._sizes, size=draws.shape)
+            spare = np.take_along_axis(np.moveaxis(np.sort(self._values), -1, 0), picks, 0)
+            return np.where(np.isnan(draws), spare, draws)
+        return draws
 
 
 @final
@@ -76,16 +100,19 @@ class Samples(Empirical):
 
     Args:
         draws: Shape `(draws, n, ...)`.
+        omit_nan: Read NaN as a missing draw, so that some examples have fewer.
     """
 
-    def __init__(self, draws: ArrayLike) -> None:
-        draws = floats(draws, "draws")
+    def __init__(self, draws: ArrayLike, *, omit_nan: bool = False) -> None:
+        draws = floats(draws, "draws", nan=omit_nan)
         if draws.ndim < 2 or not len(draws):
             raise InputError(
                 f"draws needs shape (draws, examples, ...), with at least one draw, but has "
                 f"shape {draws.shape}. For a single example, use draws[:, None]."
             )
         self._values = np.moveaxis(draws, 0, -1)
+        if omit_nan:
+            refuse(self._sizes == 0, "draws", "empty example", "Each needs a draw that is not NaN.")
 
     def _describe(self) -> list[str]:
         return [f"draws={self._values.shape[-1]}"]
@@ -101,8 +128,8 @@ class Samples(Empirical):
         return None
 
     def _quantiles(self, levels: Floats) -> Floats:
-        ranks = np.ceil((levels - _SAME_LEVEL) * self._values.shape[-1]).clip(1).astype(int)
-        return np.sort(self._values)[:, ranks - 1].T
+        ranks = np.ceil((levels - _SAME_LEVEL) * self._sizes[:, None]).clip(1).astype(int)
+        return np.take_along_axis(np.sort(self._values), ranks - 1, -1).T
 
 
 @final
@@ -159,7 +186,7 @@ class Quantiles(Empirical):
             return self._values[:, nearest]
         if not known[0] < level < known[-1]:
             widest = 1 - 2 * max(known[0], 1 - known[-1])
-            raise InputError(
+            raise UnanswerableError(
                 f"The {level:g} quantile is unknown: this prediction has levels from "
                 f"{known[0]:g} to {known[-1]:g}."
                 + (f" For an interval, use level={widest:g} or lower." if widest > 0 else "")

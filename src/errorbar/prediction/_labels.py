@@ -32,6 +32,11 @@ def check_classes(classes: Any, n: int) -> Array:
 
 def encode(labels: Array, classes: Array) -> Array:
     """Return each label's position in `classes`. As in Python, 1, 1.0 and True are equal."""
+    counted = classes.dtype.kind in "biu" and np.array_equal(classes, np.arange(len(classes)))
+    if counted and labels.dtype.kind in "biu" and labels.size:
+        codes = labels.view(np.uint8) if labels.dtype == bool else labels
+        if codes.min() >= 0 and codes.max() < len(classes):
+            return codes
     if labels.dtype == object:  # Mixed types cannot be sorted.
         distinct, inverse = labels.ravel(), np.arange(labels.size)
     else:

@@ -6,12 +6,16 @@ from typing import Self, final
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from errorbar._arrays import Floats, Shape, compact, floats, refuse
 from errorbar._errors import InputError
+from errorbar.prediction._bisection import bisect
 from errorbar.prediction._continuous import Continuous, Moments
 from errorbar.prediction._crps import mixture_crps
 from errorbar.prediction._roots import mixture_quantiles
+
+_NEAR = 5.0  # Within this z-score, the CDF itself is precise enough.
 
 
 @final
@@ -59,6 +63,10 @@ class Mixture(Continuous):
         parts = self._components if quantity == "log_prob" else (p for _, p in self._leaves())
         return next(filter(None, (part._obstacle(quantity) for part in parts)), None)
 
+    @property
+    def _has_atoms(self) -> bool:
+        return any(part._has_atoms for part in self._components)
+
     def _pairs(self) -> Iterator[tuple[Floats, Continuous]]:
         return zip(self._weights, self._components, strict=True)
 
@@ -95,6 +103,20 @@ class Mixture(Continuous):
         for weight, part in self._pairs():
             total += weight * part._cdf(y)
         return np.minimum(total, 1)
+
+    def _normal_score(self, y: Floats) -> Floats:
+        z = special.ndtri(self._cdf(y))
+        if (np.abs(z) < _NEAR).all():
+            return z
+        side = np.where(z > 0, -1, 1)
+        tails = [np.log(w) + special.log_ndtr(side * p._normal_score(y)) for w, p in self._pairs()]
+        return side * special.ndtri_exp(np.logaddexp.reduce(tails))
+
+    def _at_normal_score(self, z: Floats) -> Floats:
+        if z.min() == z.max() and abs(z[0]) < _NEAR:
+            return self._quantiles(special.ndtr(z[:1]))[0]
+        each = np.array([part._at_normal_score(z) for part in self._components])
+        return bisect(self._normal_score, z, each.min(0), each.max(0))
 
     def _log_prob(self, y: Floats) -> Floats:
         terms = np.array([np.log(compact(w)) + part._log_prob(y) for w, part in self._pairs()])

@@ -5,6 +5,7 @@ from typing import Self, final
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from errorbar._arrays import Floats, Shape, compact, floats, is_column_pair, refuse, spread
 from errorbar.prediction._continuous import Continuous, Moments
@@ -90,6 +91,12 @@ class Normal(LocationScale):
     def _law(self) -> Standard:
         return StandardNormal()
 
+    def _normal_score(self, y: Floats) -> Floats:
+        return self._z(y)
+
+    def _at_normal_score(self, z: Floats) -> Floats:
+        return self._loc + self._scale * z
+
     def _moments(self) -> Moments:
         total, part = self._scale, np.minimum(self._epistemic, self._scale)
         return Moments(self._loc, (total - part) * (total + part), part**2)
@@ -130,6 +137,15 @@ class StudentT(LocationScale):
         if quantity.endswith(("mean", "std", "crps")) and (compact(self._df) <= 1).any():
             return "a Student t with df <= 1 has no mean. Use quantile, interval or log_prob."
         return super()._obstacle(quantity)
+
+    def _normal_score(self, y: Floats) -> Floats:
+        t = self._z(y)
+        return np.copysign(special.ndtri(self._law.cdf(-np.abs(t))), t)
+
+    def _at_normal_score(self, z: Floats) -> Floats:
+        tail = special.ndtr(-np.minimum(np.abs(z), 20))  # SciPy's quantile fails further out.
+        tail = tail[:1] if z.min() == z.max() else tail
+        return self._loc + self._scale * np.copysign(self._law.quantile(tail), z)
 
     def _sample(self, n: int, rng: np.random.Generator) -> Floats:
         return self._loc + self._scale * rng.standard_t(self._df, (n, *self.shape))

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from errorbar._arrays import Array, Floats, take
+from errorbar.prediction._bisection import bisect
 from errorbar.prediction._continuous import Continuous
 from errorbar.prediction._parametric import LocationScale, smooth_leaves
 
@@ -29,7 +30,7 @@ def mixture_quantiles(mixture: Continuous, levels: Floats) -> Floats:
             roots[:] = np.clip(_first_guess(smooth, each, level), low, high)
             rows = _halley(smooth, level, roots, low, high, rows)
         if len(rows):
-            roots[rows] = _bisect(mixture._take(rows), level, low[rows], high[rows])
+            roots[rows] = bisect(mixture._take(rows)._cdf, level, low[rows], high[rows])
     return result
 
 
@@ -84,23 +85,3 @@ def _derivatives(leaves: Sequence[tuple[Floats, LocationScale]], x: Floats) -> F
         pdf += density
         bend -= density * inverse_scale * law.decay(z)
     return result
-
-
-def _bisect(mixture: Continuous, level: float, low: Floats, high: Floats) -> Floats:
-    """Find the smallest float at which the CDF reaches `level`, even where it jumps.
-
-    Halving the count of floats in the bracket, not its length, ends within 64 steps.
-    """
-    below, above = _flip(low.view(np.int64)) - 1, _flip(high.view(np.int64))
-    while (unsettled := below + 1 < above).any():
-        middle = (below >> 1) + (above >> 1) + (below & above & 1)
-        # Weights carry rounding error: eight tenths added up fall short of 0.8.
-        reached = mixture._cdf(_flip(middle).view(np.float64)) >= level * (1 - 1e-14)
-        above = np.where(unsettled & reached, middle, above)
-        below = np.where(unsettled & ~reached, middle, below)
-    return _flip(above).view(np.float64)
-
-
-def _flip(bits: Array) -> Array:
-    """Map the bits of floats to integers in the same order, or back."""
-    return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)

@@ -70,6 +70,12 @@ class Warped(Continuous):
     def _cdf(self, y: Floats) -> Floats:
         return self._base._cdf(self._curve.forward(y))
 
+    def _normal_score(self, y: Floats) -> Floats:
+        return self._base._normal_score(self._curve.forward(y))
+
+    def _at_normal_score(self, z: Floats) -> Floats:
+        return self._curve.inverse(self._base._at_normal_score(z))
+
     def _log_prob(self, y: Floats) -> Floats:
         return self._base._log_prob(self._curve.forward(y)) + self._curve.log_slope(y)
 
