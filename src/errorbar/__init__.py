@@ -7,7 +7,9 @@ from errorbar._errors import DivergenceError, ErrorbarError, ErrorbarWarning, In
 from errorbar._version import __version__
 
 if TYPE_CHECKING:
-    from errorbar import heads, methods, nets
+    from errorbar import calibrators, heads, methods, nets
+    from errorbar.calibrators._calibrator import Calibrator, calibrate
+    from errorbar.conformal.risk import control_risk
     from errorbar.data.tables import Columns
     from errorbar.metrics import Score, Scores, Tally, evaluate, paired_test, worst_slice
     from errorbar.model import Model, fit, load
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 else:
     # Names load on first use, so that those who only have arrays never wait for torch.
     _HOMES = {
+        "calibrators._calibrator": "Calibrator calibrate",
+        "conformal.risk": "control_risk",
         "data.tables": "Columns",
         "metrics": "Score Scores Tally evaluate paired_test worst_slice",
         "model": "Model fit load",
@@ -35,7 +39,7 @@ else:
     }
 
     def __getattr__(name: str) -> object:
-        if name in ("heads", "methods", "nets"):
+        if name in ("calibrators", "heads", "methods", "nets"):
             return _import_module(f"errorbar.{name}")
         for home, names in _HOMES.items():
             if name in names.split():
@@ -48,6 +52,7 @@ else:
 
 __all__ = [
     "Bernoulli",
+    "Calibrator",
     "Categorical",
     "Columns",
     "DivergenceError",
@@ -67,6 +72,9 @@ __all__ = [
     "Tally",
     "Training",
     "__version__",
+    "calibrate",
+    "calibrators",
+    "control_risk",
     "evaluate",
     "fit",
     "heads",

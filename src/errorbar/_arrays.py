@@ -179,3 +179,13 @@ def require_same_order(index: Any, y: Any, owner: str) -> None:
             f"y has the same index as {owner}, in another order. Pass y.loc[x.index] to match "
             "rows by label, or y.to_numpy() to match them by position."
         )
+
+
+def row_hashes(rows: Array) -> Array:
+    """Return 64 well-mixed bits for each row of numbers, the same on every machine."""
+    state = np.zeros(len(rows), dtype=np.uint64)
+    for column in rows.T:
+        state += (column.astype(np.float64) + 0.0).view(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)  # SplitMix64.
+    return state

@@ -65,7 +65,8 @@ def test_the_worst_slice_is_found_and_measured():
     found = eb.worst_slice(eb.Normal(np.zeros(6000), 1), rng.normal(0, 1 + 2 * hard), features)
     assert "sex is m" in found.description
     assert (found.rows == hard).mean() > 0.99
-    assert found.coverage.low < 2 * stats.norm.cdf(1.645 / 3) - 1 < found.coverage.high
+    truth = 2 * stats.norm.cdf(1.645 / (1 + 2 * hard[found.rows])).mean() - 1
+    assert found.coverage.value == pytest.approx(truth, abs=3 * 0.5 / found.n**0.5)
 
 
 def test_searching_many_features_does_not_bias_the_slice():

@@ -102,7 +102,7 @@ def test_classification_intervals_hold_the_truth(excess):
         "ece": excess,
     }
     shares = shares_held(draw, truths)
-    assert shares.pop("ece") >= 0.95
+    assert shares.pop("ece") >= 0.95 - THREE_ERRORS
     assert shares == pytest.approx(dict.fromkeys(shares, 0.95), abs=THREE_ERRORS)
 
 

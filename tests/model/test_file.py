@@ -12,7 +12,7 @@ from contract_cases import QUICK, data, quick_model, summary
 from torch import nn
 
 import errorbar as eb
-from errorbar.model import file
+from errorbar import _container as file
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

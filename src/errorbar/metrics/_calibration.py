@@ -57,6 +57,8 @@ class CalibrationError(Summary):
         noise, null = (inflation * self.size(draw(rng)) for draw in (gaps.noise, gaps.null))
         # A few outcomes that all agree show no noise, so that of the null counts too.
         margin = max(np.quantile(draws, sampling.confidence).item() for draws in (noise, null))
+        # As in Wilson's interval, allow for mistakes too rare to have been seen.
+        margin = max(margin, sampling.z**2 / (len(sampling) + sampling.z**2))
         value, tail = float(self.size(gaps.observed)), (1 - sampling.confidence) / 2
         score = Score(value, max(value - margin, 0.0), value + margin)
         return score, Score(float(null.mean()), *np.quantile(null, [tail, 1 - tail]).tolist())

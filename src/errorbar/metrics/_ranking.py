@@ -33,23 +33,23 @@ def aurc(confidence: Floats, correct: Array) -> float:
 
 def ause(error: Floats, uncertainty: Floats) -> float:
     error = np.abs(error)
-    if not error.any():
-        raise UndefinedError("Every error is 0.")
+    if not 0 < error.max() < np.inf:
+        raise UndefinedError("It needs errors that are finite, and not all 0.")
     best = np.sort(error).cumsum() / np.arange(1, len(error) + 1)
     return max(float((running_risk(uncertainty, error) - best).mean() / best[-1]), 0.0)
 
 
 def error_correlation(error: Floats, uncertainty: Floats) -> float:
     error = np.abs(error)
-    if not np.isfinite(uncertainty).all() or not _varies(uncertainty) or not _varies(error):
+    if not _varies(uncertainty) or not _varies(error):
         raise UndefinedError("It needs errors and finite uncertainties that vary.")
     a, b = error - error.mean(), uncertainty - uncertainty.mean()
     return float(a @ b / math.sqrt((a @ a) * (b @ b)))
 
 
 def r2(error: Floats, y: Floats) -> float:
-    if y.min() == y.max():
-        raise UndefinedError("All the true values are equal.")
+    if y.min() == y.max() or not np.isfinite(error).all():
+        raise UndefinedError("It needs true values that vary, and finite errors.")
     return float(1 - np.mean(error**2) / y.var())
 
 
@@ -60,7 +60,7 @@ def variation(std: Floats) -> float:
 
 
 def _varies(values: Floats) -> bool:
-    return bool(np.ptp(values) > 1e-12 * np.abs(values).max())
+    return bool(np.isfinite(values).all() and np.ptp(values) > 1e-12 * np.abs(values).max())
 
 
 @final

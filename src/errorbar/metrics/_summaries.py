@@ -63,7 +63,7 @@ class Mean(Summary):
 @final
 class Rate(Summary):
     def value(self, *terms: Array) -> float:
-        return np.count_nonzero(terms[0]) / len(terms[0])
+        return int(np.count_nonzero(terms[0])) / len(terms[0])
 
     def score(self, sampling: Sampling, *terms: Array) -> Score:
         return rate(terms[0], sampling)
@@ -72,7 +72,7 @@ class Rate(Summary):
 def rate(hits: Array, sampling: Sampling | None = None) -> Score:
     """A proportion. Dependent trials count as the fewer independent ones that are as precise."""
     sampling = Sampling(len(hits)) if sampling is None else sampling
-    value, z = np.count_nonzero(hits) / len(hits), sampling.z
+    value, z = int(np.count_nonzero(hits)) / len(hits), sampling.z
     n = len(hits) / sampling.inflation(hits) ** 2
     if sampling.rates == "normal":
         margin = z * math.sqrt(value * (1 - value) / n)

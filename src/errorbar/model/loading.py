@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from errorbar._container import read_file
 from errorbar._errors import InputError, listing
 from errorbar._files import StrPath
 from errorbar.heads.base import HEADS
 from errorbar.methods.base import METHODS
-from errorbar.model.file import read_file
 from errorbar.model.model import Model, probe_output
 from errorbar.model.record import Record
 from errorbar.nets.factory import Factory, Net, resolve_net
@@ -28,7 +28,10 @@ def load(path: StrPath, *, net: Net | None = None, device: str = "auto") -> Mode
             weights are ignored, and it is checked against outputs stored in the file.
         device: "auto", or a torch device such as "cpu" or "cuda:1".
     """
-    content, tensors = read_file(path)
+    content, arrays = read_file(path)
+    if "record" not in content:
+        raise InputError(f"{path} holds a calibrator. Open it with eb.Calibrator.load.")
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     where = choose_device(device)
     try:
         with seeded(0, where):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from errorbar._arrays import Array, Floats
+from errorbar._container import write_file
 from errorbar._errors import InputError, count, warn
 from errorbar._files import StrPath
 from errorbar.data.batches import batches_of, in_order, is_batched, split_batch
@@ -20,7 +21,6 @@ from errorbar.data.tables import Columns, SkippedRows, Table, read_table, stream
 from errorbar.methods.base import Posterior
 from errorbar.metrics import Scores
 from errorbar.model.extrapolation import widen
-from errorbar.model.file import write_file
 from errorbar.model.record import Record
 from errorbar.prediction import Prediction, annotate, concatenate
 from errorbar.training.devices import seeded
@@ -82,10 +82,11 @@ class Model:
         tensors = {f"posterior.{k}": v for k, v in self._posterior.state().items()}
         tensors["probe.x"] = x = _probe_input(self._record)
         tensors["probe.output"] = probe_output(self._posterior, x)
+        arrays = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
         if self._importance is not None:
-            tensors["importance"] = torch.tensor(self._importance)
+            arrays["importance"] = self._importance
         record = self._record.model_dump(mode="json")
-        write_file(path, {"record": record, "posterior": self._posterior.facts()}, tensors)
+        write_file(path, {"record": record, "posterior": self._posterior.facts()}, arrays)
 
     def __repr__(self) -> str:
         return f"<Model. {self._record.headline()}>"

@@ -1,6 +1,12 @@
 """The family of predictive distributions: immutable, in NumPy and in the user's units."""
 
-from errorbar.prediction._base import Prediction, UnanswerableError, annotate, concatenate
+from errorbar.prediction._base import (
+    Prediction,
+    UnanswerableError,
+    annotate,
+    concatenate,
+    side_by_side,
+)
 from errorbar.prediction._censored import CensoredNormal
 from errorbar.prediction._classes import Bernoulli, Categorical, Discrete
 from errorbar.prediction._continuous import Continuous, affine
@@ -31,4 +37,5 @@ __all__ = [
     "affine",
     "annotate",
     "concatenate",
+    "side_by_side",
 ]

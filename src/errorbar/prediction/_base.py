@@ -261,6 +261,11 @@ def annotate(
     return p
 
 
+def side_by_side(parts: Sequence[P]) -> P:
+    """Join predictions of one kind, each for a single target, along a new axis of targets."""
+    return _combine(parts, partial(np.stack, axis=1))
+
+
 def concatenate(predictions: Iterable[P]) -> P:
     """Join predictions of one kind, for the same targets, along the axis of examples."""
     parts = list(predictions)

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
-import safetensors.torch
-import torch
-from torch import Tensor
+import safetensors.numpy
 
+from errorbar._arrays import Array
 from errorbar._errors import InputError
 from errorbar._files import StrPath, replacing
 from errorbar._version import __version__
@@ -19,11 +19,11 @@ FORMAT = 1
 _KEY = "errorbar"
 
 
-def write_file(path: StrPath, content: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
-    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+def write_file(path: StrPath, content: Mapping[str, Any], tensors: Mapping[str, Array]) -> None:
+    tensors = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
     document = {"format": FORMAT, "written_by": __version__, "content": content}
     document["checksum"] = _checksum(content, tensors)
-    data = safetensors.torch.save(tensors, metadata={_KEY: json.dumps(document, allow_nan=False)})
+    data = safetensors.numpy.save(tensors, metadata={_KEY: json.dumps(document, allow_nan=False)})
     try:
         with replacing(path) as temporary:
             temporary.write_bytes(data)
@@ -31,18 +31,18 @@ def write_file(path: StrPath, content: Mapping[str, Any], tensors: Mapping[str, 
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
 
 
-def read_file(path: StrPath) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def read_file(path: StrPath) -> tuple[dict[str, Any], dict[str, Array]]:
     file = Path(path).expanduser()
     start = _first_bytes(file)
     try:
-        with safetensors.safe_open(file, framework="pt") as opened:
+        with safetensors.safe_open(file, framework="np") as opened:
             text = (opened.metadata() or {}).get(_KEY)
             if text is None:
                 raise _foreign(path)
             document = json.loads(text)
             _require_known_format(document, path)
             # Copied, so that the model does not depend on a mapping of the file.
-            tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
+            tensors = {name: opened.get_tensor(name).copy() for name in opened.keys()}  # noqa: SIM118
         whole = document["checksum"] == _checksum(document["content"], tensors)
     except safetensors.SafetensorError:
         if _KEY.encode() not in start:
@@ -69,7 +69,7 @@ def _first_bytes(file: Path) -> bytes:
 
 def _foreign(path: StrPath) -> InputError:
     return InputError(
-        f"{path} is not an errorbar model. Give a file that `errorbar fit` or `Model.save` wrote."
+        f"{path} is not an errorbar model or calibrator. Give a file that errorbar saved."
     )
 
 
@@ -81,11 +81,10 @@ def _require_known_format(document: dict[str, Any], path: StrPath) -> None:
         )
 
 
-def _checksum(content: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
+def _checksum(content: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:
     digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
     for name in sorted(tensors):
         tensor = tensors[name]
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-        if tensor.numel():
-            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+        digest.update(tensor.reshape(-1).view(np.uint8).data)
     return digest.hexdigest()

@@ -1,0 +1,77 @@
+"""What every calibration method provides."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, final
+
+import numpy as np
+
+from errorbar._arrays import Array, Floats, refuse
+from errorbar._settings import Named, Registry
+from errorbar.prediction import Continuous, Prediction
+
+State = dict[str, Array]
+
+
+@final
+@dataclass(frozen=True)
+class Given:
+    """What the user said about the examples, besides their predictions.
+
+    Attributes:
+        group: Each example's position in `labels`.
+        labels: The groups, or folds, of calibration; then any others that these examples have.
+        known_groups: How many of `labels` calibration had.
+        y: For a method that adapts as outcomes arrive: the outcomes, valid where `known`.
+        members: For a method that takes one prediction from each fold's model, those.
+        rng: None unless the user gave a seed.
+    """
+
+    group: Array
+    labels: tuple[Any, ...] = ()
+    known_groups: int = 1
+    weights: Floats | None = None
+    features: Floats | None = None
+    y: Array | None = None
+    known: Array | None = None
+    members: tuple[Prediction, ...] = ()
+    rng: np.random.Generator | None = None
+
+
+class CalibrationMethod(Named):
+    """Settings that learn a state from predictions of one target, and apply it to others.
+
+    Attributes:
+        kinds: Whether it calibrates "numbers", "labels" or both.
+        takes: Which of "groups", "weights" and "features" it can use.
+        needs: "folds" if calibration needs them; "y" if application needs the outcomes so far.
+        fewest: The fewest examples from which it can learn.
+    """
+
+    kinds: ClassVar[tuple[str, ...]]
+    takes: ClassVar[tuple[str, ...]] = ()
+    needs: ClassVar[tuple[str, ...]] = ()
+    fewest: ClassVar[int] = 1
+
+    @abstractmethod
+    def fit(self, p: Any, y: Array, given: Given) -> State:
+        """Learn from `p` of shape `(n,)`, and float targets or positions among its classes."""
+
+    @abstractmethod
+    def apply(self, state: State, p: Any, given: Given) -> Prediction: ...
+
+    def parameters(self, state: State) -> dict[str, float]:
+        """Return the few fitted numbers that mean something to a reader."""
+        return {name: float(value) for name, value in state.items() if not value.ndim}
+
+
+CALIBRATORS: Registry[CalibrationMethod] = Registry("calibration method")
+
+
+def spread_of(p: Continuous, floor: float) -> Floats:
+    """Return standard deviations that are safe to divide by."""
+    std = np.zeros(p.shape) if floor and p._obstacle("std") and not p._obstacle("mean") else p.std
+    refuse(np.isinf(std), "std", "infinite value", "Use a method that needs none, such as cqr.")
+    if not floor:
+        refuse(std == 0, "std", "zero", "Give this method a positive floor=.")
+    return std

@@ -1,0 +1,1 @@
+"""Conformal prediction: intervals and sets with a guarantee that holds for any model."""
