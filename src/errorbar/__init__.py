@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from errorbar.calibrators._calibrator import Calibrator, calibrate
     from errorbar.conformal.risk import control_risk
     from errorbar.data.tables import Columns
+    from errorbar.decisions import decide, propagate, selective
     from errorbar.metrics import Score, Scores, Tally, evaluate, paired_test, worst_slice
     from errorbar.model import Model, fit, load
     from errorbar.prediction import (
@@ -30,6 +31,7 @@ else:
     _HOMES = {
         "calibrators._calibrator": "Calibrator calibrate",
         "conformal.risk": "control_risk",
+        "decisions": "decide propagate selective",
         "data.tables": "Columns",
         "metrics": "Score Scores Tally evaluate paired_test worst_slice",
         "model": "Model fit load",
@@ -75,6 +77,7 @@ __all__ = [
     "calibrate",
     "calibrators",
     "control_risk",
+    "decide",
     "evaluate",
     "fit",
     "heads",
@@ -82,5 +85,7 @@ __all__ = [
     "methods",
     "nets",
     "paired_test",
+    "propagate",
+    "selective",
     "worst_slice",
 ]

@@ -17,7 +17,9 @@ _NO_EDGE = -1e9
 @CALIBRATORS.register
 @final
 class EMOS(CalibrationMethod):
-    """A normal law, linear in the members' mean and variance, of least CRPS (Gneiting et al., 2005).
+    """The normal law of least CRPS that is linear in the members' mean and variance.
+
+    This is ensemble model output statistics (Gneiting et al., 2005).
 
     Args:
         exchangeable: The members are alike, and share one slope. Otherwise each has its own.

@@ -2,45 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, final
+from typing import Any, Self, final
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from errorbar._arrays import Array, Floats, factorise, floats, refuse, require_same_order
 from errorbar._container import read_file, write_file
 from errorbar._errors import InputError, count, listing
 from errorbar._files import StrPath
-from errorbar._settings import Settings
-from errorbar.calibration.base import CALIBRATORS, CalibrationMethod, Given, State
-from errorbar.metrics._sample import labelled_rows, require_prediction, truth_of
+from errorbar.calibration.base import CALIBRATORS, CalibrationMethod, State
+from errorbar.calibrators._facts import (
+    Facts,
+    class_names,
+    each_target,
+    feature_names,
+    gather,
+    group_names,
+    outcomes_of,
+)
+from errorbar.metrics._sample import require_prediction, truth_of
 from errorbar.prediction import Continuous, Discrete, Prediction, side_by_side
 
 MethodChoice = str | CalibrationMethod | Mapping[str, Any]
 _ALIASES = {"normalized": "normalised"}
-
-
-@final
-class Facts(Settings):
-    """What a calibrator learnt from, which later predictions must match.
-
-    Attributes:
-        sites: The prediction's shape after its first axis.
-        groups: The labels of the groups or folds, as text.
-        features: Their names, or their positions if they had none.
-        source: For the command: which columns of a table held the prediction.
-    """
-
-    method: dict[str, Any]
-    kind: Literal["numbers", "labels"]
-    n: int
-    sites: tuple[int, ...]
-    targets: tuple[str, ...] | None
-    classes: tuple[str, ...] | None
-    groups: tuple[str, ...] | None
-    weighted: bool
-    features: tuple[str, ...] | None
-    source: dict[str, Any] | None = None
 
 
 def resolve_method(method: MethodChoice, kind: str) -> CalibrationMethod:
@@ -111,19 +95,20 @@ def calibrate(
         n=len(p),
         sites=p.shape[1:],
         targets=p.names,
-        classes=_classes(p),
-        groups=None if labels is None else tuple(dict.fromkeys(_group_names(labels, len(p))[1])),
+        classes=class_names(p),
+        groups=None if labels is None else tuple(dict.fromkeys(group_names(labels, len(p))[1])),
         weighted=weights is not None,
-        features=None if features is None else _feature_names(features),
+        features=None if features is None else feature_names(features),
     )
     # Calibration and application must not share their draws, even if they share a seed.
     rng = np.random.default_rng([seed, 1]) if isinstance(seed, int) else seed
-    given, truth = _given(facts, p, labels, weights, features, rng), truth_of(p, y)
+    given, truth = gather(facts, p, labels, weights, features, rng), truth_of(p, y)
     if given.weights is not None and not given.weights.any():
         raise InputError("weights are all 0. They must be positive for some examples.")
     columns = truth.reshape(len(p), -1).T
     states = [
-        chosen.fit(part, column, given) for part, column in zip(_targets(p), columns, strict=True)
+        chosen.fit(part, column, given)
+        for part, column in zip(each_target(p), columns, strict=True)
     ]
     return Calibrator(facts, tuple(states))
 
@@ -181,12 +166,12 @@ class Calibrator:
                     f"This {method.name} calibrator {'needs' if wanted else 'takes no'} {name}=."
                 )
         first = members[0]
-        given = _given(facts, first, groups, weights, features, seed)
-        outcomes, known = _outcomes(first, y)
+        given = gather(facts, first, groups, weights, features, seed)
+        outcomes, known = outcomes_of(first, y)
         parts = [
             method.apply(state, own[0], replace(given, members=own, y=outcome, known=known))
             for state, outcome, own in zip(
-                self._states, outcomes, zip(*map(_targets, members), strict=True), strict=True
+                self._states, outcomes, zip(*map(each_target, members), strict=True), strict=True
             )
         ]
         result = side_by_side(parts) if len(first.shape) > 1 else parts[0]
@@ -197,7 +182,8 @@ class Calibrator:
         if "folds" in self.method.needs:
             if not isinstance(p, list | tuple) or len(p) != len(facts.groups or ()):
                 raise InputError(
-                    f"cv_plus needs a list with one prediction for each of the folds {listing(facts.groups or ())}, in that order."
+                    f"cv_plus needs a list with one prediction for each of the folds "
+                    f"{listing(facts.groups or ())}, in that order."
                 )
             members = list(p)
         for member in members:
@@ -207,11 +193,12 @@ class Calibrator:
                 np.prod(member.shape[1:]) == np.prod(facts.sites)
                 and member.shape == members[0].shape
             )
-            if not (same_targets and same_sites and _classes(member) == facts.classes):
+            if not (same_targets and same_sites and class_names(member) == facts.classes):
                 what = f"the classes {listing(facts.classes)}" if facts.classes else "numbers"
                 names = f" ({listing(facts.targets)})" if facts.targets else ""
                 raise InputError(
-                    f"This calibrator is for {count(len(self._states), 'target')}{names} with {what}, but got {member!r}."
+                    f"This calibrator is for {count(len(self._states), 'target')}{names} with "
+                    f"{what}, but got {member!r}."
                 )
         return members
 
@@ -250,7 +237,8 @@ class Calibrator:
             if self._facts.weighted or not k.endswith("effective_size")
         }
         numbers = ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
-        return f"<Calibrator: {self._facts.method['name']} on {count(self._facts.n, 'example')}{f'; {numbers}' * bool(shown)}>"
+        start = f"{self._facts.method['name']} on {count(self._facts.n, 'example')}"
+        return f"<Calibrator: {start}{f'; {numbers}' * bool(shown)}>"
 
 
 def _check(p: Any, *, empty: bool = False) -> None:
@@ -266,75 +254,3 @@ def _check(p: Any, *, empty: bool = False) -> None:
             f"A calibrator needs shape (examples,) or (examples, targets), but got {p.shape}. "
             "For pixels, use eb.control_risk with a loss for each image."
         )
-
-
-def _targets(p: Prediction) -> list[Prediction]:
-    return [p] if len(p.shape) == 1 else [p[:, target] for target in range(p.shape[1])]
-
-
-def _text(label: Any) -> str:
-    """Spell 1, 1.0 and True alike, as Python compares them."""
-    whole = isinstance(label, bool) or (isinstance(label, float) and label.is_integer())
-    return str(int(label) if whole else label)
-
-
-def _classes(p: Prediction) -> tuple[str, ...] | None:
-    return tuple(map(_text, p._classes.tolist())) if isinstance(p, Discrete) else None
-
-
-def _group_names(labels: Any, rows: int) -> tuple[Array, list[str]]:
-    codes, found = factorise(labels, "groups", rows)
-    return codes, list(map(_text, found))
-
-
-def _feature_names(features: Any) -> tuple[str, ...]:
-    names = getattr(features, "columns", None)
-    shape = np.shape(features)
-    return tuple(map(str, range(shape[1] if len(shape) > 1 else 1) if names is None else names))
-
-
-def _given(
-    facts: Facts, p: Prediction, groups: Any, weights: Any, features: Any, seed: Any
-) -> Given:
-    for value in (groups, weights, features):
-        require_same_order(p._index, value, "the prediction")
-    given = Given(
-        np.zeros(len(p), dtype=np.intp), rng=None if seed is None else np.random.default_rng(seed)
-    )
-    if groups is not None and facts.groups is not None:
-        codes, found = _group_names(groups, len(p))
-        position = {label: i for i, label in enumerate(dict.fromkeys([*facts.groups, *found]))}
-        group = np.array([position[label] for label in found], dtype=np.intp)[codes]
-        given = replace(given, group=group, labels=tuple(position), known_groups=len(facts.groups))
-    if weights is not None:
-        values = _matrix(weights, "weights", len(p), 1)[:, 0]
-        refuse(values < 0, "weights", "negative value", "A density ratio cannot be negative.")
-        given = replace(given, weights=values)
-    if features is not None and facts.features is not None:
-        named = {str(name): name for name in getattr(features, "columns", ())}
-        if named and not facts.features[0].isdigit():
-            if lacking := [name for name in facts.features if name not in named]:
-                raise InputError(f"features lacks {listing(lacking)}, which calibration had.")
-            features = features[[named[name] for name in facts.features]]
-        given = replace(given, features=_matrix(features, "features", len(p), len(facts.features)))
-    return given
-
-
-def _matrix(values: Any, name: str, rows: int, columns: int) -> Floats:
-    array = floats(values, name)
-    if array.shape != (rows, columns) and (array.shape, columns) != ((rows,), 1):
-        raise InputError(
-            f"{name} needs {count(rows, 'row')} of {count(columns, 'number')}, but has shape {array.shape}."
-        )
-    return array.reshape(rows, columns)
-
-
-def _outcomes(p: Prediction, y: Any) -> tuple[Any, Array | None]:
-    """Return each target's outcomes, with 0 where they are unknown, and the rows that are known."""
-    if y is None:
-        return [None] * len(_targets(p)), None
-    values, known = labelled_rows(p, y)
-    truth = np.zeros(p.shape, dtype=float if isinstance(p, Continuous) else int)
-    if known.any():
-        truth[known] = truth_of(p[known], values[known])
-    return truth.reshape(len(p), -1).T, known

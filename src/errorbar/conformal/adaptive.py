@@ -61,7 +61,8 @@ class Adaptive(CalibrationMethod):
         return self._base_for(p).fit(p, y, given)
 
     def apply(self, state: State, p: Any, given: Given) -> Prediction:
-        assert given.y is not None and given.known is not None
+        assert given.y is not None
+        assert given.known is not None
         base, position = self._base_for(p), np.arange(len(p))
         if isinstance(p, Continuous):
             later = np.where(given.known, base.scores(p, given.y).max(0), np.nan)

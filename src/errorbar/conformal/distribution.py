@@ -109,8 +109,8 @@ class ConformalDistribution(Continuous):
             ranks = [rank(n, q) if q >= 0.5 else n + 1 - rank(n, 1 - q) for q in levels]
             result[:, rows] = padded[ranks, None]
             if np.isinf(padded[ranks]).any():
-                level, names = max(levels.max(), 1 - levels.min()), rule.groups.__getitem__
-                cell, names = self._cell[rows[:1]], names if rule.groups else None
+                level, cell = max(levels.max(), 1 - levels.min()), self._cell[rows[:1]]
+                names = rule.groups.__getitem__ if rule.groups else None
                 rule.ranks.warn_if_short(level, level, cell, names, "That quantile is infinite")
         return self._loc + self._scale * result
 

@@ -61,7 +61,8 @@ def control_risk(
             else "Add more cautious ones."
         )
         warn(
-            f"No setting keeps the risk within {risk:g} on {count(n, 'example')}, so the last is returned. {advice}"
+            f"No setting keeps the risk within {risk:g} on {count(n, 'example')}, so the last is "
+            f"returned. {advice}"
         )
     return float(grid[-1]) if chosen is None else chosen
 

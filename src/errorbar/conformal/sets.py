@@ -166,7 +166,7 @@ class _Cumulative(SplitSets):
         if not self._penalty(np.array(10**9)) and thresholds.max() >= 1 - _SLACK:
             warn(
                 "The threshold has reached 1, so the sets hold every label. Too many calibration "
-                "labels had a probability near 0 or 1. Use lac, or calibrate the probabilities first."
+                "labels had a probability near 0 or 1. Use lac, or calibrate them first."
             )
 
 

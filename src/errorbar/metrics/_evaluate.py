@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, Self, final
 
 from numpy.typing import ArrayLike
@@ -182,16 +182,12 @@ class Tally:
                     warn(f"The {name} is NaN. {error}")
                     scores[name] = Score(math.nan, math.nan, math.nan)
 
-        alone = replace(sample, labels={k: v for k, v in sample.labels.items() if k != "groups"})
         names = (kind.targets or range(sample.sites)) if several else ()
         targets = {
-            str(name): self._summarise(alone.site(index), kind, one_target=True)
+            str(name): self._summarise(sample.ungrouped().site(index), kind, one_target=True)
             for index, name in enumerate(names)
         }
-        groups = {}
-        for label, part in sample.groups():
-            part.labels.pop("groups")
-            groups[label] = self._summarise(part, kind)
+        groups = {label: self._summarise(part, kind) for label, part in sample.groups()}
         return Scores(
             scores,
             n=sample.n,

@@ -122,12 +122,19 @@ class Sample:
                 raise UnanswerableError(self.absent[name])
         return [self.terms[name].reshape(-1, *self.terms[name].shape[2:]) for name in names]
 
+    def of_examples(self) -> Self:
+        """Keep only the labels, for terms that have one value for each example."""
+        return replace(self, sites=1, terms={})
+
+    def ungrouped(self) -> Self:
+        return replace(self, labels={k: v for k, v in self.labels.items() if k != "groups"})
+
     def groups(self) -> Iterable[tuple[Any, Self]]:
         if "groups" in self.labels:
             codes, found = factorise(self.labels["groups"], "groups", self.n)
             ends = np.cumsum(np.bincount(codes))[:-1]
             parts = np.split(np.argsort(codes, kind="stable"), ends)
-            yield from zip(found, map(self.rows, parts), strict=True)
+            yield from zip(found, map(self.ungrouped().rows, parts), strict=True)
 
     def sampling(self, **settings: Any) -> Sampling:
         """Treat each named unit, or else each example, as independent of the others."""

@@ -157,12 +157,13 @@ class Scores(Mapping[str, Score]):
         for label, part in self._groups.items():
             cells = [spell(part[name])[0] if name in part else "" for name in names]
             rows.append([str(label), f"{part.n:,}", *cells])
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = (
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
-            for row in rows
-        )
-        return ["\n".join(lines)] if self._groups else []
+        return [aligned(rows)] if self._groups else []
+
+
+def aligned(rows: list[list[str]]) -> str:
+    """Lay out a table whose first column is text and whose others are numbers."""
+    first, *rest = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join("  ".join([r[0].ljust(first), *map(str.rjust, r[1:], rest)]) for r in rows)
 
 
 def plain(score: Score) -> dict[str, float | None]:

@@ -1,0 +1,118 @@
+"""The threshold is exactly the order statistic that the theory names."""
+
+import math
+import warnings
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import errorbar as eb
+
+
+def threshold(scores, level, **options):
+    calibrator = eb.calibrate(eb.Point(np.zeros(len(scores))), scores, **options)
+    return calibrator(eb.Point([0])).interval(level)[1][0]
+
+
+@pytest.mark.parametrize("alpha", ["0.01", "0.05", "0.1", "0.2", "0.5"])
+def test_every_rank_from_2_to_200_examples(alpha):
+    for n in range(2, 201):
+        k = math.ceil((n + 1) * (1 - Fraction(alpha)))
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            found = threshold(np.arange(n, 0, -1), 1 - float(alpha))
+        assert (found, len(caught)) == ((k, 0) if k <= n else (np.inf, 1))
+
+
+@pytest.mark.parametrize(
+    ("n", "level", "expected"),
+    [(9, 0.9, 9), (19, 0.9, 18), (99, 0.9, 90), (100, 1 - (1 - 0.9), 91), (149, 1 - 0.18, 123)],
+)
+def test_rounding_never_moves_a_rank(n, level, expected):
+    assert threshold(np.arange(1, n + 1), level) == expected
+
+
+@pytest.mark.parametrize("n", [5, 8])
+def test_too_few_examples_give_everything_and_say_how_many_are_needed(n):
+    with pytest.warns(
+        eb.ErrorbarWarning, match=f"at least 9 calibration examples, but there are {n}"
+    ):
+        assert threshold(np.arange(n), 0.9) == np.inf
+    p = eb.Categorical([[0.9, 0.1]] * n)
+    with pytest.warns(eb.ErrorbarWarning, match="at least 9"):
+        assert eb.calibrate(p, [0] * n)(p).sets(0.9).all()
+
+
+def test_two_tails_need_nineteen_examples():
+    method = eb.calibrators.Absolute(two_tailed=True)
+    assert threshold(np.arange(1, 20), 0.9, method=method) == 19
+    with pytest.warns(eb.ErrorbarWarning, match="at least 19"):
+        assert threshold(np.arange(1, 19), 0.9, method=method) == np.inf
+
+
+@pytest.mark.parametrize(("zeros", "expected"), [(91, 0), (90, 1)])
+def test_a_score_equal_to_the_threshold_is_inside(zeros, expected):
+    y = np.arange(100) >= zeros
+    assert threshold(y, 0.9) == expected
+    p = eb.calibrate(eb.Point(np.zeros(100)), y)(eb.Point([0]))
+    assert eb.evaluate(p, [expected])["coverage"].value == 1
+
+
+def test_the_percentiles_of_a_predictive_distribution():
+    p = eb.calibrate(eb.Point(np.zeros(48)), np.arange(1, 49), method="cpd")(eb.Point([0]))
+    assert p.quantile([0.05, 0.95]).ravel().tolist() == [2, 47]
+    with pytest.warns(eb.ErrorbarWarning, match="at least 99"):
+        assert p.quantile(0.99) == np.inf
+
+
+@given(st.integers(20, 300), st.floats(1e-6, 1e6), st.sampled_from([0.5, 0.8, 0.82, 0.9, 0.95]))
+def test_equal_weights_are_split_conformal_exactly(n, weight, level):
+    calibrator = eb.calibrate(eb.Point(np.zeros(n)), np.arange(n), weights=np.full(n, weight))
+    found = calibrator(eb.Point([0]), weights=[weight]).interval(level)[1][0]
+    assert found == threshold(np.arange(n), level)
+
+
+def test_the_new_examples_weight_sits_at_infinity():
+    calibrator = eb.calibrate(eb.Point(np.zeros(4)), [1, 2, 3, 4], weights=[1, 1, 2, 4])
+    assert calibrator.parameters["effective_size"] == pytest.approx(64 / 22)
+    with pytest.warns(eb.ErrorbarWarning, match="weight is too large"):
+        upper = calibrator(eb.Point(np.zeros(3)), weights=[0, 8, 9]).interval(0.5)[1]
+    assert upper.tolist() == [3, 4, np.inf]
+
+
+def test_a_small_or_unseen_group_gets_an_infinite_interval():
+    groups = ["big"] * 19 + ["small"] * 3
+    calibrator = eb.calibrate(eb.Point(np.zeros(22)), np.arange(1, 23), groups=groups)
+    p = calibrator(eb.Point(np.zeros(3)), groups=["new", "big", "small"])
+    with pytest.warns(eb.ErrorbarWarning, match=r"'small \(3\)', 'new \(0\)'"):
+        assert p.interval(0.9)[1].tolist() == [np.inf, 18, np.inf]
+    with pytest.warns(eb.ErrorbarWarning):
+        scores = eb.evaluate(p, [99, 0, 99])
+    assert [scores[k].value for k in ("coverage", "width", "interval_score")] == [1, np.inf, np.inf]
+
+
+def test_crossed_quantiles_are_sorted_before_they_are_widened():
+    calibrator = eb.calibrate(
+        eb.Quantiles([0.05, 0.95], np.zeros((2, 100))), np.arange(1, 101) / 100, method="cqr"
+    )
+    with pytest.warns(eb.ErrorbarWarning, match="cross in 1 row"):
+        p = eb.Quantiles([0.05, 0.95], [[5], [-5]])
+    assert np.ravel(calibrator(p).interval(0.9)) == pytest.approx([-5.91, 5.91])
+
+
+def test_a_negative_threshold_can_leave_an_empty_interval():
+    wide = eb.Quantiles([0.05, 0.95], [[-3] * 20, [3] * 20])
+    p = eb.calibrate(wide, np.zeros(20), method="cqr")(eb.Quantiles([0.05, 0.95], [[-1], [1]]))
+    assert np.ravel(p.interval(0.9)).tolist() == [2, -2]
+    scores = eb.evaluate(p, [0])
+    assert (scores["coverage"].value, scores["width"].value) == (0, 0)
+
+
+def test_large_targets_keep_their_half_width():
+    y = 1e9 + np.random.default_rng(0).normal(size=5000)
+    p = eb.Normal(np.full(5000, 1e9), 2)
+    for method in ("conformal", "normalised", "cqr", "dcp", "cpd", "std_scaling", "isotonic"):
+        lower, upper = eb.calibrate(p, y, method=method)(p[:1]).interval(0.9)
+        assert (upper - lower) / 2 == pytest.approx(1.645, abs=0.06), method
