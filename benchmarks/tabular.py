@@ -1,7 +1,7 @@
 """Cross-validate the default model and scikit-learn's gradient boosting on six messy tables.
 
-Both get the same rows, and the same columns as errorbar reads them. Boosting runs with several
-settings and is credited with whichever does best on each file, which flatters it a little.
+Both get the same rows, and the same columns as errorbar reads them. Boosting runs with three
+settings. The ratio credits it with the best on each file, which flatters it a little.
 """
 
 import math
@@ -92,10 +92,9 @@ def main() -> None:
             for fold in range(FOLDS):
                 journal.run(measure, data=data, model=model, fold=fold)
     means = journal.frame().drop(columns="fold").groupby(["data", "model"], sort=False).mean()
-    ours, theirs = means.xs("errorbar", level="model"), means.drop("errorbar", level="model")
-    best = theirs.loc[theirs.groupby("data")["score"].idxmin()].reset_index("model")
-    table = ours.join(best.add_prefix("boosting_"))
-    show(table.assign(ratio=table["score"] / table["boosting_score"]), ["scikit-learn"])
+    table = means["score"].unstack(sort=False)
+    table["ratio_to_best"] = table["errorbar"] / table[list(BOOSTING)].min(axis=1)
+    show(table.join(means["coverage"].xs("errorbar", level="model")), ["scikit-learn"])
 
 
 if __name__ == "__main__":

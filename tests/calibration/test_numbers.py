@@ -61,7 +61,7 @@ def test_emos_recovers_its_parameters(bound):
     y = (0.5 + 1.5 * members.mean(0) + noise).clip(bound, np.inf)
     found = eb.calibrate(eb.Samples(members), y, method=calibrators.EMOS(censored_at=bound))
     expected = {"intercept": 0.5, "slope": 1.5, "variance_intercept": 0.3, "variance_slope": 2}
-    assert found.parameters == pytest.approx(expected, rel=0.07)
+    assert found.parameters == pytest.approx(expected, abs=0.07)
 
 
 def test_emos_reaches_the_least_crps_with_a_slope_for_each_member():

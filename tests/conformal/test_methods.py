@@ -91,7 +91,7 @@ def test_the_shortest_dcp_interval_is_shorter_for_a_skewed_law():
 
 def test_a_predictive_distribution_is_the_ensemble_of_its_atoms():
     p = eb.calibrate(P, Y, method="cpd")(eb.Normal([1, 5], [2, 0.1]))
-    atoms = eb.Samples([1, 5] + np.outer(Y / STD, [2, 0.1]))
+    atoms = eb.Samples(np.outer(Y / STD, [2, 0.1]) + np.array([1, 5]))
     assert_allclose(
         [p.mean, p.std, p.crps([3, 4]), p.cdf([3, 4])],
         [atoms.mean, atoms.std, atoms.crps([3, 4]), atoms.cdf([3, 4])],
