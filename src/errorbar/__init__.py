@@ -7,12 +7,21 @@ from errorbar._errors import DivergenceError, ErrorbarError, ErrorbarWarning, In
 from errorbar._version import __version__
 
 if TYPE_CHECKING:
-    from errorbar import calibrators, heads, methods, nets
+    from errorbar import calibrators, heads, methods, nets, plots
     from errorbar.calibrators._calibrator import Calibrator, calibrate
     from errorbar.conformal.risk import control_risk
     from errorbar.data.tables import Columns
     from errorbar.decisions import decide, propagate, selective
-    from errorbar.metrics import Score, Scores, Tally, evaluate, paired_test, worst_slice
+    from errorbar.metrics import (
+        Score,
+        Scores,
+        Tally,
+        conditional_coverage,
+        evaluate,
+        paired_test,
+        verdict,
+        worst_slice,
+    )
     from errorbar.model import Model, fit, load
     from errorbar.prediction import (
         Bernoulli,
@@ -25,6 +34,7 @@ if TYPE_CHECKING:
         Samples,
         StudentT,
     )
+    from errorbar.reports import report
     from errorbar.training.settings import Training
 else:
     # Names load on first use, so that those who only have arrays never wait for torch.
@@ -33,7 +43,8 @@ else:
         "conformal.risk": "control_risk",
         "decisions": "decide propagate selective",
         "data.tables": "Columns",
-        "metrics": "Score Scores Tally evaluate paired_test worst_slice",
+        "metrics": "Score Scores Tally conditional_coverage evaluate paired_test verdict worst_slice",
+        "reports": "report",
         "model": "Model fit load",
         "prediction": "Prediction Normal StudentT Mixture Quantiles Samples Point "
         "Categorical Bernoulli",
@@ -41,7 +52,7 @@ else:
     }
 
     def __getattr__(name: str) -> object:
-        if name in ("calibrators", "heads", "methods", "nets"):
+        if name in ("calibrators", "heads", "methods", "nets", "plots"):
             return _import_module(f"errorbar.{name}")
         for home, names in _HOMES.items():
             if name in names.split():
@@ -76,6 +87,7 @@ __all__ = [
     "__version__",
     "calibrate",
     "calibrators",
+    "conditional_coverage",
     "control_risk",
     "decide",
     "evaluate",
@@ -85,7 +97,10 @@ __all__ = [
     "methods",
     "nets",
     "paired_test",
+    "plots",
     "propagate",
+    "report",
     "selective",
+    "verdict",
     "worst_slice",
 ]

@@ -34,6 +34,14 @@ def test_every_format_opens_whole(version, task):
     assert expected["text"].splitlines()[0] in str(model)
 
 
+@pytest.mark.parametrize("version", range(1, file.FORMAT + 1))
+def test_a_calibrator_of_every_format_opens(version):
+    folder = FIXTURES / f"format_{version}"
+    expected = pd.DataFrame(json.loads((folder / "expected.json").read_text())["calibrator"])
+    found = eb.Calibrator.load(folder / "calibrator.errorbar")(eb.Samples([[0], [1], [3]]))
+    pd.testing.assert_frame_equal(found.to_frame()[list(expected)], expected)
+
+
 @pytest.mark.parametrize("kept", [0.001, 0.1, 0.5, 0.9999])
 def test_a_truncated_file_is_called_damaged(saved, kept):
     content = saved.read_bytes()

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from errorbar._container import read_file, write_file
-from errorbar._errors import InputError, count, listing
+from errorbar._errors import InputError, count, listing, warn
 from errorbar._files import StrPath
 from errorbar.calibration.base import CALIBRATORS, CalibrationMethod, State
 from errorbar.calibrators._facts import (
@@ -20,7 +20,7 @@ from errorbar.calibrators._facts import (
     group_names,
     outcomes_of,
 )
-from errorbar.metrics._sample import require_prediction, truth_of
+from errorbar.metrics._sample import require_prediction, training_overlap, truth_of
 from errorbar.prediction import Continuous, Discrete, Prediction, side_by_side
 
 MethodChoice = str | CalibrationMethod | Mapping[str, Any]
@@ -87,6 +87,9 @@ def calibrate(
         raise InputError(
             f"{chosen.name} needs at least {chosen.fewest} examples, but got {len(p)}."
         )
+
+    if overlap := training_overlap(p):
+        warn(f"{overlap} Calibrate on others, or the error bars will be too small.")
 
     labels = groups if folds is None else folds
     facts = Facts(
@@ -175,7 +178,7 @@ class Calibrator:
             )
         ]
         result = side_by_side(parts) if len(first.shape) > 1 else parts[0]
-        return result._with(_names=first.names, _flags=first._flags, _index=first._index)
+        return result._with(_names=first.names, **first._row_notes())
 
     def _members(self, p: Any) -> list[Prediction]:
         facts, members = self._facts, [p]

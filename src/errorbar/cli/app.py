@@ -10,6 +10,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from errorbar._errors import ErrorbarError, ErrorbarWarning, command_line_wording
 from errorbar._version import __version__
+from errorbar.cli.calibrate import calibrate
 from errorbar.cli.demo import demo
 from errorbar.cli.evaluate import evaluate
 from errorbar.cli.fit import fit
@@ -27,6 +28,7 @@ app.command(demo, sort_key=0)
 app.command(fit, sort_key=1)
 app.command(predict, sort_key=2)
 app.command(evaluate, sort_key=3)
+app.command(calibrate, sort_key=4)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

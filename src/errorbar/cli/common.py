@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, final
 from cyclopts import Parameter
 
 from errorbar._errors import InputError
+from errorbar._files import require_writable
 
 if TYPE_CHECKING:
     from errorbar.data.tables import Columns
@@ -56,11 +57,17 @@ class Result(NamedTuple):
         print(json.dumps(self.data, indent=2, allow_nan=False) if as_json else self.text)
 
 
-def refuse_overwriting(out: Path, *inputs: Path) -> None:
-    for path in inputs:
+def refuse_overwriting(out: Path, *inputs: Path | None, flag: str = "--out") -> None:
+    for path in filter(None, inputs):
         a, b = out.expanduser(), path.expanduser()
         if a.exists() and b.exists() and a.samefile(b):
-            raise InputError(f"--out would overwrite the input {path}. Choose another path.")
+            raise InputError(f"{flag} would overwrite the input {path}. Choose another path.")
+
+
+def check_model_path(path: Path, flag: str) -> None:
+    if path.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx"):
+        raise InputError(f"{flag} is for the model, but {path} names a table. Try model.errorbar.")
+    require_writable(path)
 
 
 def split_names(names: list[str], data: Path, reading: Reading) -> list[str]:

@@ -3,9 +3,10 @@
 import io
 import shlex
 import sys
+import textwrap
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from errorbar._errors import InputError
 from errorbar._files import replacing
@@ -15,7 +16,7 @@ from errorbar.cli.predict import predict
 
 if TYPE_CHECKING:
     from errorbar._arrays import Floats
-    from errorbar.prediction import Continuous
+    from errorbar.prediction import Prediction
 
 _TARGET = "progression"
 
@@ -45,16 +46,16 @@ def demo(*, out: Path = Path("errorbar-demo"), as_json: Json = False) -> None:
         predict(model, test, out=predictions)
         _announce("evaluate", model, test)
 
-    from errorbar.data.tables import Columns
-    from errorbar.metrics import evaluate
+    from errorbar.metrics import evaluate, verdict
     from errorbar.model import load
-    from errorbar.model.truth import predict_labelled
+    from errorbar.model.model import predict_labelled
 
-    p, y, _ = predict_labelled(load(model), test, None, Columns())
+    *_, p, y = predict_labelled(load(model), test, None, None)
     scores = evaluate(p, y)
-    _draw(cast("Continuous", p), y, plot)
+    _draw(p, y, plot)
     files = {"model": str(model), "predictions": str(predictions), "plot": str(plot)}
-    Result(f"{scores}\n\nDrew them in {plot}.", scores.to_dict() | files).show(as_json=as_json)
+    text = f"{textwrap.fill(str(verdict(p, y)), 88)}\n\n{scores}\n\nDrew them in {plot}."
+    Result(text, scores.to_dict() | files).show(as_json=as_json)
 
 
 def _announce(*words: object) -> None:
@@ -71,15 +72,15 @@ def _write_data(train: Path, test: Path) -> None:
             rows.to_csv(temporary, index=False)
 
 
-def _draw(p: "Continuous", y: "Floats", path: Path) -> None:
+def _draw(p: "Prediction", y: "Floats", path: Path) -> None:
     from matplotlib.figure import Figure
 
-    from errorbar.plots.regression import calibration_curve, predicted_against_true
+    from errorbar.plots import calibration_curve, predicted_against_true
 
     figure = Figure(figsize=(10, 4.4), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(3, 2))
-    predicted_against_true(p, y, left).set_title(f"{len(y)} patients that the model never saw")
-    calibration_curve(p, y, right).set_title("Do the intervals keep their promise?")
+    predicted_against_true(p, y, ax=left).set_title(f"{len(y)} unseen patients", pad=24)
+    calibration_curve(p, y, ax=right).set_title("Do the intervals keep their promise?", pad=24)
     for ax in (left, right):
         ax.spines[["top", "right"]].set_visible(False)
     with replacing(path) as temporary:

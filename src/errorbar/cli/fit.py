@@ -6,14 +6,14 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from errorbar._errors import InputError, warn
-from errorbar._files import require_writable
+from errorbar._errors import warn
 from errorbar.cli.common import (
     DETECT,
     Device,
     Json,
     Reading,
     Result,
+    check_model_path,
     refuse_overwriting,
     split_names,
 )
@@ -65,9 +65,7 @@ def fit(
         seed: The same seed gives the same model.
     """
     refuse_overwriting(out, data)
-    if out.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx"):
-        raise InputError(f"--out is for the model, but {out} names a table. Try model.errorbar.")
-    require_writable(out)
+    check_model_path(out, "--out")
 
     from errorbar.model.fitting import fit_quietly
     from errorbar.model.model import record_of

@@ -1,7 +1,8 @@
 """`errorbar predict`."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,26 +31,49 @@ def predict(
     """Add predictions and their error bars to a table.
 
     Args:
-        model: A file that `errorbar fit` wrote.
+        model: A file that `errorbar fit` or `errorbar calibrate --save` wrote.
         data: A table with the columns that the model uses, in any order.
         level: The share of true values that the intervals, or sets of classes, should hold.
         out: A .csv, .tsv, .parquet or .xlsx file. Without it, the result is printed.
     """
     from errorbar._arrays import check_level
-    from errorbar.data.tables import check_table_path, write_table
+    from errorbar.data.tables import check_table_path
 
     check_level(level)
     if out is not None:
         refuse_overwriting(out, model, data)
         check_table_path(out)
 
-    from errorbar.model import load
-    from errorbar.model.model import predict_file
+    from errorbar._container import read_file
+
+    if "calibrator" in read_file(model)[0]:
+        from errorbar.calibrators._calibrator import Calibrator
+        from errorbar.cli.sources import calibrate_file
+
+        chunks = calibrate_file(Calibrator.load(model), data, reading.columns())
+    else:
+        from errorbar.model import load
+        from errorbar.model.model import predict_file
+
+        chunks = predict_file(load(model, device=device), data, reading.columns())
+    result = write_predictions(chunks, out, level, as_json=as_json)
+    if out is not None or as_json:
+        result.show(as_json=as_json)
+
+
+def write_predictions(
+    predictions: "Iterable[tuple[Table, Prediction]]",
+    out: Path | None,
+    level: float,
+    *,
+    as_json: bool,
+) -> Result:
+    """Write each chunk with its predictions: to a file, to the terminal, or into the result."""
+    from errorbar.data.tables import write_table
 
     flags = Counter[str]()
 
     def chunks() -> "Iterator[tuple[Table, pd.DataFrame]]":
-        predictions = predict_file(load(model, device=device), data, reading.columns())
         with progress_bar("Predicting", None, show=out is not None) as report:
             for table, prediction in predictions:
                 flags.update(prediction.flags)
@@ -58,7 +82,8 @@ def predict(
 
     summary: dict[str, object] = {"level": level}
     if as_json and out is None:
-        summary["predictions"] = [row for _, added in chunks() for row in added.to_dict("records")]
+        strict = (added.replace([-math.inf, math.inf], None) for _, added in chunks())
+        summary["predictions"] = [row for added in strict for row in added.to_dict("records")]
     else:
         with write_table(out) as append:
             for table, added in chunks():
@@ -70,16 +95,15 @@ def predict(
             f"Marked {count(flagged, 'row')} of {rows:,} as unlike the training data, in the flag "
             f"column. Most often: {flags.most_common(1)[0][0]}."
         )
-    if out is not None or as_json:
-        summary = {"out": out and str(out), "rows": rows, "flagged": flagged} | summary
-        Result(f"Wrote {count(rows, 'prediction')} to {out}.", summary).show(as_json=as_json)
+    summary = {"out": out and str(out), "rows": rows, "flagged": flagged} | summary
+    return Result(f"Wrote {count(rows, 'prediction')} to {out}.", summary)
 
 
 def _columns_to_add(p: "Prediction", level: float) -> "pd.DataFrame":
     from errorbar.prediction import Categorical
 
     frame = p.to_frame(level)
-    if isinstance(p, Categorical):
+    if isinstance(p, Categorical) and len(p.shape) == 1:
         names = p.classes.astype(str)
         frame.insert(2, "set", [" | ".join(names[chosen]) for chosen in p.sets(level)])
     return frame

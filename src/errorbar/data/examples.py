@@ -100,7 +100,7 @@ def input_array(x: Any) -> Array:
 def _from_table(
     source: Any, y: Any, columns: Columns, task: str | None, group: Any, time: Any
 ) -> Examples:
-    named, group, time = _column_names(y, source), _as_name(group, source), _as_name(time, source)
+    named, group, time = column_names(y, source), _as_name(group, source), _as_name(time, source)
     keys = [key for key in (group, time) if isinstance(key, str)]
     table = read_table(source, columns, expect=[*named, *keys])
     is_frame = isinstance(source, pd.DataFrame)
@@ -146,7 +146,7 @@ def _as_name(key: Any, source: Any) -> Any:
     return str(key.name) if key.name in source.columns and key.equals(source[key.name]) else key
 
 
-def _column_names(y: Any, source: Any) -> list[str]:
+def column_names(y: Any, source: Any) -> list[str]:
     """Tell the names of target columns from a list of labels, which has one for each row."""
     if isinstance(y, str | int | np.integer):
         return [str(y)]

@@ -19,13 +19,18 @@ class Ensemble(Method):
 
     Args:
         folds: Each member holds out one part in this many, for early stopping.
+        bootstrap: Each member trains on a resample of its rows, drawn with replacement.
     """
 
     name = "ensemble"
 
     members: PositiveInt = 5
     folds: int = Field(default=10, ge=2)
+    bootstrap: bool = False
 
     def fit(self, problem: Problem, train: Train, seed: int) -> Fitted:
-        splits = problem.units.splits(self.members, self.folds, np.random.default_rng(seed))
+        rng = np.random.default_rng(seed)
+        splits = problem.units.splits(self.members, self.folds, rng)
+        if self.bootstrap:
+            splits = [s._replace(train=rng.choice(s.train, len(s.train))) for s in splits]
         return Fitted(train(problem, splits, seed))

@@ -7,6 +7,7 @@ from operator import itemgetter
 from typing import Any, Self, final
 
 import numpy as np
+from scipy import special
 
 from errorbar._arrays import Array, factorise, floats, is_missing, row_blocks, to_numpy
 from errorbar._errors import InputError, warn
@@ -23,6 +24,19 @@ def require_prediction(p: object, user: str) -> None:
         )
     if 0 in p.shape:
         raise InputError(f"There is nothing to score: the prediction has shape {p.shape}.")
+
+
+def training_overlap(p: Prediction) -> str | None:
+    """Say so if more of the examples were in their model's training set than chance explains."""
+    if p._seen is None:
+        return None
+    seen, chance = p._seen[~np.isnan(p._seen[:, 0])].T
+    if (
+        not seen.any()
+        or special.bdtrc(seen.sum() - 1, len(seen), min(1.1 * chance.mean() + 0.005, 1)) > 1e-3
+    ):
+        return None
+    return f"The model was trained on about {seen.mean():.0%} of these examples."
 
 
 def truth_of(p: Prediction, y: Any) -> Array:

@@ -10,7 +10,7 @@ from errorbar._errors import count, suggest
 if TYPE_CHECKING:
     import pandas as pd
 
-_BY_GROUP = ("rmse", "accuracy", "nll", "crps", "ece", "coverage", "width", "set_size")
+BY_GROUP = ("rmse", "accuracy", "nll", "crps", "ece", "coverage", "width", "set_size")
 
 
 class Score(NamedTuple):
@@ -152,7 +152,7 @@ class Scores(Mapping[str, Score]):
         return rows
 
     def _group_table(self) -> list[str]:
-        names = [name for name in _BY_GROUP if name in self] or list(self)[:5]
+        names = [name for name in BY_GROUP if name in self] or list(self)[:5]
         rows = [["group", "n", *names]]
         for label, part in self._groups.items():
             cells = [spell(part[name])[0] if name in part else "" for name in names]

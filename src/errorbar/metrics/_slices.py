@@ -80,7 +80,7 @@ def search(sample: Sample, features: Any, seed: int) -> tuple[Slice, Sample] | N
     sampling, rng = sample.sampling(), np.random.default_rng(seed)
     unit = np.arange(sample.n) if sampling.unit is None else sampling.unit[:: sample.sites]
     choosing = (rng.permutation(len(sampling)) % 2 == 0)[unit]
-    table = _table(features, sample.n)
+    table = table_of(features, sample.n)
     if sample.n < FEWEST_ROWS or choosing.all():
         return None
     fewest = max(_FEWEST_IN_SLICE, int(0.03 * choosing.sum()))
@@ -107,7 +107,7 @@ def search(sample: Sample, features: Any, seed: int) -> tuple[Slice, Sample] | N
     return Slice(best.text, read_only(best.rows), coverage, measured.n), measured
 
 
-def _table(features: Any, rows: int) -> Any:
+def table_of(features: Any, rows: int) -> Any:
     import pandas as pd
 
     if not isinstance(features, pd.DataFrame | pd.Series | dict):
@@ -115,6 +115,8 @@ def _table(features: Any, rows: int) -> Any:
         if features.ndim not in (1, 2):
             raise InputError(f"features must be a table, but has shape {features.shape}.")
         features = pd.DataFrame(features).infer_objects().add_prefix("column ")
+    if isinstance(features, dict) and not features:
+        return pd.DataFrame(index=pd.RangeIndex(rows))
     if len(table := pd.DataFrame(features)) != rows:
         raise InputError(f"features has {len(table):,} rows, but there are {rows:,} examples.")
     return table

@@ -100,6 +100,11 @@ class NumberTerms:
         return self.width if self.p._obstacle("std") else self.p.std
 
     @property
+    def pit(self) -> Floats:
+        self.p._require("cdf")
+        return np.moveaxis(self.p._blockwise(type(self.p)._pit, self.y, lead=(2,)), 0, -1)
+
+    @property
     def level_to_hold(self) -> Floats:
         if self.p.guarantee is None:
             self.p._require("cdf")

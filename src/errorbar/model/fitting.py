@@ -21,6 +21,7 @@ from errorbar.methods.base import METHODS, Method
 from errorbar.metrics import evaluate
 from errorbar.model import caveats
 from errorbar.model.extrapolation import measure_importance
+from errorbar.model.familiarity import Fingerprints
 from errorbar.model.model import Model, record_of
 from errorbar.model.record import Record
 from errorbar.nets import MLP
@@ -165,7 +166,7 @@ def fit_quietly(
         caveats=tuple(doubts),
         held_out=scores,
     )
-    return Model(record, posterior, importance)
+    return Model(record, posterior, importance, Fingerprints.of(features))
 
 
 def _how_held_out(examples: Examples) -> list[str]:

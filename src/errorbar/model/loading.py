@@ -5,11 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from errorbar._arrays import Array
 from errorbar._container import read_file
 from errorbar._errors import InputError, listing
 from errorbar._files import StrPath
+from errorbar.calibrators._calibrator import Calibrator
 from errorbar.heads.base import HEADS
 from errorbar.methods.base import METHODS
+from errorbar.model.familiarity import Fingerprints
 from errorbar.model.model import Model, probe_output
 from errorbar.model.record import Record
 from errorbar.nets.factory import Factory, Net, resolve_net
@@ -31,11 +34,10 @@ def load(path: StrPath, *, net: Net | None = None, device: str = "auto") -> Mode
     content, arrays = read_file(path)
     if "record" not in content:
         raise InputError(f"{path} holds a calibrator. Open it with eb.Calibrator.load.")
-    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     where = choose_device(device)
     try:
         with seeded(0, where):
-            return _assemble(content, tensors, net, where)
+            return _assemble(content, arrays, net, where)
     except InputError as error:
         raise InputError(f"Cannot open {path}. {error}") from error
     except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
@@ -46,8 +48,9 @@ def load(path: StrPath, *, net: Net | None = None, device: str = "auto") -> Mode
 
 
 def _assemble(
-    content: dict[str, Any], tensors: dict[str, Tensor], net: Net | None, device: torch.device
+    content: dict[str, Any], arrays: dict[str, Array], net: Net | None, device: torch.device
 ) -> Model:
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     record = Record(**content["record"])
     head, method = HEADS.resolve(record.head), METHODS.resolve(record.method)
     inputs, targets = record.inputs, record.targets
@@ -72,8 +75,12 @@ def _assemble(
             "The weights fit this network, but it computes something else than the one that was "
             "saved. Pass the same net= as in training: check its activations and its forward."
         )
-    importance = tensors.get("importance")
-    return Model(record, posterior, None if importance is None else importance.numpy())
+    calibrators = tuple(
+        (Calibrator._unpack(step["calibrator"], arrays, f"calibrators.{index}."), step["groups"])
+        for index, step in enumerate(content["calibrators"])
+    )
+    fingerprints = Fingerprints(arrays["fingerprints"], content["twins"])
+    return Model(record, posterior, arrays.get("importance"), fingerprints, calibrators)
 
 
 def _saved_net(record: Record) -> Any:

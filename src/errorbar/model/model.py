@@ -1,8 +1,8 @@
 """A fitted model."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, final
 
 import numpy as np
@@ -14,14 +14,25 @@ from errorbar._arrays import Array, Floats
 from errorbar._container import write_file
 from errorbar._errors import InputError, count, warn
 from errorbar._files import StrPath
-from errorbar.data.batches import batches_of, in_order, is_batched, split_batch
-from errorbar.data.examples import input_array, is_table
+from errorbar.calibrators._calibrator import Calibrator, MethodChoice, calibrate, resolve_method
+from errorbar.data.batches import batches_of, collect, in_order, is_batched, split_batch
+from errorbar.data.examples import column_names, input_array, is_table
 from errorbar.data.inputs import RawInputs
-from errorbar.data.tables import Columns, SkippedRows, Table, read_table, stream_table
+from errorbar.data.tables import (
+    Columns,
+    Table,
+    find_column,
+    read_column,
+    read_table,
+    stream_table,
+    warn_of_skipped_rows,
+)
 from errorbar.methods.base import Posterior
 from errorbar.metrics import Scores
 from errorbar.model.extrapolation import widen
+from errorbar.model.familiarity import Fingerprints
 from errorbar.model.record import Record
+from errorbar.model.truth import read_truth, target_names
 from errorbar.prediction import Prediction, annotate, concatenate
 from errorbar.training.devices import seeded
 
@@ -39,6 +50,9 @@ class Model:
     _record: Record
     _posterior: Posterior
     _importance: Floats | None
+    _fingerprints: Fingerprints
+    # In the order of use, each with the name of the column that holds its groups.
+    _calibrators: tuple[tuple[Calibrator, str | None], ...] = ()
 
     @property
     def task(self) -> str:
@@ -49,7 +63,7 @@ class Model:
     def held_out(self) -> Scores | None:
         """Scores on the training rows, each predicted by members that did not train on it.
 
-        None unless the method cross-validates, as the default does.
+        None unless the method cross-validates, as the default does. `calibrate` leaves them alone.
         """
         return self._record.held_out_scores
 
@@ -77,6 +91,43 @@ class Model:
         else:
             yield _predict(self, x, columns)
 
+    def calibrate(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        method: MethodChoice = "conformal",
+        groups: str | None = None,
+        columns: Columns | None = None,
+    ) -> "Model":
+        """Return a new model whose predictions are calibrated on examples unused in training.
+
+        Args:
+            x: As for `predict`.
+            y: The true values. A table that holds them needs their column names, or nothing if
+                those are as in training. A data set or loader brings its own.
+            method: A name, or settings from `eb.calibrators`. Steps add up; a conformal one must
+                be the last.
+            groups: The name of a column, which later tables must have too.
+        """
+        options = reading_options(self, columns)
+        if is_batched(x) and y is None:
+            x, y = collect(x)
+        names = column_names(y, x) if is_table(x) else []
+        if is_table(x) and (names or y is None):
+            x, _, _, p, y = predict_labelled(self, x, names, columns)
+            rows = ~pd.isna(y).any(axis=1)
+            if not rows.all():
+                warn(f"Left out {count(int((~rows).sum()), 'row')} with no target.")
+            p, y = p[rows], y[rows].reshape(-1, *p.shape[1:])
+        elif y is None:
+            raise InputError("calibrate needs the true values: pass y.")
+        else:
+            p, rows = self.predict(x, columns=columns), slice(None)
+            x = read_table(x, options) if groups is not None and is_table(x) else x
+        labels = _groups(x, groups, options)
+        return calibrated(self, p, y, method, groups, None if labels is None else labels[rows])[0]
+
     def save(self, path: StrPath) -> None:
         """Write one file. If writing is interrupted, an older file at `path` stays whole."""
         tensors = {f"posterior.{k}": v for k, v in self._posterior.state().items()}
@@ -85,14 +136,25 @@ class Model:
         arrays = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
         if self._importance is not None:
             arrays["importance"] = self._importance
-        record = self._record.model_dump(mode="json")
-        write_file(path, {"record": record, "posterior": self._posterior.facts()}, arrays)
+        arrays["fingerprints"], steps = self._fingerprints.hashes, []
+        for index, (calibrator, column) in enumerate(self._calibrators):
+            facts, state = calibrator._pack(f"calibrators.{index}.")
+            steps.append({"calibrator": facts, "groups": column})
+            arrays |= state
+        content = {
+            "record": self._record.model_dump(mode="json"),
+            "posterior": self._posterior.facts(),
+            "twins": self._fingerprints.twins,
+            "calibrators": steps,
+        }
+        write_file(path, content, arrays)
 
     def __repr__(self) -> str:
         return f"<Model. {self._record.headline()}>"
 
     def __str__(self) -> str:
-        return self._record.describe()
+        steps = [f"\n\nThen calibrated by {c.method.name}." for c, _ in self._calibrators]
+        return self._record.describe() + "".join(steps)
 
 
 def record_of(model: Model) -> Record:
@@ -111,18 +173,55 @@ def reading_options(model: Model, columns: Columns | None) -> Columns:
     return kept.model_copy(update=changes | {"missing": kept.missing + columns.missing})
 
 
+def _hints(model: Model) -> dict[str, list[str]]:
+    """Return what helps to find the header and the totals in a file."""
+    used = [column for column in model._record.table_columns if column.kind != "ignored"]
+    levels = [level for column in used for level in column.levels]
+    levels += map(str, getattr(model._record.targets, "classes", ()))
+    return {"expect": [column.name for column in used], "levels": levels}
+
+
 def predict_file(
     model: Model, path: StrPath, columns: Columns | None
 ) -> Iterator[tuple[Table, Prediction]]:
     """Yield each chunk of a file with its prediction."""
-    used = [column for column in model._record.table_columns if column.kind != "ignored"]
-    levels = [level for column in used for level in column.levels]
-    levels += map(str, getattr(model._record.targets, "classes", ()))
-    options = reading_options(model, columns)
-    for table in stream_table(path, options, expect=[c.name for c in used], levels=levels):
+    hints: Any = _hints(model)
+    for table in stream_table(path, reading_options(model, columns), **hints):
         yield table, _predict(model, table, columns)
-    if skipped := [note for note in table.notes if isinstance(note, SkippedRows)]:
-        warn(f"Not every row of {path} has a prediction. {' '.join(skipped)}")
+    warn_of_skipped_rows(table)
+
+
+def predict_labelled(
+    model: Model, source: Any, names: Sequence[str] | None, columns: Columns | None
+) -> tuple[Table, Columns, list[str], Prediction, Array]:
+    """Return a table, how to read it, its target columns, and its predictions and truth."""
+    options, names = reading_options(model, columns), target_names(model._record, names)
+    table = read_table(source, options, **_hints(model))
+    found = [find_column(table, name, role="target") for name in names]
+    truth = read_truth(model._record, table, found, options)
+    return table, options, found, _predict(model, table, columns), truth
+
+
+def calibrated(
+    model: Model, p: Prediction, y: Any, method: MethodChoice, column: str | None, groups: Any
+) -> tuple[Model, Calibrator]:
+    """Add a calibrator that learns from the model's own prediction `p`."""
+    chosen = resolve_method(method, "numbers" if model.task == "regression" else "labels")
+    if chosen.needs:
+        raise InputError(f"A model cannot keep {chosen.name}. Use eb.calibrate on its predictions.")
+    calibrator = calibrate(p, y, method=chosen, groups=groups)
+    return replace(model, _calibrators=(*model._calibrators, (calibrator, column))), calibrator
+
+
+def _groups(table: Any, column: str | None, options: Columns) -> Array | None:
+    if column is None:
+        return None
+    if not isinstance(column, str) or not isinstance(table, Table):
+        raise InputError(
+            "A model finds its groups in a table, by the name of their column. For arrays, use "
+            "eb.calibrate on its predictions."
+        )
+    return read_column(table, column, options, kind="category", role="group")[1]
 
 
 def _predict(model: Model, x: Any, columns: Columns | None) -> Prediction:
@@ -133,8 +232,10 @@ def _predict(model: Model, x: Any, columns: Columns | None) -> Prediction:
     values = inputs.read(x, options)
     size = max(_NUMBERS_AT_ONCE // max(math.prod(inputs.shape), 32), 1)
     starts = range(0, max(len(values), 1), size)
-    parts = (_predict_values(model, values[start : start + size]) for start in starts)
-    return annotate(concatenate(parts), index=index)
+    p = concatenate(_predict_values(model, values[start : start + size]) for start in starts)
+    for calibrator, column in model._calibrators:
+        p = calibrator(p, groups=_groups(x, column, options))
+    return annotate(p, index=index)
 
 
 def _predict_values(model: Model, values: pd.DataFrame | Array) -> Prediction:
@@ -148,7 +249,8 @@ def _predict_values(model: Model, values: pd.DataFrame | Array) -> Prediction:
         )
     if model._importance is not None:
         draws = widen(draws, distance, model._importance)
-    return annotate(record.targets.decode(draws), names=record.names, flags=flags)
+    p = annotate(record.targets.decode(draws), names=record.names, flags=flags)
+    return p._with(_seen=model._fingerprints.seen(x))
 
 
 def _probe_input(record: Record) -> Tensor:

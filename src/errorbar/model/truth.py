@@ -3,49 +3,31 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count, option
-from errorbar._files import StrPath
-from errorbar.data.tables import Column, Columns, Table, find_column, read_column, reread_column
-from errorbar.data.targets import ClassTarget, Targets
-from errorbar.model.model import Model, predict_file, reading_options, record_of
-from errorbar.prediction import Prediction, concatenate
+from errorbar.data.tables import Columns, Table, read_column, read_labels
+from errorbar.data.targets import ClassTarget
+from errorbar.model.record import Record
 
 
-def predict_labelled(
-    model: Model, path: StrPath, names: Sequence[str] | None, columns: Columns
-) -> tuple[Prediction, Array, int]:
-    """Return predictions and targets for the rows that have targets, and how many did not."""
-    record, options = record_of(model), reading_options(model, columns)
-    targets, names = record.targets, names or record.names or ()
-    if record.names and set(names) == set(record.names):
-        names = record.names
-    wanted = 1 if isinstance(targets, ClassTarget) else targets.size
+def target_names(record: Record, names: Sequence[str] | None) -> Sequence[str]:
+    """Return the columns that hold the truth, in the model's order. By default, as in training."""
+    if not names or set(names) == set(record.names or ()):
+        names = record.names or ()
+    wanted = 1 if isinstance(record.targets, ClassTarget) else record.targets.size
     if len(names) != wanted:
         raise InputError(
             f"This model has {count(wanted, 'target')}. "
             f"Name the column of each, in order, with {option('target', 'NAME')}."
         )
-    predictions, values = [], []
-    for table, prediction in predict_file(model, path, columns):
-        predictions.append(prediction)
-        values.append(np.stack([_read(table, name, targets, options) for name in names], axis=1))
-    y = np.concatenate(values)
-    labelled = ~pd.isna(y).any(axis=1)
-    if not labelled.any():
-        raise InputError(f"No row of {path} has a target, so there is nothing to score.")
-    p = concatenate(predictions)[labelled]
-    return p, y[labelled].reshape(p.shape), int((~labelled).sum())
+    return names
 
 
-def _read(table: Table, name: str, targets: Targets, options: Columns) -> Array:
-    name = find_column(table, name, role="target")
-    if not isinstance(targets, ClassTarget):
-        return read_column(table, name, options, kind="number")[1]
-    classes = {str(label): label for label in targets.classes}
-    levels = reread_column(
-        table, Column(name=name, kind="category", levels=tuple(classes)), options
+def read_truth(record: Record, table: Table, names: Sequence[str], options: Columns) -> Array:
+    """Return shape `(example, target)`, with NaN or None where a value is missing."""
+    if isinstance(record.targets, ClassTarget):
+        return read_labels(table, names[0], record.targets.classes, options)[:, None]
+    return np.stack(
+        [read_column(table, n, options, kind="number", role="target")[1] for n in names], axis=1
     )
-    return np.array([classes.get(level, level) for level in levels], dtype=object)

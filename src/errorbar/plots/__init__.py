@@ -1,1 +1,29 @@
-"""Figures. Each function draws on the matplotlib axes that it is given, and returns them."""
+"""Figures of one target. Each draws on `ax=`, or on a new figure, and returns those axes."""
+
+from errorbar.plots._calibration import (
+    calibration_curve,
+    coverage_by_group,
+    picf,
+    pit_histogram,
+    reliability_diagram,
+    risk_coverage,
+)
+from errorbar.plots._numbers import (
+    bands,
+    error_against_uncertainty,
+    predicted_against_true,
+    trajectories,
+)
+
+__all__ = [
+    "bands",
+    "calibration_curve",
+    "coverage_by_group",
+    "error_against_uncertainty",
+    "picf",
+    "pit_histogram",
+    "predicted_against_true",
+    "reliability_diagram",
+    "risk_coverage",
+    "trajectories",
+]

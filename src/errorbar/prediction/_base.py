@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 P = TypeVar("P", bound="Prediction")
 
+_ROW_NOTES = ("_flags", "_index", "_seen")
+
 
 class UnanswerableError(InputError):
     """This kind of prediction does not hold what was asked of it."""
@@ -51,6 +53,8 @@ class Prediction(ABC):
     _names: tuple[str, ...] | None = None
     _flags: Array | None = None
     _index: "pd.Index | None" = None
+    # For each example: whether its model trained on it, and the chance of that for a new one.
+    _seen: Array | None = None
 
     @property
     @abstractmethod
@@ -129,8 +133,8 @@ class Prediction(ABC):
                     result = result._map(itemgetter((*[slice(None)] * axis, chosen)))
             if names and len(keys) > 1:
                 names = tuple(np.atleast_1d(np.array(names, dtype=object)[keys[1]]))
-        flags, index = (None if v is None else v[rows] for v in (self._flags, self._index))
-        return result._with(_names=names, _flags=flags, _index=index)
+        notes = {k: None if v is None else v[rows] for k, v in self._row_notes().items()}
+        return result._with(_names=names, **notes)
 
     def __repr__(self) -> str:
         parts = [f"shape={self.shape}", *self._describe()]
@@ -191,10 +195,13 @@ class Prediction(ABC):
             "Give one true value for each predicted one."
         )
 
+    def _row_notes(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _ROW_NOTES}
+
     def _with(self, **changes: object) -> Self:
         """Copy, with some attributes replaced and nothing cached."""
         result = object.__new__(type(self))
-        kept = (*self._sitewise, *self._shared, "_names", "_flags", "_index")
+        kept = (*self._sitewise, *self._shared, "_names", *_ROW_NOTES)
         vars(result).update({name: getattr(self, name) for name in kept}, **changes)
         return result
 
@@ -227,7 +234,7 @@ def _combine(parts: Sequence[Any], function: Callable[[Sequence[Array]], Array])
         name: _combine([getattr(part, name) for part in parts], function)
         for name in first._sitewise
     }
-    return first._with(**merged, _names=None, _flags=None, _index=None)
+    return first._with(**merged, _names=None, **dict.fromkeys(_ROW_NOTES))
 
 
 def annotate(
@@ -279,4 +286,6 @@ def concatenate(predictions: Iterable[P]) -> P:
     flags = np.concatenate([part.flags for part in parts]) if flagged else None
     indexes = [part._index for part in parts if part._index is not None]
     index = indexes[0].append(indexes[1:]) if len(indexes) == len(parts) else None
-    return _combine(parts, join)._with(_names=first.names, _flags=flags, _index=index)
+    known = [part._seen for part in parts if part._seen is not None]
+    seen = np.concatenate(known) if len(known) == len(parts) else None
+    return _combine(parts, join)._with(_names=first.names, _flags=flags, _index=index, _seen=seen)

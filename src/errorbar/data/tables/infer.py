@@ -46,14 +46,19 @@ def infer_schema(
 
 
 def read_column(
-    table: Table, name: str, columns: Columns, *, kind: Literal["number", "category"] | None = None
+    table: Table,
+    name: str,
+    columns: Columns,
+    *,
+    kind: Literal["number", "category"] | None = None,
+    role: str = "requested",
 ) -> Reading:
     """Read a target, group or time column, which is never left out.
 
     Args:
         kind: Outranks `columns`, which outranks what the cells suggest.
     """
-    cells = Cells(table, find_column(table, name, role="requested"), columns)
+    cells = Cells(table, find_column(table, name, role=role), columns)
     chosen = kind or _forced_kinds(table, columns).get(cells.name)
     return _read(cells, chosen or kinds.guess_kind(cells), feature=False, guessed=not chosen)
 

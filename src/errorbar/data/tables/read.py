@@ -29,7 +29,11 @@ _UNREADABLE = {
 
 
 def read_table(
-    source: StrPath | pd.DataFrame, columns: Columns, *, expect: Sequence[str] = ()
+    source: StrPath | pd.DataFrame,
+    columns: Columns,
+    *,
+    expect: Sequence[str] = (),
+    levels: Collection[str] = (),
 ) -> Table:
     """Read a CSV, TSV, Parquet or xlsx file, or take a DataFrame as it is.
 
@@ -39,7 +43,7 @@ def read_table(
     if isinstance(source, pd.DataFrame):
         origin = Origin("the DataFrame", "the row with index", decimal=columns.decimal)
         return _from_frame(source, source.index, origin)
-    table = _concatenate(list(stream_table(source, columns, expect=expect)))
+    table = _concatenate(list(stream_table(source, columns, expect=expect, levels=levels)))
     return replace(table, origin=replace(table.origin, reopen=None))
 
 

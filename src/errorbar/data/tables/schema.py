@@ -1,5 +1,6 @@
 """Read a later table to the same values as the one that a model was trained on."""
 
+from collections.abc import Sequence
 from typing import Any, final
 
 import numpy as np
@@ -11,7 +12,7 @@ from errorbar._settings import Settings
 from errorbar.data.tables.categories import read_categories
 from errorbar.data.tables.cells import Cells
 from errorbar.data.tables.columns import Column, Columns
-from errorbar.data.tables.table import Table, advise, match_column
+from errorbar.data.tables.table import Table, advise, find_column, match_column
 
 
 @final
@@ -40,6 +41,13 @@ def reread_column(table: Table, column: Column, columns: Columns) -> NDArray[Any
     """Read a column that `read_column` described from a later table."""
     name = _locate(table, [column.name], ())[column.name]
     return _reread(Cells(table, name, columns), column)
+
+
+def read_labels(table: Table, name: str, classes: Sequence[Any], columns: Columns) -> NDArray[Any]:
+    """Read a column as known classes of any type. Missing is None, and the unknown stays text."""
+    known = {str(label): label for label in classes}
+    cells = Cells(table, find_column(table, name, role="target"), columns)
+    return np.array([known.get(v, v) for v in read_categories(cells, tuple(known))], dtype=object)
 
 
 def as_frame(values: dict[str, NDArray[Any]], rows: int) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from typing import Any, final
 
 import pandas as pd
 
-from errorbar._errors import InputError, listing, suggest
+from errorbar._errors import InputError, listing, suggest, warn
 from errorbar.data.tables.delimited import Dialect
 from errorbar.data.tables.text import fold
 
@@ -112,6 +112,12 @@ class Table:
 @final
 class SkippedRows(str):
     """A note on rows that a user might count as data, and so expect a prediction for."""
+
+
+def warn_of_skipped_rows(table: Table) -> None:
+    """Call this once a stream has ended, if each of its rows should get a prediction."""
+    if skipped := [note for note in table.notes if isinstance(note, SkippedRows)]:
+        warn(f"Not every row of {table.origin.name} has a prediction. {' '.join(skipped)}")
 
 
 def unique_names(header: Sequence[str], notes: list[str]) -> list[str]:

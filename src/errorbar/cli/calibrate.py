@@ -1,0 +1,124 @@
+"""`errorbar calibrate`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from errorbar._errors import InputError, count
+from errorbar.cli.common import (
+    DETECT,
+    Device,
+    Json,
+    Reading,
+    Result,
+    check_model_path,
+    refuse_overwriting,
+)
+from errorbar.cli.forecasts import NO_FORECAST, Forecast, matching
+from errorbar.cli.predict import write_predictions
+
+
+def calibrate(
+    source: Path,
+    data: Path | None = None,
+    /,
+    *,
+    target: list[str] | None = None,
+    method: str = "conformal",
+    settings: Annotated[list[str] | None, Parameter(name="--set")] = None,
+    groups: str | None = None,
+    weights: str | None = None,
+    features: list[str] | None = None,
+    apply: Path | None = None,
+    out: Path | None = None,
+    level: float = 0.9,
+    save: Path | None = None,
+    forecast: Forecast = NO_FORECAST,
+    reading: Reading = DETECT,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Repair the uncertainty of a saved model, or of a table of any model's predictions.
+
+    Args:
+        source: A table with predictions and true values; or a file that `errorbar fit` wrote.
+        data: After a model, a table with rows that it did not train on.
+        target: The column of true values. For a model, only if it is not named as in training.
+        method: For numbers: conformal, normalised, cqr, dcp, cpd, adaptive, std_scaling, isotonic,
+            emos or crps_net. For labels: conformal, aps, raps, adaptive, temperature, vector,
+            dirichlet, platt, isotonic or histogram.
+        settings: A setting of the method, such as censored_at=0. Can be repeated.
+        groups: A column whose groups are each covered, or for crps_net each learnt.
+        weights: A column of density ratios, for a conformal method under covariate shift.
+        features: Columns of numbers for crps_net.
+        apply: A table of new rows to which the calibrated predictions are added.
+        out: Where to write that table. Without it, the table is printed.
+        level: The level of its intervals or sets.
+        save: Where to save the calibrated model, or the calibrator, for `errorbar predict`.
+    """
+    from errorbar._arrays import check_level
+    from errorbar.data.tables import check_table_path
+
+    check_level(level)
+    if apply is None and (save is None or out is not None):
+        raise InputError("Say what to do with the result: --apply NEW --out TABLE, or --save FILE.")
+    if out is not None:
+        refuse_overwriting(out, source, data, apply)
+        check_table_path(out)
+    if save is not None:
+        refuse_overwriting(save, source, data, apply, flag="--save")
+        check_model_path(save, "--save")
+    if method == "cv_plus":
+        raise InputError("cv_plus needs a prediction from each fold's model. Use it from Python.")
+    chosen = dict(map(_setting, settings or ())) | {"name": method}
+
+    from errorbar.calibrators._calibrator import calibrate as fit_calibrator
+    from errorbar.cli.sources import Extras, calibrate_file, read_labelled, remembering
+
+    found = read_labelled(source, data, target, forecast, reading, level=level, device=device)
+    if isinstance(found.source, Forecast):
+        names = matching(found.table, features or (), "feature", but=found.used[:1])
+        extras = Extras(found.used[0], groups, weights, names)
+        given = extras.read(found.table, found.options, found.rows)
+        calibrator = fit_calibrator(found.p, found.y, method=chosen, **given)
+        result: Any = remembering(calibrator, found.source, extras, found.options)
+        chunks = apply and calibrate_file(result, apply, reading.columns())
+    else:
+        from errorbar.model.model import calibrated, predict_file
+
+        if weights or features:
+            raise InputError(
+                "A model cannot keep --weights or --features. Calibrate its predictions."
+            )
+        result, calibrator = calibrated(
+            found.source, found.p, found.y, chosen, groups, found.column(groups, "group")
+        )
+        chunks = apply and predict_file(result, apply, reading.columns())
+
+    summary: dict[str, Any] = {
+        "method": calibrator.method.spec(),
+        "n": len(found.p),
+        "parameters": calibrator.parameters,
+    }
+    lines = [*found.notes, f"Fitted {calibrator.method.name} on {count(len(found.p), 'row')}."]
+    lines += [f"  {name}  {value:.4g}" for name, value in calibrator.parameters.items()]
+    if save is not None:
+        result.save(save)
+        lines.append(f"Saved it to {save}.")
+    if chunks:
+        written = write_predictions(chunks, out, level, as_json=as_json)
+        summary, lines = summary | written.data, [*lines, written.text]
+    if as_json or out or not chunks:
+        Result("\n".join(lines), summary | {"saved": save and str(save)}).show(as_json=as_json)
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set needs a name and a value, as in censored_at=0, but got {text!r}.")
+    try:
+        return name.replace("-", "_"), json.loads(value)
+    except ValueError:
+        return name.replace("-", "_"), value

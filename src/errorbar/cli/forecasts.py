@@ -1,0 +1,214 @@
+"""Read another model's predictions from the columns of a table."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any, Self, final
+
+from cyclopts import Parameter
+
+from errorbar._errors import InputError, listing
+
+if TYPE_CHECKING:
+    from errorbar._arrays import Array
+    from errorbar.data.tables import Columns, Table
+    from errorbar.prediction import Prediction
+
+_KINDS = ("mean", "members", "quantiles", "lower", "probs", "logits")
+_LISTS = ("members", "quantiles", "probs", "logits")
+
+
+@final
+@Parameter(name="*", group="Columns that hold another model's predictions")
+@dataclass(frozen=True, kw_only=True)
+class Forecast:
+    """Flags that name the columns of a prediction.
+
+    Attributes:
+        mean: A column of predicted values.
+        std: With --mean, a column of standard deviations.
+        members: The members of an ensemble, as a pattern such as 'fc.*' or a list with commas.
+        quantiles: Columns named after their levels, such as q05, q0.5 and q95.
+        levels: The levels of --quantiles, if their names do not say: 0.05,0.5,0.95.
+        lower: With --upper, the ends of an interval. Its level is --level, or else --levels.
+        upper: See --lower.
+        probs: A column for each class, or one for the second of two.
+        logits: Like --probs, for scores before a softmax or sigmoid.
+        classes: The classes of --probs or --logits, if the names do not say: no,yes.
+        skip_missing: Pass over missing members, and rows that have no prediction to score.
+    """
+
+    mean: str | None = None
+    std: str | None = None
+    members: list[str] | None = None
+    quantiles: list[str] | None = None
+    levels: list[str] | None = None
+    lower: str | None = None
+    upper: str | None = None
+    probs: list[str] | None = None
+    logits: list[str] | None = None
+    classes: list[str] | None = None
+    skip_missing: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        """The columns, once `settle` has found them."""
+        single = (self.mean, self.std, self.lower, self.upper)
+        return [
+            *filter(None, single),
+            *(name for key in _LISTS for name in getattr(self, key) or ()),
+        ]
+
+    def check(self) -> None:
+        """Fail before any file is read, unless the flags describe one prediction."""
+        if sum(getattr(self, kind) is not None for kind in _KINDS) != 1:
+            raise InputError(
+                "Give a model and a table, or name the predictions in one table with one of "
+                "--mean, --members, --quantiles, --lower, --probs and --logits."
+            )
+        pairs = {
+            "std": ["mean"],
+            "upper": ["lower"],
+            "lower": ["upper"],
+            "levels": ["quantiles", "lower"],
+            "classes": ["probs", "logits"],
+        }
+        for flag, partners in pairs.items():
+            if getattr(self, flag) and not any(getattr(self, other) for other in partners):
+                raise InputError(f"--{flag} goes with --{' or --'.join(partners)}.")
+
+    def settle(self, table: "Table", target: str, level: float) -> Self:
+        """Replace patterns by names, and work out the levels or classes."""
+        from errorbar.data.tables import find_column
+
+        changes: dict[str, Any] = {
+            key: find_column(table, given, role=key)
+            if isinstance(given, str)
+            else matching(table, given, key, but=[target])
+            for key, given in asdict(self).items()
+            if given and key in (*_KINDS, "std", "upper")
+        }
+        levels, classes = (_split(given) for given in (self.levels, self.classes))
+        if self.quantiles:
+            levels = levels or list(map(_level_in, changes["quantiles"]))
+        elif self.lower:
+            levels = levels or [f"{(1 + side * level) / 2:.15g}" for side in (-1, 1)]
+        elif len(each := changes.get("probs") or changes.get("logits") or ()) > 1:
+            classes = classes or _classes_in(each)
+        settled = replace(self, **changes, levels=levels or None, classes=classes or None)
+        if target in settled.names:
+            raise InputError(f"{target!r} cannot be both the target and the prediction.")
+        return settled
+
+    def describe(self) -> list[str]:
+        """Say what was guessed from the names."""
+        if self.members:
+            return [f"Read {len(self.members)} members: {listing(self.members, most=3)}."]
+        pairs = zip(self.names, self.levels or self.classes or (), strict=False)
+        what = "quantile" if self.levels else "class"
+        told = [f"{name} as {what} {meaning}" for name, meaning in pairs]
+        return [f"Read {', '.join(told[:8])}{' and so on' * (len(told) > 8)}."] * (len(told) > 1)
+
+    def read(self, table: "Table", options: "Columns", *, drop: bool) -> "tuple[Prediction, Array]":
+        """Return the prediction, and the rows that it is for.
+
+        Args:
+            drop: Whether --skip-missing may leave out whole rows.
+        """
+        import numpy as np
+
+        from errorbar.data.tables import read_column
+
+        values = np.array(
+            [
+                read_column(table, name, options, kind="number", role="predicted")[1]
+                for name in self.names
+            ]
+        )
+        gaps = np.isnan(values)
+        lacking = gaps.all(0) if self.members and self.skip_missing else gaps.any(0)
+        if lacking.any() and not (self.skip_missing and drop):
+            row = int(lacking.argmax())
+            advice = (
+                ", or pass --skip-missing"
+                if drop or (self.members and not self.skip_missing)
+                else ""
+            )
+            raise InputError(
+                f"{self.names[gaps[:, row].argmax()]!r} is missing on {table.where(row)}, the first "
+                f"of {lacking.sum():,} such rows. Fill them in or delete them{advice}."
+            )
+        return self._build(values[:, ~lacking]), ~lacking
+
+    def _build(self, values: "Array") -> "Prediction":
+        from errorbar import prediction
+
+        if self.mean:
+            return prediction.Normal(*values) if self.std else prediction.Point(values[0])
+        if self.members:
+            return prediction.Samples(values, omit_nan=self.skip_missing)
+        if self.levels:
+            if len(self.levels) != len(values):
+                raise InputError(f"--levels needs one level for each of {listing(self.names)}.")
+            return prediction.Quantiles(self.levels, values)
+        key = "probs" if self.probs else "logits"
+        if len(values) > 1:
+            return prediction.Categorical(**{key: values.T}, classes=self.classes)
+        binary = prediction.Bernoulli(**{key: values[0]})
+        both = binary._probs if self.probs else binary._log_probs
+        return prediction.Categorical(**{key: both}, classes=self.classes)
+
+
+NO_FORECAST = Forecast()
+
+
+def matching(
+    table: "Table", patterns: Sequence[str], role: str, *, but: Sequence[str] = ()
+) -> list[str]:
+    """Return the columns that names, lists with commas, or patterns stand for."""
+    from errorbar.data.tables import find_column
+
+    found: list[str] = []
+    for pattern in (part for p in patterns for part in ([p] if p in table.names else p.split(","))):
+        if pattern in table.names or not set(pattern) & set("*?["):
+            found.append(find_column(table, pattern, role=role))
+        elif names := [n for n in table.names if fnmatchcase(n, pattern) and n not in but]:
+            found += names
+        else:
+            raise InputError(
+                f"No column matches {pattern!r}. They are {listing(table.names, most=12)}."
+            )
+    return list(dict.fromkeys(found))
+
+
+def _split(given: list[str] | None) -> list[str]:
+    """A list of one is split at commas. In a longer one, they are part of the text."""
+    return (
+        [part.strip() for part in given[0].split(",")] if given and len(given) == 1 else given or []
+    )
+
+
+def _level_in(name: str) -> str:
+    """Read q0.05, q05, p5, 5%, q2.5 and q025 as levels."""
+    numbers = re.findall(r"\d*\.\d+|\d+", name)
+    if len(numbers) == 1:
+        (text,) = numbers
+        fraction = "." in text and float(text) < 1 and "%" not in name
+        level = float(text) / (1 if fraction else 100 if "." in text else 10 ** max(len(text), 2))
+        if 0 < level < 1 and text != "100":
+            return f"{level:.15g}"
+    raise InputError(
+        f"The name {name!r} does not show its level. Give --levels, such as 0.05,0.95."
+    )
+
+
+def _classes_in(names: Sequence[str]) -> list[str]:
+    """Strip the words that all the names share, as in prob_cat and prob_cow, or p0 and p1."""
+    start = os.path.commonprefix(names)  # noqa: RUF071
+    end = os.path.commonprefix([name[::-1] for name in names])  # noqa: RUF071
+    if all(name.removeprefix(start).isdigit() for name in names):
+        return [name.removeprefix(start.rstrip("0123456789")) for name in names]
+    head, tail = (len(re.sub(r"[^\W_]+$", "", shared)) for shared in (start, end))
+    return [name[head : len(name) - tail] or name for name in names]

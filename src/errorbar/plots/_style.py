@@ -1,0 +1,52 @@
+"""What the figures share."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from errorbar._arrays import Array
+from errorbar._errors import InputError
+from errorbar.metrics._sample import require_prediction
+from errorbar.prediction import Continuous, Discrete
+
+BLUE, ORANGE, GREY = "#2a6fb0", "#d9661f", "#8a8f98"
+
+
+def axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(layout="constrained")[1]
+        ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def one_target(p: Any, kind: type = object) -> Any:
+    """Check that `p` suits a figure, and drop an axis of one target."""
+    require_prediction(p, "A plot")
+    if not isinstance(p, kind):
+        other = "numbers" if kind is Continuous else "labels"
+        raise InputError(f"This plot needs a prediction of {other}, but got {p!r}.")
+    if math.prod(p.shape[1:]) > 1:
+        raise InputError(f"A plot needs one target, not shape {p.shape}. Pick it, as in p[:, 0].")
+    assert isinstance(p, Continuous | Discrete)
+    return p[(slice(None), *[0] * len(p.shape[1:]))]
+
+
+def percent(*parts: Any) -> None:
+    for axis in parts:
+        axis.set_major_formatter(PercentFormatter(1, decimals=None))
+
+
+def legend(ax: Axes, **options: Any) -> None:
+    """Put it above the axes, where it hides nothing. Users' text is never read as mathematics."""
+    place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 2, "borderaxespad": 0.2}
+    for text in ax.legend(frameon=False, **(place | options)).get_texts():
+        text.set_parse_math(False)
+
+
+def some_rows(n: int, most: int) -> Array:
+    return np.sort(np.random.default_rng(0).choice(n, min(n, most), replace=False))

@@ -1,0 +1,5 @@
+"""One HTML file that judges a prediction."""
+
+from errorbar.reports._report import report
+
+__all__ = ["report"]

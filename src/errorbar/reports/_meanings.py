@@ -1,0 +1,40 @@
+"""What each score means, for a reader who has not met it."""
+
+SECTIONS = {
+    "Is the uncertainty honest?": {
+        "coverage": "Share of true values inside the {level} interval or set",
+        "stratified_coverage": "The lowest coverage among sets of similar size",
+        "mace": "Mean gap between promised and observed coverage, over all levels",
+        "rmsce": "The same gap, as a root mean square",
+        "miscalibration_area": "The same gap, as the area beside the diagonal",
+        "ence": "Relative gap between the predicted and the observed size of errors",
+        "ece": "Mean gap between the confidence in the likeliest label and its accuracy",
+        "equal_mass_ece": "The same gap, in bins of equally many examples",
+        "mce": "The same gap, in the worst bin",
+        "classwise_ece": "Mean gap between probability and frequency, over all classes",
+        "positive_ece": "Mean gap between probability and frequency of the second class",
+    },
+    "How good are the predictions?": {
+        "accuracy": "Share of examples whose likeliest label is right",
+        "auroc": "Chance that an example of the second class outranks one of the first",
+        "rmse": "Root mean square error",
+        "mae": "Mean absolute error",
+        "r2": "Share of the variance that is explained",
+        "crps": "Error of the whole distribution, in the target's unit; lower is better",
+        "fair_crps": "The CRPS that endlessly many such draws would reach",
+        "nll": "Surprise at the true values, in nats; lower is better",
+        "brier": "Squared error of the probabilities; lower is better",
+        "pinball": "Error of the quantiles; lower is better",
+        "interval_score": "Width plus a penalty for misses; lower is better",
+    },
+    "Is the uncertainty useful?": {
+        "width": "Mean width of the {level} interval",
+        "set_size": "Mean number of labels in the {level} set",
+        "sharpness": "Typical predicted standard deviation",
+        "std_variation": "How much that varies between examples, relative to its mean",
+        "error_correlation": "Correlation of the size of errors with uncertainty",
+        "ause": "How far uncertainty is from ranking the errors perfectly; 0 is best",
+        "error_auroc": "Chance that a right answer is more confident than a wrong one",
+        "aurc": "Mean error rate as the least sure examples are set aside; lower is better",
+    },
+}
