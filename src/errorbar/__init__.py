@@ -43,7 +43,8 @@ else:
         "conformal.risk": "control_risk",
         "decisions": "decide propagate selective",
         "data.tables": "Columns",
-        "metrics": "Score Scores Tally conditional_coverage evaluate paired_test verdict worst_slice",
+        "metrics": "Score Scores Tally conditional_coverage evaluate paired_test verdict "
+        "worst_slice",
         "reports": "report",
         "model": "Model fit load",
         "prediction": "Prediction Normal StudentT Mixture Quantiles Samples Point "

@@ -58,6 +58,13 @@ def test_divergence_is_an_error_with_advice():
         eb.fit(*data("regression", 100), training=eb.Training(epochs=20, learning_rate=1e4))
 
 
+def test_overfitting_on_request_is_not_called_divergence():
+    x, y = np.split(np.random.default_rng(0).normal(size=(40, 11)), [10], axis=1)
+    training = eb.Training(epochs=400, early_stopping=False)
+    p = eb.fit(x, y, method="single", head="normal", training=training).predict(x)
+    assert np.median(np.abs(p.mean - y)) < 0.05
+
+
 def test_a_network_with_the_wrong_outputs_is_told_which_head_fits():
     with pytest.raises(eb.InputError, match=r"needs 2 outputs.* head='point'"):
         eb.fit(*data("regression", 20), net=nn.Linear(3, 1))

@@ -137,8 +137,8 @@ class Forecast:
                 else ""
             )
             raise InputError(
-                f"{self.names[gaps[:, row].argmax()]!r} is missing on {table.where(row)}, the first "
-                f"of {lacking.sum():,} such rows. Fill them in or delete them{advice}."
+                f"{self.names[gaps[:, row].argmax()]!r} is missing on {table.where(row)}, the "
+                f"first of {lacking.sum():,} such rows. Fill them in or delete them{advice}."
             )
         return self._build(values[:, ~lacking]), ~lacking
 

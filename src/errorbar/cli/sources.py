@@ -114,7 +114,7 @@ def read_labelled(
         source, given = load(first, device=device), split_names(target or [], second, reading)
         table, options, used, p, y = predict_labelled(source, second, given, reading.columns())
         rows = np.ones(len(p), dtype=bool)
-    labelled = ~pd.isna(y).any(axis=1)
+    labelled = np.asarray(~pd.isna(y).any(axis=1))
     if not (labelled & rows).any():
         raise InputError(f"No row of {table.origin.name} has both a target and a prediction.")
     p, rows = p[labelled[rows]], labelled & rows
@@ -145,7 +145,7 @@ def _column(table: Table, name: str, role: str, options: Columns, rows: Array) -
     values = read_column(table, name, options, kind=kind, role=role)[1]
     if (gaps := pd.isna(values) & rows).any():
         raise InputError(
-            f"The {role} {name!r} is missing on {table.where(gaps.argmax())}. Fill it in."
+            f"The {role} {name!r} is missing on {table.where(int(gaps.argmax()))}. Fill it in."
         )
     return values[rows]
 
@@ -203,6 +203,6 @@ def calibrate_file(
     )
     for table in tables:
         p, rows = forecast.read(table, options, drop=False)
-        outcomes = {"y": _truth(table, extras.target, p, options)} if adapts else {}
+        outcomes: Any = {"y": _truth(table, extras.target, p, options)} if adapts else {}
         yield table, calibrator(p, **extras.read(table, options, rows), **outcomes)
     warn_of_skipped_rows(table)

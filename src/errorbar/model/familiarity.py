@@ -26,7 +26,7 @@ class Fingerprints(NamedTuple):
         return cls(hashes[:_MOST_HASHES], float(counts[counts > 1].sum() / len(x)))
 
     def seen(self, x: Array) -> Floats:
-        """Return `(example, 2)`: 1 if in training, 0 if not, NaN if unknown; and the chance of 1."""
+        """Return `(example, 2)`: 1 if trained on, 0 if not, NaN if unknown; and `twins`."""
         hashes = _hashes(x)
         found = self.hashes.take(self.hashes.searchsorted(hashes), mode="clip") == hashes
         unknown = (hashes > self.hashes[-1]) & (len(self.hashes) == _MOST_HASHES)

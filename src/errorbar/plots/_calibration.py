@@ -77,9 +77,8 @@ def reliability_diagram(
         zorder=3,
         clip_on=False,
     )
-    ax.vlines(
-        promised / size, *_chance(size, promised / size), GREY, alpha=0.4, lw=6, label=_CHANCE
-    )
+    low, high = _chance(size, promised / size)
+    ax.vlines(promised / size, low, high, GREY, alpha=0.4, lw=6, label=_CHANCE)
     ax.axline((0, 0), slope=1, color=GREY, linewidth=1)
     what = f"Probability of {one._classes[1]}" if binary else "Probability of the likeliest label"
     ax.set_xlabel(what, parse_math=False)
@@ -121,7 +120,7 @@ def coverage_by_group(
     one, ax = one_target(p), axes(ax)
     sample = Sample.of(one, y, ["covered"], check_level(level), groups=groups, units=units)
     rates = [
-        (rate(*part.flat("covered"), part.sampling()), label, part.n)
+        (rate(part.flat("covered")[0], part.sampling()), label, part.n)
         for label, part in sample.groups()
     ]
     shown = rates if len(rates) <= most else sorted(rates, key=lambda item: item[0].high)[:most]

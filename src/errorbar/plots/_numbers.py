@@ -11,16 +11,14 @@ from errorbar._errors import InputError
 from errorbar.metrics._calibration import equal_count_bins
 from errorbar.metrics._sample import Sample, truth_of
 from errorbar.plots._style import BLUE, GREY, ORANGE, axes, legend, one_target, some_rows
-from errorbar.prediction import Continuous, Mixture, Prediction, Warped
+from errorbar.prediction import Continuous, Mixture, Prediction, UnanswerableError, Warped
 
 
 def _centre(p: Continuous) -> Any:
-    for centre in (lambda: p.mean, lambda: p.quantile(0.5)):
-        try:
-            return centre()
-        except InputError:
-            continue
-    return np.full(len(p), np.nan)
+    try:
+        return p.quantile(0.5) if p._obstacle("mean") else p.mean
+    except UnanswerableError:
+        return np.full(len(p), np.nan)
 
 
 def _along(x: ArrayLike, p: Prediction) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from errorbar._arrays import Array
 from errorbar._errors import InputError
 from errorbar.metrics._sample import require_prediction
-from errorbar.prediction import Continuous, Discrete
+from errorbar.prediction import Continuous
 
 BLUE, ORANGE, GREY = "#2a6fb0", "#d9661f", "#8a8f98"
 
@@ -27,12 +27,11 @@ def axes(ax: Axes | None) -> Axes:
 def one_target(p: Any, kind: type = object) -> Any:
     """Check that `p` suits a figure, and drop an axis of one target."""
     require_prediction(p, "A plot")
-    if not isinstance(p, kind):
+    if not issubclass(type(p), kind):
         other = "numbers" if kind is Continuous else "labels"
         raise InputError(f"This plot needs a prediction of {other}, but got {p!r}.")
     if math.prod(p.shape[1:]) > 1:
         raise InputError(f"A plot needs one target, not shape {p.shape}. Pick it, as in p[:, 0].")
-    assert isinstance(p, Continuous | Discrete)
     return p[(slice(None), *[0] * len(p.shape[1:]))]
 
 
@@ -43,7 +42,7 @@ def percent(*parts: Any) -> None:
 
 def legend(ax: Axes, **options: Any) -> None:
     """Put it above the axes, where it hides nothing. Users' text is never read as mathematics."""
-    place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 2, "borderaxespad": 0.2}
+    place: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 2, "borderaxespad": 0.2}
     for text in ax.legend(frameon=False, **(place | options)).get_texts():
         text.set_parse_math(False)
 

@@ -35,11 +35,27 @@ def pictures(p: Any, y: Any, level: float, groups: Any, units: Any) -> Iterator[
     wanted: list[tuple[Callable[..., object], str, str]] = []
     if isinstance(p, Continuous):
         wanted += [
-            (plots.calibration_curve, "Do intervals keep their promise?", "Below the grey band they are too narrow, and above it too wide."),
-            (partial(plots.predicted_against_true, level=level), "Predictions beside the truth", "Up to 300 examples, chosen at random. An interval holds if it reaches the diagonal."),
-            (plots.pit_histogram, "Where do the true values fall?", "Flat is right. High ends mean too narrow, a hump too wide, and a slope a bias."),
-            (plots.error_against_uncertainty, "Do errors grow with uncertainty?", "If the standard deviations are right, the blue points follow the grey line."),
-        ]  # fmt: skip
+            (
+                plots.calibration_curve,
+                "Do intervals keep their promise?",
+                "Below the grey band they are too narrow, and above it too wide.",
+            ),
+            (
+                partial(plots.predicted_against_true, level=level),
+                "Predictions beside the truth",
+                "Up to 300 random examples. An interval holds if it reaches the diagonal.",
+            ),
+            (
+                plots.pit_histogram,
+                "Where do the true values fall?",
+                "Flat is right. High ends mean too narrow, a hump too wide, and a slope a bias.",
+            ),
+            (
+                plots.error_against_uncertainty,
+                "Do errors grow with uncertainty?",
+                "If the standard deviations are right, the blue points follow the grey line.",
+            ),
+        ]
     else:
         caption = "A point outside its grey bar is further from the diagonal than chance explains."
         wanted.append((plots.reliability_diagram, "Do probabilities come true?", caption))

@@ -29,7 +29,7 @@ def report(
     units: ArrayLike | None = None,
     title: str | None = None,
 ) -> Verdict:
-    """Write a verdict, scores and plots to one HTML file that works offline, and return the verdict.
+    """Write a verdict, scores and plots to one offline HTML file, and return the verdict.
 
     The other arguments are those of `verdict`.
     """

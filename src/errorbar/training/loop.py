@@ -74,13 +74,16 @@ class _Stage:
         x, y, steps = self.problem.x, self.problem.y, self.schedule.steps
         stop_early = self.problem.training.early_stopping
         validation = Validation(x, y, [split.held_out for split in self.splits], self.rng)
-        at_start = validation.loss(self.members, calibrated=self.calibrated)
+        # Without early stopping, a high held-out loss is overfitting that was asked for.
+        own_rows = [split.train for split in self.splits]
+        watched = validation if stop_early else Validation(x, y, own_rows, self.rng)
+        at_start = watched.loss(self.members, calibrated=self.calibrated)
         best = Best(self.members, pooled=self.calibrated)
         # A running mean of the weights is free of the noise that a high learning rate adds, so
         # a checkpoint from early on is as finished as one from the end.
         average = self.members.map(torch.clone)
         optimisers = self._optimisers()
-        batches = _batches([split.train for split in self.splits], self.schedule, self.rng)
+        batches = _batches(own_rows, self.schedule, self.rng)
         checks = _check_steps(steps)
 
         for step, rows in enumerate(batches, start=1):
@@ -100,10 +103,10 @@ class _Stage:
 
         if not stop_early:
             last = self.members.map(torch.Tensor.detach)
-            best.offer(last, validation.loss(last, calibrated=self.calibrated), steps)
+            best.offer(last, watched.loss(last, calibrated=self.calibrated), steps)
         # No network that has learnt anything is this much worse than a random one.
         sound = best.loss < at_start + 2 * at_start.abs().clamp(min=1)
-        self._require(sound, "its held-out loss ended far above that of an untrained network")
+        self._require(sound, "its loss ended far above that of an untrained network")
         return validation.settle(best.members)
 
     def _loss(self, rows: Tensor) -> Tensor:
