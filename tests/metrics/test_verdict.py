@@ -1,0 +1,93 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import errorbar as eb
+from errorbar.prediction import CensoredNormal
+
+N = 2000
+RNG = np.random.default_rng(0)
+Z, AGE = RNG.normal(size=N), RNG.integers(20, 100, N)
+STANDARD = eb.Normal(np.zeros(N), 1)
+
+
+@pytest.mark.parametrize(
+    ("y", "words"),
+    [
+        (Z, "intervals hold up"),
+        (1.3 * Z, "90% intervals are too narrow"),
+        (0.7 * Z, "90% intervals are too wide"),
+        (0.97 * Z + 0.25, "predictions are too low"),
+        (1.645 / 0.9 * (2 * special.ndtr(Z) - 1), "other levels are off"),
+        (np.where(AGE > 90, 2, 0.9) * Z, "worst where age > "),
+    ],
+)
+def test_each_fault_of_numbers_is_named(y, words):
+    found = eb.verdict(STANDARD, y, features=pd.DataFrame({"age": AGE}))
+    assert words in str(found)
+    assert (found.status == "calibrated") == (y is Z)
+
+
+@pytest.mark.parametrize(
+    ("factor", "words"), [(1, "hold up"), (2, "overconfident"), (0.5, "underconfident")]
+)
+def test_each_fault_of_labels_is_named(factor, words):
+    y = np.random.default_rng(1).random(N) < special.expit(2 * Z)
+    assert words in eb.verdict(eb.Bernoulli(logits=2 * factor * Z), y).headline
+
+
+def test_one_bad_group_or_target_is_named():
+    site = np.arange(N) % 20
+    assert "group 7" in str(eb.verdict(STANDARD, np.where(site == 7, 2, 0.97) * Z, groups=site))
+    both = eb.verdict(eb.Normal(np.zeros((N, 2)), 1), np.column_stack([Z, 1.5 * Z]))
+    assert both.headline == "target 1: The 90% intervals are too narrow."
+
+
+def test_a_small_sample_is_called_so():
+    found = eb.verdict(STANDARD[:30], Z[:30])
+    assert (found.status, found.headline) == ("unclear", "30 examples are too few to tell.")
+
+
+def calibrated(kind, rng, n=400):
+    mean, units = rng.normal(size=n), None
+    if kind == "draws":
+        draws = mean + rng.normal(size=(12, n))
+        return eb.Samples(draws[1:]), draws[0], units
+    p = {
+        "normal": eb.Normal(mean, np.exp(mean / 2)),
+        "censored": CensoredNormal(mean, 1),
+        "labels": eb.Categorical(logits=2 * rng.normal(size=(n, 4))),
+        "units": eb.Normal(0 * mean, 1),
+    }[kind]
+    if kind == "units":
+        units = np.arange(n) // 5
+        return p, 0.8 * rng.normal(size=n)[units] + 0.6 * rng.normal(size=n), units
+    return p, p.sample(1, seed=rng)[0], units
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["normal", "censored", "draws", "labels", "units"])
+def test_a_calibrated_forecast_is_rarely_accused(kind):
+    rng, alarms = np.random.default_rng(0), 0
+    for _ in range(200):
+        p, y, units = calibrated(kind, rng)
+        found = eb.verdict(
+            p, y, features=rng.normal(size=400), groups=np.arange(400) % 3, units=units
+        )
+        alarms += found.status == "miscalibrated"
+    assert alarms <= stats.binom.ppf(0.9, 200, 0.05)
+
+
+def test_conditional_coverage_is_the_closed_form():
+    def procedure(x, y, grid, seed):
+        return {"fixed": eb.Normal(grid, 1), "fitted": eb.Normal(grid + np.mean(y - x), grid)}
+
+    found = eb.conditional_coverage(
+        lambda x: eb.Normal(x, x), lambda rng: np.ones(4), procedure, [0.5, 1, 2], repeats=1500
+    )
+    assert found["fixed"].picf == pytest.approx([0.9990, 0.9000, 0.5892], abs=1e-4)
+    # The fitted mean errs with variance 1 / 4, which adds to that of the noise.
+    std = np.array([0.5, 1, 2])
+    expected = 2 * stats.norm.cdf(1.6449 * std / np.hypot(std, 0.5)) - 1
+    assert found["fitted"].picf == pytest.approx(expected, abs=0.015)

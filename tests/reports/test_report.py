@@ -1,0 +1,55 @@
+import base64
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import errorbar as eb
+from errorbar.metrics._definitions import for_labels, for_numbers
+from errorbar.reports._meanings import SECTIONS
+
+RNG = np.random.default_rng(0)
+MEAN, Y = RNG.normal(size=(2, 200))
+TAG = "<script>$\\x$&"
+
+
+def images(page):
+    return [base64.b64decode(data) for data in re.findall(r'base64,([^"]*)"', page)]
+
+
+@pytest.mark.parametrize(
+    ("p", "y", "figures"),
+    [
+        (eb.Normal(MEAN, 0.5), Y, 6),
+        (eb.Samples(RNG.normal(size=(5, 200))), Y, 6),
+        (eb.Quantiles([0.05, 0.95], [MEAN - 1, MEAN + 1]), Y, 2),
+        (eb.Point(MEAN), Y, 1),
+        (eb.calibrate(eb.Point(MEAN), Y)(eb.Point(MEAN)), Y, 4),
+        (eb.Categorical(logits=np.c_[MEAN, Y], classes=["a", TAG]), ["a", TAG] * 100, 3),
+        (eb.Normal(np.c_[MEAN, MEAN], 1), np.c_[Y, Y], 12),
+    ],
+    ids=["normal", "draws", "interval", "point", "conformal", "labels", "two targets"],
+)
+def test_every_kind_gets_a_page_in_which_names_stay_text(p, y, figures, tmp_path):
+    verdict = eb.report(p, y, tmp_path / "r.html", groups=[TAG, "b"] * 100, title=TAG)
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert page.index(verdict.headline) < page.index("<table")
+    assert "<script" not in page
+    assert "&lt;script&gt;" in page
+    assert not re.search(r'(src|href)="(?!data:)|\bnan\b', re.sub(r"base64,[^\"]*", "", page))
+    assert len(images(page)) == figures
+    for image in images(page):
+        assert not any(node.tag.endswith("script") for node in ElementTree.fromstring(image).iter())
+
+
+def test_the_page_shows_the_scores_and_is_the_same_each_time(tmp_path):
+    for name in "ab":
+        eb.report(eb.Normal(MEAN, 1), Y, tmp_path / name)
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    assert f"{np.sqrt(np.mean((MEAN - Y) ** 2)):.3f}" in (tmp_path / "a").read_text("utf-8")
+
+
+def test_every_score_of_one_target_is_explained():
+    explained = {name for meanings in SECTIONS.values() for name in meanings}
+    assert explained == (for_numbers(1) | for_labels(1)).keys() - {"energy_score"}
