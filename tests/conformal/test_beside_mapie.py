@@ -54,10 +54,9 @@ def test_sets_and_their_scores():
         .conformalize(X[CAL], labels[CAL])
         .predict_set(X[TEST])[1]
     )
-    # At this size MAPIE takes the 181st of 199 scores, where the 180th is enough.
     p = eb.calibrate(past, labels[CAL])(new)
-    assert_array_equal(p.sets(181 / 200), theirs[..., 0])
-    scores = eb.evaluate(p, labels[TEST], level=181 / 200)
+    assert_array_equal(p.sets(0.9), theirs[..., 0])
+    scores = eb.evaluate(p, labels[TEST], level=0.9)
     assert (
         scores["coverage"].value
         == classification.classification_coverage_score(labels[TEST], theirs)[0]

@@ -23,7 +23,7 @@ def images(page):
     [
         (eb.Normal(MEAN, 0.5), Y, 6),
         (eb.Samples(RNG.normal(size=(5, 200))), Y, 6),
-        (eb.Quantiles([0.05, 0.95], [MEAN - 1, MEAN + 1]), Y, 2),
+        (eb.Quantiles([0.05, 0.95], [MEAN - 1, MEAN + 1]), Y, 3),
         (eb.Point(MEAN), Y, 1),
         (eb.calibrate(eb.Point(MEAN), Y)(eb.Point(MEAN)), Y, 4),
         (eb.Categorical(logits=np.c_[MEAN, Y], classes=["a", TAG]), ["a", TAG] * 100, 3),
