@@ -99,7 +99,7 @@ def aps_mapie(probs, y):
             return True
 
         def predict_proba(self, x):
-            return probs[x[0, 0] : x[-1, 0] + 1]
+            return probs[int(x[0, 0]) : int(x[-1, 0]) + 1]
 
         def predict(self, x):
             return self.predict_proba(x).argmax(1)

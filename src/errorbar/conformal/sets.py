@@ -12,7 +12,7 @@ from errorbar._errors import warn
 from errorbar.calibration.base import CALIBRATORS, CalibrationMethod, Given, State
 from errorbar.conformal.predictions import ConformalSets
 from errorbar.conformal.ranks import Ranks, effective_size, guarantee
-from errorbar.prediction import Discrete
+from errorbar.prediction import Categorical, Discrete
 
 # Sums taken in another order differ by this much, which must not break a tie.
 _SLACK = 1e-13
@@ -33,11 +33,11 @@ class SplitSets(CalibrationMethod):
     never_empty: bool = False
 
     @abstractmethod
-    def score_of(self, probs: Floats, luck: Floats, y: Array) -> Floats:
+    def score_of(self, p: Discrete, luck: Floats, y: Array) -> Floats:
         """Return the score of one label for each example."""
 
     @abstractmethod
-    def members(self, probs: Floats, luck: Floats, thresholds: Floats) -> Array:
+    def members(self, p: Discrete, luck: Floats, thresholds: Floats) -> Array:
         """Mark the labels within `thresholds`, of shape `(n, 1)` or `(n, classes)`."""
 
     def luck(self, p: Discrete, given: Given) -> Floats:
@@ -47,14 +47,14 @@ class SplitSets(CalibrationMethod):
         """Warn of thresholds that make the sets useless."""
 
     def scores(self, p: Discrete, y: Array, luck: Floats) -> Floats:
-        parts = [self.score_of(block._probs, luck[rows], y[rows]) for rows, block in p._blocks()]
+        parts = [self.score_of(block, luck[rows], y[rows]) for rows, block in p._blocks()]
         return np.concatenate(parts)
 
     def sets(self, p: ConformalSets, thresholds: Any) -> Array:
         """Apply the thresholds that `thresholds(rows)` gives for each block of rows."""
         result = np.empty(p._held.shape, dtype=bool)
         for rows, block in p._blocks():
-            result[rows] = found = self.members(block._probs, block._extra, thresholds(rows))
+            result[rows] = found = self.members(block, block._extra, thresholds(rows))
             if self.never_empty:
                 empty = np.flatnonzero(~found.any(1))
                 result[rows][empty, block._probs[empty].argmax(1)] = True
@@ -119,11 +119,11 @@ class LAC(SplitSets):
     name = "lac"
 
     # The usual score is 1 - p. This has the same order, and keeps tiny probabilities apart.
-    def score_of(self, probs: Floats, luck: Floats, y: Array) -> Floats:
-        return -probs[np.arange(len(y)), y]
+    def score_of(self, p: Discrete, luck: Floats, y: Array) -> Floats:
+        return -p._probs[np.arange(len(y)), y]
 
-    def members(self, probs: Floats, luck: Floats, thresholds: Floats) -> Array:
-        return probs >= -thresholds
+    def members(self, p: Discrete, luck: Floats, thresholds: Floats) -> Array:
+        return p._probs >= -thresholds
 
 
 class _Cumulative(SplitSets):
@@ -133,6 +133,10 @@ class _Cumulative(SplitSets):
     def _penalty(self, ranks: Array) -> Floats | float:
         return 0.0
 
+    @property
+    def _penalises(self) -> bool:
+        return False
+
     def luck(self, p: Discrete, given: Given) -> Floats:
         if not self.randomise:
             return super().luck(p, given)
@@ -141,44 +145,63 @@ class _Cumulative(SplitSets):
         # A fixed seed would give the same draw to every batch of one row.
         return (row_hashes(p._held.reshape(len(p), -1)[:, :8]) >> np.uint64(11)) / 2.0**53
 
-    def score_of(self, probs: Floats, luck: Floats, y: Array) -> Floats:
-        own = probs[np.arange(len(y)), y]
-        before = probs > own[:, None]
-        tied = np.flatnonzero(np.count_nonzero(probs == own[:, None], axis=1) > 1)
-        before[tied] |= (probs[tied] == own[tied, None]) & (
-            np.arange(probs.shape[1]) < y[tied, None]
-        )
-        mass = np.minimum(np.einsum("ij,ij->i", probs, before) + luck * own, 1)
-        return mass + self._penalty(np.count_nonzero(before, axis=1) + 1)
+    def score_of(self, p: Discrete, luck: Floats, y: Array) -> Floats:
+        probs, rows = _unnormalised(p), np.arange(len(y))
+        own = probs[rows, y]
+        before, ahead = probs > own[:, None], probs >= own[:, None]
+        ahead[rows, y] = False
+        tied = np.flatnonzero((ahead != before).any(1))
+        before[tied] |= ahead[tied] & (np.arange(probs.shape[1]) < y[tied, None])
+        mass = (probs * before).sum(1, dtype=np.float64) + luck * own
+        share = np.minimum(mass / probs.sum(1, dtype=np.float64), 1)
+        return share + (self._penalty(before.sum(1) + 1) if self._penalises else 0)
 
-    def members(self, probs: Floats, luck: Floats, thresholds: Floats) -> Array:
-        ranked = np.sort(probs, axis=1)[:, ::-1]
-        scores = np.minimum(ranked.cumsum(1) - (1 - luck[:, None]) * ranked, 1)
-        scores += self._penalty(np.arange(1, probs.shape[1] + 1))
-        if self.include_crossing:
-            scores = np.column_stack([np.full(len(scores), -np.inf), scores[:, :-1]])
-        if thresholds.shape[1] > 1:
-            order = np.argsort(-probs, axis=1, kind="stable")
-            return np.take_along_axis(scores, order.argsort(1), 1) <= thresholds + _SLACK
-        return _likeliest(probs, ranked, np.count_nonzero(scores <= thresholds + _SLACK, axis=1))
+    def members(self, p: Discrete, luck: Floats, thresholds: Floats) -> Array:
+        probs, limit = _unnormalised(p), thresholds + _SLACK
+        ranked, (n, classes) = np.sort(probs, axis=1)[:, ::-1], probs.shape
+        # The score of each place in the ranking if its label counted whole, times the row's total.
+        whole = ranked.cumsum(1, dtype=np.float64)
+        total = whole[:, -1:].copy()
+        if self._penalises:
+            whole += total * self._penalty(np.arange(1, classes + 1))
+        if limit.shape[1] > 1:
+            scores = whole - (1 - luck[:, None]) * ranked
+            if self.include_crossing:
+                scores = np.column_stack([np.full(n, -np.inf), scores[:, :-1]])
+            places = np.argsort(-probs, axis=1, kind="stable").argsort(1)
+            return np.take_along_axis(scores, places, 1) <= limit * total
+        # Luck can decide only the first label that does not fit whole.
+        outside = whole > limit * total
+        last = np.arange(n), np.where(outside[:, -1], outside.argmax(1), classes - 1)
+        fits = whole[last] - (1 - luck) * ranked[last] <= (limit * total)[:, 0]
+        return _likeliest(
+            probs, ranked, np.minimum(last[1] + fits + self.include_crossing, classes)
+        )
 
     def check(self, thresholds: Floats) -> None:
-        if not self._penalty(np.array(10**9)) and thresholds.max() >= 1 - _SLACK:
+        if not self._penalises and thresholds.max() >= 1 - _SLACK:
             warn(
                 "The threshold has reached 1, so the sets hold every label. Too many calibration "
                 "labels had a probability near 0 or 1. Use lac, or calibrate them first."
             )
 
 
+def _unnormalised(p: Discrete) -> Array:
+    """Use probabilities as they were given, since float32 sorts twice as fast."""
+    return p._held if isinstance(p, Categorical) and not p._holds_logits else p._probs
+
+
 def _likeliest(probs: Floats, ranked: Floats, sizes: Array) -> Array:
     """Mark the `sizes` likeliest labels of each row, with no need to know their order."""
-    cut = np.where(sizes > 0, ranked[np.arange(len(sizes)), sizes - 1], np.inf)[:, None]
+    every, classes = np.arange(len(sizes)), probs.shape[1]
+    cut = np.where(sizes > 0, ranked[every, sizes - 1], np.inf)[:, None]
     result = probs >= cut
-    surplus = np.count_nonzero(result, axis=1) - sizes
-    if len(rows := np.flatnonzero(surplus)):
+    straddles = (sizes < classes) & (ranked[every, sizes % classes] == cut[:, 0])
+    if len(rows := np.flatnonzero(straddles)):
+        surplus = result[rows].sum(1) - sizes[rows]
         tied = probs[rows] == cut[rows]
         from_last = tied[:, ::-1].cumsum(1)[:, ::-1]
-        result[rows] &= ~(tied & (from_last <= surplus[rows, None]))
+        result[rows] &= ~(tied & (from_last <= surplus[:, None]))
     return result
 
 
@@ -210,6 +233,10 @@ class RAPS(_Cumulative):
 
     penalty: NonNegativeFloat = 0.01
     free: NonNegativeInt = 5
+
+    @property
+    def _penalises(self) -> bool:
+        return self.penalty > 0
 
     def _penalty(self, ranks: Array) -> Floats:
         return self.penalty * np.maximum(ranks - self.free, 0)

@@ -91,9 +91,13 @@ def bin_probabilities(probs: Array, hits: Array, bins: int, *, equal_mass: bool 
         edges = np.sort(probs)[np.arange(bins) * len(probs) // bins]
     classes = probs.shape[1] if probs.ndim > 1 else 1
     counts, sums = np.zeros(2 * bins * classes, dtype=np.int64), np.zeros(2 * bins * classes)
-    for rows in row_blocks(len(probs), classes):
+    for rows in row_blocks(len(probs), classes, cells=2**14 * min(classes, 16)):
         block, hit = probs[rows].astype(np.float64, copy=False), hits[rows]
-        cell = _find(edges, block) if equal_mass else _find_even(edges, block)
+        cell = (
+            _find(edges, block)
+            if equal_mass
+            else _find_even(edges, block, probs.dtype == np.float32)
+        )
         if probs.ndim > 1:
             cell += bins * np.arange(classes)
             hit = hit[:, None] == np.arange(classes)
@@ -110,9 +114,11 @@ def _find(edges: Floats, values: Floats) -> Array:
     return np.searchsorted(edges, values, "right") - 1
 
 
-def _find_even(edges: Floats, values: Floats) -> Array:
+def _find_even(edges: Floats, values: Floats, narrow: bool) -> Array:
     """Multiply in place of searching, which only values a rounding error from an edge need."""
     bins = len(edges) - 1
+    if narrow:  # A float32 has so few digits that the product is exact.
+        return np.minimum(values * bins, bins - 1).astype(np.intp)
     cell = (values * (bins * (1 - 1e-15))).astype(np.intp)
     cell += values >= np.append(edges[1:-1], np.inf).take(cell)
     return cell

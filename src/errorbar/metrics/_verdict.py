@@ -110,6 +110,8 @@ def judge(
     findings = [evidence, *filter(None, [fault and fault.detail, local and local.detail])]
     findings += filter(None, [training_overlap(p)])
     if worst := fault or local:
+        if worst.headline.startswith(f"The {case.subject}"):
+            findings[0] = evidence.replace(f"The {case.subject}", "They")
         return Verdict("miscalibrated", worst.headline, tuple(findings), worst.advice)
 
     score = rate(hits, case.sampling)

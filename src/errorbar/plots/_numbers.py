@@ -90,13 +90,13 @@ def predicted_against_true(
     centre, bare = _centre(one), bool(one._obstacle("interval"))
     lower, upper = (centre, centre) if bare else one.interval(check_level(level))
     inside = bare | ((lower <= truth) & (truth <= upper))
-    for chosen, colour, word in ((inside, BLUE, "holds"), (~inside, ORANGE, "misses")):
+    for chosen, colour, word in ((inside, BLUE, "Holds"), (~inside, ORANGE, "Misses")):
         ax.plot(truth[chosen], centre[chosen], "o", color=colour, markersize=3)
-        label = f"{100 * level:g}% interval {word} ({chosen.sum():,})"
+        label = f"{word} ({chosen.sum():,})"
         chosen = chosen & (lower < upper) & np.isfinite(upper - lower)
         ax.vlines(truth[chosen], lower[chosen], upper[chosen], colour, alpha=0.4, lw=1, label=label)
     ax.axline((truth[0], truth[0]), slope=1, color=GREY, linewidth=1)
-    ax.set(xlabel="True value", ylabel="Prediction")
+    ax.set(xlabel="True value", ylabel="Prediction" if bare else f"{100 * level:g}% interval")
     if not bare:
         legend(ax)
     return ax

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError
@@ -37,7 +36,7 @@ def one_target(p: Any, kind: type = object) -> Any:
 
 def percent(*parts: Any) -> None:
     for axis in parts:
-        axis.set_major_formatter(PercentFormatter(1, decimals=None))
+        axis.set_major_formatter(lambda value, _: f"{round(100 * value, 6):g}%")
 
 
 def legend(ax: Axes, **options: Any) -> None:

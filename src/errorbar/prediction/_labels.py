@@ -35,7 +35,9 @@ def encode(labels: Array, classes: Array) -> Array:
     counted = classes.dtype.kind in "biu" and np.array_equal(classes, np.arange(len(classes)))
     if counted and labels.dtype.kind in "biu" and labels.size:
         codes = labels.view(np.uint8) if labels.dtype == bool else labels
-        if codes.min() >= 0 and codes.max() < len(classes):
+        # Without a sign, negative numbers are the largest, so one pass checks both ends.
+        unsigned = codes.view(codes.dtype.str.replace("i", "u"))
+        if unsigned.max() < min(len(classes), np.iinfo(codes.dtype).max):
             return codes
     if labels.dtype == object:  # Mixed types cannot be sorted.
         distinct, inverse = labels.ravel(), np.arange(labels.size)

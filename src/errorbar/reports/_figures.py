@@ -59,7 +59,7 @@ def pictures(p: Any, y: Any, level: float, groups: Any, units: Any) -> Iterator[
     else:
         caption = "A point outside its grey bar is further from the diagonal than chance explains."
         wanted.append((plots.reliability_diagram, "Do probabilities come true?", caption))
-    caption = "The steeper the blue line, the more is gained by setting unsure examples aside."
+    caption = "The more the blue line falls to the left, the more it pays to abstain."
     wanted.append((plots.risk_coverage, "Does it know when it is wrong?", caption))
     if groups is not None:
         draw = partial(plots.coverage_by_group, groups=groups, level=level, units=units)
