@@ -74,6 +74,12 @@ def test_each_target_is_calibrated_alone_and_keeps_its_name(name, kind):
 
 
 @every_method
+def test_an_empty_batch_gives_an_empty_prediction(name, kind):
+    p, y = data(kind, 0)
+    assert len(numbers_of(apply(fit(name, p, y), p[:0], y[:0]))) == 0
+
+
+@every_method
 def test_the_result_can_be_scored_and_is_better(name, kind):
     new, y = data(kind, 1, (600,))
     scores = eb.evaluate(apply(fit(name, *data(kind, 0)), new, y), y, level=0.8)

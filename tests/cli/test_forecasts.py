@@ -157,3 +157,12 @@ def test_a_missing_prediction_is_left_out_only_on_request(run, save):
 )
 def test_bad_flags_are_explained(run, save, flags, words):
     assert words in run("evaluate", save(T), "--target", "y", *flags.split()).refusal()
+
+
+def test_empty_and_infinite_intervals_are_read_as_written(run, save):
+    table = pd.DataFrame({"y": [0, 0, 9], "lo": [1, -1, -np.inf], "hi": [-1, 1, np.inf]})
+    outcome = run(
+        "evaluate", save(table), "--target", "y", "--lower", "lo", "--upper", "hi", "--json"
+    )
+    assert outcome.json()["scores"]["coverage"]["value"] == 2 / 3
+    assert "count as empty" in outcome.err

@@ -60,6 +60,15 @@ def test_a_score_equal_to_the_threshold_is_inside(zeros, expected):
     assert eb.evaluate(p, [expected])["coverage"].value == 1
 
 
+@pytest.mark.parametrize("method", ["absolute", "normalised", "cqr", "dcp", "cpd", "cv_plus"])
+@given(st.integers(-30, 30), st.integers(-30, 30))
+def test_rounding_never_shuts_out_a_tied_value(method, mean, value):
+    p, y = eb.Normal(np.full(40, mean / 10), 1.3), np.tile([0, value / 10], 20)
+    folds = {"folds": np.zeros(40)} if method == "cv_plus" else {}
+    lower, upper = eb.calibrate(p, y, method=method, **folds)([p] if folds else p).interval(0.9)
+    assert ((lower <= y) & (y <= upper)).all()
+
+
 def test_the_percentiles_of_a_predictive_distribution():
     p = eb.calibrate(eb.Point(np.zeros(48)), np.arange(1, 49), method="cpd")(eb.Point([0]))
     assert p.quantile([0.05, 0.95]).ravel().tolist() == [2, 47]

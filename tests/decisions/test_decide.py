@@ -58,3 +58,11 @@ def test_exceedance():
 def test_the_members_disagreement_does_not_average_out_in_a_total():
     p = eb.Mixture([eb.Normal(np.full(100, mean), 2) for mean in (-1, 1)])
     assert eb.propagate(p, np.sum, draws=4000).std == pytest.approx(np.hypot(100, 20), rel=0.02)
+
+
+def test_a_labelled_matrix_is_matched_by_name():
+    p = eb.Categorical([[0.1, 0.9]], classes=["well", "ill"])
+    cost = pd.DataFrame({"ill": [10, 1], "well": [0, 1]}, index=["wait", "treat"])
+    assert eb.decide(p, cost=cost, actions=["treat", "wait"]).action == "treat"
+    with pytest.raises(eb.InputError, match="but the classes are 'well', 'ill'"):
+        eb.decide(p, cost=cost.rename(columns={"ill": "sick"}))

@@ -45,3 +45,8 @@ def test_a_risk_out_of_reach_keeps_nothing():
     p = eb.Normal(np.zeros(50), np.linspace(1, 2, 50))
     with pytest.warns(eb.ErrorbarWarning, match="nothing is kept"):
         assert not eb.selective(p, np.ones(50), risk=0.01, tolerance=2).keeps(p).any()
+
+
+def test_equal_widths_are_kept_alike():
+    mean, y = np.random.default_rng(0).normal(size=(2, 200))
+    assert eb.selective(eb.calibrate(eb.Point(mean), y)(eb.Point(mean)), y).kept.value == 1

@@ -73,3 +73,8 @@ def test_searching_many_features_does_not_bias_the_slice():
     rng, p = np.random.default_rng(0), eb.Normal(np.zeros(600), 1)
     slices = [eb.worst_slice(p, rng.normal(size=600), rng.normal(size=(600, 5))) for _ in range(60)]
     assert np.mean([found.coverage.value for found in slices]) == pytest.approx(0.9, abs=0.025)
+
+
+def test_pinball_scores_of_different_levels_are_not_compared():
+    with pytest.raises(eb.InputError, match="different levels"):
+        eb.paired_test(P, eb.Quantiles([0.05, 0.95], P.interval(0.9)), Y, score="pinball")

@@ -91,3 +91,34 @@ def test_conditional_coverage_is_the_closed_form():
     std = np.array([0.5, 1, 2])
     expected = 2 * stats.norm.cdf(1.6449 * std / np.hypot(std, 0.5)) - 1
     assert found["fitted"].picf == pytest.approx(expected, abs=0.015)
+
+
+def test_errors_that_cancel_over_classes_or_groups_are_found():
+    rng = np.random.default_rng(0)
+    probs, odd = rng.uniform(0.15, 0.85, N), np.arange(N) % 2
+    assert "1 is too low" in eb.verdict(eb.Bernoulli(probs), rng.random(N) < probs + 0.15).headline
+    y = rng.random(N) < 0.5 + 0.4 * odd
+    assert (
+        "too high in the group 0" in eb.verdict(eb.Bernoulli(0.7 + 0 * odd), y, groups=odd).headline
+    )
+
+
+def test_exact_quantiles_of_counts_are_not_too_wide():
+    levels, y = np.array([0.05, 0.95]), np.random.default_rng(0).poisson(AGE / 30)
+    assert (
+        eb.verdict(eb.Quantiles(levels, stats.poisson.ppf(levels[:, None], AGE / 30)), y).status
+        == "calibrated"
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Level")
+def test_conformal_intervals_that_are_useless_or_unlucky_are_called_so():
+    p = eb.Point(np.zeros(N))
+
+    def judged(errors):
+        return eb.verdict(eb.calibrate(p[: len(errors)], errors)(p), Z)
+
+    assert judged(Z[:5]).headline == "100% of the intervals are infinite."
+    assert judged(10 * Z[:500]).headline == "The 90% intervals are too wide."
+    unlucky = judged(0.88 * stats.halfnorm.ppf(np.arange(1, 100) / 100))
+    assert (unlucky.status, unlucky.advice) == ("unclear", "Calibrate on more examples.")

@@ -106,4 +106,4 @@ def outcomes_of(p: Prediction, y: Any) -> tuple[Any, Array | None]:
     truth = np.zeros(p.shape, dtype=float if isinstance(p, Continuous) else int)
     if known.any():
         truth[known] = truth_of(p[known], values[known])
-    return truth.reshape(len(p), -1).T, known
+    return np.atleast_2d(truth.T), known

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, final
 
 from cyclopts import Parameter
 
-from errorbar._errors import InputError, listing
+from errorbar._errors import InputError, count, listing, warn
 
 if TYPE_CHECKING:
     from errorbar._arrays import Array
@@ -119,14 +119,14 @@ class Forecast:
         """
         import numpy as np
 
-        from errorbar.data.tables import read_column
+        from errorbar.data.tables import read_bounds, read_column
 
-        values = np.array(
-            [
-                read_column(table, name, options, kind="number", role="predicted")[1]
-                for name in self.names
-            ]
-        )
+        def column(name: str) -> "Array":
+            if self.levels:
+                return read_bounds(table, name, options)
+            return read_column(table, name, options, kind="number", role="predicted")[1]
+
+        values = np.array([column(name) for name in self.names])
         gaps = np.isnan(values)
         lacking = gaps.all(0) if self.members and self.skip_missing else gaps.any(0)
         if lacking.any() and not (self.skip_missing and drop):
@@ -152,7 +152,13 @@ class Forecast:
         if self.levels:
             if len(self.levels) != len(values):
                 raise InputError(f"--levels needs one level for each of {listing(self.names)}.")
-            return prediction.Quantiles(self.levels, values)
+            if not self.lower or not (empty := int((values[0] > values[1]).sum())):
+                return prediction.Quantiles(self.levels, values)
+            warn(
+                f"{self.lower!r} is above {self.upper!r} in {count(empty, 'row')}, whose intervals "
+                "count as empty. If these are crossed quantiles, use --quantiles to sort them."
+            )
+            return prediction.Quantiles(self.levels, values[[0, 0]])._with(_values=values.T)
         key = "probs" if self.probs else "logits"
         if len(values) > 1:
             return prediction.Categorical(**{key: values.T}, classes=self.classes)

@@ -85,6 +85,8 @@ class _Rule:
     step: float
     _last: dict[float, Floats] = field(default_factory=dict)
 
+    examples = math.inf
+
     @property
     def guarantee(self) -> str:
         return (

@@ -8,7 +8,7 @@ import numpy as np
 from errorbar._arrays import Array, Floats, row_blocks
 from errorbar.calibration.base import CALIBRATORS, CalibrationMethod, Given, State
 from errorbar.conformal.predictions import ConformalIntervals, ConformalSets
-from errorbar.conformal.ranks import Ranks, rank
+from errorbar.conformal.ranks import FEW_ULPS, Ranks, rank
 from errorbar.prediction import Categorical, Continuous, Mixture, Prediction
 
 
@@ -51,6 +51,10 @@ class _Rule:
         "below sqrt(2 / n). In practice it is near the level."
     )
 
+    @property
+    def examples(self) -> float:
+        return len(self.ranks.scores)
+
     def _folds(self) -> list[Floats]:
         return np.split(self.ranks.scores, self.ranks.starts[1:-1])
 
@@ -74,7 +78,9 @@ class _Rule:
             for side, sign in enumerate((-1, 1)):
                 reach = np.repeat(sign * means[rows], sizes, axis=1) + top
                 ends[side, rows] = sign * np.partition(reach, -beyond, axis=1)[:, -beyond]
-        return ends
+        # m + (y - m) can fall short of y, unless m is 0.
+        largest = np.abs(means).max(1)
+        return ends + np.array([[-FEW_ULPS], [FEW_ULPS]]) * (np.abs(ends) + largest) * (largest > 0)
 
     def level_to_hold(self, p: ConformalIntervals, y: Floats) -> Floats:
         pairs = list(zip(self._folds(), y - _means(p).T, strict=True))

@@ -11,7 +11,7 @@ from errorbar._arrays import Array, Floats, Shape
 from errorbar.calibration.base import CALIBRATORS, CalibrationMethod, Given, State, spread_of
 from errorbar.conformal.intervals import centre_of
 from errorbar.conformal.predictions import by_rule, everywhere, guarantee_of
-from errorbar.conformal.ranks import Ranks, guarantee, rank
+from errorbar.conformal.ranks import FEW_ULPS, Ranks, guarantee, rank
 from errorbar.prediction import Continuous
 from errorbar.prediction._continuous import Moments
 
@@ -54,6 +54,10 @@ class _Errors:
     ranks: Ranks
     groups: tuple[object, ...]
     guarantee: str
+
+    @property
+    def examples(self) -> float:
+        return len(self.ranks.scores)
 
 
 @final
@@ -112,7 +116,11 @@ class ConformalDistribution(Continuous):
                 level, cell = max(levels.max(), 1 - levels.min()), self._cell[rows[:1]]
                 names = rule.groups.__getitem__ if rule.groups else None
                 rule.ranks.warn_if_short(level, level, cell, names, "That quantile is infinite")
-        return self._loc + self._scale * result
+        # m + (y - m) can fall short of y, so move outwards unless the next number is beyond it.
+        ends, side = self._loc + self._scale * result, np.where(levels < 0.5, -1, 1)[:, None]
+        beyond = (np.nextafter(ends, side * np.inf) - self._loc) / self._scale
+        slack = FEW_ULPS * (np.abs(ends) + np.abs(self._loc))
+        return ends + side * np.where(side * beyond <= side * result, slack, 0)
 
     def _count(self, y: Floats, side: str) -> tuple[Array, Array]:
         z, (below, n) = (y - self._loc) / self._scale, np.empty((2, *y.shape))

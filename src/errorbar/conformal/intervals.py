@@ -12,7 +12,7 @@ from errorbar._arrays import Array, Floats
 from errorbar._errors import InputError
 from errorbar.calibration.base import CALIBRATORS, CalibrationMethod, Given, State, spread_of
 from errorbar.conformal.predictions import ConformalIntervals
-from errorbar.conformal.ranks import Ranks, effective_size, guarantee
+from errorbar.conformal.ranks import FEW_ULPS, Ranks, effective_size, guarantee
 from errorbar.prediction import Continuous, Quantiles
 
 
@@ -26,6 +26,7 @@ class SplitIntervals(CalibrationMethod):
 
     kinds: ClassVar[tuple[str, ...]] = ("numbers",)
     takes = ("groups", "weights")
+    precision: ClassVar[float] = 0.0  # The relative error of `ends`, apart from rounding.
 
     two_tailed: bool = False
 
@@ -40,6 +41,17 @@ class SplitIntervals(CalibrationMethod):
     def interval(self, p: Continuous, thresholds: Floats) -> Floats:
         """Like `ends`, but a threshold of infinity takes all values, and its negative none."""
         ends = self.ends(p, np.where(np.isinf(thresholds), 0, thresholds))
+        # m + (y - m) can fall short of y. With tied data that would shut out many true values, so
+        # an end moves outwards unless the very next number already scores too high.
+        finite, start = np.nan_to_num(
+            [ends, self.ends(p, np.zeros(ends.shape))], posinf=0, neginf=0
+        )
+        beyond = np.nextafter(finite, _SIDES * np.inf)
+        short = np.array([self.scores(p, y)[side] for side, y in enumerate(beyond)]) <= thresholds
+        slack = FEW_ULPS * (np.abs(finite) + np.abs(start)) + self.precision * np.abs(
+            finite - start
+        )
+        ends = ends + _SIDES * slack * short
         ends = np.where(thresholds == np.inf, [[-np.inf], [np.inf]], ends)
         ends[0] = np.where(thresholds[0] == -np.inf, np.nextafter(ends[1], np.inf), ends[0])
         return ends
@@ -68,6 +80,10 @@ class _Rule:
     sides: list[Ranks]
     groups: tuple[object, ...]
     guarantee: str
+
+    @property
+    def examples(self) -> float:
+        return effective_size(self.sides[0].weights)
 
     def interval(self, p: ConformalIntervals, level: float) -> Floats:
         each = level if len(self.sides) == 1 else (1 + level) / 2
@@ -168,6 +184,7 @@ class DCP(SplitIntervals):
     """
 
     name = "dcp"
+    precision = 1e-10
 
     shortest_at: float | None = Field(default=None, gt=0, lt=1)
 

@@ -11,11 +11,17 @@ from errorbar.prediction import Categorical, Continuous, Discrete, Prediction
 from errorbar.prediction._continuous import Moments
 
 
-class IntervalRule(Protocol):
-    """Each method takes a 1-D prediction."""
-
+class Rule(Protocol):
     @property
     def guarantee(self) -> str: ...
+
+    @property
+    def examples(self) -> float:
+        """How many calibration examples its coverage owes its luck to."""
+
+
+class IntervalRule(Rule, Protocol):
+    """Each method takes a 1-D prediction."""
 
     def interval(self, p: "ConformalIntervals", level: float) -> Floats:
         """Return shape `(2, n)`."""
@@ -24,10 +30,7 @@ class IntervalRule(Protocol):
         """Return the level above which the interval holds `y`."""
 
 
-class SetRule(Protocol):
-    @property
-    def guarantee(self) -> str: ...
-
+class SetRule(Rule, Protocol):
     def sets(self, p: "ConformalSets", level: float) -> Array:
         """Return shape `(n, classes)` for a 1-D prediction."""
 

@@ -15,6 +15,10 @@ from errorbar.calibration.base import Given, State
 ROUNDING = 1 - 1e-12
 
 
+# Times the size of the numbers involved, this exceeds the rounding error of an interval's end.
+FEW_ULPS = 8 * np.finfo(np.float64).eps
+
+
 def rank(n: int, level: float) -> int:
     """Return k such that a new score is at most the k-th of n with probability >= `level`."""
     return math.ceil((n + 1) * level * ROUNDING)

@@ -83,6 +83,10 @@ class _Rule:
     groups: tuple[object, ...]
     guarantee: str
 
+    @property
+    def examples(self) -> float:
+        return effective_size(self.ranks.weights)
+
     def sets(self, p: ConformalSets, level: float) -> Array:
         classes = len(p.classes) if self.method.by_class else 1
         infinite, finite = [], []
@@ -143,7 +147,9 @@ class _Cumulative(SplitSets):
         if given.rng is not None:
             return given.rng.random(len(p))
         # A fixed seed would give the same draw to every batch of one row.
-        return (row_hashes(p._held.reshape(len(p), -1)[:, :8]) >> np.uint64(11)) / 2.0**53
+        return (
+            row_hashes(p._held[:, :8] if p._held.ndim > 1 else p._held[:, None]) >> np.uint64(11)
+        ) / 2.0**53
 
     def score_of(self, p: Discrete, luck: Floats, y: Array) -> Floats:
         probs, rows = _unnormalised(p), np.arange(len(y))

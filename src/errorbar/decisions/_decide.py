@@ -8,8 +8,8 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import ArrayLike
 
-from errorbar._arrays import Array, Floats, check_share, floats, read_only, row_blocks
-from errorbar._errors import InputError, count
+from errorbar._arrays import Array, Floats, check_share, floats, read_only, refuse, row_blocks
+from errorbar._errors import InputError, count, listing
 from errorbar.metrics import Score
 from errorbar.metrics._sample import Sample, require_prediction, truth_of
 from errorbar.metrics._summaries import Mean
@@ -108,6 +108,7 @@ def decide(
         ((outcomes, weights),) = _outcomes(p, draws, seed, whole=True)
         for index, action in enumerate(choices):
             values[:, index] = _tail_mean(_apply(gain, action, outcomes), weights, share)
+    refuse(np.isnan(values), "The expected utility", "NaN value", "Use only one kind of infinity.")
     return Decision(read_only(choices), read_only(values), p, gain)
 
 
@@ -123,9 +124,8 @@ def _as_function(p: Prediction, given: Any, actions: Any) -> tuple[Function, Arr
         raise InputError(
             "A matrix needs one class for each example. Give a function of (action, y)."
         )
-    if hasattr(given, "columns") and set(given.columns) == set(p._classes.tolist()):
-        choices = given.index.to_numpy() if choices is None else choices
-        given = given[p._classes.tolist()]
+    if hasattr(given, "columns"):
+        given, choices = _by_label(given, p._classes.tolist(), choices)
     matrix, classes = floats(given, "The matrix", infinite=True), p._classes
     if choices is None and matrix.ndim:
         choices = classes if len(matrix) == len(classes) else np.arange(len(matrix))
@@ -140,6 +140,24 @@ def _as_function(p: Prediction, given: Any, actions: Any) -> tuple[Function, Arr
         )
     rows = dict(zip(choices, matrix, strict=True))
     return lambda action, y: rows[action][encode(y, classes)], choices
+
+
+def _by_label(table: Any, classes: list[Any], actions: Array | None) -> tuple[Any, Array | None]:
+    """Match a DataFrame's columns to the classes and its rows to the actions, where it has names."""
+
+    def pick(labels: Any, wanted: list[Any], what: str) -> Any:
+        if set(wanted) <= set(labels):
+            return wanted
+        if list(labels) != list(range(len(labels))):
+            raise InputError(
+                f"The matrix is for {listing(labels)}, but the {what} are {listing(wanted)}."
+            )
+        return slice(None)
+
+    table = table.loc[:, pick(table.columns, classes, "classes")]
+    if actions is not None:
+        return table.loc[pick(table.index, actions.tolist(), "actions")], actions
+    return table, None if list(table.index) == list(range(len(table))) else table.index.to_numpy()
 
 
 def _outcomes(
@@ -169,7 +187,7 @@ def _outcomes(
 
 
 def _check_draws(draws: int) -> int:
-    if not isinstance(draws, int) or draws < 1:
+    if not isinstance(draws, int | np.integer) or draws < 1:
         raise InputError(f"draws must be a whole number from 1 up, but got {draws!r}.")
     return draws
 
@@ -187,7 +205,8 @@ def _apply(function: Function, action: Any, outcomes: Array) -> Floats:
 
 def _weighted(utility: Floats, weights: Floats) -> Floats:
     """An impossible outcome counts for nothing, even if it is infinitely bad."""
-    return (np.where(weights > 0, utility, 0) * weights).sum(0)
+    with np.errstate(invalid="ignore"):
+        return (np.where(weights > 0, utility, 0) * weights).sum(0)
 
 
 def _tail_mean(utility: Floats, weights: Floats, share: float) -> Floats:

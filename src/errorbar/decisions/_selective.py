@@ -3,19 +3,21 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, final
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from errorbar._arrays import Array, Floats, check_share, floats
+from errorbar._arrays import Array, Floats, check_share
 from errorbar._errors import InputError, count, suggest, warn
 from errorbar.metrics import Score
 from errorbar.metrics._ranking import running_risk
 from errorbar.metrics._sample import Sample, require_prediction
 from errorbar.metrics._scores import aligned, spell
 from errorbar.metrics._summaries import Bootstrap, Mean, Rate, UndefinedError, rate
+from errorbar.metrics._terms import as_rank
 from errorbar.prediction import Continuous, Discrete, Prediction
 
 _FOR_NUMBERS = ("std", "epistemic_std", "aleatoric_std", "width")
@@ -93,6 +95,10 @@ def selective(
     numbers = isinstance(p, Continuous)
     if (tolerance is not None) != (numbers and risk is not None):
         raise InputError("A risk for numbers needs tolerance=, and nothing else takes one.")
+    for name, value in (("threshold", threshold), ("tolerance", tolerance)):
+        least = 0 if name == "tolerance" else -math.inf
+        if value is not None and not (isinstance(value, Real) and least <= float(value)):
+            raise InputError(f"{name} must be one number from {least} up, but got {value!r}.")
     if risk is not None and units is not None:
         raise InputError("A bound on the risk needs independent examples. Keep one for each unit.")
     by = by or ("width" if p._obstacle("std") else "std") if numbers else by or _FOR_LABELS[0]
@@ -107,7 +113,7 @@ def selective(
     elif threshold is None:
         share = check_share(0.8 if keep is None else keep, "keep")
         threshold = float(np.quantile(uncertainty, share, method="inverted_cdf"))
-    return _report(sample, term, by, floats(threshold, "threshold", infinite=True).item())
+    return _report(sample, term, by, float(threshold))
 
 
 def uncertainty_of(p: Any, by: str) -> Floats:
@@ -121,7 +127,7 @@ def uncertainty_of(p: Any, by: str) -> Floats:
             f"Selection needs one target, not shape {p.shape}. Pick it, as in p[:, 0]."
         )
     if by == "width":
-        return -np.subtract(*p.interval(0.9)).ravel()
+        return as_rank(-np.subtract(*p.interval(0.9)).ravel())
     if by == "error_probability":
         # The sum of the other classes, since one minus the largest soon rounds to 0.
         return np.sort(p._probs)[..., :-1].sum(-1).ravel()

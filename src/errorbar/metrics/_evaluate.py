@@ -111,6 +111,8 @@ class Tally:
         omit_nan: bool = False,
     ) -> Self:
         """Add a batch, and return this tally. A unit or group may span batches."""
+        if isinstance(p, Prediction) and not len(p):
+            return self
         require_prediction(p, "evaluate")
         labels = {k: v for k, v in {"groups": groups, "units": units}.items() if v is not None}
         classes = tuple(p._classes.tolist()) if isinstance(p, Discrete) else None

@@ -12,6 +12,7 @@ from errorbar._errors import InputError
 from errorbar.metrics._evaluate import definitions
 from errorbar.metrics._sample import Sample, require_prediction
 from errorbar.metrics._summaries import Mean, Rate, UndefinedError, bootstrap_error
+from errorbar.metrics._terms import pinball_levels
 from errorbar.prediction import Continuous, Prediction
 
 
@@ -52,6 +53,11 @@ def paired_test(
     summary, terms, pools, _ = definitions(numbers, [name], bins=15)[name]
     if not pools and len(first.shape) == 2 and first.shape[1] > 1:
         raise InputError(f"The {name} needs one target. Select it, as in p[:, 0].")
+    if name == "pinball" and not np.array_equal(pinball_levels(first), pinball_levels(second)):
+        raise InputError(
+            "The pinball scores would be of different levels. Give both as eb.Quantiles with the "
+            "same levels, or compare interval_score."
+        )
     samples = [Sample.of(p, y, terms, check_level(level), units=units) for p in (first, second)]
     sampling = samples[0].sampling(confidence=check_share(confidence, "confidence"))
     a, b = (sample.flat(*terms) for sample in samples)

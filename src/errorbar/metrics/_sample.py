@@ -63,7 +63,7 @@ def labelled_rows(p: Prediction, y: Any) -> tuple[Array, Array]:
     missing = (
         np.vectorize(is_missing, otypes=[bool])(array) if array.dtype == object else array != array
     )
-    return array, ~missing.reshape(len(p), -1).any(1)
+    return array, ~missing.any(tuple(range(1, missing.ndim)))
 
 
 @final

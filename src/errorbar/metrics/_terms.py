@@ -63,8 +63,7 @@ class NumberTerms:
 
     @property
     def pinball(self) -> Floats:
-        base = getattr(self.p, "_unconformal", self.p)
-        levels = base._levels if isinstance(base, Quantiles) else _DECILES
+        levels = pinball_levels(self.p)
         errors = np.moveaxis(self.y - self.p.quantile(levels), 0, -1)
         return np.maximum(levels * errors, (levels - 1) * errors).mean(-1)
 
@@ -75,6 +74,13 @@ class NumberTerms:
     @property
     def covered(self) -> Array:
         return (self.interval[0] <= self.y) & (self.y <= self.interval[1])
+
+    @property
+    def well_inside(self) -> Array:
+        """Covered, and not by an end of the interval."""
+        ends = np.nan_to_num(self.interval, posinf=0, neginf=0)
+        margin = 1e-14 * np.abs(ends).max(0)
+        return (self.interval[0] + margin < self.y) & (self.y < self.interval[1] - margin)
 
     @property
     def width(self) -> Floats:
@@ -97,7 +103,7 @@ class NumberTerms:
 
     @property
     def uncertainty(self) -> Floats:
-        return self.width if self.p._obstacle("std") else self.p.std
+        return as_rank(self.width) if self.p._obstacle("std") else self.p.std
 
     @property
     def pit(self) -> Floats:
@@ -110,6 +116,17 @@ class NumberTerms:
             self.p._require("cdf")
         bounds = self.p._blockwise(type(self.p)._level_to_hold, self.y, lead=(2,))
         return np.moveaxis(bounds, 0, -1)
+
+
+def as_rank(widths: Floats) -> Floats:
+    """Drop the last digits, so that widths which differ only by rounding are tied."""
+    mantissa, exponent = np.frexp(widths)
+    return np.ldexp(mantissa.astype(np.float32).astype(np.float64), exponent)
+
+
+def pinball_levels(p: Any) -> Floats:
+    base = getattr(p, "_unconformal", p)
+    return base._levels if isinstance(base, Quantiles) else _DECILES
 
 
 def _energy(p: Continuous, y: Floats) -> Floats:

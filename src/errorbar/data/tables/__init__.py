@@ -7,7 +7,7 @@ and the `Schema` reads any later table to the same values, however that one was 
 from errorbar.data.tables.columns import Column, Columns
 from errorbar.data.tables.infer import infer_schema, read_column
 from errorbar.data.tables.read import read_table, stream_table
-from errorbar.data.tables.schema import Schema, read_labels, reread_column
+from errorbar.data.tables.schema import Schema, read_bounds, read_labels, reread_column
 from errorbar.data.tables.table import Table, find_column, warn_of_skipped_rows
 from errorbar.data.tables.write import check_table_path, write_table
 
@@ -19,6 +19,7 @@ __all__ = [
     "check_table_path",
     "find_column",
     "infer_schema",
+    "read_bounds",
     "read_column",
     "read_labels",
     "read_table",

@@ -112,7 +112,9 @@ class Cells:
     def number(self, text: str) -> float | None:
         return parse_number(text, self.mark) if self.mark else parse_either(text)
 
-    def numbers(self, *, unit: str = "", words: bool = False, learning: bool = False) -> Floats:
+    def numbers(
+        self, *, unit: str = "", words: bool = False, learning: bool = False, infinite: bool = False
+    ) -> Floats:
         """Read numbers.
 
         Args:
@@ -138,7 +140,7 @@ class Cells:
                 return math.nan if value in self._missing_numbers else value
 
             values = self._read(parse, "numbers", learning)
-        if np.isinf(values).any():
+        if not infinite and np.isinf(values).any():
             row = int(np.isinf(values).argmax())
             self._fail(
                 row,

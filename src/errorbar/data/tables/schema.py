@@ -50,6 +50,11 @@ def read_labels(table: Table, name: str, classes: Sequence[Any], columns: Column
     return np.array([known.get(v, v) for v in read_categories(cells, tuple(known))], dtype=object)
 
 
+def read_bounds(table: Table, name: str, columns: Columns) -> NDArray[Any]:
+    """Read numbers that may be infinite, such as the ends of intervals."""
+    return Cells(table, find_column(table, name, role="predicted"), columns).numbers(infinite=True)
+
+
 def as_frame(values: dict[str, NDArray[Any]], rows: int) -> pd.DataFrame:
     # Without the dtype, pandas 3 would turn None into NaN.
     series = {name: pd.Series(v, dtype=v.dtype, copy=False) for name, v in values.items()}
