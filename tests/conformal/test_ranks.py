@@ -114,7 +114,7 @@ def test_crossed_quantiles_are_sorted_before_they_are_widened():
 def test_a_negative_threshold_can_leave_an_empty_interval():
     wide = eb.Quantiles([0.05, 0.95], [[-3] * 20, [3] * 20])
     p = eb.calibrate(wide, np.zeros(20), method="cqr")(eb.Quantiles([0.05, 0.95], [[-1], [1]]))
-    assert np.ravel(p.interval(0.9)).tolist() == [2, -2]
+    assert np.ravel(p.interval(0.9)) == pytest.approx([2, -2], abs=1e-13)
     scores = eb.evaluate(p, [0])
     assert (scores["coverage"].value, scores["width"].value) == (0, 0)
 

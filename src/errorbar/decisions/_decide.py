@@ -143,7 +143,7 @@ def _as_function(p: Prediction, given: Any, actions: Any) -> tuple[Function, Arr
 
 
 def _by_label(table: Any, classes: list[Any], actions: Array | None) -> tuple[Any, Array | None]:
-    """Match a DataFrame's columns to the classes and its rows to the actions, where it has names."""
+    """Match a DataFrame's columns to the classes and its rows to the actions, if it names them."""
 
     def pick(labels: Any, wanted: list[Any], what: str) -> Any:
         if set(wanted) <= set(labels):

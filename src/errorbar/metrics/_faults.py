@@ -100,7 +100,8 @@ def check_coverage(case: Case) -> tuple[str, _Fault | None, Array]:
         if _too_few(events, case.sampling, promised, chance, case.calibration_examples):
             fault = _Fault(f"The {case.subject} are too {size}.", "", advice)
         elif _too_few(events, case.sampling, promised, chance):
-            detail = f"The luck of {case.calibration_examples:,.0f} calibration examples can explain that."
+            n = case.calibration_examples
+            detail = f"The luck of {n:,.0f} calibration examples can explain that."
             headline = f"The {case.subject} are a little too {size} here."
             fault = _Fault(headline, detail, "Calibrate on more examples.", "unclear")
     endless = np.isinf(case.sample.flat("width")[0]).mean() if numbers else 0
@@ -202,7 +203,8 @@ def check_confidence_by_group(case: Case) -> _Fault | None:
         if side := _side(correct, sampling, promised, case.share * _GROUPS / len(groups)):
             return _Fault(
                 f"Confidence is too {side} in the group {label}.",
-                f"In the group {label} it is {promised:.1%} sure, and right in {_percent(correct, sampling)}.",
+                f"In the group {label} it is {promised:.1%} sure, and right in "
+                f"{_percent(correct, sampling)}.",
                 "Calibrate each group on its own.",
             )
     return None
