@@ -91,7 +91,7 @@ def bin_probabilities(probs: Array, hits: Array, bins: int, *, equal_mass: bool 
         edges = np.sort(probs)[np.arange(bins) * len(probs) // bins]
     classes = probs.shape[1] if probs.ndim > 1 else 1
     counts, sums = np.zeros(2 * bins * classes, dtype=np.int64), np.zeros(2 * bins * classes)
-    for rows in row_blocks(len(probs), classes, cells=2**14 * min(classes, 16)):
+    for rows in row_blocks(len(probs), classes, cells=2**15 * min(classes, 8)):
         block, hit = probs[rows].astype(np.float64, copy=False), hits[rows]
         cell = (
             _find(edges, block)
@@ -99,12 +99,13 @@ def bin_probabilities(probs: Array, hits: Array, bins: int, *, equal_mass: bool 
             else _find_even(edges, block, probs.dtype == np.float32)
         )
         if probs.ndim > 1:
-            cell += bins * np.arange(classes)
+            cell = cell + bins * np.arange(classes)
             hit = hit[:, None] == np.arange(classes)
         cell += cell
         cell += hit
-        counts += np.bincount(cell.ravel(), minlength=len(counts))
-        sums += np.bincount(cell.ravel(), block.ravel(), len(counts))
+        flat = cell.astype(np.intp, copy=False).ravel()
+        counts += np.bincount(flat, minlength=len(counts))
+        np.add.at(sums, flat, block.ravel())
     count = counts[::2] + counts[1::2]
     used = count > 0
     return Bins(count[used], (sums[::2] + sums[1::2])[used], counts[1::2][used])
@@ -118,7 +119,9 @@ def _find_even(edges: Floats, values: Floats, narrow: bool) -> Array:
     """Multiply in place of searching, which only values a rounding error from an edge need."""
     bins = len(edges) - 1
     if narrow:  # A float32 has so few digits that the product is exact.
-        return np.minimum(values * bins, bins - 1).astype(np.intp)
+        cell = (values * bins).astype(np.int16)
+        cell -= cell == bins
+        return cell
     cell = (values * (bins * (1 - 1e-15))).astype(np.intp)
     cell += values >= np.append(edges[1:-1], np.inf).take(cell)
     return cell
