@@ -38,7 +38,6 @@ def covered(p, y, level):
         *((name, labels, 25) for name in ("conformal", "aps")),
         (calibrators.RAPS(penalty=0.1, free=1), labels, 25),
     ],
-    ids=repr,
 )
 def test_coverage_follows_the_beta_law(method, draw, inside):
     # Of the 31 gaps between 30 scores, `inside` are covered. One more is worth 0.032.

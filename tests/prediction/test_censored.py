@@ -14,7 +14,7 @@ def test_crps_is_scoringrules():
     assert_allclose(CensoredNormal(LOC, SCALE).crps(Y), expected, rtol=1e-9)
 
 
-@pytest.mark.parametrize(("loc", "scale"), zip(LOC, SCALE, strict=True))
+@pytest.mark.parametrize(("loc", "scale"), [*zip(LOC, SCALE, strict=True)])
 def test_moments_and_the_mass_at_the_bound(loc, scale):
     p, law = CensoredNormal([loc], scale), stats.norm(loc, scale)
     first, second = (integrate.quad(lambda y, k=k: y**k * law.pdf(y), 0, 40)[0] for k in (1, 2))
