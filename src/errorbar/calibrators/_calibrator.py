@@ -133,6 +133,8 @@ class Calibrator:
     def parameters(self) -> dict[str, float]:
         """The main fitted numbers, such as "temperature". Several targets prefix their names."""
         each = [self.method.parameters(state) for state in self._states]
+        if not self._facts.weighted:
+            each = [{k: x for k, x in found.items() if k != "effective_size"} for found in each]
         if len(each) == 1:
             return each[0]
         pairs = zip(self._facts.targets or range(len(each)), each, strict=True)
@@ -234,11 +236,7 @@ class Calibrator:
         return cls(facts, tuple(states))
 
     def __repr__(self) -> str:
-        shown = {
-            k: v
-            for k, v in self.parameters.items()
-            if self._facts.weighted or not k.endswith("effective_size")
-        }
+        shown = self.parameters
         numbers = ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
         start = f"{self._facts.method['name']} on {count(self._facts.n, 'example')}"
         return f"<Calibrator: {start}{f'; {numbers}' * bool(shown)}>"
