@@ -1,5 +1,6 @@
 """A prediction whose quantile levels have been relabelled."""
 
+import math
 from itertools import pairwise
 from typing import Self, final
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy import special
 
-from errorbar._arrays import Floats, Shape
+from errorbar._arrays import Floats, Shape, row_blocks
 from errorbar.prediction._continuous import Continuous, Moments
 from errorbar.prediction._crps import crps_by_quadrature
 
@@ -91,12 +92,15 @@ class Recalibrated(Continuous):
 
     def _sample(self, n: int, rng: np.random.Generator) -> Floats:
         # Moving the base's draws, in place of drawing afresh, keeps their dependence.
-        draws = self._base._sample(n, rng)
-        for draw in draws:
-            draw[...] = self._blockwise(
-                lambda p, y: p._at_normal_score(p._base._normal_score(y)), draw
+        draws, axes = self._base._sample(n, rng).ravel(), len(self.shape)
+        sites = math.prod(self.shape)
+        flat = self._map(lambda array: array.reshape(sites, *array.shape[axes:]))
+        for part in row_blocks(len(draws)):
+            repeated = flat._take(np.arange(*part.indices(len(draws))) % max(sites, 1))
+            draws[part] = repeated._blockwise(
+                lambda p, y: p._at_normal_score(p._base._normal_score(y)), draws[part]
             )
-        return draws
+        return draws.reshape(n, *self.shape)
 
     def _affine(self, shift: Floats, scale: Floats) -> Self:
         return self._with(_base=self._base._affine(shift, scale))
