@@ -7,6 +7,7 @@ from scipy import optimize, stats
 
 import errorbar as eb
 from errorbar import calibrators
+from errorbar.prediction import Recalibrated
 
 N = 20_000
 Z = np.random.default_rng(0).normal(size=N)
@@ -100,3 +101,9 @@ def test_emos_on_later_years_in_innsbruck(real_data):
     assert mended < raw / 4
     censored, raw = scores("rain", calibrators.EMOS(censored_at=0))
     assert censored < scores("rain", "emos")[0] < raw
+
+
+def test_an_identity_map_keeps_the_moments_of_two_distant_modes():
+    base = eb.Mixture([eb.Normal([-3], 0.4), eb.StudentT([4], 0.5, 5)], [0.3, 0.7])
+    p = Recalibrated(base, np.array([[-1.0, 1.0]]), np.array([-1.0, 1.0]))
+    assert_allclose([p.mean, p.std], [base.mean, base.std], rtol=1e-3)

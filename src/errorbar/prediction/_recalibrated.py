@@ -12,8 +12,8 @@ from errorbar._arrays import Floats, Shape, row_blocks
 from errorbar.prediction._continuous import Continuous, Moments
 from errorbar.prediction._crps import crps_by_quadrature
 
-_NODES, _WEIGHTS = legendre.leggauss(4)
-_TAIL_EDGES = np.array([-6.0, -4.5, -3.3, 3.3, 4.5, 6.0])
+_NODES, _WEIGHTS = legendre.leggauss(10)
+_EDGES = np.arange(-8, 9) * 0.75
 
 
 @final
@@ -79,13 +79,17 @@ class Recalibrated(Continuous):
         return crps_by_quadrature(self, y)
 
     def _moments(self) -> Moments:
-        edges = np.unique([*self._new, *_TAIL_EDGES, -2.0, 0.0, 2.0])
-        panels = [(a + (b - a) * (1 + _NODES) / 2, (b - a) * _WEIGHTS) for a, b in pairwise(edges)]
-        scores, weights = np.concatenate(panels, axis=1)
-        weights = weights * np.exp(-0.5 * scores**2)
-        median, values = self._at_scores(np.zeros(1))[0], self._at_scores(scores)
-        shift = np.average(values - median, axis=0, weights=weights)
-        variance = np.average((values - median - shift) ** 2, axis=0, weights=weights)
+        # The tail probability is integrated over y, where even a gap between modes is smooth.
+        scores = np.unique([*self._new, *_EDGES])
+        edges, (shift, square) = self._at_scores(scores), np.zeros((2, len(self)))
+        median = edges[np.searchsorted(scores, 0)]
+        for start, end in pairwise(edges):
+            y = start + (end - start) * (1 + _NODES[:, None]) / 2
+            z = self._normal_score(y)
+            mass = np.sign(z) * special.ndtr(-np.abs(z)) * (end - start) / 2
+            shift += _WEIGHTS @ mass
+            square += _WEIGHTS @ (2 * (y - median) * mass)
+        variance = np.maximum(square - shift**2, 0)
         _, noise, doubt = self._base._moments()
         share = doubt / np.where(doubt > 0, noise + doubt, 1)
         return Moments(median + shift, (1 - share) * variance, share * variance)
