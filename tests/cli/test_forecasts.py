@@ -36,7 +36,7 @@ T = forecasts(400, seed=0)
         ("--mean mu", eb.Point(T.mu), "y"),
         ("--mean mu --std sigma", eb.Normal(T.mu, T.sigma), "y"),
         ("--members y*", eb.Samples(T.filter(like="y.").T), "y"),
-        ("--quantiles q*", eb.Quantiles([0.05, 0.5, 0.975], T[["q05", "q50", "q975"]].T), "y"),
+        ("--quantiles Q*", eb.Quantiles([0.05, 0.5, 0.975], T[["q05", "q50", "q975"]].T), "y"),
         ("--lower q05 --upper q975", eb.Quantiles([0.05, 0.95], T[["q05", "q975"]].T), "y"),
         (
             "--probs p_cow,p_cat",

@@ -180,13 +180,19 @@ def matching(
     for pattern in (part for p in patterns for part in ([p] if p in table.names else p.split(","))):
         if pattern in table.names or not set(pattern) & set("*?["):
             found.append(find_column(table, pattern, role=role))
-        elif names := [n for n in table.names if fnmatchcase(n, pattern) and n not in but]:
+        elif names := _fitting([name for name in table.names if name not in but], pattern):
             found += names
         else:
             raise InputError(
                 f"No column matches {pattern!r}. They are {listing(table.names, most=12)}."
             )
     return list(dict.fromkeys(found))
+
+
+def _fitting(names: list[str], pattern: str) -> list[str]:
+    """Ignore the case of letters only if nothing fits otherwise."""
+    exact = [name for name in names if fnmatchcase(name, pattern)]
+    return exact or [name for name in names if fnmatchcase(name.casefold(), pattern.casefold())]
 
 
 def _split(given: list[str] | None) -> list[str]:
