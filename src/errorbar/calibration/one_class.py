@@ -12,6 +12,7 @@ from errorbar._errors import InputError
 from errorbar.calibration.base import CALIBRATORS, CalibrationMethod, Given, State
 from errorbar.calibration.logits import log_probs, with_logits
 from errorbar.calibration.spread import apply_quantile_map, fit_quantile_map
+from errorbar.metrics._calibration import equal_count_edges
 from errorbar.prediction import Continuous, Discrete, Prediction
 
 
@@ -124,7 +125,7 @@ class Histogram(OneClass):
     def _fit_map(self, odds: Floats, hits: Array) -> Floats:
         if len(odds) < 2 * self.bins:
             raise InputError(f"{self.bins} bins need at least {2 * self.bins} examples. Use fewer.")
-        edges = np.unique(np.sort(odds)[np.arange(self.bins) * len(odds) // self.bins])
+        edges = equal_count_edges(odds, self.bins)
         cell = np.searchsorted(edges[1:], odds, "right")
         return np.stack(
             [edges, _short_of_certain(np.bincount(cell, hits) / np.bincount(cell), len(hits))]

@@ -9,10 +9,9 @@ from pydantic import NonNegativeFloat
 
 from errorbar._arrays import Array, Floats, Shape
 from errorbar.calibration.base import CALIBRATORS, CalibrationMethod, Given, State, spread_of
-from errorbar.conformal.intervals import centre_of
 from errorbar.conformal.predictions import by_rule, everywhere, guarantee_of
 from errorbar.conformal.ranks import FEW_ULPS, Ranks, guarantee, rank
-from errorbar.prediction import Continuous
+from errorbar.prediction import Continuous, centre_of
 from errorbar.prediction._continuous import Moments
 
 

@@ -13,7 +13,7 @@ from errorbar._errors import InputError
 from errorbar.calibration.base import CALIBRATORS, CalibrationMethod, Given, State, spread_of
 from errorbar.conformal.predictions import ConformalIntervals
 from errorbar.conformal.ranks import FEW_ULPS, Ranks, effective_size, guarantee
-from errorbar.prediction import Continuous, Quantiles
+from errorbar.prediction import Continuous, Quantiles, centre_of
 
 
 class SplitIntervals(CalibrationMethod):
@@ -100,10 +100,6 @@ class _Rule:
         pairs = zip(self.sides, scores, strict=True)
         shares = [side.share_below(values, p._cell, p._weight) for side, values in pairs]
         return np.maximum(2 * np.max(shares, axis=0) - 1, 0)
-
-
-def centre_of(p: Continuous) -> Floats:
-    return p.quantile(0.5) if p._obstacle("mean") else p.mean
 
 
 _SIDES = np.array([[-1.0], [1.0]])

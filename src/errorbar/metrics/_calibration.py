@@ -88,7 +88,7 @@ def bin_probabilities(probs: Array, hits: Array, bins: int, *, equal_mass: bool 
     """
     edges = np.arange(bins + 1) / bins
     if equal_mass:
-        edges = np.sort(probs)[np.arange(bins) * len(probs) // bins]
+        edges = equal_count_edges(probs, bins)
     classes = probs.shape[1] if probs.ndim > 1 else 1
     counts, sums = np.zeros(2 * bins * classes, dtype=np.int64), np.zeros(2 * bins * classes)
     for rows in row_blocks(len(probs), classes, cells=2**15 * min(classes, 8)):
@@ -212,10 +212,14 @@ class Curve(CalibrationError):
         return (height - crossing).mean(-1) / 2
 
 
+def equal_count_edges(values: Floats, bins: int) -> Floats:
+    """Return the distinct left edges of bins that hold about equally many values."""
+    return np.unique(np.sort(values)[np.arange(bins) * len(values) // bins])
+
+
 def equal_count_bins(values: Floats, bins: int) -> Array:
     """Number the bins from 0 without gaps. Equal values share a bin, so order cannot matter."""
-    edges = np.unique(np.sort(values)[np.arange(bins) * len(values) // bins])
-    return _find(edges, values)
+    return _find(equal_count_edges(values, bins), values)
 
 
 @final

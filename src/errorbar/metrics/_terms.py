@@ -14,6 +14,7 @@ from errorbar.prediction import (
     Quantiles,
     Samples,
     UnanswerableError,
+    centre_of,
 )
 from errorbar.prediction._empirical import Empirical
 
@@ -31,7 +32,7 @@ class NumberTerms:
     @cached_property
     def error(self) -> Floats:
         """That of the mean, or of the median if there is no mean."""
-        return self.y - (self.p.quantile(0.5) if self.p._obstacle("mean") else self.p.mean)
+        return self.y - centre_of(self.p)
 
     @property
     def absolute_error(self) -> Floats:

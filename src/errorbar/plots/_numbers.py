@@ -11,12 +11,19 @@ from errorbar._errors import InputError
 from errorbar.metrics._calibration import equal_count_bins
 from errorbar.metrics._sample import Sample, truth_of
 from errorbar.plots._style import BLUE, GREY, ORANGE, axes, legend, one_target, some_rows
-from errorbar.prediction import Continuous, Mixture, Prediction, UnanswerableError, Warped
+from errorbar.prediction import (
+    Continuous,
+    Mixture,
+    Prediction,
+    UnanswerableError,
+    Warped,
+    centre_of,
+)
 
 
 def _centre(p: Continuous) -> Any:
     try:
-        return p.quantile(0.5) if p._obstacle("mean") else p.mean
+        return centre_of(p)
     except UnanswerableError:
         return np.full(len(p), np.nan)
 

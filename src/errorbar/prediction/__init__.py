@@ -9,7 +9,7 @@ from errorbar.prediction._base import (
 )
 from errorbar.prediction._censored import CensoredNormal
 from errorbar.prediction._classes import Bernoulli, Categorical, Discrete
-from errorbar.prediction._continuous import Continuous, affine
+from errorbar.prediction._continuous import Continuous, affine, centre_of
 from errorbar.prediction._empirical import Point, Quantiles, Samples
 from errorbar.prediction._log_warp import LogWarp
 from errorbar.prediction._mixture import Mixture
@@ -36,6 +36,7 @@ __all__ = [
     "Warped",
     "affine",
     "annotate",
+    "centre_of",
     "concatenate",
     "side_by_side",
 ]

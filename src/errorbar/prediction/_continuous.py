@@ -189,6 +189,11 @@ class Continuous(Prediction):
         raise NotImplementedError
 
 
+def centre_of(p: Continuous) -> Floats:
+    """Return the mean, or the median if there is no mean."""
+    return p.quantile(0.5) if p._obstacle("mean") else p.mean
+
+
 def affine(p: C, shift: ArrayLike, scale: ArrayLike) -> C:
     """Return the law of `shift + scale * y`, of the same kind. Both broadcast to `p.shape`."""
     scale = floats(scale, "scale")

@@ -5,13 +5,12 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from errorbar._arrays import check_level, require_same_order
 from errorbar._files import StrPath, replacing, require_writable
 from errorbar._version import __version__
-from errorbar.metrics import Scores, Verdict, evaluate
+from errorbar.metrics import Scores, Verdict, evaluate, verdict
 from errorbar.metrics._sample import require_prediction
 from errorbar.metrics._scores import BY_GROUP, spell
-from errorbar.metrics._verdict import combine, judge, split_targets
+from errorbar.metrics._verdict import split_targets
 from errorbar.prediction import Prediction
 from errorbar.reports._meanings import SECTIONS
 
@@ -38,15 +37,14 @@ def report(
     from errorbar.reports._figures import pictures
 
     require_prediction(p, "report")
-    require_same_order(p._index, features, "the prediction")
     require_writable(path)
-    parts, level = split_targets(p, y), check_level(level)
-    verdicts, targets = {}, []
-    for name, (part, truth) in parts.items():
-        verdicts[name] = judge(part, truth, level, features, groups, units, share=1 / len(parts))
-        scores = evaluate(part, truth, level=level, units=units)
-        names = [score for score in BY_GROUP if score in scores]
-        by_group = evaluate(part, truth, level=level, groups=groups, units=units, scores=names)
+    found = verdict(p, y, level=level, features=features, groups=groups, units=units)
+    targets = []
+    for name, (part, truth) in split_targets(p, y).items():
+        by_group = scores = evaluate(part, truth, level=level, units=units)
+        if groups is not None:
+            names = [score for score in BY_GROUP if score in scores]
+            by_group = evaluate(part, truth, level=level, groups=groups, units=units, scores=names)
         targets.append(
             {
                 "name": name,
@@ -55,11 +53,10 @@ def report(
                 "groups": _groups(by_group),
             }
         )
-    verdict = combine(verdicts)
     template = resources.files("errorbar.reports").joinpath("report.html").read_text("utf-8")
     page = jinja2.Template(template, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
         title=title or ", ".join(p.names or ()) or "Predictions",
-        verdict=verdict,
+        verdict=found,
         targets=targets,
         n=f"{len(p):,}",
         guarantee=p.guarantee,
@@ -68,7 +65,7 @@ def report(
     )
     with replacing(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
-    return verdict
+    return found
 
 
 def _sections(scores: Scores) -> dict[str, list[dict[str, Any]]]:
