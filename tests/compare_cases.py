@@ -3,14 +3,14 @@
 import numpy as np
 
 import errorbar as eb
-from errorbar.experiments.candidates import calibrator_entry, grid, method_entry, net_entry
-from errorbar.experiments.datasets import open_dataset
 from errorbar.experiments.engines.serial import Serial
-from errorbar.experiments.running import bundled, execute, outcomes_of
-from errorbar.experiments.scoring import Criterion
-from errorbar.experiments.splitting import runs_of
-from errorbar.experiments.store import Folder
-from errorbar.experiments.trials import trials_of
+from errorbar.experiments.fitting.candidates import calibrator_entry, grid, method_entry, net_entry
+from errorbar.experiments.fitting.datasets import open_dataset
+from errorbar.experiments.fitting.scoring import Criterion
+from errorbar.experiments.fitting.splitting import runs_of
+from errorbar.experiments.fitting.trials import trials_of
+from errorbar.experiments.jobs.running import bundled, execute, outcomes_of
+from errorbar.experiments.jobs.store import Folder
 
 
 def line(rows=200, seed=0):

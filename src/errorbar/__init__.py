@@ -8,10 +8,10 @@ from errorbar._version import __version__
 
 if TYPE_CHECKING:
     from errorbar import calibrators, heads, instances, methods, nets, ood, plots
-    from errorbar.calibrators._calibrator import Calibrator, calibrate
-    from errorbar.conformal.risk import control_risk
+    from errorbar.calibrators.calibrator import Calibrator, calibrate
+    from errorbar.calibrators.conformal.risk import control_risk
+    from errorbar.data.images.settings import Images
     from errorbar.data.tables import Columns
-    from errorbar.data.vision.settings import Images
     from errorbar.decisions import decide, propagate, selective
     from errorbar.experiments.comparing import compare
     from errorbar.experiments.comparison import Comparison
@@ -48,11 +48,11 @@ if TYPE_CHECKING:
 else:
     # Names load on first use, so that those who only have arrays never wait for torch.
     _HOMES = {
-        "calibrators._calibrator": "Calibrator calibrate",
-        "conformal.risk": "control_risk",
+        "calibrators.calibrator": "Calibrator calibrate",
+        "calibrators.conformal.risk": "control_risk",
         "decisions": "decide propagate selective",
         "data.tables": "Columns",
-        "data.vision.settings": "Images",
+        "data.images.settings": "Images",
         "experiments.comparing": "compare",
         "experiments.comparison": "Comparison",
         "experiments.studies.launching": "run",

@@ -5,10 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from errorbar.calibration.draws import ClassDraws, LawDraws, NumberDraws, held_out_loss, join
-from errorbar.calibration.out_of_fold import fit_correction, read_correction
+from errorbar.calibrators.out_of_fold import fit_correction, read_correction
 from errorbar.data.targets import ClassTarget, NumberTargets, Scale
-from errorbar.model.extrapolation import widen
+from errorbar.model.predicting.extrapolation import widen
 from errorbar.prediction import (
     Laplace,
     MultivariateNormal,
@@ -17,6 +16,7 @@ from errorbar.prediction import (
     Quantiles,
     Samples,
 )
+from errorbar.prediction.draws import ClassDraws, LawDraws, NumberDraws, held_out_loss, join
 
 RNG = np.random.default_rng(0)
 LOC, SCALE = RNG.normal(size=(3, 5, 2, 4)), RNG.uniform(0.5, 1, (3, 5, 2, 4))

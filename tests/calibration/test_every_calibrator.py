@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import errorbar as eb
 from errorbar import calibrators
-from errorbar.calibration.base import CALIBRATORS
+from errorbar.calibrators.base import CALIBRATORS
 from errorbar.prediction import annotate
 
 CLASSES = [getattr(calibrators, name) for name in calibrators.__all__]

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from errorbar.calibration.draws import ClassDraws, NumberDraws
-from errorbar.calibration.out_of_fold import SpreadCorrection, TemperatureCorrection
+from errorbar.calibrators.out_of_fold import SpreadCorrection, TemperatureCorrection
+from errorbar.prediction.draws import ClassDraws, NumberDraws
 
 ROWS = 8000
 

@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose
 from pixel_cases import labels, numbers
 
 import errorbar as eb
-from errorbar.calibration.base import CALIBRATORS
-from errorbar.calibrators import _pixels
+from errorbar.calibrators import pixels
+from errorbar.calibrators.base import CALIBRATORS
 
 PAIRS = [(name, k) for name, c in CALIBRATORS.classes.items() for k in c.kinds if "pixel" in k]
 
@@ -55,7 +55,7 @@ def test_calibrated_labels_keep_their_precision_and_a_possible_disagreement():
 
 
 def test_the_sample_is_fair_to_every_part_of_the_stream(monkeypatch):
-    monkeypatch.setattr(_pixels, "_MOST_PIXELS", 2000)
+    monkeypatch.setattr(pixels, "_MOST_PIXELS", 2000)
     # Only the last tenth of the pixels are wrong, so the squared factor is their share.
     truths = [np.zeros((60, 60))] * 10 + [np.ones((20, 20))] * 10
     stream = [eb.Normal(np.zeros((1, *y.shape)), 1) for y in truths]

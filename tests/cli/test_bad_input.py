@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from errorbar.model import fitting
+from errorbar.model.fitting import fit as fitting
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from errorbar.cli import instance_outputs
-from errorbar.data.images import read_mask, write_png, write_stack
+from errorbar.data.image_files import read_mask, write_png, write_stack
 
 # Six squares in all three passes, of which five are true; and six in one pass, of which one is.
 IDS = np.kron(np.arange(1, 13).reshape(2, 6), np.pad(np.ones((2, 2)), (0, 1))).astype(np.uint8)

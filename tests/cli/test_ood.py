@@ -159,7 +159,7 @@ def named(monkeypatch):
     from torch import nn
 
     net = nn.Sequential(nn.Flatten(), nn.Linear(36, 2))
-    monkeypatch.setattr("errorbar.ood._extractors.named.load_named", lambda name: net)
+    monkeypatch.setattr("errorbar.ood.extractors.named.load_named", lambda name: net)
 
 
 @pytest.mark.parametrize("net", [FIXTURES / "images.errorbar", "timm:tiny"])

@@ -6,7 +6,7 @@ from scipy import stats
 from torch import nn
 
 import errorbar as eb
-from errorbar.experiments.jobs import Bench
+from errorbar.experiments.jobs.job import Bench
 from errorbar.nets.seeding import other_generators
 
 X, Y = line(600)

@@ -34,7 +34,7 @@ from errorbar._errors import InputError, command_line_wording, option
 from errorbar.experiments.engines import choose_engine
 from errorbar.experiments.engines.base import Resources
 from errorbar.experiments.engines.ray_session import on_loopback_only
-from errorbar.experiments.store import Folder
+from errorbar.experiments.jobs.store import Folder
 
 NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
 APART = ["pool", "ray", "slurm"]
@@ -329,7 +329,7 @@ from engine_cases import *
 from errorbar import InputError
 from errorbar.experiments.engines import choose_engine
 from errorbar.experiments.engines.base import Resources
-from errorbar.experiments.store import Folder
+from errorbar.experiments.jobs.store import Folder
 
 for ended in choose_engine("ray", 1, Resources(), {})(
     iter([Job(0)]), {"data": Load()}, Folder(pathlib.Path())

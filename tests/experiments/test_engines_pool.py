@@ -17,7 +17,7 @@ from errorbar.experiments.engines.base import Resources
 from errorbar.experiments.engines.pool import Pool
 from errorbar.experiments.engines.serial import Serial
 from errorbar.experiments.engines.serving import CARGOES_HELD
-from errorbar.experiments.store import Folder
+from errorbar.experiments.jobs.store import Folder
 
 ONE = Pool(threads=1, gpus=("",))
 
@@ -190,7 +190,7 @@ import os, pathlib, signal, sys
 from engine_cases import *
 from errorbar.experiments.engines import choose_engine
 from errorbar.experiments.engines.base import Resources
-from errorbar.experiments.store import Folder
+from errorbar.experiments.jobs.store import Folder
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 print("started", flush=True)

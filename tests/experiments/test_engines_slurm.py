@@ -11,7 +11,7 @@ from engine_cases import Job, Load, kill_parent, meeting, result, run, use
 from errorbar._errors import ErrorbarError, ErrorbarWarning, InputError
 from errorbar.experiments.engines import SlurmOptions, choose_engine, slurm_fleet, slurm_job
 from errorbar.experiments.engines.base import Resources
-from errorbar.experiments.store import Folder
+from errorbar.experiments.jobs.store import Folder
 
 submitit = pytest.importorskip("submitit")
 

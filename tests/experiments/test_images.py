@@ -8,8 +8,8 @@ from compare_cases import plan, scores
 from image_cases import CNN, UNET, Items, spots, write
 
 import errorbar as eb
-from errorbar.experiments.datasets import open_dataset
-from errorbar.experiments.splitting import split_of
+from errorbar.experiments.fitting.datasets import open_dataset
+from errorbar.experiments.fitting.splitting import split_of
 
 IMAGES, MASKS, COUNTS = spots(48)
 TRAINING = eb.Training(epochs=3)

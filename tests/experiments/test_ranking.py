@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from errorbar.experiments.ranking import Design
-from errorbar.experiments.variance import sources_of, spread_of
+from errorbar.experiments.ranking.statistics import Design
+from errorbar.experiments.ranking.variance import sources_of, spread_of
 
 
 def test_the_test_is_that_of_nadeau_and_bengio():

@@ -14,19 +14,19 @@ from scipy import stats
 
 import errorbar as eb
 from errorbar._errors import InputError
-from errorbar.experiments.candidates import Candidate, Recipe
-from errorbar.experiments.datasets import open_dataset
+from errorbar.experiments.fitting.candidates import Candidate, Recipe
+from errorbar.experiments.fitting.datasets import open_dataset
+from errorbar.experiments.fitting.scoring import Criterion
+from errorbar.experiments.fitting.splitting import Run
+from errorbar.experiments.fitting.trials import trials_of
+from errorbar.experiments.jobs.running import Outcome
+from errorbar.experiments.ranking.standings import Standings
+from errorbar.experiments.ranking.variance import Variance, sources_of
 from errorbar.experiments.report import charts, friedman, pictures, write_report
 from errorbar.experiments.report.across import Ranks
-from errorbar.experiments.running import Outcome
-from errorbar.experiments.scoring import Criterion
-from errorbar.experiments.splitting import Run
-from errorbar.experiments.standings import Standings
-from errorbar.experiments.trials import trials_of
 from errorbar.experiments.user_code import Code
-from errorbar.experiments.variance import Variance, sources_of
 from errorbar.metrics import Score
-from errorbar.reports._figures import quietly
+from errorbar.reports.figures import quietly
 
 LUCK = np.array([-0.2, -0.1, 0, 0.1, 0.2])
 JITTER = np.array([0.03, -0.02, 0.01, 0.02, -0.04])

@@ -8,11 +8,11 @@ from compare_cases import line, plan, scores
 from contract_cases import METHODS, small
 
 import errorbar as eb
-from errorbar.experiments.datasets import open_dataset
-from errorbar.experiments.distributed import LightningOptions
-from errorbar.experiments.jobs import Bench, Options
-from errorbar.experiments.splitting import split_of
-from errorbar.experiments.store import Folder
+from errorbar.experiments.fitting.datasets import open_dataset
+from errorbar.experiments.fitting.distributed import LightningOptions
+from errorbar.experiments.fitting.splitting import split_of
+from errorbar.experiments.jobs.job import Bench, Options
+from errorbar.experiments.jobs.store import Folder
 from errorbar.training.stage import Stage
 
 ALWAYS = Options(checkpoint_seconds=0)

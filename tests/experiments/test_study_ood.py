@@ -16,8 +16,8 @@ from sklearn.metrics import roc_auc_score
 from study_cases import own_modules
 
 import errorbar as eb
-from errorbar.experiments.jobs import Bench, Options
-from errorbar.experiments.store import Folder
+from errorbar.experiments.jobs.job import Bench, Options
+from errorbar.experiments.jobs.store import Folder
 
 NEAREST = "dknn(k=1, normalise=False)"
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format_1"

@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import errorbar as eb
-from errorbar.calibration.draws import held_out_loss
 from errorbar.data.targets import ClassTarget, NumberTargets, Scale
 from errorbar.heads import (
     Evidential,
@@ -19,6 +18,7 @@ from errorbar.heads import (
     StudentT,
 )
 from errorbar.heads.base import HEADS
+from errorbar.prediction.draws import held_out_loss
 
 AS_IS = NumberTargets(scales=(Scale(warp=None, shift=0, scale=1, floor=1e-3),) * 2, flat=False)
 NIG, DIRICHLET = Evidential(task="regression"), Evidential(task="classification")

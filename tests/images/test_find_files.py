@@ -3,7 +3,7 @@ import os
 import pytest
 
 from errorbar._errors import InputError
-from errorbar.data.images import class_folders, list_images, locate_files, pair_files
+from errorbar.data.image_files import class_folders, list_images, locate_files, pair_files
 
 
 @pytest.fixture

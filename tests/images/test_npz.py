@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from errorbar._errors import InputError
-from errorbar.data.images import is_npz, read_npz
+from errorbar.data.image_files import is_npz, read_npz
 
 X, Y = np.arange(24, dtype=np.uint8).reshape(2, 3, 4), np.array([1, 0])
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
 from errorbar._errors import InputError
-from errorbar.data.images import COLOUR, read_image, read_map, read_mask
+from errorbar.data.image_files import COLOUR, read_image, read_map, read_mask
 
 RGB = np.random.default_rng(0).integers(256, size=(5, 7, 3), dtype=np.uint8)
 GREY = RGB[..., 0]

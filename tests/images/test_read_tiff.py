@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from errorbar._errors import ErrorbarWarning, InputError
-from errorbar.data.images import read_image, read_map, read_mask, read_stack
+from errorbar.data.image_files import read_image, read_map, read_mask, read_stack
 
 BANDS = np.random.default_rng(0).integers(2**16, size=(20, 21, 5), dtype=np.uint16)
 PLANES = BANDS.transpose(2, 0, 1)

@@ -7,8 +7,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from errorbar.data import images
-from errorbar.data.images import write_png, write_preview, write_stack, write_tiff
+from errorbar.data import image_files
+from errorbar.data.image_files import write_png, write_preview, write_stack, write_tiff
 
 SHAPES = array_shapes(min_dims=3, max_dims=3, max_side=5)
 RAMP = np.arange(101.0)[None]
@@ -28,7 +28,7 @@ def opened(path):
 @given(arrays(st.sampled_from(["u1", "u2", "i2", "i4", "f4"]), SHAPES))
 def test_tiff_round_trip(path, values):
     write_tiff(path, values)
-    assert_array_equal(images.read_image(path), values, strict=True)
+    assert_array_equal(image_files.read_image(path), values, strict=True)
     assert_array_equal(tifffile.imread(path).reshape(values.shape), values)
 
 
@@ -36,7 +36,7 @@ def test_tiff_round_trip(path, values):
 @given(arrays(st.sampled_from(["u1", "u2", "i8"]), SHAPES))
 def test_stack_round_trip(path, values):
     write_stack(path, values)
-    assert_array_equal(images.read_stack(path), values)
+    assert_array_equal(image_files.read_stack(path), values)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_pillow_opens_one_band(path, given, stored):
 
 
 def test_bigtiff_only_when_needed(path, monkeypatch):
-    monkeypatch.setattr(images.write, "_CLASSIC_BYTES", 200)
+    monkeypatch.setattr(image_files.write, "_CLASSIC_BYTES", 200)
     for width, magic in [(10, b"II*"), (100, b"II+")]:
         write_tiff(path, RAMP[:, :width])
         assert path.read_bytes().startswith(magic)
@@ -59,7 +59,7 @@ def test_bigtiff_only_when_needed(path, monkeypatch):
 def test_png(path, dtype, shape):
     values = np.random.default_rng(0).integers(2**16, size=shape).astype(dtype)
     write_png(path, values)
-    assert_array_equal(images.read_image(path), np.atleast_3d(values), strict=True)
+    assert_array_equal(image_files.read_image(path), np.atleast_3d(values), strict=True)
     cut_by_pillow = dtype == np.uint16 and len(shape) == 3
     assert_array_equal(opened(path), values >> 8 if cut_by_pillow else values)
 

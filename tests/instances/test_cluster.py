@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import errorbar as eb
 from errorbar.instances import cluster, match
-from errorbar.instances._outlines import is_hole
+from errorbar.instances.outlines import is_hole
 
 pytestmark = pytest.mark.filterwarnings("ignore:A mask has several separate parts")
 SEEDS = st.integers(0, 2**32)

@@ -11,13 +11,13 @@ from torch import nn
 from torch.distributions import Normal, kl_divergence
 
 import errorbar as eb
-from errorbar.calibration.draws import NumberDraws
 from errorbar.inference.latent import LatentBound, as_channels
 from errorbar.inference.noise_field import noise_field
 from errorbar.methods import VAE, Ensemble, ProbUNet
-from errorbar.model.modes import Modes
-from errorbar.nets.codes import CodePrior, quantise
-from errorbar.nets.latent import WIDTH, Grid, normal_draw, normal_kl
+from errorbar.model.predicting.modes import Modes
+from errorbar.nets.surgery.codes import CodePrior, quantise
+from errorbar.nets.surgery.latent import WIDTH, Grid, normal_draw, normal_kl
+from errorbar.prediction.draws import NumberDraws
 
 SIDE = 8
 BLOBS = np.s_[..., :4, :4], np.s_[..., 4:, 4:]

@@ -94,7 +94,7 @@ def test_the_variance_is_that_of_dense_algebra(task, curvature, modules, recurre
     spy = lambda self, mean, spread, rest: seen.append(spread) or marginal(self, mean, spread, rest)  # noqa: E731
     monkeypatch.setattr(type(eb.heads.Head.registry.resolve(head)), "marginal", spy)
     method = Laplace(modules=modules, curvature=curvature, prior_precision=3)
-    monkeypatch.setattr("errorbar.model.caveats.of_harm", lambda *_: ())
+    monkeypatch.setattr("errorbar.model.fitting.caveats.of_harm", lambda *_: ())
     eb.wrap(net, x, y, method=method, head=head).predict(x)
     assert_allclose(seen[-1], expected, rtol=1e-4, atol=1e-6)
 

@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader, default_collate
 
 import errorbar as eb
 from errorbar.data import lazy
-from errorbar.data.vision import survey
-from errorbar.nets import recall
+from errorbar.data.images import survey
+from errorbar.nets.surgery import recall
 
 X, _, COUNTS = spots(24)
 Y = COUNTS + 0.5

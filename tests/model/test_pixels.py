@@ -16,8 +16,8 @@ from torch.utils.data import DataLoader
 
 import errorbar as eb
 from errorbar.data import lazy
-from errorbar.data.vision import survey
-from errorbar.data.vision.tiles import tiles_of
+from errorbar.data.images import survey
+from errorbar.data.images.tiles import tiles_of
 
 X, MASKS, _ = spots(12)
 ENOUGH = eb.Training(epochs=40, learning_rate=0.03)

@@ -19,10 +19,10 @@ import errorbar as eb
 from errorbar._errors import InputError, MissingExtraError
 from errorbar.nets import SMP, HuggingFace, Timm
 from errorbar.nets.base import restore
-from errorbar.nets.cut import find_cut
 from errorbar.nets.factory import Factory, resolve_net
 from errorbar.nets.network import Network, tensors_of
-from errorbar.nets.selection import is_inside
+from errorbar.nets.surgery.cut import find_cut
+from errorbar.nets.surgery.selection import is_inside
 
 MEAN, STD = (0.3, 0.5, 0.6), (0.2, 0.3, 0.1)
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8))

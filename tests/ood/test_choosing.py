@@ -8,7 +8,7 @@ from ood_cases import feature_case
 from sklearn.metrics import f1_score, roc_auc_score
 
 import errorbar as eb
-from errorbar.ood._detectors.names import label, resolve
+from errorbar.ood.detectors.names import label, resolve
 
 CASE = feature_case()
 TRAIN, TEST = (CASE.x, CASE.y), (CASE.test, CASE.y_test)

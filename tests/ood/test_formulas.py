@@ -202,7 +202,7 @@ def test_streamed_blocks_give_the_fit_of_one_array(name, monkeypatch):
     order = np.argsort(Y, kind="stable")  # Classes appear one after another.
     x, y = X[order], Y[order]
     whole = eb.ood.fit(CASE.head, x, y, detector=name, held_out=0.2)
-    monkeypatch.setattr("errorbar.ood._rows.BLOCK_BYTES", 9000)
+    monkeypatch.setattr("errorbar.ood.rows.BLOCK_BYTES", 9000)
     batches = ((x[at : at + 7], y[at : at + 7]) for at in range(0, len(x), 7))
     streamed = eb.ood.fit(CASE.head, batches, detector=name, held_out=0.2)
     np.testing.assert_allclose(streamed.score(Z), whole.score(Z), 1e-5, 1e-6)

@@ -6,8 +6,8 @@ from scipy import stats
 from sklearn import metrics
 
 import errorbar as eb
-from errorbar.metrics._ranking import Auroc
-from errorbar.metrics._units import Sampling
+from errorbar.metrics.ranking import Auroc
+from errorbar.metrics.units import Sampling
 
 SCORES = st.lists(st.integers(0, 12), min_size=1, max_size=60)
 

@@ -13,7 +13,7 @@ from torch import nn
 from torchvision import transforms as tf
 
 import errorbar as eb
-from errorbar.ood._pictures import Recipe
+from errorbar.ood.reading.pictures import Recipe
 
 MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.3, 0.4)
 IMAGES = eb.Images(size=(8, 12), mean=MEAN, std=STD)
@@ -154,9 +154,9 @@ def test_files_are_prepared_channels_last_without_torch(tmp_path):
     script = """
 import sys, numpy as np, errorbar as eb
 def prepare(net, x):
-    from errorbar.ood._extractors.arrays import Precomputed
-    from errorbar.ood._preparing import Preparer
-    from errorbar.ood._sources import open_source
+    from errorbar.ood.extractors.arrays import Precomputed
+    from errorbar.ood.reading.preparing import Preparer
+    from errorbar.ood.sources import open_source
     network = eb.ood.Network(net, images=eb.Images(mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.4)))
     batch = next(open_source(x, None, network, labelled=True, ordered=True).batches)
     return next(Preparer(Precomputed(None), network)(*batch))[0]

@@ -3,7 +3,7 @@ import pytest
 from ood_cases import feature_case, images, small_cnn
 
 import errorbar as eb
-from errorbar.ood._detectors.catalogue import BUILT_IN
+from errorbar.ood.detectors.catalogue import BUILT_IN
 
 X, NEW, NET = images(200), images(20, 1), small_cnn()
 

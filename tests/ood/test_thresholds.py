@@ -6,7 +6,7 @@ from ood_cases import feature_case
 from scipy import stats
 
 import errorbar as eb
-from errorbar.ood import _thresholds
+from errorbar.ood import thresholds
 
 CASE = feature_case()
 
@@ -20,7 +20,7 @@ def test_a_p_value_counts_ties_and_the_example_itself(calibration, score):
     found = reading(np.array(calibration, float), [score])
     expected = (1 + sum(one >= score for one in calibration)) / (1 + len(calibration))
     assert found.p_values[0] == expected
-    above = score > _thresholds.threshold(found._calibration, 0.2)
+    above = score > thresholds.threshold(found._calibration, 0.2)
     assert found.flag(false_alarm_rate=0.2)[0] == (expected <= 0.2) == above
 
 
@@ -130,7 +130,7 @@ def test_fisher_gives_a_far_outlier_the_least_p_value():
 
 @pytest.mark.parametrize("hashes", [100, 10_000])
 def test_repeated_rows_are_a_warning(hashes, monkeypatch):
-    monkeypatch.setattr("errorbar.ood._splitting._HASHES", hashes)
+    monkeypatch.setattr("errorbar.ood.splitting._HASHES", hashes)
     with pytest.warns(eb.ErrorbarWarning, match="held-out part of x is in the rest"):
         eb.ood.fit(None, np.tile(CASE.x, (3, 1)), detector="residual")
     eb.ood.fit(None, CASE.x, detector="residual")

@@ -7,7 +7,7 @@ import pytest
 from ood_cases import feature_case
 
 import errorbar as eb
-from errorbar.ood._detectors.catalogue import BUILT_IN
+from errorbar.ood.detectors.catalogue import BUILT_IN
 
 CASE = feature_case()
 ON_ARRAYS = [name for name in BUILT_IN if name not in ("odin", "gram")]
@@ -134,9 +134,9 @@ def test_log_probabilities_are_refused_where_true_logits_matter(name):
 
 
 def test_memory_does_not_grow_with_the_rows(monkeypatch):
-    monkeypatch.setattr("errorbar.ood._rows.BLOCK_BYTES", 2**19)
-    monkeypatch.setattr("errorbar.ood._splitting.MOST_HELD_OUT", 600)
-    monkeypatch.setattr("errorbar.ood._splitting._HASHES", 600)
+    monkeypatch.setattr("errorbar.ood.rows.BLOCK_BYTES", 2**19)
+    monkeypatch.setattr("errorbar.ood.splitting.MOST_HELD_OUT", 600)
+    monkeypatch.setattr("errorbar.ood.splitting._HASHES", 600)
     detector = eb.ood.Combined(detectors=["rmds++", "she", "dknn(bank=500)", "fdbd"])
 
     def peak(batches):
@@ -157,7 +157,7 @@ def test_a_lone_logit_treats_its_two_classes_alike(name):
 
 
 def test_few_features_do_not_make_a_huge_block(monkeypatch):
-    monkeypatch.setattr("errorbar.ood._rows.BLOCK_BYTES", 2**18)
+    monkeypatch.setattr("errorbar.ood.rows.BLOCK_BYTES", 2**18)
     z = np.random.default_rng(0).normal(size=(10_000, 3))
     monitor = fitted("dknn", z[:600], None, eb.ood.Network(None, batch_size=100))
     tracemalloc.start()

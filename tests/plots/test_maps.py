@@ -7,7 +7,7 @@ from pixel_cases import labels, numbers
 import errorbar as eb
 from errorbar.metrics.pixels.images import read_images
 from errorbar.metrics.pixels.verdict import new_ledger
-from errorbar.plots import _pooled
+from errorbar.plots import pooled
 
 RNG = np.random.default_rng(0)
 
@@ -53,9 +53,9 @@ def test_the_pooled_figures_show_each_image_and_level():
     ledger, axes = new_ledger(0.9), Figure().subplots(3)
     for image in read_images(eb.Normal(0 * y, 1), y):
         ledger.add(image)
-    _pooled.misses_by_image(ledger.pool(), 0.9, axes[0])
-    _pooled.errors_by_image(ledger.pool(), axes[1])
-    _pooled.calibration_curve(ledger.pool(), axes[2])
+    pooled.misses_by_image(ledger.pool(), 0.9, axes[0])
+    pooled.errors_by_image(ledger.pool(), axes[1])
+    pooled.calibration_curve(ledger.pool(), axes[2])
     misses, errors, curve = (ax.lines[0].get_xydata() for ax in axes)
     assert_array_equal(misses[:, 1], [0, 1])
     assert_allclose(errors, [[1, 0.1], [1, 3]])

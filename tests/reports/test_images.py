@@ -6,14 +6,14 @@ import pytest
 from pixel_cases import labels
 
 import errorbar as eb
-from errorbar.reports import _cases, _figures
+from errorbar.reports import cases, figures
 
 TAG = "<script>$\\x$&.png"
 
 
 @pytest.fixture
 def without_plots(monkeypatch):
-    monkeypatch.setattr(_figures, "_answerable", lambda wanted: ())
+    monkeypatch.setattr(figures, "_answerable", lambda wanted: ())
 
 
 def captions(path):
@@ -21,7 +21,7 @@ def captions(path):
 
 
 def test_a_stream_is_read_once_and_its_worst_image_is_shown(tmp_path, monkeypatch):
-    monkeypatch.setattr(_cases, "_WORST_MAPS", 1)
+    monkeypatch.setattr(cases, "_WORST_MAPS", 1)
     p, y = labels(np.random.default_rng(0), (8, 6, 6), shared=0)
     y[5], y[6] = np.where(np.arange(6) < 3, 1 - p.label[5], 255), 255
     alive = []

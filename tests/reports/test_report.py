@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import errorbar as eb
-from errorbar.metrics._definitions import for_labels, for_numbers
+from errorbar.metrics.definitions import for_labels, for_numbers
 from errorbar.metrics.pixels.scores import LABELS, NUMBERS
-from errorbar.reports._meanings import SECTIONS
+from errorbar.reports.meanings import SECTIONS
 
 RNG = np.random.default_rng(0)
 MEAN, Y = RNG.normal(size=(2, 200))

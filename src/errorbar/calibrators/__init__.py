@@ -1,17 +1,17 @@
 """The settings of each calibration method, for `eb.calibrate`."""
 
-from errorbar.calibration.crps_net import CRPSNet
-from errorbar.calibration.emos import EMOS
-from errorbar.calibration.logits import Dirichlet, Temperature, Vector
-from errorbar.calibration.one_class import Histogram, Isotonic, Platt
-from errorbar.calibration.spread import StdScaling
-from errorbar.conformal.adaptive import Adaptive
-from errorbar.conformal.cv_plus import CVPlus
-from errorbar.conformal.distribution import CPD
-from errorbar.conformal.intervals import CQR, DCP, Absolute, Normalised
-from errorbar.conformal.masks import Masks
-from errorbar.conformal.pixel_intervals import PixelIntervals
-from errorbar.conformal.sets import APS, LAC, RAPS
+from errorbar.calibrators.conformal.adaptive import Adaptive
+from errorbar.calibrators.conformal.cv_plus import CVPlus
+from errorbar.calibrators.conformal.distribution import CPD
+from errorbar.calibrators.conformal.intervals import CQR, DCP, Absolute, Normalised
+from errorbar.calibrators.conformal.masks import Masks
+from errorbar.calibrators.conformal.pixel_intervals import PixelIntervals
+from errorbar.calibrators.conformal.sets import APS, LAC, RAPS
+from errorbar.calibrators.recalibration.crps_net import CRPSNet
+from errorbar.calibrators.recalibration.emos import EMOS
+from errorbar.calibrators.recalibration.logits import Dirichlet, Temperature, Vector
+from errorbar.calibrators.recalibration.one_class import Histogram, Isotonic, Platt
+from errorbar.calibrators.recalibration.spread import StdScaling
 
 __all__ = [
     "APS",

@@ -98,7 +98,7 @@ def calibrate(
             said = _joined(said, maps)
         return said.show(as_json=as_json)
 
-    from errorbar.calibrators._calibrator import calibrate as fit_calibrator
+    from errorbar.calibrators.calibrator import calibrate as fit_calibrator
     from errorbar.cli.sources import Extras, calibrate_file, read_labelled, remembering
 
     found = read_labelled(source, data, target, forecast, reading, level=level, device=device)
@@ -111,7 +111,7 @@ def calibrate(
         chunks = apply and calibrate_file(result, apply, reading.columns())
     else:
         from errorbar.model.model import calibrated
-        from errorbar.model.rows import predict_file
+        from errorbar.model.predicting.rows import predict_file
 
         if weights or features:
             raise InputError(

@@ -114,7 +114,7 @@ def refuse_overwriting(out: Path, *inputs: Path | None, flag: str = "--out") -> 
 def _is_image_in(file: Path, folder: Path) -> bool:
     if not (file.is_file() and folder.resolve() in file.resolve().parents):
         return False
-    from errorbar.data.images.folders import is_image
+    from errorbar.data.image_files.folders import is_image
 
     return is_image(file.name)
 

@@ -49,7 +49,7 @@ def demo(*, out: Path = Path("errorbar-demo"), as_json: Json = False) -> None:
 
     from errorbar.metrics import evaluate, verdict
     from errorbar.model import load
-    from errorbar.model.rows import predict_labelled
+    from errorbar.model.predicting.rows import predict_labelled
 
     *_, p, y = predict_labelled(load(model), test, None, None)
     scores = evaluate(p, y)

@@ -59,7 +59,7 @@ def evaluate(
         refuse_overwriting(report, source, data, flag="--report")
         require_writable(report)
 
-    from errorbar.reports._report import review_pixels, review_rows
+    from errorbar.reports.writing import review_pixels, review_rows
 
     named = (data or source).resolve().name
     if wants_pixels(source, data, masks, features=features, forecast=forecast != NO_FORECAST):

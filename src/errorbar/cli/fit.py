@@ -59,7 +59,7 @@ def fit(
     arguments = training.arguments() | targets.arguments(data, reading)
 
     from errorbar.inference.method import METHODS
-    from errorbar.model.fitting import fit_quietly
+    from errorbar.model.fitting.fit import fit_quietly
     from errorbar.model.model import record_of
 
     chosen = METHODS.resolve(read_settings(settings) | {"name": method})

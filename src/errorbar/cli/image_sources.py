@@ -12,12 +12,13 @@ from errorbar._errors import InputError
 from errorbar._progress import progress_bar
 from errorbar.cli.common import Masks, Reading
 from errorbar.cli.sources import Labelled, filled_column
+from errorbar.data.images import opening
+from errorbar.data.images.sets import ImageSet, Picture, of_files
 from errorbar.data.tables import Columns, Table, read_table
-from errorbar.data.vision import opening
-from errorbar.data.vision.sets import ImageSet, Picture, of_files
-from errorbar.model import Model, imaging, load
+from errorbar.model import Model, load
 from errorbar.model.model import record_of
-from errorbar.model.rows import reading_options
+from errorbar.model.predicting import imaging
+from errorbar.model.predicting.rows import reading_options
 
 
 @final

@@ -11,7 +11,14 @@ import numpy as np
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count, listing
-from errorbar.data.images import COLOUR, list_images, pair_files, read_image, read_mask, read_stack
+from errorbar.data.image_files import (
+    COLOUR,
+    list_images,
+    pair_files,
+    read_image,
+    read_mask,
+    read_stack,
+)
 from errorbar.instances import Instances, cluster, cluster_radial
 
 

@@ -13,9 +13,9 @@ from errorbar._arrays import Array
 from errorbar._errors import InputError, count, warn
 from errorbar._files import replacing
 from errorbar.cli.common import Result
-from errorbar.data.images import write_tiff
+from errorbar.data.image_files import write_tiff
 from errorbar.instances import Calibrator, Instances, Match, calibrate, evaluate
-from errorbar.instances._outlines import is_hole
+from errorbar.instances.outlines import is_hole
 
 _DPI = 150
 

@@ -48,7 +48,7 @@ def instances(
     from errorbar.cli import instance_outputs as outputs
     from errorbar.cli.instance_inputs import Reader, find_cases
     from errorbar.instances import Calibrator, match
-    from errorbar.instances._shapes import check_iou
+    from errorbar.instances.shapes import check_iou
 
     saved = Calibrator.load(calibration) if calibration else None
     chosen, threshold = (saved.score, saved.iou) if saved else ("hybrid", 0.5)

@@ -16,12 +16,13 @@ from errorbar._arrays import Array
 from errorbar._errors import InputError, count, listing, warn
 from errorbar._progress import progress_bar
 from errorbar.cli.common import Result
-from errorbar.data import images as files
+from errorbar.data import image_files as files
+from errorbar.data.images.opening import is_folder, require_present
 from errorbar.data.tables import Columns, read_table, write_table
-from errorbar.data.vision.opening import is_folder, require_present
-from errorbar.model import Model, imaging
+from errorbar.model import Model
 from errorbar.model.model import record_of
-from errorbar.model.tiling import Result as Maps
+from errorbar.model.predicting import imaging
+from errorbar.model.predicting.tiling import Result as Maps
 from errorbar.prediction import Categorical, UnanswerableError
 
 _DOUBTS = ("total", "aleatoric", "epistemic")

@@ -69,13 +69,13 @@ def predict(
     from errorbar._container import read_file
 
     if "calibrator" in read_file(model)[0]:
-        from errorbar.calibrators._calibrator import Calibrator
+        from errorbar.calibrators.calibrator import Calibrator
         from errorbar.cli.sources import calibrate_file
 
         chunks = calibrate_file(Calibrator.load(model), data, reading.columns())
     else:
         from errorbar.model import load
-        from errorbar.model.rows import predict_file
+        from errorbar.model.predicting.rows import predict_file
 
         chunks = predict_file(load(model, device=device), data, reading.columns())
     result = write_predictions(chunks, out, level, as_json=as_json)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count, listing
-from errorbar.calibrators._calibrator import Calibrator
+from errorbar.calibrators.calibrator import Calibrator
 from errorbar.cli.common import Reading, split_names
 from errorbar.cli.forecasts import NO_FORECAST, Forecast, matching
 from errorbar.data.tables import (
@@ -116,8 +116,8 @@ def read_labelled(
         if forecast != NO_FORECAST:
             raise InputError("A model makes its own predictions. Leave out the model or the flags.")
         from errorbar.model import load
-        from errorbar.model.imaging import names_images
-        from errorbar.model.rows import predict_labelled
+        from errorbar.model.predicting.imaging import names_images
+        from errorbar.model.predicting.rows import predict_labelled
 
         if target and names_images(second):
             raise InputError(f"--target names a column, but {second} is not a table. Leave it out.")

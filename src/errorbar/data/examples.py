@@ -23,8 +23,8 @@ from errorbar.data.tables import (
 )
 
 if TYPE_CHECKING:
-    from errorbar.data.vision.maps import MapReading
-    from errorbar.data.vision.survey import Survey
+    from errorbar.data.images.maps import MapReading
+    from errorbar.data.images.survey import Survey
 
 FEWEST_ROWS = 10
 

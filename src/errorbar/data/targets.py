@@ -11,7 +11,6 @@ from pydantic import PositiveFloat, StrictBool, StrictFloat, StrictInt, StrictSt
 from errorbar._arrays import Floats
 from errorbar._errors import InputError, count, listing, option, suggest
 from errorbar._settings import Settings
-from errorbar.calibration.draws import ClassDraws, Draws, LawDraws, NumberDraws
 from errorbar.prediction import (
     Bernoulli,
     Categorical,
@@ -24,6 +23,7 @@ from errorbar.prediction import (
     Warped,
     affine,
 )
+from errorbar.prediction.draws import ClassDraws, Draws, LawDraws, NumberDraws
 
 ROW_TASKS = ("regression", "classification", "multilabel")
 PIXEL_TASKS = {"segmentation": "classification", "pixel_regression": "regression"}

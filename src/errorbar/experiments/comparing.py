@@ -9,24 +9,30 @@ from typing import Any
 
 from errorbar._errors import ErrorbarError, InputError, option, warn
 from errorbar._settings import Named
-from errorbar.calibrators._choice import resolve_method
+from errorbar.calibrators.choice import resolve_method
+from errorbar.data.images.settings import Images
 from errorbar.data.tables import Columns
-from errorbar.data.vision.settings import Images
-from errorbar.experiments.candidates import Entry, calibrator_entry, grid, method_entry, net_entry
-from errorbar.experiments.checking import obstacles, shortlist
 from errorbar.experiments.comparison import Comparison, try_all
-from errorbar.experiments.datasets import open_dataset
 from errorbar.experiments.engines import choose_engine
 from errorbar.experiments.engines.base import Engine, Resources
 from errorbar.experiments.engines.serial import Serial
-from errorbar.experiments.running import check_budget
-from errorbar.experiments.scoring import Criterion
-from errorbar.experiments.splitting import runs_of
-from errorbar.experiments.standings import Standings
-from errorbar.experiments.trials import trials_of
+from errorbar.experiments.fitting.candidates import (
+    Entry,
+    calibrator_entry,
+    grid,
+    method_entry,
+    net_entry,
+)
+from errorbar.experiments.fitting.checking import obstacles, shortlist
+from errorbar.experiments.fitting.datasets import open_dataset
+from errorbar.experiments.fitting.scoring import Criterion
+from errorbar.experiments.fitting.splitting import runs_of
+from errorbar.experiments.fitting.trials import trials_of
+from errorbar.experiments.jobs.running import check_budget
+from errorbar.experiments.ranking.standings import Standings
 from errorbar.experiments.user_code import Code
 from errorbar.heads.base import HEADS, Head
-from errorbar.model.posing import settings
+from errorbar.model.fitting.posing import settings
 from errorbar.training.settings import Training
 
 

@@ -12,24 +12,25 @@ import pandas as pd
 
 from errorbar._errors import ErrorbarError, InputError
 from errorbar._files import StrPath
-from errorbar.experiments import training, wording
-from errorbar.experiments.candidates import Candidate
-from errorbar.experiments.datasets import Dataset
 from errorbar.experiments.engines.base import Engine
-from errorbar.experiments.ranking import Contrast, Design
-from errorbar.experiments.running import Outcome, bundled, execute, outcomes_of
-from errorbar.experiments.scoring import within_range
-from errorbar.experiments.splitting import Run, calibration_split, runs_of, split_of
-from errorbar.experiments.standings import Standings, results_table
-from errorbar.experiments.store import Folder
-from errorbar.experiments.trials import Trial, trials_of
+from errorbar.experiments.fitting import training
+from errorbar.experiments.fitting.candidates import Candidate
+from errorbar.experiments.fitting.datasets import Dataset
+from errorbar.experiments.fitting.scoring import within_range
+from errorbar.experiments.fitting.splitting import Run, calibration_split, runs_of, split_of
+from errorbar.experiments.fitting.trials import Trial, trials_of
+from errorbar.experiments.jobs.running import Outcome, bundled, execute, outcomes_of
+from errorbar.experiments.jobs.store import Folder
+from errorbar.experiments.ranking import wording
+from errorbar.experiments.ranking.standings import Standings, results_table
+from errorbar.experiments.ranking.statistics import Contrast, Design
+from errorbar.experiments.ranking.variance import Variance, sources_of, spread_of
 from errorbar.experiments.user_code import Code
-from errorbar.experiments.variance import Variance, sources_of, spread_of
 from errorbar.metrics import Score
-from errorbar.metrics._summaries import wilson
-from errorbar.metrics._units import Sampling
+from errorbar.metrics.summaries import wilson
+from errorbar.metrics.units import Sampling
+from errorbar.model.fitting.solving import announce, isolated, solve
 from errorbar.model.model import Model, calibrated
-from errorbar.model.solving import announce, isolated, solve
 from errorbar.training.loop import Train
 
 _FEWEST_FOLDS, _USUAL_FOLDS = 3, 10

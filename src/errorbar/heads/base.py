@@ -12,8 +12,8 @@ from torch import Tensor
 from errorbar._arrays import Floats
 from errorbar._errors import InputError, count
 from errorbar._settings import Named, Registry
-from errorbar.calibration.draws import Draws, LawDraws
 from errorbar.prediction import Continuous, side_by_side
+from errorbar.prediction.draws import Draws, LawDraws
 
 HEADS: Registry["Head"] = Registry("head")
 

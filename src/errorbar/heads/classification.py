@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from errorbar._errors import InputError
-from errorbar.calibration.draws import ClassDraws
 from errorbar.heads.base import Head, to_floats
+from errorbar.prediction.draws import ClassDraws
 
 
 @final

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn.functional import one_hot, softplus
 
 from errorbar._errors import InputError, option
-from errorbar.calibration.draws import ClassDraws, Draws
 from errorbar.heads.base import Head, to_floats
 from errorbar.prediction import StudentT
+from errorbar.prediction.draws import ClassDraws, Draws
 
 _LEAST_ALPHA = 1.025  # Above 1, so that the variance is finite.
 _MOST_LOG_EVIDENCE = 12.0  # With more, float32's digamma would be mostly rounding error.

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from errorbar import prediction
-from errorbar.calibration.draws import NumberDraws
 from errorbar.heads.base import Head, standard_deviations, to_floats
+from errorbar.prediction.draws import NumberDraws
 
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 _LARGEST_LOG_SCALE = 40.0  # The variance must fit in float32.

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from errorbar.nets.network import Network, tensors_of
 from errorbar.nets.seeding import has_drawn, random_state, seeded, substream
 from errorbar.nets.stack import NUMBERS_AT_ONCE, Stack
-from errorbar.nets.tracing import batch_axis, hooked, rows_of
+from errorbar.nets.surgery.tracing import batch_axis, hooked, rows_of
 
 _MASKING = (
     *(functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d),

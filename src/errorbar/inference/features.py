@@ -8,13 +8,13 @@ from typing import ClassVar, NamedTuple, final
 import torch
 from torch import Tensor, nn
 
-from errorbar.calibration.draws import Draws
 from errorbar.heads import Point
 from errorbar.heads.base import normal_points
 from errorbar.inference.method import PLAIN_HEADS, Fitted, Method, Posterior
 from errorbar.inference.streams import Outputs, Stream
 from errorbar.inference.tuning import JUDGED_PIXELS
-from errorbar.nets.last_layer import without_last_layer
+from errorbar.nets.surgery.last_layer import without_last_layer
+from errorbar.prediction.draws import Draws
 from errorbar.training.members import Members
 from errorbar.training.objective import Objective
 from errorbar.training.pixels import as_maps, known_rows, output_rows

@@ -11,7 +11,14 @@ from torch.func import jacrev, vmap
 
 from errorbar.data.lazy import Data
 from errorbar.nets.network import Network, join_names
-from errorbar.nets.tracing import CONVOLUTIONS, batch_axis, hooked, output_layer, rows_of, trace
+from errorbar.nets.surgery.tracing import (
+    CONVOLUTIONS,
+    batch_axis,
+    hooked,
+    output_layer,
+    rows_of,
+    trace,
+)
 from errorbar.training.members import Members
 
 _NUMBERS_AT_ONCE = 2**23

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from errorbar.inference.method import Fitted, Method
 from errorbar.inference.weights import Layout, Prior, diagonal_fisher, require_room
-from errorbar.nets.selection import Modules
+from errorbar.nets.surgery.selection import Modules
 from errorbar.training.loop import Train
 from errorbar.training.members import Members, State
 from errorbar.training.objective import Objective

@@ -14,12 +14,12 @@ from torch.func import functional_call
 from torch.nn.functional import one_hot, pad
 
 from errorbar._arrays import Array
-from errorbar.calibration.draws import Draws, join
 from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.noise_field import noise_field
 from errorbar.inference.streams import Outputs, Streaming
-from errorbar.nets.latent import Generator, Grid, Inferred, Latent, WithLatent
 from errorbar.nets.seeding import seeded, substream
+from errorbar.nets.surgery.latent import Generator, Grid, Inferred, Latent, WithLatent
+from errorbar.prediction.draws import Draws, join
 from errorbar.training.loop import Train
 from errorbar.training.members import Members, section
 from errorbar.training.objective import Objective

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from errorbar._errors import InputError, listing
 from errorbar._settings import Named, Registry
-from errorbar.calibration.draws import Draws
 from errorbar.data.folds import Rows
 from errorbar.data.targets import TASKS, task_of_rows
 from errorbar.heads import Point
@@ -18,6 +17,7 @@ from errorbar.heads.base import HEADS, Head
 from errorbar.inference.streams import Networks
 from errorbar.inference.streams import Posterior as Posterior
 from errorbar.inference.tuning import judged, noise_beside
+from errorbar.prediction.draws import Draws
 from errorbar.training.loop import Train
 from errorbar.training.members import Members
 from errorbar.training.problem import Problem

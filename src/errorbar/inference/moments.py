@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 
 from errorbar._errors import InputError
-from errorbar.nets.last_layer import require_last_layer
 from errorbar.nets.network import join_names
 from errorbar.nets.stack import ELEMENTWISE
-from errorbar.nets.tracing import with_module
+from errorbar.nets.surgery.last_layer import require_last_layer
+from errorbar.nets.surgery.tracing import with_module
 
 _NODES, _WEIGHTS = (torch.tensor(part).float() for part in np.polynomial.hermite_e.hermegauss(5))
 _FIRST_STD = 0.03  # As a share of the usual size of a weight.

@@ -6,7 +6,7 @@ from scipy import special
 from torch import Tensor
 
 from errorbar._arrays import Array
-from errorbar.nets.latent import Grid
+from errorbar.nets.surgery.latent import Grid
 
 
 def noise_field(seed: int, draws: int, channels: int, grid: Grid, corners: Array) -> Tensor:

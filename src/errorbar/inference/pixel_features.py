@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from torch import Tensor, nn
 
-from errorbar.nets.last_layer import last_layer, without_last_layer
 from errorbar.nets.network import Network, join_names, tensors_of
 from errorbar.nets.stack import Stack
+from errorbar.nets.surgery.last_layer import last_layer, without_last_layer
 from errorbar.training.members import Members
 from errorbar.training.pixels import affordable, at_rows, some_known, target_rows
 from errorbar.training.problem import Problem

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from errorbar.calibration.draws import ClassDraws
 from errorbar.data.folds import Split
 from errorbar.data.lazy import Data
 from errorbar.inference.pixel_features import split_last, training_features
 from errorbar.nets.stack import Stack
-from errorbar.nets.tracing import gives_pixels, hooked, output_layer
+from errorbar.nets.surgery.tracing import gives_pixels, hooked, output_layer
+from errorbar.prediction.draws import ClassDraws
 from errorbar.training.members import Members
 from errorbar.training.pixels import output_rows
 from errorbar.training.problem import Problem

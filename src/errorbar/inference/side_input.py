@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from errorbar._errors import InputError
 from errorbar.nets.network import join_names
-from errorbar.nets.tracing import batch_axis, rows_of, weighted_calls
+from errorbar.nets.surgery.tracing import batch_axis, rows_of, weighted_calls
 from errorbar.training.members import Members
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from errorbar.inference.method import Method
 from errorbar.inference.weights import require_room
-from errorbar.nets.selection import Modules
+from errorbar.nets.surgery.selection import Modules
 from errorbar.training.loop import Train
 from errorbar.training.members import Members, State, prefixed
 from errorbar.training.objective import Objective

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError
-from errorbar.calibration.draws import Draws, join
+from errorbar.prediction.draws import Draws, join
 from errorbar.training.members import Members
 
 Posterior = Callable[[Tensor], Draws]

@@ -11,9 +11,9 @@ from scipy import optimize
 from torch import Tensor
 
 from errorbar._arrays import Floats
-from errorbar.calibration.draws import Draws, NumberDraws, held_out_loss, join
 from errorbar.heads.base import to_floats
 from errorbar.inference.streams import Posterior, each
+from errorbar.prediction.draws import Draws, NumberDraws, held_out_loss, join
 from errorbar.training.pixels import at_rows, has_pixels, some_known
 
 T = TypeVar("T")

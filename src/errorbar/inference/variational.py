@@ -11,7 +11,7 @@ from torch import Tensor
 
 from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.weights import Layout, Prior, WeightDraws, diagonal_fisher
-from errorbar.nets.selection import Modules
+from errorbar.nets.surgery.selection import Modules
 from errorbar.training.loop import Train
 from errorbar.training.members import Members, State, section
 from errorbar.training.objective import Objective

@@ -8,10 +8,10 @@ from typing import Self, final
 import torch
 from torch import Tensor
 
-from errorbar.calibration.draws import Draws
 from errorbar.data.lazy import Data
 from errorbar.inference.streams import Outputs, Streaming
 from errorbar.nets.seeding import seeded, substream
+from errorbar.prediction.draws import Draws
 from errorbar.training.devices import require_memory
 from errorbar.training.members import Members, State
 

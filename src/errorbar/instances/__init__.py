@@ -1,11 +1,11 @@
 """How certain each segmented object is, from several segmentations of one image by any model."""
 
-from errorbar.instances._calibration import Calibrator, calibrate
-from errorbar.instances._cluster import cluster
-from errorbar.instances._evaluate import evaluate
-from errorbar.instances._instances import Instances
-from errorbar.instances._match import Match, match
-from errorbar.instances._radial import cluster_radial
+from errorbar.instances.calibration import Calibrator, calibrate
+from errorbar.instances.clustering import cluster
+from errorbar.instances.instances import Instances
+from errorbar.instances.matching import Match, match
+from errorbar.instances.radial import cluster_radial
+from errorbar.instances.scoring import evaluate
 
 __all__ = [
     "Calibrator",

@@ -5,10 +5,10 @@ from typing import Any
 from errorbar._errors import InputError, import_extra
 from errorbar.heads.base import Head
 from errorbar.inference.method import Method
-from errorbar.model.fitting import fit_quietly
+from errorbar.model.fitting.fit import fit_quietly
+from errorbar.model.fitting.posing import settings
+from errorbar.model.fitting.solving import announce
 from errorbar.model.model import Model
-from errorbar.model.posing import settings
-from errorbar.model.solving import announce
 from errorbar.nets.factory import Net
 from errorbar.training.loop import Train
 from errorbar.training.settings import Training
@@ -50,7 +50,7 @@ def fit(
     import_extra("lightning", extra="lightning", purpose="Training under a Trainer")
     from lightning.pytorch import LightningDataModule, Trainer
 
-    from errorbar.integrations._trainer import TrainerEngine
+    from errorbar.integrations.trainer import TrainerEngine
 
     if not isinstance(trainer, Trainer):
         raise InputError(f"trainer must be a lightning.Trainer, but got {trainer!r:.60}.")

@@ -8,7 +8,7 @@ from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.rank_one import Together, member_statistics, member_weights, with_factors
 from errorbar.inference.weights import WeightDraws
 from errorbar.nets.seeding import seeded
-from errorbar.nets.selection import Modules
+from errorbar.nets.surgery.selection import Modules
 from errorbar.training.loop import Train
 from errorbar.training.members import Members, State
 from errorbar.training.problem import Problem

@@ -11,7 +11,6 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from errorbar._arrays import Floats
-from errorbar.calibration.draws import ClassDraws, Draws, NumberDraws
 from errorbar.data.lazy import Data
 from errorbar.data.targets import ROW_TASKS
 from errorbar.heads.base import normal_points, to_floats
@@ -20,6 +19,7 @@ from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.tuning import mean_loss
 from errorbar.nets import MLP
 from errorbar.nets.seeding import seeded
+from errorbar.prediction.draws import ClassDraws, Draws, NumberDraws
 from errorbar.training.loop import Train
 from errorbar.training.members import Members, prefixed, section
 from errorbar.training.objective import Objective

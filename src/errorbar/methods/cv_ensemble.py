@@ -9,13 +9,13 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from errorbar.calibration.draws import Draws
-from errorbar.calibration.out_of_fold import fit_correction, read_correction
+from errorbar.calibrators.out_of_fold import fit_correction, read_correction
 from errorbar.data.folds import Rows, Split
 from errorbar.data.lazy import subset
 from errorbar.heads.base import to_floats
 from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.streams import Networks
+from errorbar.prediction.draws import Draws
 from errorbar.training.loop import Train
 from errorbar.training.members import Members
 from errorbar.training.objective import BeforeCalibration

@@ -12,8 +12,8 @@ from errorbar._errors import InputError, listing
 from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.variational import Drawn, normal_kl
 from errorbar.inference.weights import WeightDraws
-from errorbar.nets.selection import Modules, is_inside, named_modules
-from errorbar.nets.tracing import CONVOLUTIONS, hooked, weighted_calls
+from errorbar.nets.surgery.selection import Modules, is_inside, named_modules
+from errorbar.nets.surgery.tracing import CONVOLUTIONS, hooked, weighted_calls
 from errorbar.training.loop import Train
 from errorbar.training.members import Members, State
 from errorbar.training.problem import Problem

@@ -9,11 +9,11 @@ from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from errorbar._errors import listing
-from errorbar.calibration.draws import Draws
 from errorbar.data.targets import ROW_TASKS
 from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.moments import NormalLinear, with_moments
 from errorbar.inference.variational import SLACK, choose_kl_weight, normal_kl, tempering_note
+from errorbar.prediction.draws import Draws
 from errorbar.training.loop import Train
 from errorbar.training.members import Members
 from errorbar.training.objective import Objective

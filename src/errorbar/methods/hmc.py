@@ -17,7 +17,7 @@ from errorbar.inference.hamiltonian import Potential, Step, sample
 from errorbar.inference.method import Fitted, Method
 from errorbar.inference.weights import Layout, Prior, diagonal_fisher, require_room, size_of
 from errorbar.nets.seeding import seeded
-from errorbar.nets.selection import Modules
+from errorbar.nets.surgery.selection import Modules
 from errorbar.training.loop import Train
 from errorbar.training.members import Members
 from errorbar.training.pixels import is_dense

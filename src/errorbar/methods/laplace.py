@@ -10,7 +10,6 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from errorbar._errors import InputError
-from errorbar.calibration.draws import Draws
 from errorbar.data.lazy import Data
 from errorbar.heads import Point
 from errorbar.inference.curvature import Curvature, Form
@@ -21,7 +20,8 @@ from errorbar.inference.pixel_features import split_last, thinning, training_fea
 from errorbar.inference.streams import Stream
 from errorbar.inference.tuning import first_harmless, loss_of
 from errorbar.inference.weights import WeightDraws, size_of
-from errorbar.nets.selection import Modules
+from errorbar.nets.surgery.selection import Modules
+from errorbar.prediction.draws import Draws
 from errorbar.training.devices import require_memory
 from errorbar.training.loop import Train
 from errorbar.training.members import Members, State, section

@@ -13,8 +13,8 @@ from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.rank_one import Together, member_statistics, scaled, with_statistics
 from errorbar.inference.weights import WeightDraws
 from errorbar.nets.network import join_names
-from errorbar.nets.selection import Modules
-from errorbar.nets.tracing import CONVOLUTIONS, inner_calls, weighted_calls
+from errorbar.nets.surgery.selection import Modules
+from errorbar.nets.surgery.tracing import CONVOLUTIONS, inner_calls, weighted_calls
 from errorbar.training.loop import Train
 from errorbar.training.members import Members, State, section
 from errorbar.training.problem import Problem

@@ -11,8 +11,8 @@ from errorbar.inference.dropout import Masked, dropout_modules, waking
 from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.streams import Outputs, Stream
 from errorbar.nets.network import Network
-from errorbar.nets.selection import Modules, is_inside, named_modules
-from errorbar.nets.tracing import gives_pixels, inner_calls, with_module
+from errorbar.nets.surgery.selection import Modules, is_inside, named_modules
+from errorbar.nets.surgery.tracing import gives_pixels, inner_calls, with_module
 from errorbar.training.loop import Train
 from errorbar.training.members import Members
 from errorbar.training.problem import Problem

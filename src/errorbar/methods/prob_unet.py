@@ -7,9 +7,9 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from errorbar._errors import InputError
-from errorbar.data.vision.settings import setting
+from errorbar.data.images.settings import setting
 from errorbar.inference.latent import LatentMethod
-from errorbar.nets.latent import (
+from errorbar.nets.surgery.latent import (
     WHOLE,
     WIDTH,
     Grid,

@@ -13,7 +13,7 @@ from errorbar.inference.rank_one import dealt, member_statistics, member_weights
 from errorbar.inference.variational import Drawn, choose_kl_weight, normal_kl, tempering_note
 from errorbar.inference.weights import WeightDraws
 from errorbar.nets.seeding import seeded
-from errorbar.nets.selection import Modules
+from errorbar.nets.surgery.selection import Modules
 from errorbar.training.loop import Train
 from errorbar.training.members import Members, State, section
 from errorbar.training.problem import Problem

@@ -10,11 +10,11 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from errorbar._errors import InputError, listing
-from errorbar.calibration.draws import Draws, join
 from errorbar.heads.base import normal_points
 from errorbar.inference.method import Composite, Fitted, Posterior
 from errorbar.inference.streams import Networks, Outputs, Stream, each
 from errorbar.inference.tuning import HARMLESS, first_harmless, loss_of
+from errorbar.prediction.draws import Draws, join
 from errorbar.training.loop import Train
 from errorbar.training.problem import Problem
 

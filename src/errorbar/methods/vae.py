@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from errorbar._errors import InputError
 from errorbar.inference.latent import LatentMethod
-from errorbar.nets.codes import Codes
-from errorbar.nets.latent import (
+from errorbar.nets.surgery.codes import Codes
+from errorbar.nets.surgery.latent import (
     WHOLE,
     WIDTH,
     Grid,

@@ -8,12 +8,12 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from errorbar.calibration.draws import Draws, NumberDraws
 from errorbar.heads.base import normal_points
 from errorbar.inference.method import Fitted, Posterior
 from errorbar.inference.side_input import add_side_input, side_name
 from errorbar.inference.variational import Elbo, MeanField, mixture_nll
 from errorbar.inference.weights import WeightDraws
+from errorbar.prediction.draws import Draws, NumberDraws
 from errorbar.training.loop import Train
 from errorbar.training.members import Members, State
 from errorbar.training.problem import Problem

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot, pad
 
-from errorbar.calibration.draws import Draws
 from errorbar.data.targets import ROW_TASKS
 from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.second_network import expected_target
 from errorbar.inference.side_input import add_side_input, side_name
 from errorbar.inference.tuning import first_harmless, mean_loss
-from errorbar.nets.tracing import trace
+from errorbar.nets.surgery.tracing import trace
+from errorbar.prediction.draws import Draws
 from errorbar.training.loop import Train
 from errorbar.training.members import Members
 from errorbar.training.objective import Objective

@@ -10,15 +10,15 @@ from errorbar._arrays import Array
 from errorbar._container import read_file, require_kind
 from errorbar._errors import InputError, listing
 from errorbar._files import StrPath
-from errorbar.calibrators._calibrator import Calibrator
+from errorbar.calibrators.calibrator import Calibrator
 from errorbar.heads.base import HEADS
 from errorbar.inference.method import METHODS
 from errorbar.inference.streams import each
 from errorbar.model.familiarity import Fingerprints
 from errorbar.model.model import Model
+from errorbar.model.monitoring.watching import Watch
 from errorbar.model.probe import probe_input, probe_output
 from errorbar.model.record import Record
-from errorbar.model.watching import Watch
 from errorbar.nets.base import Architecture, restore
 from errorbar.nets.factory import Factory, Net, resolve_net
 from errorbar.nets.seeding import seeded

@@ -16,26 +16,26 @@ from errorbar._arrays import Array, Floats, floats
 from errorbar._container import write_file
 from errorbar._errors import InputError, count
 from errorbar._files import StrPath
-from errorbar.calibrators._calibrator import Calibrator, MethodChoice, calibrate, resolve_method
+from errorbar.calibrators.calibrator import Calibrator, MethodChoice, calibrate, resolve_method
 from errorbar.data.batches import in_order
+from errorbar.data.images.opening import is_indexable
 from errorbar.data.tables import Columns
-from errorbar.data.vision.opening import is_indexable
 from errorbar.inference.method import METHODS, Fitted, Posterior
 from errorbar.metrics import Scores, evaluate
-from errorbar.model import imaging, rows
-from errorbar.model.extrapolation import widen
 from errorbar.model.familiarity import Fingerprints
+from errorbar.model.monitoring.watching import Watch
+from errorbar.model.predicting import imaging, rows
+from errorbar.model.predicting.extrapolation import widen
+from errorbar.model.predicting.running import running
+from errorbar.model.predicting.tiling import Result, Wanted
 from errorbar.model.probe import probe_input, probe_output
 from errorbar.model.record import Record
-from errorbar.model.running import running
-from errorbar.model.tiling import Result, Wanted
-from errorbar.model.watching import Watch
 from errorbar.prediction import Prediction, Samples, annotate, concatenate
 from errorbar.training.members import Members
 
 if TYPE_CHECKING:
     from errorbar.ood import Monitor, Network
-    from errorbar.ood._extractors.base import Extractor
+    from errorbar.ood.extractors.base import Extractor
 
 
 @final
@@ -221,7 +221,7 @@ class Model:
         write_file(path, content | watched, arrays | state)
 
     def _ood_extractor(self, network: "Network") -> "Extractor":
-        from errorbar.model.extracting import ModelExtractor
+        from errorbar.model.monitoring.extracting import ModelExtractor
 
         return ModelExtractor(self, network)
 

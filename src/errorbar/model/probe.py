@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from errorbar.data.images.inputs import ImageInputs
 from errorbar.data.inputs import RawInputs
-from errorbar.data.vision.inputs import ImageInputs
 from errorbar.model.record import Record
 from errorbar.training.members import Members
 

@@ -6,11 +6,11 @@ from pydantic import Field
 
 from errorbar._errors import count
 from errorbar._settings import Settings
+from errorbar.data.images.inputs import ImageInputs
+from errorbar.data.images.maps import PixelTargets
 from errorbar.data.inputs import ColumnInputs, RawInputs
 from errorbar.data.tables import Column, Columns
 from errorbar.data.targets import ClassTarget, LabelTargets, NumberTargets
-from errorbar.data.vision.inputs import ImageInputs
-from errorbar.data.vision.maps import PixelTargets
 from errorbar.metrics import Scores
 
 AnyInputs = ColumnInputs | RawInputs | ImageInputs

@@ -12,7 +12,7 @@ from torch import nn
 from errorbar._errors import InputError, suggest
 from errorbar.nets.base import NETS, Architecture
 from errorbar.nets.mlp import MLP
-from errorbar.nets.smp import SMP
+from errorbar.nets.pretrained.smp import SMP
 
 Net = str | Architecture | nn.Module | Callable[..., nn.Module]
 

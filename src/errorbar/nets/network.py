@@ -13,7 +13,7 @@ from torch.func import functional_call
 
 from errorbar._errors import InputError
 from errorbar.nets.seeding import seeded
-from errorbar.nets.tracing import Call, hooked, keeping_modes, rows_of, tensors_in, trace
+from errorbar.nets.surgery.tracing import Call, hooked, keeping_modes, rows_of, tensors_in, trace
 
 Weights = Mapping[str, Tensor]
 

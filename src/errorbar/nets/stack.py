@@ -11,12 +11,12 @@ from torch.func import vmap
 
 from errorbar._errors import InputError
 from errorbar.data.lazy import Data
-from errorbar.nets.cut import find_cut
 from errorbar.nets.network import Network, Weights, blaming_net, is_plain, tensors_of
 from errorbar.nets.periodic import PeriodicFeatures, expand
-from errorbar.nets.recall import features_of
 from errorbar.nets.seeding import seeded
-from errorbar.nets.tracing import keeping_modes
+from errorbar.nets.surgery.cut import find_cut
+from errorbar.nets.surgery.recall import features_of
+from errorbar.nets.surgery.tracing import keeping_modes
 
 Engine = Literal["matmul", "vmap", "loop"]
 D = TypeVar("D", bound=Data)

@@ -3,7 +3,7 @@
 `maps` has several panels, and so takes and returns a figure.
 """
 
-from errorbar.plots._calibration import (
+from errorbar.plots.calibration import (
     calibration_curve,
     coverage_by_group,
     picf,
@@ -11,16 +11,16 @@ from errorbar.plots._calibration import (
     reliability_diagram,
     risk_coverage,
 )
-from errorbar.plots._features import feature_projection, spectrum
-from errorbar.plots._instances import instance_overlay, instance_reliability
-from errorbar.plots._maps import maps
-from errorbar.plots._numbers import (
+from errorbar.plots.features import feature_projection, spectrum
+from errorbar.plots.instances import instance_overlay, instance_reliability
+from errorbar.plots.numbers import (
     bands,
     error_against_uncertainty,
     predicted_against_true,
     trajectories,
 )
-from errorbar.plots._ood import ood_histogram, ood_roc
+from errorbar.plots.ood import ood_histogram, ood_roc
+from errorbar.plots.pixels import maps
 
 __all__ = [
     "bands",

@@ -1,23 +1,23 @@
 """The family of predictive distributions: immutable, in NumPy and in the user's units."""
 
-from errorbar.prediction._base import (
+from errorbar.prediction.base import (
     Prediction,
     UnanswerableError,
     annotate,
     concatenate,
     side_by_side,
 )
-from errorbar.prediction._censored import CensoredNormal
-from errorbar.prediction._classes import Bernoulli, Categorical, Discrete
-from errorbar.prediction._continuous import Continuous, affine, centre_of
-from errorbar.prediction._counts import NegativeBinomial
-from errorbar.prediction._empirical import Point, Quantiles, Samples
-from errorbar.prediction._log_warp import LogWarp
-from errorbar.prediction._mixture import Mixture
-from errorbar.prediction._multivariate import MultivariateNormal
-from errorbar.prediction._parametric import Laplace, Normal, StudentT
-from errorbar.prediction._recalibrated import Recalibrated
-from errorbar.prediction._warped import Warped
+from errorbar.prediction.censored import CensoredNormal
+from errorbar.prediction.classes import Bernoulli, Categorical, Discrete
+from errorbar.prediction.continuous import Continuous, affine, centre_of
+from errorbar.prediction.counts import NegativeBinomial
+from errorbar.prediction.empirical import Point, Quantiles, Samples
+from errorbar.prediction.log_warp import LogWarp
+from errorbar.prediction.mixture import Mixture
+from errorbar.prediction.multivariate import MultivariateNormal
+from errorbar.prediction.parametric import Laplace, Normal, StudentT
+from errorbar.prediction.recalibrated import Recalibrated
+from errorbar.prediction.warped import Warped
 
 __all__ = [
     "Bernoulli",

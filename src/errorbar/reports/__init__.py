@@ -1,5 +1,5 @@
 """One HTML file that judges a prediction."""
 
-from errorbar.reports._report import report
+from errorbar.reports.writing import report
 
 __all__ = ["report"]

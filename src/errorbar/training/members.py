@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from errorbar._errors import InputError, listing
-from errorbar.calibration.draws import Draws
 from errorbar.data.lazy import Data
 from errorbar.heads.base import Head
-from errorbar.nets.selection import named_parameters
 from errorbar.nets.stack import Stack
+from errorbar.nets.surgery.selection import named_parameters
+from errorbar.prediction.draws import Draws
 from errorbar.training.pixels import is_dense, output_rows, target_rows
 
 State = Mapping[str, Tensor]

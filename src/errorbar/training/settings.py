@@ -8,7 +8,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, StrictBool, field_validator
 
 from errorbar._settings import Settings
-from errorbar.nets.selection import Modules
+from errorbar.nets.surgery.selection import Modules
 
 
 @final

@@ -54,7 +54,7 @@ def compare(
     from errorbar.data.tables import check_table_path, write_frame
     from errorbar.experiments.ood_inputs.data import Opener, require_present
     from errorbar.experiments.ood_inputs.features import read_head
-    from errorbar.ood._detectors.names import resolve
+    from errorbar.ood.detectors.names import resolve
 
     sets, held = _sets(outliers), share_or_path(held_out)
     paths = [train, test, *sets.values(), held]

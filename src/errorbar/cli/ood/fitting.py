@@ -49,9 +49,9 @@ def fit(
     from errorbar._container import write_file
     from errorbar.experiments.ood_inputs.data import Opener, require_present
     from errorbar.experiments.ood_inputs.features import read_head
-    from errorbar.ood._detectors.names import resolve
-    from errorbar.ood._monitor import DEFAULT_RATE
-    from errorbar.ood._saving import pack
+    from errorbar.ood.detectors.names import resolve
+    from errorbar.ood.monitor import DEFAULT_RATE
+    from errorbar.ood.saving import pack
 
     held, wanted = share_or_path(held_out), resolve(detector)
     protect(out, data, net, held, outliers)

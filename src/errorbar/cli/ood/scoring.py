@@ -102,7 +102,7 @@ def _load(
     from errorbar._container import read_file, require_kind
     from errorbar.data.tables import Schema
     from errorbar.experiments.ood_inputs.data import Opener
-    from errorbar.ood._monitor import DEFAULT_RATE
+    from errorbar.ood.monitor import DEFAULT_RATE
 
     content, options = read_file(path)[0], reading.columns()
     if "record" in content:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, final
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from errorbar._settings import Settings
-from errorbar.experiments.store import Folder, Store
+from errorbar.experiments.jobs.store import Folder, Store
 
 
 @final

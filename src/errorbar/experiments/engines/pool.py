@@ -10,7 +10,7 @@ from typing import final
 from errorbar.experiments.engines.base import Cargo, Ended, Task
 from errorbar.experiments.engines.packing import Order, pack_cargo, pack_task
 from errorbar.experiments.engines.worker import Worker, living
-from errorbar.experiments.store import Folder
+from errorbar.experiments.jobs.store import Folder
 
 
 @final

@@ -15,7 +15,7 @@ from errorbar.experiments.engines.options import RayOptions
 from errorbar.experiments.engines.packing import pack_cargo, pack_task
 from errorbar.experiments.engines.ray_actor import Actor, Request
 from errorbar.experiments.engines.ray_session import connected, import_ray
-from errorbar.experiments.store import Folder
+from errorbar.experiments.jobs.store import Folder
 
 _SECONDS_BETWEEN_LOOKS = 5.0
 _SECONDS_OF_PATIENCE = 60.0

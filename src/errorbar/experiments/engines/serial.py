@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, final
 
 from errorbar.experiments.engines.base import Cargo, Ended, Task
-from errorbar.experiments.store import Folder, Store
+from errorbar.experiments.jobs.store import Folder, Store
 
 
 @final

@@ -11,7 +11,7 @@ from typing import Any
 from errorbar._errors import command_line_wording
 from errorbar.experiments.engines.packing import Order
 from errorbar.experiments.engines.serial import attempt, using_threads
-from errorbar.experiments.store import Store
+from errorbar.experiments.jobs.store import Store
 
 CARGOES_HELD = 4
 

@@ -15,7 +15,7 @@ from errorbar.experiments.engines.options import SlurmOptions
 from errorbar.experiments.engines.packing import pack_cargo, pack_task
 from errorbar.experiments.engines.slurm_fleet import Fleet
 from errorbar.experiments.engines.slurm_job import Queue, Shift
-from errorbar.experiments.store import Folder
+from errorbar.experiments.jobs.store import Folder
 
 USUAL_WORKERS = 100
 

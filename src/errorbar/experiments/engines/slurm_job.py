@@ -13,7 +13,7 @@ from typing import final
 
 from errorbar.experiments.engines.packing import Order
 from errorbar.experiments.engines.worker import Outcome, living
-from errorbar.experiments.store import Folder
+from errorbar.experiments.jobs.store import Folder
 
 # A job takes new tasks only in this share of its time, so each task has nearly all of the limit.
 OPEN_FOR = 0.1

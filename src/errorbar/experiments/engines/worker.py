@@ -10,7 +10,7 @@ from multiprocessing import Pipe
 from typing import NamedTuple, final
 
 from errorbar.experiments.engines.packing import Order
-from errorbar.experiments.store import Store
+from errorbar.experiments.jobs.store import Store
 
 _START = (
     "import sys; descriptor, threads, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, final
 
 from errorbar._errors import InputError
-from errorbar.data.images import is_npz
-from errorbar.data.images.folders import is_image
+from errorbar.data.image_files import is_npz
+from errorbar.data.image_files.folders import is_image
 from errorbar.data.tables import (
     Columns,
     Schema,
@@ -19,7 +19,7 @@ from errorbar.data.tables import (
 )
 from errorbar.experiments.ood_inputs import features
 from errorbar.experiments.ood_inputs.nets import is_model
-from errorbar.ood._sources.tables import inputs_of, labels_of
+from errorbar.ood.sources.tables import inputs_of, labels_of
 
 
 @final
@@ -74,7 +74,7 @@ class Opener:
     def _table(self, path: Path, target: str | None) -> Data:
         x: Any
         if all(map(is_model, self.nets)) and self.column is None:
-            from errorbar.model.feeding import Sheet, open_sheet
+            from errorbar.model.monitoring.feeding import Sheet, open_sheet
 
             table = open_sheet(self.nets[0], Sheet(path, self.options)).table
             x = Sheet(table, self.options)

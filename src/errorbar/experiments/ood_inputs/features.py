@@ -7,8 +7,8 @@ from numpy.lib.npyio import NpzFile
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError, listing, warn
-from errorbar.data.images import is_npz, read_npz
-from errorbar.data.images.raster import UnusableError, opened
+from errorbar.data.image_files import is_npz, read_npz
+from errorbar.data.image_files.raster import UnusableError, opened
 from errorbar.data.tables import Columns, Schema, Table, infer_schema
 from errorbar.experiments.ood_inputs.paths import archive_of
 

@@ -15,7 +15,7 @@ def open_net(name: str | None, device: str) -> Any:
     if name is None:
         return None
     if name.startswith(_LIBRARIES):
-        from errorbar.ood._extractors.named import load_named
+        from errorbar.ood.extractors.named import load_named
         from errorbar.training.devices import choose_device
 
         where = choose_device(device)

@@ -9,9 +9,9 @@ import numpy as np
 
 from errorbar._arrays import Array, Floats
 from errorbar._errors import count, listing
+from errorbar.experiments.ranking.standings import Standings
 from errorbar.experiments.report import friedman
 from errorbar.experiments.report.tables import spell_p
-from errorbar.experiments.standings import Standings
 
 
 @final

@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from errorbar._arrays import Array, Floats
+from errorbar.experiments.ranking.standings import Standings
+from errorbar.experiments.ranking.variance import Variance
 from errorbar.experiments.report.across import Ranks
 from errorbar.experiments.report.labelling import fitted, name_points
 from errorbar.experiments.report.tables import numbered
-from errorbar.experiments.standings import Standings
-from errorbar.experiments.variance import Variance
-from errorbar.plots._style import BLUE, GREY, ORANGE, colour_of, legend, percent
+from errorbar.plots.style import BLUE, GREY, ORANGE, colour_of, legend, percent
 
 MOST_RANKED, MOST_POINTS, MOST_NAMED, MOST_CURVES = 25, 500, 12, 6
 LEAST_SECONDS = 1e-3

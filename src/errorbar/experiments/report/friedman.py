@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from errorbar._arrays import Floats
-from errorbar.experiments.ranking import CONFIDENCE
+from errorbar.experiments.ranking.statistics import CONFIDENCE
 
 # Both tests take mean ranks to be normal. From these sizes up, that calls equal candidates
 # different in at most about 5% of studies.

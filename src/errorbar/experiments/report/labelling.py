@@ -11,7 +11,7 @@ from matplotlib.path import Path
 from matplotlib.transforms import Bbox
 
 from errorbar._arrays import Floats
-from errorbar.plots._style import GREY, short
+from errorbar.plots.style import GREY, short
 
 _GAPS, _RADIUS, _MARGIN = (6.5, 16, 28, 42), 4.5, 1.0  # In points.
 _SIDES = ((1, 0), (-1, 0), (1, 1), (-1, 1), (-1, -1), (1, -1), (0, 1), (0, -1))

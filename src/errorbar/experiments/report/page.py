@@ -6,13 +6,13 @@ from typing import Any
 
 from errorbar._errors import InputError
 from errorbar._files import StrPath, require_writable
-from errorbar.experiments import wording
+from errorbar.experiments.ranking import wording
+from errorbar.experiments.ranking.standings import Standings
+from errorbar.experiments.ranking.variance import Variance
 from errorbar.experiments.report import pictures, tables
 from errorbar.experiments.report.across import Ranks
 from errorbar.experiments.report.provenance import provenance
-from errorbar.experiments.standings import Standings
-from errorbar.experiments.variance import Variance
-from errorbar.reports._page import fill
+from errorbar.reports.page import fill
 
 _MOST_DRAWN = 40
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from functools import partial
 
+from errorbar.experiments.ranking.standings import Standings
+from errorbar.experiments.ranking.variance import Variance
 from errorbar.experiments.report import charts
 from errorbar.experiments.report.across import Ranks
 from errorbar.experiments.report.tables import numbered
-from errorbar.experiments.standings import Standings
-from errorbar.experiments.variance import Variance
-from errorbar.reports._figures import Picture, render
+from errorbar.reports.figures import Picture, render
 
 _WIDE, _HALF = 10.0, (4.8, 4.0)
 

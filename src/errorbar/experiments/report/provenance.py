@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, final
 
 from errorbar._errors import count
+from errorbar.experiments.jobs.running import Outcome
+from errorbar.experiments.ranking.standings import Standings
 from errorbar.experiments.report.tables import MOST_ROWS
-from errorbar.experiments.running import Outcome
-from errorbar.experiments.standings import Standings
 
 _SETTINGS = ("method", "net", "head", "calibrator", "training", "lightning")
 _MOST_VALUES, _MOST_SEEDS = 3, 50

@@ -7,10 +7,10 @@ from typing import NamedTuple, final
 import numpy as np
 
 from errorbar._arrays import Floats
-from errorbar.experiments.standings import COSTS, RANKING_COLUMNS, Standings
-from errorbar.experiments.variance import Variance
+from errorbar.experiments.ranking.standings import COSTS, RANKING_COLUMNS, Standings
+from errorbar.experiments.ranking.variance import Variance
 from errorbar.metrics import Score
-from errorbar.metrics._scores import spell
+from errorbar.metrics.scores import spell
 
 MOST_ROWS, MOST_PAIRED = 200, 6
 MISSING = "\N{EN DASH}"

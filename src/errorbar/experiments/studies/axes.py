@@ -8,8 +8,8 @@ from typing import Any, final
 
 from errorbar._errors import InputError
 from errorbar._settings import Named, Registry, as_call, changed
-from errorbar.calibration.base import CALIBRATORS
-from errorbar.experiments.candidates import (
+from errorbar.calibrators.base import CALIBRATORS
+from errorbar.experiments.fitting.candidates import (
     NONE,
     Entry,
     calibrator_entry,

@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal, final
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from errorbar._settings import Settings
+from errorbar.data.images.settings import Images
 from errorbar.data.tables import Columns
-from errorbar.data.vision.settings import Images
-from errorbar.experiments.distributed import LightningOptions
 from errorbar.experiments.engines.base import Resources
 from errorbar.experiments.engines.options import RayOptions, SlurmOptions
-from errorbar.experiments.jobs import Options
-from errorbar.ood._anatomy import Task as NetworkTask
+from errorbar.experiments.fitting.distributed import LightningOptions
+from errorbar.experiments.jobs.job import Options
+from errorbar.ood.reading.anatomy import Task as NetworkTask
 from errorbar.training.settings import Training
 
 Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]

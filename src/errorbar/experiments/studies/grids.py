@@ -7,16 +7,23 @@ from functools import partial
 from typing import Any, final
 
 from errorbar._errors import InputError, listing
-from errorbar.experiments.candidates import Candidate, Entry, calibrator_entry, grid, net_entry
-from errorbar.experiments.checking import obstacles, shortlist
 from errorbar.experiments.comparison import Comparison
-from errorbar.experiments.datasets import Dataset
 from errorbar.experiments.engines.base import Engine
-from errorbar.experiments.running import Outcome
-from errorbar.experiments.scoring import Criterion
-from errorbar.experiments.splitting import runs_of
-from errorbar.experiments.standings import Standings, results_table
-from errorbar.experiments.store import Folder
+from errorbar.experiments.fitting.candidates import (
+    Candidate,
+    Entry,
+    calibrator_entry,
+    grid,
+    net_entry,
+)
+from errorbar.experiments.fitting.checking import obstacles, shortlist
+from errorbar.experiments.fitting.datasets import Dataset
+from errorbar.experiments.fitting.scoring import Criterion
+from errorbar.experiments.fitting.splitting import runs_of
+from errorbar.experiments.fitting.trials import Trial, trials_of
+from errorbar.experiments.jobs.running import Outcome
+from errorbar.experiments.jobs.store import Folder
+from errorbar.experiments.ranking.standings import Standings, results_table
 from errorbar.experiments.studies.axes import REGISTRIES, Axis, read_head, size_of
 from errorbar.experiments.studies.factories import code_of
 from errorbar.experiments.studies.filling import fill
@@ -24,7 +31,6 @@ from errorbar.experiments.studies.forms import Grid, Running
 from errorbar.experiments.studies.nodes import Faults, Node
 from errorbar.experiments.studies.plans import Findings, read_seeds, require_few
 from errorbar.experiments.studies.sources import Home, named_sources, open_source
-from errorbar.experiments.trials import Trial, trials_of
 from errorbar.experiments.user_code import Code
 from errorbar.training.settings import Training
 

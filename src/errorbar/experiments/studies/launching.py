@@ -11,9 +11,9 @@ from errorbar._files import StrPath, require_writable
 from errorbar.data.tables import write_frame
 from errorbar.experiments.engines import choose_engine
 from errorbar.experiments.engines.base import Resources
-from errorbar.experiments.jobs import Options
-from errorbar.experiments.running import bundled, check_budget, execute, outcomes_of
-from errorbar.experiments.store import Folder
+from errorbar.experiments.jobs.job import Options
+from errorbar.experiments.jobs.running import bundled, check_budget, execute, outcomes_of
+from errorbar.experiments.jobs.store import Folder
 from errorbar.experiments.studies.filling import fill
 from errorbar.experiments.studies.forms import Running
 from errorbar.experiments.studies.grids import plan_grid

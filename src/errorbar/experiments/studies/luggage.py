@@ -16,10 +16,10 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 from errorbar._arrays import to_numpy
 from errorbar._errors import InputError
 from errorbar.data.batches import in_order
-from errorbar.data.images.folders import is_folder, visible
+from errorbar.data.image_files.folders import is_folder, visible
 from errorbar.experiments.ood_inputs.nets import is_model
 from errorbar.experiments.ood_inputs.paths import archive_of
-from errorbar.model.feeding import Sheet
+from errorbar.model.monitoring.feeding import Sheet
 from errorbar.ood import Network
 
 

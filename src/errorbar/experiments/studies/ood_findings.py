@@ -9,11 +9,11 @@ import pandas as pd
 
 from errorbar._errors import warn
 from errorbar._files import StrPath, replacing
-from errorbar.experiments.running import Outcome
-from errorbar.experiments.store import Folder
+from errorbar.experiments.jobs.running import Outcome
+from errorbar.experiments.jobs.store import Folder
 from errorbar.experiments.studies.plans import Findings
-from errorbar.ood._comparison import Comparison, Trial
-from errorbar.ood._detectors.base import Detector
+from errorbar.ood.comparison import Comparison, Trial
+from errorbar.ood.detectors.base import Detector
 
 _WORDS = ("detector", "family", "shaping", "aggregation", "default", "group", "outliers")
 _EMPTY = "<!doctype html>\n<title>OOD study</title>\n<p>No job has finished yet.</p>\n"

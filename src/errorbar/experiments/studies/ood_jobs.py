@@ -13,13 +13,13 @@ import safetensors
 import safetensors.numpy
 
 from errorbar import ood
-from errorbar.experiments.jobs import Bench
+from errorbar.experiments.jobs.job import Bench
+from errorbar.experiments.jobs.records import key_of
+from errorbar.experiments.jobs.store import Store
 from errorbar.experiments.ood_inputs.nets import open_net
-from errorbar.experiments.records import key_of
-from errorbar.experiments.store import Store
 from errorbar.experiments.studies.luggage import packed, unpacked
-from errorbar.ood._comparison import Trial
-from errorbar.ood._detectors.base import DETECTORS
+from errorbar.ood.comparison import Trial
+from errorbar.ood.detectors.base import DETECTORS
 
 
 @final

@@ -6,9 +6,9 @@ from typing import Any, final
 
 from errorbar._errors import InputError, listing
 from errorbar.experiments.engines.base import Engine
+from errorbar.experiments.jobs.running import Outcome
+from errorbar.experiments.jobs.store import Folder
 from errorbar.experiments.ood_inputs.features import read_head
-from errorbar.experiments.running import Outcome
-from errorbar.experiments.store import Folder
 from errorbar.experiments.studies.axes import require_whole
 from errorbar.experiments.studies.filling import fill, no_key
 from errorbar.experiments.studies.forms import Grid, Ood, Running
@@ -19,12 +19,12 @@ from errorbar.experiments.studies.ood_jobs import OodJob, Pair, Subject
 from errorbar.experiments.studies.ood_sources import Net, Sets, read_net, read_sets
 from errorbar.experiments.studies.plans import Findings, read_seeds, require_few
 from errorbar.experiments.studies.sources import Home, named_sources
-from errorbar.ood._comparing import _sets
-from errorbar.ood._comparison import NORMAL
-from errorbar.ood._detectors.base import DETECTORS, Detector
-from errorbar.ood._detectors.names import label, resolve
-from errorbar.ood._learning import Lesson
-from errorbar.ood._reader import Reader
+from errorbar.ood.comparing import _sets
+from errorbar.ood.comparison import NORMAL
+from errorbar.ood.detectors.base import DETECTORS, Detector
+from errorbar.ood.detectors.names import label, resolve
+from errorbar.ood.learning import Lesson
+from errorbar.ood.reading.reader import Reader
 
 _EXAMPLE = "{train: train.npz, test: test.npz, outliers: {near: near.npz}}"
 

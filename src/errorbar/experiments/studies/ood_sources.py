@@ -18,10 +18,11 @@ from errorbar.experiments.studies.nodes import Faults, Node
 from errorbar.experiments.studies.ood_jobs import Subject
 from errorbar.experiments.studies.sources import Home
 from errorbar.experiments.user_code import is_reference
-from errorbar.model import feeding, imaging
+from errorbar.model.monitoring import feeding
+from errorbar.model.predicting import imaging
 from errorbar.ood import Network
-from errorbar.ood._comparing import _sets
-from errorbar.ood._sources.files import is_image_name, read_stored
+from errorbar.ood.comparing import _sets
+from errorbar.ood.sources.files import is_image_name, read_stored
 
 _NEEDED = ("train", "test", "outliers")
 _RETURNED = (*_NEEDED, "held_out")

@@ -10,9 +10,9 @@ from errorbar._errors import InputError
 from errorbar._files import StrPath
 from errorbar.experiments.comparing import seed_list
 from errorbar.experiments.engines.base import Cargo, Engine
-from errorbar.experiments.jobs import Job
-from errorbar.experiments.running import Outcome
-from errorbar.experiments.store import Folder
+from errorbar.experiments.jobs.job import Job
+from errorbar.experiments.jobs.running import Outcome
+from errorbar.experiments.jobs.store import Folder
 
 MOST_JOBS, MOST_CANDIDATES = 1_000_000, 100_000
 

@@ -7,8 +7,8 @@ from errorbar._settings import Registry, Settings
 from errorbar.experiments.studies.axes import CALIBRATOR_WORDS, REGISTRIES
 from errorbar.experiments.studies.forms import Grid, Ood, OodNet, OodSource, Running, Source
 from errorbar.heads.base import HEADS
-from errorbar.ood._detectors.base import DETECTORS
-from errorbar.ood._detectors.shaping import SHAPINGS
+from errorbar.ood.detectors.base import DETECTORS
+from errorbar.ood.detectors.shaping import SHAPINGS
 
 _Schema = dict[str, Any]
 _TEXT: _Schema = {"type": "string"}

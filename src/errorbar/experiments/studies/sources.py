@@ -9,9 +9,9 @@ from typing import Any, final
 import numpy as np
 
 from errorbar._errors import InputError, listing, suggest
-from errorbar.data.images import is_npz
+from errorbar.data.image_files import is_npz
 from errorbar.data.tables.encoding import detect_encoding
-from errorbar.experiments.datasets import Dataset, open_dataset
+from errorbar.experiments.fitting.datasets import Dataset, open_dataset
 from errorbar.experiments.ood_inputs.paths import archive_of
 from errorbar.experiments.studies.factories import call, code_of
 from errorbar.experiments.studies.filling import fill, no_key

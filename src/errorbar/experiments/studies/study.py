@@ -12,8 +12,8 @@ import pandas as pd
 from errorbar._errors import count, listing
 from errorbar._files import StrPath
 from errorbar.experiments.engines.base import Engine
-from errorbar.experiments.running import Outcome
-from errorbar.experiments.store import Folder
+from errorbar.experiments.jobs.running import Outcome
+from errorbar.experiments.jobs.store import Folder
 from errorbar.experiments.studies.plans import Findings, Plan
 
 TABLE, REPORT = "results.csv", "report.html"

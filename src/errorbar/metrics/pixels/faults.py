@@ -9,8 +9,8 @@ import numpy as np
 from scipy import special
 
 from errorbar._arrays import Floats
-from errorbar.metrics._calibration import Curve
-from errorbar.metrics._faults import BIAS, GROUPS, MAIN, NEGLIGIBLE, SHAPE, Fault, as_percent
+from errorbar.metrics.calibration import Curve
+from errorbar.metrics.faults import BIAS, GROUPS, MAIN, NEGLIGIBLE, SHAPE, Fault, as_percent
 from errorbar.metrics.pixels import measures
 from errorbar.metrics.pixels.images import Image
 from errorbar.metrics.pixels.pool import Pool

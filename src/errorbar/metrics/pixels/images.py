@@ -8,10 +8,10 @@ import numpy as np
 
 from errorbar._arrays import Array, is_missing, refuse, to_numpy
 from errorbar._errors import InputError, count, option
-from errorbar.metrics._sample import require_prediction
+from errorbar.metrics.sample import require_prediction
 from errorbar.prediction import Discrete, Prediction
-from errorbar.prediction._indexing import flatten, runs
-from errorbar.prediction._labels import encode, label_array
+from errorbar.prediction.indexing import flatten, runs
+from errorbar.prediction.labels import encode, label_array
 
 Predictions: TypeAlias = Prediction | Iterable[Prediction]
 

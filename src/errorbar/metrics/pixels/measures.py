@@ -6,10 +6,10 @@ from typing import NamedTuple, final
 import numpy as np
 
 from errorbar._arrays import Floats
-from errorbar.metrics._calibration import LEVELS, Curve
-from errorbar.metrics._scores import Score
-from errorbar.metrics._summaries import Mean, UndefinedError
+from errorbar.metrics.calibration import LEVELS, Curve
 from errorbar.metrics.pixels.pool import Pool, jackknife
+from errorbar.metrics.scores import Score
+from errorbar.metrics.summaries import Mean, UndefinedError
 
 _SIMULATIONS = 1000
 

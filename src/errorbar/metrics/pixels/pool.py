@@ -9,11 +9,11 @@ from typing import Any, Literal, Self, final
 import numpy as np
 
 from errorbar._arrays import Array, Floats, factorise
-from errorbar.metrics._scores import Score
-from errorbar.metrics._summaries import UndefinedError, wilson
-from errorbar.metrics._units import Sampling
 from errorbar.metrics.pixels.sketches import Products, Ranked
 from errorbar.metrics.pixels.totals import Totals
+from errorbar.metrics.scores import Score
+from errorbar.metrics.summaries import UndefinedError, wilson
+from errorbar.metrics.units import Sampling
 from errorbar.prediction import UnanswerableError
 
 

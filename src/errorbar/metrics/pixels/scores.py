@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any, NamedTuple, Self, final
 
 from errorbar._errors import InputError, suggest, warn
-from errorbar.metrics._calibration import Curve
-from errorbar.metrics._definitions import ScoreSettings
-from errorbar.metrics._scores import PixelCounts, Score, Scores
-from errorbar.metrics._summaries import Mean, UndefinedError
+from errorbar.metrics.calibration import Curve
+from errorbar.metrics.definitions import ScoreSettings
 from errorbar.metrics.pixels import measures
 from errorbar.metrics.pixels.images import Image
 from errorbar.metrics.pixels.pool import Pool
 from errorbar.metrics.pixels.totals import Totals, totals_of
+from errorbar.metrics.scores import PixelCounts, Score, Scores
+from errorbar.metrics.summaries import Mean, UndefinedError
 from errorbar.prediction import Discrete, Quantiles, UnanswerableError
 
 

@@ -8,10 +8,10 @@ from typing import Any, final
 import numpy as np
 
 from errorbar._arrays import Array, Floats
-from errorbar.metrics._calibration import bin_probabilities, central_coverage, share_below
-from errorbar.metrics._terms import LabelTerms, NumberTerms, least_coverage
+from errorbar.metrics.calibration import bin_probabilities, central_coverage, share_below
 from errorbar.metrics.pixels.images import Image
 from errorbar.metrics.pixels.sketches import Products, Sketch
+from errorbar.metrics.terms import LabelTerms, NumberTerms, least_coverage
 from errorbar.prediction import Continuous, UnanswerableError
 
 PATCH = 4

@@ -3,13 +3,13 @@
 import math
 
 from errorbar._errors import count
-from errorbar.metrics._definitions import ScoreSettings
-from errorbar.metrics._faults import NEGLIGIBLE, WIDEST_CONCLUSIVE, Fault, Verdict, as_percent
-from errorbar.metrics._sample import overlap_of
-from errorbar.metrics._scores import Score
+from errorbar.metrics.definitions import ScoreSettings
+from errorbar.metrics.faults import NEGLIGIBLE, WIDEST_CONCLUSIVE, Fault, Verdict, as_percent
 from errorbar.metrics.pixels import faults, measures
 from errorbar.metrics.pixels.pool import Pool
 from errorbar.metrics.pixels.scores import Ledger
+from errorbar.metrics.sample import overlap_of
+from errorbar.metrics.scores import Score
 
 _FEWEST_CONCLUSIVE = 10
 _MORE = "Calibrate on more images, or lower the level."

@@ -1,0 +1,254 @@
+"""Fit a calibration method, apply it to new predictions, and save it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, final
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from errorbar._container import read_file, require_kind, write_file
+from errorbar._errors import InputError, count, listing, warn
+from errorbar._files import StrPath
+from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, State
+from errorbar.calibrators.choice import MethodChoice as MethodChoice
+from errorbar.calibrators.choice import check_extras, kind_of
+from errorbar.calibrators.choice import resolve_method as resolve_method
+from errorbar.calibrators.facts import (
+    Facts,
+    class_names,
+    each_target,
+    feature_names,
+    gather,
+    group_names,
+    outcomes_of,
+)
+from errorbar.calibrators.pixels import apply_to_images, fit_images, peek
+from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, refuse_ignore
+from errorbar.metrics.sample import require_prediction, training_overlap, truth_of
+from errorbar.prediction import Continuous, Discrete, Prediction, side_by_side
+
+
+def calibrate(
+    p: Predictions,
+    y: ArrayLike | Iterable[ArrayLike],
+    *,
+    method: MethodChoice = "conformal",
+    groups: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    features: Any = None,
+    folds: ArrayLike | None = None,
+    seed: int | np.random.Generator | None = None,
+    ignore: Any = None,
+) -> "Calibrator":
+    """Learn to repair predictions, from examples that the model did not train on.
+
+    Each of several targets is calibrated on its own. Whatever is given here as `groups`,
+    `weights` or `features` must be given for the new examples too.
+
+    Args:
+        p: For pixels, it may also be a stream, as in `evaluate`. All pixels share one calibration,
+            which then suits images of any size.
+        method: A name, or settings from `eb.calibrators`.
+        groups: A label for each example. A conformal method then covers each group.
+        weights: For a conformal method: how much likelier each example's inputs are among the
+            new examples than in calibration.
+        features: Numbers for "crps_net", as a matrix or DataFrame.
+        folds: For "cv_plus": the fold that held each example out.
+        seed: For the uniform draws of "aps" and "raps", and for a sample of pixels.
+        ignore: One or more values of `y` that mark a pixel's truth as unknown.
+    """
+    extras = {"groups": groups, "weights": weights, "features": features, "folds": folds}
+    if is_pixels(p):
+        corner, images = peek(read_images(p, y, ignore, groups=groups))
+        chosen = _choose(method, corner, extras)
+        facts, state = fit_images(chosen, kind_of(corner), corner, images, seed)
+        return Calibrator(facts, (state,))
+    chosen = _choose(method, p, extras)
+    assert isinstance(p, Prediction)
+    refuse_ignore(ignore)
+    if len(p) < chosen.fewest:
+        raise InputError(
+            f"{chosen.name} needs at least {chosen.fewest} examples, but got {len(p)}."
+        )
+
+    if overlap := training_overlap(p):
+        warn(f"{overlap} Calibrate on others, or the error bars will be too small.")
+
+    labels = groups if folds is None else folds
+    facts = Facts(
+        method=chosen.spec(),
+        kind=kind_of(p),
+        n=len(p),
+        sites=p.shape[1:],
+        targets=p.names,
+        classes=class_names(p),
+        groups=None if labels is None else tuple(dict.fromkeys(group_names(labels, len(p))[1])),
+        weighted=weights is not None,
+        features=None if features is None else feature_names(features),
+    )
+    # Calibration and application must not share their draws, even if they share a seed.
+    rng = np.random.default_rng([seed, 1]) if isinstance(seed, int) else seed
+    given, truth = gather(facts, p, labels, weights, features, rng), truth_of(p, y)
+    if given.weights is not None and not given.weights.any():
+        raise InputError("weights are all 0. They must be positive for some examples.")
+    columns = truth.reshape(len(p), -1).T
+    states = [
+        chosen.fit(part, column, given)
+        for part, column in zip(each_target(p), columns, strict=True)
+    ]
+    return Calibrator(facts, tuple(states))
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibrator:
+    """A map from predictions to calibrated ones. Get one from `calibrate` or `Calibrator.load`."""
+
+    _facts: Facts
+    _states: tuple[State, ...]
+
+    @property
+    def method(self) -> CalibrationMethod:
+        """The method's settings."""
+        return CALIBRATORS.resolve(self._facts.method)
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The main fitted numbers, such as "temperature". Several targets prefix their names."""
+        each = [self.method.parameters(state) for state in self._states]
+        if not self._facts.weighted:
+            each = [{k: x for k, x in found.items() if k != "effective_size"} for found in each]
+        if len(each) == 1:
+            return each[0]
+        pairs = zip(self._facts.targets or range(len(each)), each, strict=True)
+        return {f"{target}_{name}": x for target, found in pairs for name, x in found.items()}
+
+    @property
+    def _for_pixels(self) -> bool:
+        return self._facts.kind.startswith("pixel")
+
+    def __call__(
+        self,
+        p: Prediction | Sequence[Prediction],
+        *,
+        groups: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        features: Any = None,
+        y: ArrayLike | None = None,
+        seed: int | np.random.Generator | None = None,
+    ) -> Prediction:
+        """Return the calibrated prediction.
+
+        Args:
+            p: From the same model as in calibration. For "cv_plus", a list with one prediction
+                from each fold's model.
+            y: For "adaptive": the outcomes, with NaN for those not yet known.
+        """
+        facts, method = self._facts, self.method
+        members = self._members(p)
+        used = {
+            "groups": (groups, facts.groups is not None and "folds" not in method.needs),
+            "weights": (weights, facts.weighted),
+            "features": (features, facts.features is not None),
+            "y": (y, "y" in method.needs),
+        }
+        for name, (value, wanted) in used.items():
+            if wanted != (value is not None):
+                raise InputError(
+                    f"This {method.name} calibrator {'needs' if wanted else 'takes no'} {name}=."
+                )
+        first = members[0]
+        given = gather(facts, first, groups, weights, features, seed)
+        if is_pixels(first):
+            return apply_to_images(method, self._states[0], first, given)._with(
+                **first._row_notes()
+            )
+        outcomes, known = outcomes_of(first, y)
+        parts = [
+            method.apply(state, own[0], replace(given, members=own, y=outcome, known=known))
+            for state, outcome, own in zip(
+                self._states, outcomes, zip(*map(each_target, members), strict=True), strict=True
+            )
+        ]
+        result = side_by_side(parts) if len(first.shape) > 1 else parts[0]
+        return result._with(_names=first.names, **first._row_notes())
+
+    def _members(self, p: Any) -> list[Prediction]:
+        facts, members = self._facts, [p]
+        if "folds" in self.method.needs:
+            if not isinstance(p, list | tuple) or len(p) != len(facts.groups or ()):
+                raise InputError(
+                    f"cv_plus needs a list with one prediction for each of the folds "
+                    f"{listing(facts.groups or ())}, in that order."
+                )
+            members = list(p)
+        for member in members:
+            _check(member, empty=True)
+            same_targets = None in (facts.targets, member.names) or facts.targets == member.names
+            if is_pixels(member) != self._for_pixels:
+                what = "images" if self._for_pixels else "rows"
+                raise InputError(f"This calibrator is for {what}, but got {member!r}.")
+            same_sites = self._for_pixels or (
+                np.prod(member.shape[1:]) == np.prod(facts.sites)
+                and member.shape == members[0].shape
+            )
+            if not (same_targets and same_sites and class_names(member) == facts.classes):
+                what = f"the classes {listing(facts.classes)}" if facts.classes else "numbers"
+                names = f" ({listing(facts.targets)})" if facts.targets else ""
+                raise InputError(
+                    f"This calibrator is for {count(len(self._states), 'target')}{names} with "
+                    f"{what}, but got {member!r}."
+                )
+        return members
+
+    def save(self, path: StrPath) -> None:
+        """Write one file, which holds no code."""
+        content, arrays = self._pack("calibrator.")
+        write_file(path, {"calibrator": content}, arrays)
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        """Open a saved calibrator. It needs no torch."""
+        content, arrays = read_file(path)
+        require_kind(content, "calibrator", path)
+        return cls._unpack(content["calibrator"], arrays, "calibrator.")
+
+    def _pack(self, prefix: str) -> tuple[dict[str, Any], State]:
+        arrays = {
+            f"{prefix}{i}.{k}": v for i, state in enumerate(self._states) for k, v in state.items()
+        }
+        return self._facts.model_dump(mode="json"), arrays
+
+    @classmethod
+    def _unpack(cls, content: dict[str, Any], arrays: State, prefix: str) -> Self:
+        facts = Facts(**content)
+        starts = (f"{prefix}{i}." for i in range(facts.sites[0] if facts.sites else 1))
+        states = [
+            {k.removeprefix(s): v for k, v in arrays.items() if k.startswith(s)} for s in starts
+        ]
+        return cls(facts, tuple(states))
+
+    def __repr__(self) -> str:
+        shown = self.parameters
+        numbers = ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
+        noun = "image" if self._for_pixels else "example"
+        start = f"{self._facts.method['name']} on {count(self._facts.n, noun)}"
+        return f"<Calibrator: {start}{f'; {numbers}' * bool(shown)}>"
+
+
+def _check(p: Any, *, empty: bool = False) -> None:
+    if not (empty and isinstance(p, Continuous | Discrete)):
+        require_prediction(p, "A calibrator")
+    if p.guarantee is not None:
+        raise InputError(
+            "This prediction is already conformal, and another step would void its guarantee. "
+            "Calibrate first, and conformalise last."
+        )
+
+
+def _choose(method: MethodChoice, p: Any, extras: dict[str, Any]) -> CalibrationMethod:
+    _check(p)
+    chosen = resolve_method(method, kind_of(p))
+    check_extras(chosen, kind_of(p), **extras)
+    return chosen

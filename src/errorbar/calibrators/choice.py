@@ -1,0 +1,53 @@
+"""Find the method that a user means, and check that it suits what they gave."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from errorbar._errors import InputError, listing
+from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod
+from errorbar.prediction import Continuous, Prediction
+
+MethodChoice = str | CalibrationMethod | Mapping[str, Any]
+_ALIASES = {"normalized": "normalised"}
+_CONFORMAL = {
+    "numbers": "absolute",
+    "labels": "lac",
+    "pixel numbers": "pixel_intervals",
+    "pixel labels": "masks",
+}
+
+
+def kind_of(p: Prediction) -> Any:
+    """Return "numbers", "labels", "pixel numbers" or "pixel labels"."""
+    return "pixel " * (len(p.shape) > 2) + ("numbers" if isinstance(p, Continuous) else "labels")
+
+
+def resolve_method(method: MethodChoice, kind: str) -> CalibrationMethod:
+    """Turn a name or settings into a method that suits a `kind_of` prediction."""
+    names = _ALIASES | {"conformal": _CONFORMAL[kind]}
+    if isinstance(method, str | Mapping):
+        spec = {"name": method} if isinstance(method, str) else dict(method)
+        method = spec | {"name": names.get(spec.get("name", ""), spec.get("name"))}
+    found = CALIBRATORS.resolve(method)
+    if kind not in found.kinds:
+        suitable = [name for name, cls in CALIBRATORS.classes.items() if kind in cls.kinds]
+        raise InputError(f"{found.name} cannot calibrate {kind}. Use {listing(suitable, most=20)}.")
+    return found
+
+
+def check_extras(chosen: CalibrationMethod, kind: str, **extras: Any) -> None:
+    """Refuse what the method cannot use, and ask for what it needs."""
+    for name, value in extras.items():
+        if value is not None and name not in chosen.takes + chosen.needs:
+            able = [
+                k
+                for k, cls in CALIBRATORS.classes.items()
+                if name in cls.takes + cls.needs and kind in cls.kinds
+            ]
+            raise InputError(
+                f"{chosen.name} takes no {name}. Leave them out"
+                + f", or use {listing(able)}" * bool(able)
+                + "."
+            )
+        if value is None and name in chosen.needs:
+            raise InputError(f"{chosen.name} needs {name}=, with one label for each example.")

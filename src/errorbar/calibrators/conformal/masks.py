@@ -1,0 +1,163 @@
+"""Masks that miss a bounded share of an image's foreground, and sets for each of its pixels."""
+
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+from pydantic import field_validator
+
+from errorbar._arrays import Array, Floats, check_level, compact
+from errorbar._errors import InputError, listing
+from errorbar.calibrators.base import CALIBRATORS, Given, State
+from errorbar.calibrators.conformal.curves import RiskCurve
+from errorbar.calibrators.conformal.per_image import PerImage
+from errorbar.calibrators.conformal.predictions import guarantee_of, hold_as_classes
+from errorbar.metrics.pixels.images import Image
+from errorbar.prediction import Categorical, Discrete
+
+_CLAIM = (
+    "The share of an image's foreground ({}) that its mask misses is at most 1 - level, on "
+    "average over the images that have any. So is the share of an image's pixels whose set lacks "
+    "the true class, on average over all images."
+)
+_REMEDY = "too many true classes have a probability of 0. Give logits, or apply temperature first."
+
+
+@CALIBRATORS.register
+@final
+class Masks(PerImage):
+    """Calibrate `mask(level)` and `sets(level)` for pixels (Angelopoulos et al., 2024).
+
+    The mask takes the pixels whose probability of foreground reaches a threshold, and a pixel's
+    set takes the classes that reach another. It is what "conformal" gives for pixels of labels.
+
+    Args:
+        foreground: One or more classes. By default all but the first.
+        adaptive: Give each image its own threshold: the mask is the smallest that holds a
+            calibrated share of the image's summed probability of foreground (after Luo and Zhou,
+            2025). Risk is then more even between images, but no mask is empty.
+    """
+
+    name = "masks"
+    kinds = ("pixel labels",)
+
+    foreground: tuple[bool | int | float | str, ...] | None = None
+    adaptive: bool = False
+
+    @field_validator("foreground", mode="before")
+    @classmethod
+    def _as_tuple(cls, value: Any) -> Any:
+        several = isinstance(value, list | tuple | set | frozenset | range | np.ndarray)
+        labels = [
+            x.item() if isinstance(x, np.generic) else x for x in (value if several else [value])
+        ]
+        return None if value is None else tuple(labels)
+
+    def chosen(self, p: Discrete) -> Array:
+        """Mark the classes of the foreground."""
+        classes = p._classes.tolist()
+        wanted = classes[1:] if self.foreground is None else self.foreground
+        chosen = np.array([label in wanted for label in classes])
+        if any(label not in classes for label in wanted) or chosen.all() or not chosen.any():
+            raise InputError(
+                f"foreground must be some, and not all, of the classes {classes!r:.200}, "
+                f"but got {list(wanted)!r:.200}."
+            )
+        return chosen
+
+    def mask_scores(self, p: Discrete) -> Array:
+        """Return a score for every pixel, low where foreground is likely. It never sees truth."""
+        chosen = self.chosen(p)
+        surprise = p._blockwise(lambda block: _surprise(block, chosen), dtype=np.float32)
+        for image in surprise if self.adaptive else ():
+            image[...] = _adapted(image.ravel()).reshape(image.shape)
+        return surprise
+
+    def pixel_scores(self, image: Image) -> dict[str, Array]:
+        foreground = self.chosen(image.p)[image.truth] & image.known
+        sets = [np.abs(block._log_prob(truth)) for block, truth in image.blocks()]
+        return {"mask": self.mask_scores(image.p)[0][foreground], "sets": np.concatenate(sets)}
+
+    def rule(self, state: State, group: int, given: Given) -> object:
+        mask = self.curve(state, "mask", group, given, " with foreground")
+        return _Rule(mask, self.curve(state, "sets", group, given), self.promise(_CLAIM, given))
+
+    def apply(self, state: State, p: Discrete, given: Given) -> Discrete:
+        return ConformalMasks(p, self.rules(state, p, given), self.mask_scores(p), self.chosen(p))
+
+    def parameters(self, state: State) -> dict[str, float]:
+        counts = [x for name, x in state.items() if name.endswith("mask.images")]
+        return {"images_with_foreground": float(sum(counts))}
+
+
+def _surprise(p: Discrete, chosen: Array) -> Floats:
+    """Return minus the log probability of the chosen classes, precise near both 0 and 1."""
+    logs = p._log_probs[:, chosen]
+    peak = np.nan_to_num(logs.max(1))
+    with np.errstate(divide="ignore"):
+        return np.abs(peak + np.log(np.exp(logs - peak[:, None]).sum(1)))
+
+
+def _adapted(surprise: Array) -> Floats:
+    """Return minus the log of the share of the mass that is in pixels no likelier than each."""
+    values, position, counts = np.unique(surprise, return_inverse=True, return_counts=True)
+    if np.isinf(values[0]):
+        return surprise
+    mass = counts * np.exp(values[0] - values.astype(np.float64))
+    rest = mass[::-1].cumsum()[::-1]
+    with np.errstate(divide="ignore"):
+        return np.abs(np.log(rest / rest[0]))[position]
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class _Rule:
+    mask: RiskCurve
+    sets: RiskCurve
+    guarantee: str
+
+    @property
+    def examples(self) -> float:
+        return self.mask.images
+
+
+@final
+class ConformalMasks(Categorical):
+    """Classes with conformal masks and sets.
+
+    Attributes:
+        _score: Each pixel's, fixed while its image was whole, so that a crop keeps its mask.
+        _foreground: For each class, whether it is foreground.
+    """
+
+    _sitewise = (*Categorical._sitewise, "_rule", "_score")
+    _shared = (*Categorical._shared, "_foreground")
+
+    def __init__(self, base: Discrete, rules: Array, score: Array, foreground: Array) -> None:
+        hold_as_classes(self, base)
+        self._rule, self._score, self._foreground = rules, score, foreground
+
+    @property
+    def guarantee(self) -> str:
+        return guarantee_of(self).replace("{}", listing(self._classes[self._foreground]))
+
+    def mask(self, level: float = 0.9) -> Array:
+        """Mark the pixels that hold the share `level` of an image's foreground, on average."""
+        return self._score <= self._thresholds("mask", level, "The masks hold every pixel")
+
+    def sets(self, level: float = 0.9) -> Array:
+        """Mark each pixel's classes, in a mask like `probs`. A set may be empty."""
+        return self._blockwise(
+            lambda block, limit: np.abs(block._log_probs) <= limit[:, None],
+            self._thresholds("sets", level, "The sets hold every class"),
+            dtype=bool,
+            last=self._classes.shape,
+        )
+
+    def _thresholds(self, curve: str, level: float, trivial: str) -> Floats:
+        level, rules = check_level(level), compact(self._rule)
+        found = {
+            rule: getattr(rule, curve).threshold(level, trivial, _REMEDY)
+            for rule in dict.fromkeys(rules.flat)
+        }
+        return np.broadcast_to(np.vectorize(found.get, otypes=[float])(rules), self.shape)

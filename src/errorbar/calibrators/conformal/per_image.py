@@ -1,0 +1,69 @@
+"""What the methods that control a risk for each image share."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+from pydantic import Field
+
+from errorbar._arrays import Array, Shape
+from errorbar.calibrators.base import CalibrationMethod, Given, State
+from errorbar.calibrators.conformal.curves import Misses, RiskCurve
+from errorbar.metrics.pixels.images import Image
+from errorbar.prediction import Prediction
+
+
+class PerImage(CalibrationMethod):
+    """A score for each pixel, and a threshold that few of an image's pixels exceed.
+
+    Args:
+        confidence: Hold the risk with this probability over calibration sets, by the
+            Hoeffding-Bentkus bound (Bates et al., 2021). By default it holds on average over
+            them (Angelopoulos et al., 2024).
+    """
+
+    takes = ("groups",)
+
+    confidence: float | None = Field(default=None, gt=0, lt=1)
+
+    @abstractmethod
+    def pixel_scores(self, image: Image) -> dict[str, Array]:
+        """Return, for each risk, the scores of the pixels that could be missed."""
+
+    @abstractmethod
+    def rule(self, state: State, group: int, given: Given) -> object: ...
+
+    def fit(self, p: Iterable[Image], y: Array, given: Given) -> State:
+        """Learn from whole images, which bring their own truth and the number of their group."""
+        curves = defaultdict[str, Misses](Misses)
+        for image in p:
+            for name, scores in self.pixel_scores(image).items():
+                curves[f"{image.labels.get('groups', 0)}.{name}."].add(scores)
+        return {k: v for prefix, curve in curves.items() for k, v in curve.save(prefix).items()}
+
+    def curve(self, state: State, name: str, group: int, given: Given, noun: str = "") -> RiskCurve:
+        where = f" in the group {given.labels[group]}" if given.labels else ""
+        return RiskCurve.load(state, f"{group}.{name}.", self.confidence, noun, where)
+
+    def rules(self, state: State, p: Prediction, given: Given) -> Array:
+        """Return the rule of each image's group at each of its pixels, at no cost in memory."""
+        groups, position = np.unique(given.group, return_inverse=True)
+        rules = np.empty(len(groups), dtype=object)
+        rules[:] = [self.rule(state, group, given) for group in groups.tolist()]
+        return _over_pixels(rules if len(rules) == 1 else rules[position], p.shape)
+
+    def promise(self, claim: str, given: Given) -> str:
+        luck = "on average over calibration sets"
+        if self.confidence is not None:
+            luck = f"for {100 * self.confidence:g}% of calibration sets"
+        within = " within each group" * bool(given.labels)
+        condition = "exchangeable with" if self.confidence is None else "drawn independently like"
+        return (
+            f"{claim} That holds{within} {luck}, if new images are {condition} those of "
+            "calibration. A single image, or a part of one, may miss more."
+        )
+
+
+def _over_pixels(values: Array, shape: Shape) -> Array:
+    return np.broadcast_to(values.reshape(-1, *[1] * (len(shape) - 1)), shape)

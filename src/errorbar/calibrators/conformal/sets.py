@@ -1,0 +1,248 @@
+"""Split conformal sets of labels. Classes of equal probability are ranked in their own order."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, final
+
+import numpy as np
+from pydantic import NonNegativeFloat, NonNegativeInt
+
+from errorbar._arrays import Array, Floats, row_hashes
+from errorbar._errors import warn
+from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, Given, State
+from errorbar.calibrators.conformal.predictions import ConformalSets
+from errorbar.calibrators.conformal.ranks import Ranks, effective_size, guarantee
+from errorbar.prediction import Categorical, Discrete
+
+# Sums taken in another order differ by this much, which must not break a tie.
+_SLACK = 1e-13
+
+
+class SplitSets(CalibrationMethod):
+    """A score for how badly each label fits.
+
+    Args:
+        by_class: Calibrate each class on its own examples, so that each is covered.
+        never_empty: Give an empty set the likeliest label. That raises coverage.
+    """
+
+    kinds: ClassVar[tuple[str, ...]] = ("labels",)
+    takes = ("groups", "weights")
+
+    by_class: bool = False
+    never_empty: bool = False
+
+    @abstractmethod
+    def score_of(self, p: Discrete, luck: Floats, y: Array) -> Floats:
+        """Return the score of one label for each example."""
+
+    @abstractmethod
+    def members(self, p: Discrete, luck: Floats, thresholds: Floats) -> Array:
+        """Mark the labels within `thresholds`, of shape `(n, 1)` or `(n, classes)`."""
+
+    def luck(self, p: Discrete, given: Given) -> Floats:
+        return np.broadcast_to(1.0, len(p))
+
+    def check(self, thresholds: Floats) -> None:
+        """Warn of thresholds that make the sets useless."""
+
+    def scores(self, p: Discrete, y: Array, luck: Floats) -> Floats:
+        parts = [self.score_of(block, luck[rows], y[rows]) for rows, block in p._blocks()]
+        return np.concatenate(parts)
+
+    def sets(self, p: ConformalSets, thresholds: Any) -> Array:
+        """Apply the thresholds that `thresholds(rows)` gives for each block of rows."""
+        result = np.empty(p._held.shape, dtype=bool)
+        for rows, block in p._blocks():
+            result[rows] = found = self.members(block, block._extra, thresholds(rows))
+            if self.never_empty:
+                empty = np.flatnonzero(~found.any(1))
+                result[rows][empty, block._probs[empty].argmax(1)] = True
+        return result
+
+    def fit(self, p: Discrete, y: Array, given: Given) -> State:
+        classes = len(p._classes) if self.by_class else 1
+        cell = given.group * classes + (y if self.by_class else 0)
+        scores = self.scores(p, y, self.luck(p, given))
+        return Ranks.of(scores, cell, given.known_groups * classes, given.weights).save()
+
+    def apply(self, state: State, p: Discrete, given: Given) -> Discrete:
+        promise = guarantee(given, by_class=self.by_class)
+        rule = _Rule(self, Ranks.load(state), given.labels, promise)
+        return ConformalSets(p, rule, given, self.luck(p, given))
+
+    def parameters(self, state: State) -> dict[str, float]:
+        return {"effective_size": effective_size(state["weights"])}
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class _Rule:
+    method: SplitSets
+    ranks: Ranks
+    groups: tuple[object, ...]
+    guarantee: str
+
+    @property
+    def examples(self) -> float:
+        return effective_size(self.ranks.weights)
+
+    def sets(self, p: ConformalSets, level: float) -> Array:
+        classes = len(p.classes) if self.method.by_class else 1
+        infinite, finite = [], []
+
+        def thresholds(rows: slice) -> Floats:
+            cell = p._cell[rows, None] * classes + np.arange(classes)
+            found = self.ranks.threshold(level, cell, p._weight[rows, None])
+            infinite.append(
+                cell[found == np.inf] if classes == 1 else np.unique(cell[found == np.inf])
+            )
+            finite.append(found[found < np.inf].max(initial=0))
+            return found
+
+        def name(cell: int) -> str:
+            group = [self.groups[cell // classes]] if self.groups else []
+            return ", ".join(map(str, group + [p.classes[cell % classes]] * (classes > 1)))
+
+        result = self.method.sets(p, thresholds)
+        outcome = "The sets always hold the label" if classes > 1 else "The sets hold every label"
+        names = name if self.groups or classes > 1 else None
+        self.ranks.warn_if_short(level, level, np.concatenate(infinite), names, outcome)
+        self.method.check(np.array(finite))
+        return result
+
+
+@CALIBRATORS.register
+@final
+class LAC(SplitSets):
+    """Every label whose probability reaches a threshold (Sadinle et al., 2019).
+
+    These are the smallest sets on average. It is what the name "conformal" gives for labels.
+    """
+
+    name = "lac"
+
+    # The usual score is 1 - p. This has the same order, and keeps tiny probabilities apart.
+    def score_of(self, p: Discrete, luck: Floats, y: Array) -> Floats:
+        return -p._probs[np.arange(len(y)), y]
+
+    def members(self, p: Discrete, luck: Floats, thresholds: Floats) -> Array:
+        return p._probs >= -thresholds
+
+
+class _Cumulative(SplitSets):
+    randomise: bool = True
+    include_crossing: bool = False
+
+    def _penalty(self, ranks: Array) -> Floats | float:
+        return 0.0
+
+    @property
+    def _penalises(self) -> bool:
+        return False
+
+    def luck(self, p: Discrete, given: Given) -> Floats:
+        if not self.randomise:
+            return super().luck(p, given)
+        if given.rng is not None:
+            return given.rng.random(len(p))
+        # A fixed seed would give the same draw to every batch of one row.
+        return (
+            row_hashes(p._held[:, :8] if p._held.ndim > 1 else p._held[:, None]) >> np.uint64(11)
+        ) / 2.0**53
+
+    def score_of(self, p: Discrete, luck: Floats, y: Array) -> Floats:
+        probs, rows = _unnormalised(p), np.arange(len(y))
+        own = probs[rows, y]
+        before, ahead = probs > own[:, None], probs >= own[:, None]
+        ahead[rows, y] = False
+        tied = np.flatnonzero((ahead != before).any(1))
+        before[tied] |= ahead[tied] & (np.arange(probs.shape[1]) < y[tied, None])
+        mass = (probs * before).sum(1, dtype=np.float64) + luck * own
+        share = np.minimum(mass / probs.sum(1, dtype=np.float64), 1)
+        return share + (self._penalty(before.sum(1) + 1) if self._penalises else 0)
+
+    def members(self, p: Discrete, luck: Floats, thresholds: Floats) -> Array:
+        probs, limit = _unnormalised(p), thresholds + _SLACK
+        ranked, (n, classes) = np.sort(probs, axis=1)[:, ::-1], probs.shape
+        # The score of each place in the ranking if its label counted whole, times the row's total.
+        whole = ranked.cumsum(1, dtype=np.float64)
+        total = whole[:, -1:].copy()
+        if self._penalises:
+            whole += total * self._penalty(np.arange(1, classes + 1))
+        if limit.shape[1] > 1:
+            scores = whole - (1 - luck[:, None]) * ranked
+            if self.include_crossing:
+                scores = np.column_stack([np.full(n, -np.inf), scores[:, :-1]])
+            places = np.argsort(-probs, axis=1, kind="stable").argsort(1)
+            return np.take_along_axis(scores, places, 1) <= limit * total
+        # Luck can decide only the first label that does not fit whole.
+        outside = whole > limit * total
+        last = np.arange(n), np.where(outside[:, -1], outside.argmax(1), classes - 1)
+        fits = whole[last] - (1 - luck) * ranked[last] <= (limit * total)[:, 0]
+        return _likeliest(
+            probs, ranked, np.minimum(last[1] + fits + self.include_crossing, classes)
+        )
+
+    def check(self, thresholds: Floats) -> None:
+        if not self._penalises and thresholds.max() >= 1 - _SLACK:
+            warn(
+                "The threshold has reached 1, so the sets hold every label. Too many calibration "
+                "labels had a probability near 0 or 1. Use lac, or calibrate them first."
+            )
+
+
+def _unnormalised(p: Discrete) -> Array:
+    """Use probabilities as they were given, since float32 sorts twice as fast."""
+    return p._held if isinstance(p, Categorical) and not p._holds_logits else p._probs
+
+
+def _likeliest(probs: Floats, ranked: Floats, sizes: Array) -> Array:
+    """Mark the `sizes` likeliest labels of each row, with no need to know their order."""
+    every, classes = np.arange(len(sizes)), probs.shape[1]
+    cut = np.where(sizes > 0, ranked[every, sizes - 1], np.inf)[:, None]
+    result = probs >= cut
+    straddles = (sizes < classes) & (ranked[every, sizes % classes] == cut[:, 0])
+    if len(rows := np.flatnonzero(straddles)):
+        surplus = result[rows].sum(1) - sizes[rows]
+        tied = probs[rows] == cut[rows]
+        from_last = tied[:, ::-1].cumsum(1)[:, ::-1]
+        result[rows] &= ~(tied & (from_last <= surplus[:, None]))
+    return result
+
+
+@CALIBRATORS.register
+@final
+class APS(_Cumulative):
+    """The likeliest labels, up to a calibrated total probability (Romano et al., 2020).
+
+    Args:
+        randomise: Count a uniform share of the last label's probability, for exact coverage.
+            With no seed, the draw is a hash of the example's probabilities.
+        include_crossing: Also take the label that crosses the threshold. That raises coverage.
+    """
+
+    name = "aps"
+
+
+@CALIBRATORS.register
+@final
+class RAPS(_Cumulative):
+    """APS with a penalty on long sets (Angelopoulos et al., 2021).
+
+    Args:
+        penalty: Added to the score for each label after the first `free`. Tuning either on the
+            calibration examples voids the guarantee.
+    """
+
+    name = "raps"
+
+    penalty: NonNegativeFloat = 0.01
+    free: NonNegativeInt = 5
+
+    @property
+    def _penalises(self) -> bool:
+        return self.penalty > 0
+
+    def _penalty(self, ranks: Array) -> Floats:
+        return self.penalty * np.maximum(ranks - self.free, 0)

@@ -1,0 +1,40 @@
+"""Find, read and write image files.
+
+Each format is decoded to a `Raster` of the numbers as stored. The readers then take those as a
+picture, as labels or as measurements.
+"""
+
+from errorbar.data.image_files.folders import class_folders, list_images
+from errorbar.data.image_files.locate import locate_files
+from errorbar.data.image_files.npz import is_npz, read_npz
+from errorbar.data.image_files.pairs import pair_files, pair_lists
+from errorbar.data.image_files.preview import write_preview
+from errorbar.data.image_files.read import (
+    COLOUR,
+    pixels_of,
+    read_image,
+    read_map,
+    read_mask,
+    read_stack,
+)
+from errorbar.data.image_files.write import write_png, write_stack, write_tiff
+
+__all__ = [
+    "COLOUR",
+    "class_folders",
+    "is_npz",
+    "list_images",
+    "locate_files",
+    "pair_files",
+    "pair_lists",
+    "pixels_of",
+    "read_image",
+    "read_map",
+    "read_mask",
+    "read_npz",
+    "read_stack",
+    "write_png",
+    "write_preview",
+    "write_stack",
+    "write_tiff",
+]

@@ -1,0 +1,99 @@
+"""Write images whole or not at all, with the same bytes for the same array."""
+
+import struct
+import zlib
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+from tifffile import TiffWriter
+
+from errorbar._files import StrPath, replacing
+from errorbar.data.image_files.raster import Pixels
+
+# Offsets in a classic TIFF end at 4 GiB, and noise grows a little when compressed.
+_CLASSIC_BYTES = 2**32 - 2**26
+
+
+def write_tiff(path: StrPath, array: ArrayLike) -> None:
+    """Write `(H, W)` or `(H, W, C)`, with floats as float32."""
+    values = _storable(as_bands(array))
+    bands = values.shape[-1]
+    page = values[..., 0] if bands == 1 else values
+    _write(path, page[None], rgb=bands == 3 and values.dtype.kind == "u")
+
+
+def write_stack(path: StrPath, array: ArrayLike) -> None:
+    """Write `(N, H, W)` as a TIFF of N pages."""
+    values = np.asarray(array)
+    if values.ndim != 3 or not values.size:
+        raise ValueError(f"A stack has shape (N, H, W), but got {values.shape}.")
+    _write(path, _storable(values))
+
+
+def write_png(path: StrPath, array: ArrayLike) -> None:
+    """Write grey `(H, W)` or RGB `(H, W, 3)`, in uint8 or uint16."""
+    values = as_bands(array)
+    if values.dtype not in (np.uint8, np.uint16) or values.shape[-1] not in (1, 3):
+        raise ValueError(
+            f"A PNG holds grey or RGB in uint8 or uint16, but got {values.dtype} of shape "
+            f"{values.shape}. Write a TIFF instead."
+        )
+    with replacing(path) as temporary:
+        if values.shape[-1] == 1:
+            Image.fromarray(values[..., 0]).save(temporary, "PNG")
+        elif values.dtype == np.uint8:
+            Image.fromarray(values).save(temporary, "PNG")
+        else:
+            temporary.write_bytes(_deep_colour_png(values))
+
+
+def as_bands(array: ArrayLike) -> Pixels:
+    """Return `(H, W, C)` from `(H, W)` or `(H, W, C)`."""
+    values = np.asarray(array)
+    if values.ndim not in (2, 3) or not values.size:
+        raise ValueError(f"An image has shape (H, W) or (H, W, C), but got {values.shape}.")
+    return np.atleast_3d(values)
+
+
+def _storable(values: Pixels) -> Pixels:
+    """Choose a dtype that Pillow and ImageJ read, unless that would change an integer."""
+    if values.dtype.kind == "f":
+        return values.astype(np.float32, copy=False)
+    if values.dtype.kind == "b":
+        return values.astype(np.uint8)
+    if values.dtype.kind not in "iu":
+        raise ValueError(f"An image holds real numbers, but got {values.dtype}.")
+    if values.dtype == np.int8:
+        return values.astype(np.int16)
+    if values.itemsize == 8 and values.min() >= -(2**31) and values.max() < 2**31:
+        return values.astype(np.int32)
+    return values
+
+
+def _write(path: StrPath, pages: Pixels, *, rgb: bool = False) -> None:
+    """Write `(page, H, W)` or `(page, H, W, C)`."""
+    big = pages.nbytes > _CLASSIC_BYTES
+    with replacing(path) as temporary, TiffWriter(temporary, bigtiff=big, byteorder="<") as writer:
+        for page in pages:
+            writer.write(
+                page,
+                photometric="rgb" if rgb else "minisblack",
+                planarconfig="contig" if page.ndim == 3 else None,
+                compression="zlib",
+                compressionargs={"level": 1},
+                metadata=None,
+            )
+
+
+def _deep_colour_png(values: Pixels) -> bytes:
+    """Encode 16-bit RGB, which Pillow cannot."""
+    height, width, _ = values.shape
+    rows = values.astype(">u2", order="C").reshape(height, -1).view(np.uint8)
+    data = zlib.compress(np.pad(rows, ((0, 0), (1, 0))).tobytes())  # Each row starts with filter 0.
+    chunks = [b"IHDR" + struct.pack(">IIBBBBB", width, height, 16, 2, 0, 0, 0)]
+    chunks += [b"IDAT" + data[i : i + 2**20] for i in range(0, len(data), 2**20)]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in [*chunks, b"IEND"]
+    )

@@ -1,0 +1,103 @@
+"""Choose how to prepare images, from a sample of them and from what the network expects."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from errorbar._errors import InputError, count
+from errorbar.data.images.inputs import ImageInputs, depth_of, thinned
+from errorbar.data.images.sets import ImageSet, Picture
+from errorbar.data.images.settings import Images, setting
+
+_MOST_SAMPLED, _MOST_SAMPLED_VALUES = 128, 2**28
+_LONGEST_SIDE = 256
+_LONGEST_WHOLE = 128  # Images up to this size are their own tiles.
+
+
+class Expected(Protocol):
+    """What pretrained weights expect."""
+
+    @property
+    def mean(self) -> tuple[float, ...] | None: ...
+    @property
+    def std(self) -> tuple[float, ...] | None: ...
+    @property
+    def size(self) -> tuple[int, int] | None: ...
+    @property
+    def crop(self) -> float: ...
+    @property
+    def interpolation(self) -> str: ...
+
+
+def sample_of(images: ImageSet) -> list[Picture]:
+    """Read some images from all over the set."""
+    chosen = np.random.default_rng(0).permutation(len(images))[:_MOST_SAMPLED]
+    sample, values = [], 0
+    for picture in images.read(chosen.tolist()):
+        sample.append(picture)
+        if (values := values + picture.pixels.size) > _MOST_SAMPLED_VALUES:
+            break
+    return sample
+
+
+def bands_of(sample: Sequence[Picture]) -> int:
+    """Return the usual number. Where grey and colour are mixed, all become colour."""
+    found = np.bincount([picture.pixels.shape[-1] for picture in sample], minlength=4)
+    return 3 if found.argmax() == 1 and found[3] else int(found.argmax())
+
+
+def choose_tile(
+    sample: Sequence[Picture], options: Images, *, usual: int, multiple: int
+) -> dict[str, Any]:
+    largest = np.max([picture.pixels.shape[:2] for picture in sample], axis=0)
+    sides = largest if largest.max() <= _LONGEST_WHOLE else np.minimum(largest, usual)
+    tile = options.tile or tuple(-(-int(side) // multiple) * multiple for side in sides)
+    if tile[0] % multiple or tile[1] % multiple:
+        raise InputError(f"This network needs a tile whose sides are multiples of {multiple}.")
+    return {"shape": (bands_of(sample), *tile), "fitting": "tiles"}
+
+
+def choose_size(
+    sample: Sequence[Picture], options: Images, expected: Expected | None, *, raw: bool, crop: bool
+) -> dict[str, Any]:
+    """Choose one size for all. Only with `crop` may edges be lost, which would spoil a count."""
+    usual = np.median([picture.pixels.shape[:2] for picture in sample], axis=0)
+    size: Any = options.size or (expected and expected.size)
+    if size is None:
+        size = np.ceil(usual * (1 if raw else min(_LONGEST_SIDE / usual.max(), 1))).astype(int)
+    chosen: dict[str, Any] = {"shape": (bands_of(sample), *map(int, size)), "fitting": "resize"}
+    if raw and options.size is None:
+        return chosen | {"fitting": "exact"}
+    if expected is not None:
+        chosen["interpolation"] = "bilinear" if expected.interpolation == "bilinear" else "bicubic"
+        if crop and options.size is None:
+            chosen |= {"fitting": "crop", "crop": expected.crop}
+    return chosen
+
+
+def choose_scaling(
+    inputs: ImageInputs, sample: Sequence[Picture], options: Images, expected: Expected | None
+) -> ImageInputs:
+    """Add the mean and std: the user's, the pretrained weights', or else the images' own."""
+    depth, bands = depth_of(sample[0].pixels), inputs.shape[0]
+    inputs = inputs.model_copy(update={"depth": depth, "each": options.normalise == "each"})
+    for picture in sample:
+        inputs.check(picture)
+    parts = [
+        inputs.standardise(thinned(p.pixels, 2**12), inputs.exposure(p.pixels)) for p in sample
+    ]
+    values = np.concatenate([part.reshape(bands, -1) for part in parts], axis=1).astype(np.float64)
+    mean, std = values.mean(1).tolist(), np.where(values.std(1) > 0, values.std(1), 1).tolist()
+    # Sixteen bits are seldom filled, and floats outside 0..1 have been standardised already.
+    photographs = depth == 255 or (depth == 1 and 0 <= values.min() <= values.max() <= 1)
+    if options.mean is not None:
+        if len(options.mean) not in (1, bands):
+            raise InputError(
+                f"The images have {count(bands, 'band')}, but mean and std have "
+                f"{len(options.mean)} values, as in {setting('mean', options.mean)}."
+            )
+        mean, std = options.mean, options.std
+    elif expected and expected.mean and photographs and options.normalise is None:
+        mean, std = expected.mean, expected.std
+    return inputs.model_copy(update={"mean": tuple(mean), "std": tuple(std)})

@@ -1,0 +1,151 @@
+"""Prepare an image for the network, in the same way for training and prediction."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, final
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch.nn.functional import interpolate
+
+from errorbar._arrays import Array
+from errorbar._errors import InputError, count
+from errorbar._settings import Settings
+from errorbar.data.images.sets import Channels, Picture
+
+_DEPTHS = {np.dtype(np.uint8): 255.0, np.dtype(np.uint16): 65535.0}
+_LUMINANCE = np.array([[0.299], [0.587], [0.114]], dtype=np.float32)
+_STRETCH = (1, 99.8)
+_CONTRAST_MARGIN = 4
+
+
+@final
+class Exposure(NamedTuple):
+    """What takes one image's values to about 0..1."""
+
+    black: float
+    span: float
+
+
+@final
+class ImageInputs(Settings):
+    """Images, which reach the network as `(band, height, width)`.
+
+    Attributes:
+        shape: That of the network's input: a whole image, or a tile.
+        fitting: How an image gets that shape. "exact" ones must have it already.
+        crop: The share of the shorter side that "crop" keeps.
+        depth: The value of white in the training images, or 1 if their type does not say.
+        each: Every image is stretched between its own percentiles.
+        raw: The user prepares the images, so their bands are never converted.
+        column: The column that names the files, in a table.
+        usual: The least and the most brightness, and then contrast, of a training image.
+    """
+
+    kind: Literal["images"] = "images"
+    shape: tuple[PositiveInt, PositiveInt, PositiveInt]
+    fitting: Literal["exact", "resize", "crop", "tiles"]
+    crop: PositiveFloat = 1.0
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    depth: PositiveFloat = 1.0
+    each: bool = False
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[PositiveFloat, ...] = (1.0,)
+    raw: bool = False
+    channels: Channels = None
+    column: str | None = None
+    usual: tuple[float, float, float, float] | None = None
+
+    @property
+    def blocks(self) -> list[slice]:
+        return []
+
+    @property
+    def continuous(self) -> Sequence[int]:
+        return []
+
+    def check(self, picture: Picture) -> None:
+        *size, bands = picture.pixels.shape
+        if bands != self.shape[0] and (self.raw or {bands, self.shape[0]} != {1, 3}):
+            raise InputError(
+                f"{picture.name} has {count(bands, 'band')}, but the training images have "
+                f"{self.shape[0]}. Give all the same bands. For one image, pass x[None]."
+            )
+        if self.fitting == "exact" and tuple(size) != self.shape[1:]:
+            raise InputError(
+                f"This model needs examples of shape {self.shape}, but {picture.name} has shape "
+                f"{(bands, *size)}. Resize it, or fit with images=eb.Images(size=...)."
+            )
+        if picture.pixels.dtype.kind == "f" and not np.isfinite(picture.pixels).all():
+            broken = int((~np.isfinite(picture.pixels)).sum())
+            raise InputError(
+                f"{picture.name} has {count(broken, 'NaN or infinite value')}. Fill them in. "
+                "To leave such pixels out of training, mark them in the target."
+            )
+
+    def exposure(self, pixels: Array) -> Exposure:
+        if not self.each:
+            return Exposure(0.0, _DEPTHS.get(pixels.dtype, self.depth) if self.depth > 1 else 1.0)
+        low, high = np.percentile(self._with_bands(thinned(pixels, 2**18)), _STRETCH)
+        return Exposure(float(low), float(high - low) or 1.0)
+
+    def standardise(self, pixels: Array, exposure: Exposure) -> Array:
+        """Return `(band, height, width)` for an image or a part of one."""
+        std = np.array(self.std) * exposure.span
+        mean = np.array(self.mean) * exposure.span + exposure.black
+        x = np.moveaxis(self._with_bands(pixels), -1, 0)
+        mean, std = (values.astype(np.float32)[:, None, None] for values in (mean, std))
+        return np.divide(x - mean, std, order="C")
+
+    def whole(self, pixels: Array) -> Array:
+        """Return an image in the network's `shape`."""
+        x = self.standardise(pixels, self.exposure(pixels))
+        size = height, width = self.shape[1:]
+        if self.fitting == "crop":
+            zoom = max(height / x.shape[1], width / x.shape[2]) / self.crop
+            size = max(int(x.shape[1] * zoom), height), max(int(x.shape[2] * zoom), width)
+        if x.shape[1:] != size:
+            batch = torch.from_numpy(x)[None]
+            x = interpolate(batch, size, mode=self.interpolation, antialias=True)[0].numpy()
+        top, left = round((size[0] - height) / 2), round((size[1] - width) / 2)
+        return x[:, top : top + height, left : left + width]
+
+    def look(self, pixels: Array) -> tuple[float, float]:
+        """Return an image's brightness and contrast, as the network sees them."""
+        x = self.standardise(thinned(pixels, 2**12), self.exposure(pixels))
+        return float(x.mean()), float(x.std())
+
+    def flag(self, pixels: Array) -> str:
+        """Say how an image is plainly unlike the training images, if it is."""
+        if self.usual is None:
+            return ""
+        (brightness, contrast), (darkest, brightest, flattest, sharpest) = (
+            self.look(pixels),
+            self.usual,
+        )
+        margin = max(brightest - darkest, sharpest) / 2
+        coloured = pixels.shape[-1] > self.shape[0] and np.ptp(thinned(pixels, 2**12), -1).any()
+        reasons = {
+            "is in colour, but the training images are grey": coloured,
+            "is far brighter than any training image": brightness > brightest + margin,
+            "is far darker than any training image": brightness < darkest - margin,
+            "has far more contrast than any training image": contrast > _CONTRAST_MARGIN * sharpest,
+            "has far less contrast than any training image": contrast < flattest / _CONTRAST_MARGIN,
+        }
+        return next((f"the image {reason}" for reason, holds in reasons.items() if holds), "")
+
+    def _with_bands(self, pixels: Array) -> Array:
+        x = pixels.astype(np.float32, copy=False)
+        if x.shape[-1] > self.shape[0]:
+            return x @ _LUMINANCE
+        return np.broadcast_to(x, (*x.shape[:2], self.shape[0]))
+
+
+def depth_of(pixels: Array) -> float:
+    return _DEPTHS.get(pixels.dtype, 1.0)
+
+
+def thinned(pixels: Array, most: int) -> Array:
+    """Return about `most` pixels or fewer, on a grid whose odd step suits a colour filter too."""
+    step = int((pixels.shape[0] * pixels.shape[1] / most) ** 0.5) | 1
+    return pixels[::step, ::step]

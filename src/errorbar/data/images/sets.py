@@ -1,0 +1,240 @@
+"""Images that are read only when asked for, wherever they are kept."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self, final
+
+import numpy as np
+from PIL.Image import Image
+from torch.utils.data import DataLoader
+
+from errorbar._arrays import Array, to_numpy
+from errorbar._errors import InputError, count
+from errorbar.data import image_files as files
+from errorbar.data.batches import in_order, split_example
+from errorbar.data.images.settings import setting
+
+Layout = Literal["flat", "first", "last"]
+Channels = Literal["first", "last"] | None
+
+_THREADS = min(os.cpu_count() or 1, 8)
+_IMAGES_TO_COMPARE = 32
+
+
+@final
+class Picture(NamedTuple):
+    """An image `(height, width, band)` in its own type, with its target if it has one.
+
+    Attributes:
+        map: A target for each pixel, `(height, width, channel)`.
+        layout: Where the user's own map has its axis of channels.
+        decoded: It comes from a file or from Pillow, so nobody has prepared it for a network.
+    """
+
+    name: str
+    pixels: Array
+    label: Any = None
+    map: Array | None = None
+    layout: Layout = "flat"
+    decoded: bool = False
+
+
+@final
+@dataclass(frozen=True)
+class ImageSet:
+    """Numbered images.
+
+    Attributes:
+        threads: Whether `load` may run in several at once.
+        workers: How many processes the user's loader would use.
+        load_colours: As `load`, but masks give their colours even if they are grey or indexed.
+    """
+
+    size: int
+    load: Callable[[int], Picture]
+    threads: bool = False
+    workers: int = 0
+    load_colours: Callable[[int], Picture] | None = None
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, index: int) -> Picture:
+        return self.load(index)
+
+    def __iter__(self) -> Iterator[Picture]:
+        return self.read(range(self.size))
+
+    def __add__(self, other: Self) -> Self:
+        load = partial(_from_either, self, other)
+        colours = partial(_from_either, self.in_colour(), other.in_colour())
+        size = len(self) + len(other)
+        return replace(self, size=size, load=load, threads=False, load_colours=colours)
+
+    def take(self, rows: Sequence[int]) -> Self:
+        load, colours = (partial(_among, one, rows) for one in (self, self.in_colour()))
+        return replace(self, size=len(rows), load=load, load_colours=colours)
+
+    @property
+    def changes(self) -> bool:
+        """Whether it gives other values each time, as it augments them."""
+        some = () if self.threads else range(min(len(self), _IMAGES_TO_COMPARE))  # Files do not.
+        return any(not np.array_equal(self[i].pixels, self[i].pixels, True) for i in some)
+
+    def in_colour(self) -> Self:
+        return replace(self, load=self.load_colours or self.load)
+
+    def read(self, indices: Iterable[int]) -> Iterator[Picture]:
+        """Yield the images in this order, reading a few ahead."""
+        if self.workers:
+            source: Any = self
+            return iter(DataLoader(source, None, None, indices, None, self.workers, _unchanged))
+        return in_threads(self.load, indices) if self.threads else map(self.load, indices)
+
+
+def in_threads(function: Callable[[int], Any], indices: Iterable[int]) -> Iterator[Any]:
+    with ThreadPoolExecutor(_THREADS) as pool:
+        waiting: deque[Future[Any]] = deque()
+        for index in indices:
+            waiting.append(pool.submit(function, index))
+            if len(waiting) > _THREADS:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+
+def _unchanged(picture: Any) -> Any:
+    return picture
+
+
+def _among(images: ImageSet, rows: Sequence[int], index: int) -> Picture:
+    return images[int(rows[index])]
+
+
+def _from_either(first: ImageSet, second: ImageSet, index: int) -> Picture:
+    return first[index] if index < len(first) else second[index - len(first)]
+
+
+def of_files(
+    paths: Sequence[Path], maps: Sequence[Path] | None = None, *, masks: bool = False
+) -> ImageSet:
+    """Read files, and with `maps` those of their targets."""
+
+    def load(index: int) -> Picture:
+        return Picture(str(paths[index]), files.read_image(paths[index]), decoded=True)
+
+    images = ImageSet(len(paths), load, threads=True)
+    return images if maps is None else with_files(images, maps, masks=masks)
+
+
+def with_files(images: ImageSet, maps: Sequence[Path], *, masks: bool) -> ImageSet:
+    """Give each image the target in a file: labels if `masks`, or else numbers."""
+    _require_one_each(len(images), maps)
+
+    def load(index: int, *, coloured: bool = False) -> Picture:
+        picture, path = images[index], maps[index]
+        found = (
+            files.read_mask(path, coloured=coloured)[..., None] if masks else files.read_map(path)
+        )
+        return _with_map(picture, found, "flat" if found.shape[-1] == 1 else "last", str(path))
+
+    return replace(images, load=load, load_colours=partial(load, coloured=True))
+
+
+def with_arrays(images: ImageSet, maps: Any) -> ImageSet:
+    _require_one_each(len(images), maps)
+    return replace(images, load=lambda i: _with_target(images[i], maps[i], first=False))
+
+
+def of_arrays(x: Any, maps: Any, channels: Channels, *, first: int = 0) -> ImageSet:
+    """Read an array of images, or a list of any sizes, whose numbering starts at `first`."""
+    if maps is not None:
+        _require_one_each(len(x), maps)
+
+    def load(index: int) -> Picture:
+        target = None if maps is None else maps[index]
+        return _picture(f"image {first + index}", x[index], target, channels)
+
+    return ImageSet(len(x), load)
+
+
+def _require_one_each(images: int, maps: Any) -> None:
+    if len(maps) != images:
+        raise InputError(
+            f"x has {count(images, 'image')}, but y has {len(maps):,}. Give one target for each."
+        )
+
+
+def of_dataset(source: Any, channels: Channels) -> ImageSet:
+    """Read a data set that can be indexed, or a loader of one, one example at a time."""
+    loader: Any = in_order(source)
+    load = partial(_from_dataset, loader.dataset, list(loader.sampler), loader.collate_fn, channels)
+    return ImageSet(len(loader.sampler), load, workers=loader.num_workers)
+
+
+def _from_dataset(
+    dataset: Any, order: list[int], collate: Any, channels: Channels, index: int
+) -> Picture:
+    return _picture(f"image {index}", *split_example(dataset[order[index]], collate), channels)
+
+
+def _picture(name: str, image: Any, target: Any, channels: Channels) -> Picture:
+    decoded = isinstance(image, Image)
+    pixels = files.pixels_of(image) if decoded else to_numpy(image, name)
+    pixels = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+    if pixels.ndim not in (2, 3) or not pixels.size or pixels.dtype.kind not in "biuf":
+        raise InputError(
+            f"{name} must be numbers of shape (height, width), with or without an axis of bands, "
+            f"but has shape {pixels.shape} and type {pixels.dtype}."
+        )
+    first = pixels.ndim == 3 and not decoded and _bands_come_first(pixels.shape, image, channels)
+    picture = Picture(name, np.atleast_3d(np.moveaxis(pixels, 0, -1) if first else pixels))
+    return _with_target(picture._replace(decoded=decoded), target, first=first)
+
+
+def _with_target(picture: Picture, target: Any, *, first: bool) -> Picture:
+    """`first` says that the image came with its bands first."""
+    if target is None or np.ndim(target) < 2:
+        return picture._replace(label=None if target is None else to_numpy(target, "y"))
+    found, size = _numbers(target, picture.name), picture.pixels.shape[:2]
+    if found.ndim == 2:
+        return _with_map(picture, found[..., None], "flat", "its target")
+    if found.shape[1:] == size and (first or found.shape[:-1] != size):
+        return _with_map(picture, np.moveaxis(found, 0, -1), "first", "its target")
+    return _with_map(picture, found, "last", "its target")
+
+
+def _numbers(target: Any, name: str) -> Array:
+    if isinstance(target, np.ma.MaskedArray):
+        target = np.ma.filled(target if target.dtype.kind == "f" else target.astype(float), np.nan)
+    found = to_numpy(target, f"The target of {name}")
+    if found.dtype.kind not in "biuf":
+        raise InputError(f"The target of {name} must hold numbers, but has type {found.dtype}.")
+    return found
+
+
+def _bands_come_first(shape: tuple[int, ...], image: Any, channels: Channels) -> bool:
+    """The two sides of an image are equal, or else longer than the axis of bands."""
+    if channels is not None:
+        return channels == "first"
+    a, b, c = shape
+    if a == c:
+        return not isinstance(image, np.ndarray)
+    return b == c or (a != b and a < c)
+
+
+def _with_map(picture: Picture, found: Array, layout: Layout, what: str) -> Picture:
+    if found.ndim != 3 or found.shape[:2] != picture.pixels.shape[:2]:
+        own, its = (" by ".join(map(str, a.shape[:2])) for a in (picture.pixels, found))
+        doubt = not picture.decoded and picture.pixels.shape[-1] in found.shape[:2]
+        hint = f" Or say which axis holds the bands, as in {setting('channels', 'last')}."
+        raise InputError(
+            f"{picture.name} is {own} pixels, but {what} is {its}. A target for each pixel must "
+            f"have the height and width of its image.{hint * doubt}"
+        )
+    return picture._replace(map=found, layout=layout)

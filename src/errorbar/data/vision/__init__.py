@@ -1,1 +1,0 @@
-"""From images, in files, arrays or data sets, to the tensors that a network trains on."""

@@ -1,0 +1,181 @@
+"""Answer only where the model is sure enough, and see what that gains."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from errorbar._arrays import Array, Floats, check_share
+from errorbar._errors import InputError, count, suggest, warn
+from errorbar.metrics import Score
+from errorbar.metrics.ranking import running_risk
+from errorbar.metrics.sample import Sample, require_prediction
+from errorbar.metrics.scores import aligned, spell
+from errorbar.metrics.summaries import Bootstrap, Mean, Rate, UndefinedError, rate
+from errorbar.metrics.terms import as_rank
+from errorbar.prediction import Continuous, Discrete, Prediction
+
+_FOR_NUMBERS = ("std", "epistemic_std", "aleatoric_std", "width")
+_FOR_LABELS = ("error_probability", "entropy", "mutual_information")
+_CANDIDATES = 20
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection:
+    """What a threshold does on some examples. Each score has a 95% interval.
+
+    Attributes:
+        threshold: Examples whose uncertainty is at most this are kept.
+        score: "rmse" or "accuracy", which `before` has for all examples and `after` for the kept.
+        gain: How much better `after` is. It and `after` are None if nothing is kept.
+        curve: The risk-coverage curve: shares kept, and the RMSE or error rate of each.
+        groups: The same for each group, at the same threshold.
+    """
+
+    threshold: float
+    by: str
+    n: int
+    kept: Score
+    score: str
+    before: Score
+    after: Score | None
+    gain: Score | None
+    curve: tuple[Floats, Floats]
+    groups: Mapping[Any, "Selection"] = field(default_factory=dict)
+
+    def keeps(self, p: Prediction) -> Array:
+        """Mark the examples of another prediction that are sure enough."""
+        return uncertainty_of(p, self.by) <= self.threshold
+
+    def __repr__(self) -> str:
+        rows = [["", "n", "kept", f"{self.score} of all", "of kept", "gain (95% interval)"]]
+        for label, part in [("all", self), *self.groups.items()]:
+            after = spell(part.after)[0] if part.after else ""
+            gain = "{} ({} to {})".format(*spell(part.gain)) if part.gain else ""
+            cells = [f"{part.n:,}", f"{part.kept.value:.1%}", spell(part.before)[0], after, gain]
+            rows.append([str(label), *cells])
+        return f"Keeping {self.by} <= {self.threshold:.6g}\n{aligned(rows)}"
+
+
+def selective(
+    p: Prediction,
+    y: ArrayLike,
+    *,
+    threshold: float | None = None,
+    keep: float | None = None,
+    risk: float | None = None,
+    tolerance: float | None = None,
+    confidence: float = 0.95,
+    by: str | None = None,
+    groups: ArrayLike | None = None,
+    units: ArrayLike | None = None,
+) -> Selection:
+    """Choose or apply a threshold on uncertainty, and report what is kept and gained.
+
+    Choose it on validation examples, with `keep` or `risk`. Then pass it as `threshold` with the
+    test examples, for an honest report.
+
+    Args:
+        keep: Set the threshold at this quantile of uncertainty. The default is 0.8.
+        risk: Set it so that, with probability `confidence`, new kept examples are wrong at most
+            this often. The examples must be independent.
+        tolerance: With `risk`, for numbers: an error larger than this counts as wrong.
+        by: For numbers "std" (the default), "epistemic_std", "aleatoric_std" or "width" of the
+            90% interval. For labels "error_probability", "entropy" or "mutual_information".
+    """
+    require_prediction(p, "selective")
+    if sum(choice is not None for choice in (threshold, keep, risk)) > 1:
+        raise InputError("Pass only one of threshold, keep and risk.")
+    numbers = isinstance(p, Continuous)
+    if (tolerance is not None) != (numbers and risk is not None):
+        raise InputError("A risk for numbers needs tolerance=, and nothing else takes one.")
+    for name, value in (("threshold", threshold), ("tolerance", tolerance)):
+        least = 0 if name == "tolerance" else -math.inf
+        if value is not None and not (isinstance(value, Real) and least <= float(value)):
+            raise InputError(f"{name} must be one number from {least} up, but got {value!r}.")
+    if risk is not None and units is not None:
+        raise InputError("A bound on the risk needs independent examples. Keep one for each unit.")
+    by = by or ("width" if p._obstacle("std") else "std") if numbers else by or _FOR_LABELS[0]
+    uncertainty, term = uncertainty_of(p, by), "squared_error" if numbers else "correct"
+    sample = Sample.of(p, y, [term], 0.9, groups=groups, units=units)
+    sample.terms["uncertainty"] = uncertainty[:, None]
+    if risk is not None:
+        (outcome,) = sample.flat(term)
+        wrong = ~outcome if tolerance is None else np.sqrt(outcome) > tolerance
+        doubt = 1 - check_share(confidence, "confidence")
+        threshold = _bounding(uncertainty, wrong, check_share(risk, "risk"), doubt)
+    elif threshold is None:
+        share = check_share(0.8 if keep is None else keep, "keep")
+        threshold = float(np.quantile(uncertainty, share, method="inverted_cdf"))
+    return _report(sample, term, by, float(threshold))
+
+
+def uncertainty_of(p: Any, by: str) -> Floats:
+    known = _FOR_LABELS if isinstance(p, Discrete) else _FOR_NUMBERS
+    if by not in known:
+        raise InputError(
+            f"There is no uncertainty {by!r} for this prediction. {suggest(by, known)}"
+        )
+    if math.prod(p.shape[1:]) > 1:
+        raise InputError(
+            f"Selection needs one target, not shape {p.shape}. Pick it, as in p[:, 0]."
+        )
+    if by == "width":
+        return as_rank(-np.subtract(*p.interval(0.9)).ravel())
+    if by == "error_probability":
+        # The sum of the other classes, since one minus the largest soon rounds to 0.
+        return np.sort(p._probs)[..., :-1].sum(-1).ravel()
+    return getattr(p, by).ravel()
+
+
+def _bounding(uncertainty: Floats, wrong: Array, risk: float, doubt: float) -> float:
+    """Test a few quantiles by the exact binomial law, and share the doubt among them."""
+    levels = np.arange(1, _CANDIDATES + 1) / _CANDIDATES
+    for threshold in np.quantile(uncertainty, levels[::-1], method="inverted_cdf").tolist():
+        # The example that sets the threshold is no random draw from below it: count it as wrong.
+        kept = wrong[uncertainty <= threshold]
+        mistakes = kept.sum() + (not wrong[uncertainty == threshold].all())
+        if special.bdtr(mistakes, len(kept), risk) <= doubt / _CANDIDATES:
+            return threshold
+    warn(
+        f"No threshold is proven to keep the risk within {risk:g} on "
+        f"{count(len(wrong), 'example')}, so nothing is kept. Add examples, or accept more risk."
+    )
+    return -math.inf
+
+
+def _report(sample: Sample, term: str, by: str, threshold: float) -> Selection:
+    outcome, uncertainty = sample.flat(term, "uncertainty")
+    kept, sampling, numbers = uncertainty <= threshold, sample.sampling(), term != "correct"
+    summary = Mean(root=True) if numbers else Rate()
+
+    def improvement(outcome: Array, kept: Array) -> float:
+        if not kept.any():
+            raise UndefinedError
+        change = summary.value(outcome[kept]) - summary.value(outcome)
+        return 0.0 - change if numbers else change
+
+    after = gain = None
+    if kept.any():
+        after = summary.score(sampling.of(kept), outcome[kept])
+        gain = Bootstrap(improvement, -math.inf).score(sampling, outcome, kept)
+    risks = running_risk(uncertainty, outcome if numbers else ~outcome)
+    groups = {label: _report(part, term, by, threshold) for label, part in sample.groups()}
+    return Selection(
+        threshold=threshold,
+        by=by,
+        n=sample.n,
+        kept=rate(kept, sampling),
+        score="rmse" if numbers else "accuracy",
+        before=summary.score(sampling, outcome),
+        after=after,
+        gain=gain,
+        curve=(np.arange(1, sample.n + 1) / sample.n, np.sqrt(risks) if numbers else risks),
+        groups=groups,
+    )

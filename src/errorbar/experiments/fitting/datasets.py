@@ -1,0 +1,255 @@
+"""A data set, opened once, of which each job takes some rows."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, final
+
+import numpy as np
+import pandas as pd
+
+from errorbar._arrays import Array
+from errorbar._errors import InputError, count, listing
+from errorbar._progress import progress_bar
+from errorbar.data.batches import is_batched
+from errorbar.data.examples import Examples, gather, input_array, table_targets, target_array
+from errorbar.data.folds import Rows, Split, Units
+from errorbar.data.images.sets import ImageSet
+from errorbar.data.images.settings import Images
+from errorbar.data.images.survey import fingerprint
+from errorbar.data.tables import Columns
+from errorbar.data.targets import PIXEL_TASKS, choose_task
+from errorbar.model.fitting.image_posing import ImageRequest, open_only
+from errorbar.model.fitting.posing import settings, target_labels
+from errorbar.nets.seeding import all_seeded
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Examples in the user's units. Nothing has been learnt from them but how to read them.
+
+    Attributes:
+        examples: For images, their `x` is an `ImageSet`; for pixels, their `y` is None.
+        images: None unless they are images.
+        given: The splits, if the user chose them.
+        fingerprint: Differs between any two sets that could give different results.
+    """
+
+    name: str
+    examples: Any
+    task: str
+    columns: Columns
+    images: Images | None
+    units: Units
+    given: tuple[Split, ...]
+    fingerprint: str
+    caveats: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.examples.x)
+
+    @property
+    def kind(self) -> str:
+        """What is predicted, in the words of calibrators."""
+        numbers = self.task in ("regression", "pixel_regression")
+        return "pixel " * (self.task in PIXEL_TASKS) + ("numbers" if numbers else "labels")
+
+    def part(self, rows: Rows) -> Any:
+        whole = self.examples
+        x = whole.x[rows] if isinstance(whole.x, np.ndarray) else whole.x.take(rows)
+        others = {name: getattr(whole, name) for name in ("y", "group", "time")}
+        return replace(whole, x=x, **{k: v[rows] for k, v in others.items() if v is not None})
+
+    def portable(self) -> Self:
+        images = self.examples.x
+        if not isinstance(images, ImageSet) or images.changes:
+            return self
+        plain = list(images)
+        coloured = plain
+        if self.task == "segmentation" and images.load_colours:
+            pairs = zip(plain, images.in_colour(), strict=True)
+            coloured = [one._replace(map=other.map) for one, other in pairs]
+        read = ImageSet(len(plain), plain.__getitem__, load_colours=coloured.__getitem__)
+        return replace(self, examples=replace(self.examples, x=read))
+
+
+def open_dataset(
+    x: Any,
+    y: Any = None,
+    *,
+    name: str = "data",
+    net: Any = None,
+    task: str | None = None,
+    columns: Columns | Mapping[str, Any] | None = None,
+    images: Images | Mapping[str, Any] | None = None,
+    group: Any = None,
+    time: Any = None,
+    test: Any = None,
+    splits: Sequence[Any] | None = None,
+    progress: bool = True,
+) -> Dataset:
+    """Read and check what `fit` takes.
+
+    Args:
+        net: One of the networks, which helps to tell images from other arrays.
+        test: A fixed test set in the form of `x`, or a pair of that and its `y`.
+        splits: For each split, the numbers of its test rows, counted from 0.
+    """
+    reading = settings(columns, Columns)
+    options = None if images is None else settings(images, Images)
+    if test is not None and splits is not None:
+        raise InputError("Give a test set or splits, but not both.")
+    pair = isinstance(test, tuple) and len(test) == 2
+    other = test if pair else (test, y if isinstance(y, str | list) else None)
+    with all_seeded(0):  # A data set may draw random numbers.
+        request = ImageRequest(x, y, net, task, options, reading, group, time).unpacked()
+        if request.is_for_images:
+            examples, task, options = open_only(request)
+            own = len(examples.x)
+            if test is not None:
+                more = open_only(replace(request, x=other[0], y=other[1], task=task).unpacked())[0]
+                examples = _joined(examples, more, examples.x + more.x)
+            examples, inputs, maps = _read_images(examples, progress)
+        else:
+            keys = {"columns": reading, "task": task, "group": group, "time": time}
+            examples = gather(request.x, request.y, **keys)
+            own = len(examples.x)
+            examples = examples if test is None else _with_test_rows(examples, other, keys)
+            inputs, maps = _as_numbers(examples.x), None
+    if task not in PIXEL_TASKS:
+        task = choose_task(examples.y, target_labels(examples), task)
+    assert task is not None
+
+    size, y = len(inputs), examples.y
+    targets = maps[:, None] if y is None else _as_numbers(pd.DataFrame(y.reshape(size, -1)))
+    strata = (
+        np.unique(targets, return_inverse=True)[1].ravel() if task == "classification" else None
+    )
+    units = Units.find(
+        inputs, targets if strata is None else strata, group=examples.group, time=examples.time
+    )
+    tests = [np.arange(own, size)] if test is not None else _test_rows(splits, examples)
+    described = [task, reading.for_later_files(), options, examples.schema, examples.names]
+    content = [examples.x if options is None else inputs, maps if y is None else y]
+    mark = _fingerprint(described, [*content, units.of_row, np.array(units.ordered), *tests])
+    given = tuple(Split(np.delete(np.arange(size), rows), rows) for rows in tests)
+    caveats = (*_caveats(examples), *_of_folds(examples, units), *_of_targets(examples.y, task))
+    examples = replace(examples, augmenting=None, unlabelled=0)
+    return Dataset(name, examples, task, reading, options, units, given, mark, caveats)
+
+
+def _read_images(examples: Any, show: bool) -> tuple[Any, Array, Any]:
+    """Read each once, and return hashes of the images and of their maps."""
+    hashes, maps, labels = [], [], []
+    with progress_bar("Reading", len(examples.x), show=show) as report:
+        for picture in examples.x:
+            hashes.append(fingerprint(picture.pixels))
+            maps.append(0 if picture.map is None else fingerprint(picture.map))
+            labels.append(picture.label)
+            report(len(hashes))
+    if examples.y is None and picture.map is None:
+        if any(label is None for label in labels):
+            raise InputError("The images need targets: pass y, or a data set of pairs.")
+        examples = replace(examples, y=target_array(np.stack(labels), len(labels))[0])
+    return examples, np.array(hashes, dtype=np.int64)[:, None], np.array(maps, dtype=np.int64)
+
+
+def _with_test_rows(examples: Any, test: Any, keys: dict[str, Any]) -> Any:
+    x, y = test
+    if any(key is not None and not isinstance(key, str) for key in (keys["group"], keys["time"])):
+        raise InputError("With a test set, group and time must be names of columns.")
+    if y is None and not is_batched(x):
+        raise InputError("The test set needs its targets. Give it as a pair of inputs and targets.")
+    if examples.schema is not None:
+        table, labelled, more = table_targets(x, y, **keys)
+        values = examples.schema.read(table, keys["columns"])[labelled]
+        return _joined(examples, more, pd.concat([examples.x, values], ignore_index=True))
+    more = gather(x, y, **keys)
+    if (shape := input_array(more.x).shape[1:]) != examples.x.shape[1:]:
+        raise InputError(
+            f"A test example has shape {shape}, but the others have "
+            f"{examples.x.shape[1:]}. Make them alike."
+        )
+    return _joined(examples, more, np.concatenate([examples.x, more.x]))
+
+
+def _joined(first: Any, second: Any, x: Any) -> Any:
+    parts = {
+        name: [getattr(one, name) for one in (first, second)] for name in ("y", "group", "time")
+    }
+    if len({None if y is None else y.shape[1:] for y in parts["y"]}) > 1:
+        raise InputError("The test set must have its targets in the same form as the others.")
+    arrays = {name: np.concatenate(both) for name, both in parts.items() if both[0] is not None}
+    return replace(first, x=x, unlabelled=first.unlabelled + second.unlabelled, **arrays)
+
+
+def _test_rows(splits: Sequence[Any] | None, examples: Examples) -> list[Rows]:
+    if splits is None:
+        return []
+    if examples.unlabelled:
+        raise InputError("Splits number the rows, so each row needs a target. Remove the others.")
+    found, size = [np.asarray(rows) for rows in splits], len(examples.x)
+    for rows in found or [np.empty(0)]:
+        whole = rows.ndim == 1 and rows.dtype.kind in "iu" and 0 < len(rows) < size
+        if not (whole and 0 <= rows.min() <= rows.max() < size and len({*rows}) == len(rows)):
+            raise InputError(
+                f"Each split must list some test rows, once each, by numbers from 0 to {size - 1}."
+            )
+    return [rows.astype(np.intp) for rows in found]
+
+
+def _as_numbers(x: Any) -> Array:
+    """Return numbers that are equal where the values are."""
+    if isinstance(x, pd.DataFrame):
+        return np.column_stack([pd.factorize(column)[0] for _, column in x.items()])
+    return x
+
+
+def _fingerprint(described: list[Any], arrays: list[Any]) -> str:
+    digest = hashlib.sha256(json.dumps(described, default=lambda one: one.model_dump()).encode())
+    for whole in arrays:
+        table = isinstance(whole, pd.DataFrame)
+        for array in [column.to_numpy() for _, column in whole.items()] if table else [whole]:
+            digest.update(f"{array.dtype.kind}{array.shape}".encode())
+            text = array.dtype.kind in "OUST"
+            digest.update(repr(array.tolist()).encode() if text else array.tobytes())
+    return digest.hexdigest()[:32]
+
+
+def _caveats(examples: Any) -> list[str]:
+    found = [f"Left out {count(examples.unlabelled, 'row')} with no target."] * bool(
+        examples.unlabelled
+    )
+    columns = () if examples.schema is None else examples.schema.columns
+    if guessed := [column.name for column in columns if column.is_guessed_useless]:
+        found.append(f"Left out {listing(guessed)} as IDs or free text.")
+    if examples.augmenting is not None:
+        found.append("The data set was read once, so training sees no further augmentations.")
+    if isinstance(examples.x, ImageSet) and examples.x.changes:
+        found.append(
+            "The data set changes its images at random, so the test images are changed too. "
+            "Give a plain one, and ask for augment in eb.Images."
+        )
+    return found
+
+
+def _of_folds(examples: Any, units: Units) -> list[str]:
+    if examples.group is None or examples.time is None:
+        return []
+    spans = pd.Series(pd.factorize(examples.time, sort=True)[0]).groupby(units.of_row)
+    overlap = (spans.max().to_numpy()[:-1] > spans.min().to_numpy()[1:]).any()
+    return [
+        "The groups overlap in time and each is held out whole, so training sees rows later than "
+        "some test rows. To score forecasts for the same groups, give only the time."
+    ] * bool(overlap)
+
+
+def _of_targets(y: Any, task: str) -> list[str]:
+    if task != "regression" or np.ptp(std := y.reshape(len(y), -1).std(0)) <= 9 * std.min():
+        return []
+    return [
+        "The targets' spreads differ more than tenfold. Scores are averaged in the targets' own "
+        "units, so the widest decides all but the nll. Rescale them to weigh them alike."
+    ]

@@ -1,0 +1,1 @@
+"""Units of work whose results are kept, so that none is done twice."""

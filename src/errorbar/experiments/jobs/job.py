@@ -1,0 +1,137 @@
+"""The unit of work, which gives one result, and the bundle in which a worker gets several."""
+
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar, final
+
+from errorbar._errors import ErrorbarError, ErrorbarWarning
+from errorbar.experiments.jobs import records
+from errorbar.experiments.jobs.store import Store
+
+T = TypeVar("T")
+
+
+class OutOfTimeError(BaseException):
+    """The budget is spent. It is no `Exception`, so that nothing takes it for a failure."""
+
+
+@final
+@dataclass(frozen=True)
+class Options:
+    """What changes how jobs run, but not their results.
+
+    Attributes:
+        deadline: By the wall clock, which other machines share.
+    """
+
+    checkpoint_seconds: float = 60.0
+    deadline: float | None = None
+
+
+@final
+@dataclass
+class Bench:
+    """What the jobs of one bundle have in common."""
+
+    store: Store
+    options: Options
+    _kept: dict[str, tuple[Hashable, Any, Exception | None]] = field(default_factory=dict)
+    _needless: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def is_late(self) -> bool:
+        return self.options.deadline is not None and time.time() > self.options.deadline
+
+    def require_time(self) -> None:
+        if self.is_late:
+            raise OutOfTimeError
+
+    def once(self, slot: str, key: Hashable, make: Callable[[], T]) -> T:
+        """Make something, or fail, only once for neighbouring jobs. A slot holds one thing."""
+        if slot not in self._kept or self._kept[slot][0] != key:
+            self._empty(slot)
+            try:
+                self._kept[slot] = key, make(), None
+            except Exception as error:
+                self._kept[slot] = key, None, error
+        _, value, failure = self._kept[slot]
+        if failure is not None:
+            raise failure
+        return value
+
+    def remove_with(self, slot: str, name: str) -> None:
+        """Remove a file from the store once the jobs that use this slot are over."""
+        self._needless.setdefault(slot, []).append(name)
+
+    def clear(self) -> None:
+        for slot in [*self._kept]:
+            self._empty(slot)
+
+    def _empty(self, slot: str) -> None:
+        self._kept.pop(slot, None)
+        for name in self._needless.pop(slot, ()):
+            self.store.remove(name)
+
+
+class Job(Protocol):
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Everything that decides its result, as JSON."""
+
+    @property
+    def key(self) -> str:
+        """The hash of its settings."""
+
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def needs(self) -> str:
+        """The key of its cargo."""
+
+    @property
+    def bundle(self) -> Hashable:
+        """Equal for jobs that share work."""
+
+    def run(self, cargo: Any, bench: Bench) -> dict[str, Any]:
+        """Return JSON, in which numbers may also be infinite."""
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    """A task. Each job's result, or its failure, is written as soon as it is known."""
+
+    jobs: Sequence[Job]
+    options: Options
+
+    @property
+    def needs(self) -> str:
+        return self.jobs[0].needs
+
+    def __call__(self, cargo: Any, store: Store) -> None:
+        bench = Bench(store, self.options)
+        try:
+            for job in self.jobs:
+                bench.require_time()
+                _perform(job, cargo, bench)
+        except OutOfTimeError:
+            return
+        bench.clear()
+
+
+def _perform(job: Job, cargo: Any, bench: Bench) -> None:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ErrorbarWarning)
+        try:
+            result = job.run(cargo, bench)
+        except Exception as error:
+            reason = f"{type(error).__name__}: " * (not isinstance(error, ErrorbarError))
+            records.write_failure(bench.store, job, f"{reason}{error}", traceback.format_exc())
+            return
+    ours = [str(one.message) for one in caught if one.category is ErrorbarWarning]
+    result["caveats"] = list(dict.fromkeys([*result.get("caveats", ()), *ours]))
+    records.write_result(bench.store, job, result)

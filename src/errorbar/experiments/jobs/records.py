@@ -1,0 +1,84 @@
+"""Results and failures as files of JSON, each under the hash of its settings."""
+
+import hashlib
+import json
+import math
+import platform
+from functools import cache
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+from errorbar._errors import InputError
+from errorbar._version import __version__
+from errorbar.experiments.jobs.store import Store
+
+if TYPE_CHECKING:
+    from errorbar.experiments.jobs.job import Job
+
+FORMAT = 1
+_PACKAGES = ("torch", "numpy", "scipy", "pandas")
+
+
+def key_of(settings: Any) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def write_result(store: Store, job: "Job", result: dict[str, Any]) -> None:
+    store.write(_result_name(job.key), _document(job, result=_strict(result)))
+
+
+def write_failure(store: Store, job: "Job", error: str, traceback: str = "") -> None:
+    store.write(failure_name(job.key), _document(job, error=error, traceback=traceback))
+
+
+def read_result(store: Store, key: str) -> dict[str, Any] | None:
+    """Return the whole document. A damaged one counts as missing, so its job is done again."""
+    found = _read(store, _result_name(key))
+    return found if found and isinstance(found.get("result"), dict) else None
+
+
+def read_failure(store: Store, key: str) -> str | None:
+    return (_read(store, failure_name(key)) or {}).get("error")
+
+
+def failure_name(key: str) -> str:
+    return f"failures/{key}.json"
+
+
+def _result_name(key: str) -> str:
+    return f"results/{key[:2]}/{key}.json"
+
+
+def _document(job: "Job", **content: Any) -> bytes:
+    head = {"format": FORMAT, "job": job.label, "settings": job.settings, "versions": _versions()}
+    return json.dumps(head | content).encode()
+
+
+def _read(store: Store, name: str) -> dict[str, Any] | None:
+    try:
+        found = json.loads(store.read(name) or "null")
+    except (RecursionError, ValueError):
+        return None
+    if not (isinstance(found, dict) and isinstance(found.get("format"), int)):
+        return None
+    if found["format"] > FORMAT:
+        raise InputError(
+            f"{name} has format {found['format']}, which is newer than errorbar {__version__} can "
+            "read. Upgrade errorbar, or write to another folder."
+        )
+    return found
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no infinity or NaN, so write them as the text that `float` reads."""
+    if isinstance(value, dict):
+        return {name: _strict(part) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_strict, value))
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@cache
+def _versions() -> dict[str, str]:
+    ours = {"errorbar": __version__, "python": platform.python_version()}
+    return ours | {name: version(name) for name in _PACKAGES}

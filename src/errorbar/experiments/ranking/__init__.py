@@ -1,0 +1,1 @@
+"""From scores to a ranking, with the uncertainty of each difference."""

@@ -1,0 +1,105 @@
+"""Compare instances with the true objects."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from errorbar._arrays import Array, Floats, read_only
+from errorbar._errors import InputError, listing
+from errorbar.instances.instances import SCORES, Instances
+from errorbar.instances.shapes import (
+    areas_of,
+    by_pixel,
+    check_iou,
+    label_image,
+    objects_in,
+    overlaps,
+    pair_off,
+)
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Match:
+    """Which instances of one image are right. It keeps no pixels, so many fit in memory.
+
+    Attributes:
+        true_id: For each instance, the id of its true object, or 0 if it has none.
+        iou: Its highest IoU with any true object, even one that another instance took.
+        missed: The ids of the true objects that no instance matches.
+        spatial: As in `Instances`, and so are `fractional`, `hybrid` and `in_consensus`.
+    """
+
+    true_id: Array
+    iou: Floats
+    missed: Array
+    spatial: Floats
+    fractional: Floats
+    hybrid: Floats
+    in_consensus: Array
+    _origin: str
+    _threshold: float
+
+    @property
+    def correct(self) -> Array:
+        """Whether each instance has a true object."""
+        return read_only(self.true_id > 0)
+
+    def __len__(self) -> int:
+        return len(self.true_id)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Match: {self.correct.sum():,} of {len(self):,} right; {len(self.missed):,} missed>"
+        )
+
+
+def match(found: Instances, truth: ArrayLike, *, iou: float = 0.5) -> Match:
+    """Pair instances with true objects, one to one, where their IoU is at least `iou`.
+
+    In their order, instances take the free object that overlaps their median shape best. So of two
+    instances on one object, the one that fewer passes found is wrong.
+
+    Args:
+        truth: The true label image. A boolean mask is split into 4-connected parts.
+    """
+    if not isinstance(found, Instances):
+        raise InputError(f"match needs the result of cluster, but got {type(found).__name__}.")
+    iou, image = check_iou(iou), label_image(truth, "The true mask")
+    if image.shape != found.shape:
+        raise InputError(
+            f"The true mask has shape {image.shape}, but the passes have shape {found.shape}. "
+            "Give the mask of the same image."
+        )
+    objects, ids = objects_in(image)
+    own, true, overlap = overlaps(found._shapes["median"], by_pixel(objects), areas_of(objects))
+    order = np.lexsort((true, -overlap, own))
+    order = order[overlap[order] >= iou]
+    partner, best = pair_off(own[order], true[order], len(found)), np.zeros(len(found))
+    np.maximum.at(best, own, overlap)
+    ids = ids.astype(np.int64) if ids.dtype.kind == "f" else ids
+    return Match(
+        true_id=read_only(np.insert(ids, 0, 0)[partner + 1]),
+        iou=read_only(best),
+        missed=read_only(np.sort(np.delete(ids, partner[partner >= 0]))),
+        **{name: getattr(found, name) for name in (*SCORES, "in_consensus")},
+        _origin=found._origin,
+        _threshold=iou,
+    )
+
+
+def gather(matches: Match | Iterable[Match]) -> list[Match]:
+    """Check the matches of several images, of which some must hold instances."""
+    found = list(matches) if isinstance(matches, Iterable) else [matches]
+    if wrong := {type(one).__name__ for one in found if not isinstance(one, Match)}:
+        raise InputError(
+            f"Give eb.instances.match(found, truth) for each image, not {listing(sorted(wrong))}."
+        )
+    if len(thresholds := {one._threshold for one in found}) > 1:
+        raise InputError(f"The matches differ in iou: {listing(sorted(thresholds))}. Choose one.")
+    if not any(map(len, found)):
+        raise InputError("No pass found an object in any image. Give images that hold some.")
+    return found

@@ -1,0 +1,118 @@
+"""Find the same object in several of StarDist's probability and distance maps."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from errorbar._arrays import Array, check_share, refuse, to_numpy
+from errorbar._errors import InputError, option
+from errorbar.instances.instances import Instances, Members, require_passes, summarise
+from errorbar.instances.polygons import rasterise, suppress
+from errorbar.instances.shapes import Shapes, shapes_of
+
+_SHORTEST_RAY = 1e-3  # As in StarDist, whose network can give negative lengths.
+
+
+def cluster_radial(
+    prob: ArrayLike,
+    dist: ArrayLike,
+    *,
+    grid: int | tuple[int, int],
+    shape: tuple[int, int] | None = None,
+    prob_thresh: float = 0.5,
+    nms_thresh: float = 0.4,
+) -> Instances:
+    """Group the star-convex polygons of several passes (after Siddiqui et al., 2023).
+
+    Non-maximum suppression on the mean maps finds the centres. A pass joins a centre if its own
+    probability there exceeds `prob_thresh`. The inner, median and outer shapes are the polygons of
+    the members' shortest, median and longest rays. The order of the passes does not matter.
+
+    An object whose mean probability stays below `prob_thresh` is not found, even in `counts`.
+
+    Args:
+        prob: Shape `(passes, h, w)`: the object probabilities from `StarDist2D.predict`.
+        dist: Shape `(passes, h, w, rays)`: its distances, in pixels of the image.
+        grid: The model's `config.grid`. Entry `(i, j)` lies at pixel `(i * grid[0], j * grid[1])`.
+        shape: The image's height and width, if they are not multiples of the grid.
+        nms_thresh: Two polygons are one object if they share more than this much of the smaller,
+            or if the likelier holds the other's centre.
+    """
+    prob_thresh = check_share(prob_thresh, "prob_thresh")
+    nms_thresh = check_share(nms_thresh, "nms_thresh")
+    probs, dists = _maps(prob, dist)
+    steps = _pair(grid, "grid")
+    size = _image_shape(shape, probs.shape[1:], steps)
+
+    mean = probs.mean(0, dtype=np.float64)
+    rows, columns = np.nonzero(mean > prob_thresh)
+    order = np.argsort(-mean[rows, columns], kind="stable")
+    rows, columns = rows[order], columns[order]
+    centres, total = np.column_stack([rows, columns]) * steps, np.zeros((len(rows), dists.shape[3]))
+    for one in dists:
+        total += np.maximum(one[rows, columns], _SHORTEST_RAY)
+    # A mean can round to just above a threshold that no single pass exceeds.
+    joins = probs[:, rows, columns] > np.float64(prob_thresh)
+    seen = np.flatnonzero(joins.any(0))
+    kept = seen[suppress(centres[seen], total[seen] / len(dists), size, nms_thresh)]
+
+    drawn: dict[str, list[Array]] = {"inner": [], "median": [], "outer": []}
+    found, owner = list[Array](), list[int]()
+    for number, i in enumerate(kept):
+        rays = np.maximum(dists[joins[:, i], rows[i], columns[i]], _SHORTEST_RAY, dtype=float)
+        summaries = [rays.min(0), np.median(rays, 0), rays.max(0)]
+        window, inside = rasterise(centres[i], np.vstack([*summaries, rays]), size)
+        for pixels, mask in zip(drawn.values(), inside, strict=False):
+            pixels.append(window[mask])
+        found += [window[mask] for mask in inside[len(summaries) :]]
+        owner += [number] * len(rays)
+
+    members = Members(_stack(found, size), np.array(owner, dtype=np.intp), joins[:, kept].sum(1))
+    shapes = {which: _stack(pixels, size) for which, pixels in drawn.items()}
+    origin = f"{len(probs)} radial passes at thresholds {prob_thresh:g} and {nms_thresh:g}"
+    return summarise(members, shapes, size, origin)
+
+
+def _stack(pixels: list[Array], shape: tuple[int, int]) -> Shapes:
+    flat = np.concatenate(pixels) if pixels else np.zeros(0)
+    return shapes_of(flat, [len(part) for part in pixels], shape[0] * shape[1])
+
+
+def _maps(prob: ArrayLike, dist: ArrayLike) -> tuple[Array, Array]:
+    """Check the maps pass by pass, because the distances can take gigabytes."""
+    probs, dists = to_numpy(prob, "prob"), to_numpy(dist, "dist")
+    if dists.ndim != 4 or dists.shape[:3] != probs.shape or dists.shape[3] < 3 or not dists.size:
+        raise InputError(
+            "prob needs shape (passes, h, w), and dist (passes, h, w, rays) with at least 3 rays, "
+            f"but they have shapes {probs.shape} and {dists.shape}. Stack the passes on a first "
+            "axis, and put the rays last."
+        )
+    if probs.dtype.kind not in "biuf" or dists.dtype.kind not in "iuf":
+        raise InputError(f"prob and dist must hold numbers, not {probs.dtype} and {dists.dtype}.")
+    require_passes(len(probs))
+    for number, (p, d) in enumerate(zip(probs, dists, strict=True), 1):
+        advice = "Give probabilities from 0 to 1, not logits."
+        refuse(~((p >= 0) & (p <= 1)), f"prob of pass {number}", "impossible value", advice)
+        advice = "Check the model's output."
+        refuse(~np.isfinite(d), f"dist of pass {number}", "NaN or infinite value", advice)
+    return probs, dists
+
+
+def _pair(value: Any, name: str) -> tuple[int, int]:
+    array = to_numpy(value, name)
+    if array.dtype.kind not in "iu" or array.shape not in ((), (2,)) or (array < 1).any():
+        raise InputError(f"{name} must be one or two positive whole numbers, but got {value!r}.")
+    first, second = np.broadcast_to(array, 2).tolist()
+    return first, second
+
+
+def _image_shape(shape: Any, maps: tuple[int, ...], grid: tuple[int, int]) -> tuple[int, int]:
+    size = _pair(np.multiply(maps, grid) if shape is None else shape, "shape")
+    if (needed := tuple(-(-side // step) for side, step in zip(size, grid, strict=True))) != maps:
+        raise InputError(
+            f"An image of shape {size} on the grid {grid} gives maps of shape {needed}, but these "
+            f"have shape {maps}. Give the model's own grid, such as "
+            f"{option('grid', max(round(size[0] / maps[0]), 1))}."
+        )
+    return size

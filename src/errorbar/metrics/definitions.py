@@ -1,0 +1,101 @@
+"""The table of scores: the terms that each needs, and how to summarise them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self, final
+
+from errorbar._arrays import check_level, check_share
+from errorbar._errors import InputError
+from errorbar.metrics import ranking
+from errorbar.metrics.calibration import Binned, Curve, Ence
+from errorbar.metrics.summaries import Bootstrap, Mean, Rate, Summary
+
+Rates = Literal["wilson", "normal"]
+
+
+@final
+@dataclass(frozen=True)
+class ScoreSettings:
+    """Those of `evaluate`."""
+
+    level: float
+    names: tuple[str, ...] | None
+    bins: int
+    confidence: float
+    rates: Rates
+
+    @classmethod
+    def checked(
+        cls,
+        level: float,
+        scores: str | Iterable[str] | None = None,
+        bins: int = 15,
+        confidence: float = 0.95,
+        rates: Rates = "wilson",
+    ) -> Self:
+        if not isinstance(bins, int) or not 0 < bins <= 10_000:
+            raise InputError(f"bins must be a whole number from 1 to 10,000, but got {bins!r}.")
+        if rates not in ("wilson", "normal"):
+            raise InputError(f"rates must be 'wilson' or 'normal', but got {rates!r}.")
+        names = (scores,) if isinstance(scores, str) else None if scores is None else tuple(scores)
+        return cls(check_level(level), names, bins, check_share(confidence, "confidence"), rates)
+
+
+class Definition(NamedTuple):
+    """One score.
+
+    Attributes:
+        pools: Whether it keeps its meaning over several targets at once.
+        splits: Whether each of several targets has its own.
+    """
+
+    summary: Summary
+    terms: tuple[str, ...]
+    pools: bool = True
+    splits: bool = True
+
+
+def for_numbers(bins: int) -> dict[str, Definition]:
+    return {
+        "rmse": Definition(Mean(root=True), ("squared_error",)),
+        "mae": Definition(Mean(), ("absolute_error",)),
+        "r2": Definition(Bootstrap(ranking.r2, -float("inf"), 1), ("error", "y"), pools=False),
+        "nll": Definition(Mean(positive=False), ("nll",)),
+        "crps": Definition(Mean(), ("crps",)),
+        "fair_crps": Definition(Mean(), ("fair_crps",)),
+        "energy_score": Definition(Mean(), ("energy",), splits=False),
+        "pinball": Definition(Mean(), ("pinball",)),
+        "interval_score": Definition(Mean(), ("interval_score",)),
+        "coverage": Definition(Rate(), ("covered",)),
+        "width": Definition(Mean(), ("width",)),
+        "sharpness": Definition(Mean(root=True), ("variance",)),
+        "std_variation": Definition(Bootstrap(ranking.variation), ("std",), pools=False),
+        "mace": Definition(Curve("mean"), ("level_to_hold",)),
+        "rmsce": Definition(Curve("rms"), ("level_to_hold",)),
+        "miscalibration_area": Definition(Curve("area"), ("level_to_hold",)),
+        "ence": Definition(Ence(bins), ("error", "std"), pools=False),
+        "ause": Definition(Bootstrap(ranking.ause), ("error", "uncertainty"), pools=False),
+        "error_correlation": Definition(
+            Bootstrap(ranking.error_correlation, -1, 1), ("error", "uncertainty"), pools=False
+        ),
+    }
+
+
+def for_labels(bins: int) -> dict[str, Definition]:
+    top = ("confidence", "correct")
+    return {
+        "accuracy": Definition(Rate(), ("correct",)),
+        "nll": Definition(Mean(), ("nll",)),
+        "brier": Definition(Mean(), ("brier",)),
+        "auroc": Definition(ranking.Auroc(), ("positive_rank", "positive")),
+        "ece": Definition(Binned(bins), top),
+        "equal_mass_ece": Definition(Binned(bins, equal_mass=True), top),
+        "classwise_ece": Definition(Binned(bins), ("probs", "codes")),
+        "positive_ece": Definition(Binned(bins), ("positive_prob", "positive")),
+        "mce": Definition(Binned(bins, largest=True), top),
+        "coverage": Definition(Rate(), ("covered",)),
+        "set_size": Definition(Mean(), ("set_size",)),
+        "stratified_coverage": Definition(ranking.WorstStratum(), ("covered", "set_size")),
+        "aurc": Definition(Bootstrap(ranking.aurc, most=1), top),
+        "error_auroc": Definition(ranking.Auroc(), top),
+    }

@@ -1,0 +1,238 @@
+"""Score a prediction against the truth, at once or batch by batch."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self, final
+
+from numpy.typing import ArrayLike
+
+from errorbar._arrays import to_numpy
+from errorbar._errors import InputError, suggest, warn
+from errorbar.metrics.calibration import CalibrationError
+from errorbar.metrics.definitions import Definition, Rates, ScoreSettings, for_labels, for_numbers
+from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, refuse_ignore
+from errorbar.metrics.pixels.scores import Ledger
+from errorbar.metrics.sample import Sample, labelled_rows, require_prediction
+from errorbar.metrics.scores import Score, Scores
+from errorbar.metrics.summaries import UndefinedError
+from errorbar.prediction import Continuous, Discrete, Prediction, UnanswerableError
+
+
+def evaluate(
+    p: Predictions,
+    y: ArrayLike | Iterable[ArrayLike],
+    *,
+    level: float = 0.9,
+    groups: ArrayLike | None = None,
+    units: ArrayLike | None = None,
+    scores: str | Iterable[str] | None = None,
+    bins: int = 15,
+    confidence: float = 0.95,
+    rates: Rates = "wilson",
+    omit_nan: bool = False,
+    ignore: Any = None,
+) -> Scores:
+    """Return every score that is defined for `p`, each with an interval.
+
+    Several targets or pixels are pooled, and `scores.targets` holds each target's own scores.
+    The intervals cover the luck of the test set only, not that of training.
+
+    Args:
+        p: For pixels, it may also be an iterable of predictions, with `y` an iterable of truths.
+            Both are read once, in step, and the images may differ in size.
+        y: The true values or labels, with shape `p.shape`. If `p` has names, the columns of a
+            DataFrame are matched by name.
+        level: The level of the prediction intervals or sets that are scored.
+        groups: A label for each example. `scores.groups` then holds each group's own scores.
+        units: For examples that are not independent, what they share, such as a patient.
+        scores: The names of the only scores to compute.
+        bins: The number of bins in `ence` and the calibration errors of labels.
+        confidence: How often the interval of a score should hold its true value.
+        rates: The interval for a proportion: Wilson's, or the normal approximation.
+        omit_nan: Leave out the examples that lack a true value. Otherwise they are an error.
+        ignore: One or more values of `y` that mark a pixel's truth as unknown. Masked pixels, and
+            NaN among numbers, are always left out.
+    """
+    tally = Tally(level=level, scores=scores, bins=bins, confidence=confidence, rates=rates)
+    return tally.add(p, y, groups=groups, units=units, omit_nan=omit_nan, ignore=ignore).scores()
+
+
+@final
+@dataclass(frozen=True)
+class _Kind:
+    """What all the batches of one tally share."""
+
+    sites: tuple[int, ...]
+    targets: tuple[str, ...] | None
+    classes: tuple[Any, ...] | None
+    labels: tuple[str, ...]
+
+
+@final
+class Tally:
+    """Scores that grow batch by batch, and equal those of one `evaluate`, whose settings it takes.
+
+    It keeps a few numbers for each value of a row, a few kilobytes for each image, and no
+    predictions. Join two with `+`.
+    """
+
+    def __init__(
+        self,
+        *,
+        level: float = 0.9,
+        scores: str | Iterable[str] | None = None,
+        bins: int = 15,
+        confidence: float = 0.95,
+        rates: Rates = "wilson",
+    ) -> None:
+        self._settings = ScoreSettings.checked(level, scores, bins, confidence, rates)
+        self._ledger = Ledger(self._settings)
+        self._parts: list[Sample] = []
+        self._kind: _Kind | None = None
+
+    def add(
+        self,
+        p: Predictions,
+        y: ArrayLike | Iterable[ArrayLike],
+        *,
+        groups: ArrayLike | None = None,
+        units: ArrayLike | None = None,
+        omit_nan: bool = False,
+        ignore: Any = None,
+    ) -> Self:
+        """Add a batch, and return this tally. A unit or group may span batches."""
+        if isinstance(p, Prediction) and not len(p):
+            return self
+        if not is_pixels(p):
+            require_prediction(p, "evaluate")
+            refuse_ignore(ignore)
+            _require_apart(True, self._ledger.kind)
+            return self._add_rows(p, y, groups, units, omit_nan)
+        _require_apart(self._kind, True)
+        batch = Ledger(self._settings)  # So that a batch that fails leaves no trace.
+        for image in read_images(p, y, ignore, groups=groups, units=units):
+            batch.add(image)
+        self._ledger += batch
+        return self
+
+    def _add_rows(self, p: Any, y: Any, groups: Any, units: Any, omit_nan: bool) -> Self:
+        labels = {k: v for k, v in {"groups": groups, "units": units}.items() if v is not None}
+        classes = tuple(p._classes.tolist()) if isinstance(p, Discrete) else None
+        kind = _Kind(p.shape[1:], p.names, classes, tuple(labels))
+        self._require_same(kind)
+        if omit_nan:
+            y, kept = labelled_rows(p, y)
+            if not kept.any():
+                return self
+            labels = {name: _rows(given, name, kept) for name, given in labels.items()}
+            p, y = p[kept], y[kept]
+        table = definitions(isinstance(p, Continuous), self._settings.names, self._settings.bins)
+        terms = [term for definition in table.values() for term in definition.terms]
+        sample = Sample.of(p, y, terms, self._settings.level, **labels)
+        for name, definition in table.items():
+            wanted = self._settings.names is not None
+            # Quantiles that miss the level would otherwise lose their main scores without a word.
+            missed = name == "coverage" and classes is None and not p._obstacle("interval")
+            if (wanted or missed) and (lacking := sample.absent.keys() & definition.terms):
+                raise UnanswerableError(f"There is no {name}. {sample.absent[lacking.pop()]}")
+        self._parts.append(sample)
+        self._kind = kind
+        return self
+
+    def __add__(self, other: "Tally") -> "Tally":
+        if not isinstance(other, Tally):
+            return NotImplemented
+        if other._settings != self._settings:
+            raise InputError("Only tallies with the same settings can be joined.")
+        self._require_same(other._kind or self._kind)
+        result = Tally()
+        result._settings, result._kind = self._settings, self._kind or other._kind
+        result._parts, result._ledger = self._parts + other._parts, self._ledger + other._ledger
+        _require_apart(result._kind, result._ledger.kind)
+        return result
+
+    def scores(self) -> Scores:
+        """Summarise all that has been added."""
+        if self._ledger.kind is not None:
+            return self._ledger.scores()
+        if self._kind is None:
+            raise InputError("There is nothing to score: no example with a true value was given.")
+        self._parts = [Sample.join(self._parts)]
+        return self._summarise(self._parts[0], self._kind)
+
+    def _require_same(self, kind: _Kind | None) -> None:
+        if self._kind not in (None, kind):
+            raise InputError(
+                "Every batch must have the same targets or classes, and groups and units must be "
+                "given for all batches or for none."
+            )
+
+    def _summarise(self, sample: Sample, kind: _Kind, *, one_target: bool = False) -> Scores:
+        settings = self._settings
+        sampling = sample.sampling(confidence=settings.confidence, rates=settings.rates)
+        several = not one_target and len(kind.sites) == 1 and sample.sites > 1
+        scores, reference, absent = dict[str, Score](), dict[str, Score](), dict[str, str]()
+        table = definitions(kind.classes is None, settings.names, settings.bins)
+        for name, (summary, terms, pools, splits) in table.items():
+            try:
+                if (several and not pools) or (one_target and not splits):
+                    absent[name] = "See scores.targets." if several else "It spans the targets."
+                elif isinstance(summary, CalibrationError):
+                    scores[name], reference[name] = summary.both(sampling, *sample.flat(*terms))
+                else:
+                    scores[name] = summary.score(sampling, *sample.flat(*terms))
+            except UnanswerableError as error:
+                absent[name] = str(error)
+            except UndefinedError as error:
+                absent[name] = str(error)
+                if settings.names is not None:
+                    warn(f"The {name} is NaN. {error}")
+                    scores[name] = Score(math.nan, math.nan, math.nan)
+
+        names = (kind.targets or range(sample.sites)) if several else ()
+        targets = {
+            str(name): self._summarise(sample.ungrouped().site(index), kind, one_target=True)
+            for index, name in enumerate(names)
+        }
+        groups = {label: self._summarise(part, kind) for label, part in sample.groups()}
+        return Scores(
+            scores,
+            n=sample.n,
+            level=settings.level,
+            confidence=settings.confidence,
+            if_calibrated=reference,
+            targets=targets,
+            groups=groups,
+            absent=absent,
+        )
+
+
+def _require_apart(rows: object, images: object) -> None:
+    if rows and images:
+        raise InputError("One tally cannot hold both rows and images. Use one for each.")
+
+
+def answerable(p: Prediction, y: Any, names: Iterable[str], level: float = 0.9) -> list[str]:
+    """Return those of the named scores that `p` can give."""
+    table = definitions(isinstance(p, Continuous), tuple(names), bins=15)
+    terms = [term for definition in table.values() for term in definition.terms]
+    absent = Sample.of(p[:1], y[:1], terms, level).absent
+    return [
+        name for name, definition in table.items() if absent.keys().isdisjoint(definition.terms)
+    ]
+
+
+def definitions(numbers: bool, names: Iterable[str] | None, bins: int) -> dict[str, Definition]:
+    """Return the scores of numbers or of labels: all of them, or those named."""
+    table = (for_numbers if numbers else for_labels)(bins)
+    for name in names or ():
+        if name not in table:
+            kind = "numbers" if numbers else "labels"
+            raise InputError(f"There is no score {name!r} for {kind}. {suggest(name, table)}")
+    return table if names is None else {name: table[name] for name in names}
+
+
+def _rows(labels: ArrayLike, name: str, kept: Any) -> Any:
+    array = to_numpy(labels, name)
+    return array[kept] if array.shape[:1] == kept.shape else array

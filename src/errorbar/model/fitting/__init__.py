@@ -1,0 +1,1 @@
+"""From the user's data, or a trained network, to a model."""

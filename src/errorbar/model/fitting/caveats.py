@@ -1,0 +1,92 @@
+"""Reasons to distrust a model that its own training data reveal."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from errorbar._arrays import Array, Floats
+from errorbar._errors import DivergenceError, count, listing, option
+from errorbar.data.examples import Examples
+from errorbar.metrics.summaries import rate
+from errorbar.prediction import Continuous, centre_of
+from errorbar.prediction.draws import Draws, held_out_loss
+
+_SENTINELS = (-99, -200, -999, -9999, -99999, 999, 9999, 99999)
+_LEAST_COVERAGE = 0.87
+_LEAST_HARM = 0.1
+
+
+def of_data(examples: Examples) -> Iterator[str]:
+    """Point out values such as -999 that stand far from all the others in their column."""
+    if not isinstance(examples.x, pd.DataFrame):
+        return
+    columns = {str(name): values.to_numpy() for name, values in examples.x.items()}
+    columns |= zip(examples.names or (), examples.y.reshape(len(examples.y), -1).T, strict=False)
+    for mark in _SENTINELS:
+        if names := [name for name, values in columns.items() if _stands_apart(values, mark)]:
+            yield (
+                f"{mark} is far from the other values in {listing(names)}. If it marks a missing "
+                f"value, fit again with {option('missing', [mark], within='Columns')}."
+            )
+
+
+def _stands_apart(values: Array, mark: int) -> bool:
+    if values.dtype.kind not in "if" or not (values == mark).any():
+        return False
+    others = values[(values != mark) & ~np.isnan(values)]
+    if not len(others):
+        return False
+    gap = others.min() - mark if mark < 0 else mark - others.max()
+    return gap > np.ptp(others)
+
+
+def of_predictions(
+    p: Continuous, y: Floats, examples: Examples, rows: Array, head: str
+) -> Iterator[str]:
+    """Check held-out predictions for the `rows` of `examples`, whose targets are `y`."""
+    advice = f"Try {option('head', 'student_t' if head == 'mixture' else 'mixture')}."
+    for target in range(y.size // len(y)):
+        one, truth = (p[:, target], y[:, target]) if y.ndim > 1 else (p, y)
+        of = (
+            f" of {examples.names[target]!r}"
+            if examples.names
+            else f" of y[:, {target}]" * (y.ndim > 1)
+        )
+        lower, upper = one.interval(0.9)
+        covered, errors = (lower <= truth) & (truth <= upper), centre_of(one) - truth
+        coverage = rate(covered)
+        if coverage.high < _LEAST_COVERAGE:
+            yield f"The 90% intervals{of} hold only {coverage.value:.0%} of held-out rows. {advice}"
+        elif one._obstacle("mean"):
+            pass  # A median rightly differs from the mean of the truth.
+        elif abs(errors.mean()) > max(0.15, 4 / len(y) ** 0.5) * errors.std():
+            yield (
+                f"On held-out rows the mean{of} averages {one.mean.mean():.4g}, but the truth "
+                f"averages {truth.mean():.4g}. {advice}"
+            )
+        if examples.time is not None:
+            latest = np.argsort(examples.time[rows], kind="stable")[-max(len(y) // 7, 1) :]
+            coverage = rate(covered[latest])
+            if coverage.high < _LEAST_COVERAGE:
+                yield (
+                    f"Forecast from earlier rows, the 90% intervals{of} hold only "
+                    f"{coverage.value:.0%} of the latest {count(len(latest), 'row')}, so do not "
+                    "trust them for later times. Try predicting the change from a recent value."
+                )
+
+
+def of_harm(draws: Draws, base: Draws, y: Array, method: str) -> Iterator[str]:
+    """Compare a method's predictions with those of the plain network that it started from."""
+    if not np.isfinite(draws.centres).all():
+        raise DivergenceError(
+            f"{method} gave NaN or infinity. Use a narrower prior or a lower rate."
+        )
+    ours, plain = held_out_loss(draws, y), held_out_loss(base, y)
+    harm = ours - plain
+    if harm.mean() > _LEAST_HARM + 2 * harm.std() / len(y) ** 0.5:
+        yield (
+            f"{method} predicts worse than the network that it started from: the loss of a row is "
+            f"{harm.mean():.2f} higher, on average. Give it a narrower prior, or a smaller scale "
+            "or step, name fewer modules, or calibrate the model."
+        )

@@ -1,0 +1,93 @@
+"""From the user's data to a fitted model."""
+
+from typing import Any
+
+from errorbar.data.examples import gather, with_held_out
+from errorbar.data.images.settings import Images
+from errorbar.data.tables import Columns
+from errorbar.heads.base import Head
+from errorbar.inference.method import Method
+from errorbar.model.fitting.image_posing import ImageRequest, gather_images
+from errorbar.model.fitting.posing import Choices, pose, settings, standardise
+from errorbar.model.fitting.solving import announce, isolated, solve
+from errorbar.model.model import Model
+from errorbar.nets.factory import Net, resolve_net
+from errorbar.training.loop import Train
+from errorbar.training.settings import Training
+
+
+def fit(
+    x: Any,
+    y: Any = None,
+    *,
+    method: str | Method = "cv_ensemble",
+    head: str | Head | None = None,
+    net: Net | None = None,
+    task: str | None = None,
+    training: Training | None = None,
+    columns: Columns | None = None,
+    images: Images | None = None,
+    group: Any = None,
+    time: Any = None,
+    seed: int = 0,
+) -> Model:
+    """Train a model that predicts a distribution. The defaults need no tuning.
+
+    Args:
+        x: An array or tensor with one example in each row, a DataFrame, the path of a table, or
+            a torch data set or loader of `(inputs, targets)`. Images may also be a folder, a list
+            of files, a table of file names or an .npz file.
+        y: Targets shaped `(n,)` or `(n, targets)`. For a table, also the name of a column or a
+            list of names; rows in which they are missing are left out, with a warning. For pixels,
+            a folder or an array of masks or maps. A folder with a folder for each class needs none.
+        method: A name, or settings from `eb.methods`. `errorbar methods` lists them.
+        head: A name, or settings from `eb.heads`. For regression the default is "student_t", or
+            "mixture" for a target that piles up on one value, such as zero. For pixels: "normal".
+        net: A name such as "timm:resnet18", settings from `eb.nets`, a module, or a function that
+            returns one. The function takes no arguments, or the numbers of inputs (for images,
+            bands) and outputs. Only copies are trained.
+        task: "regression", "classification", "multilabel", "segmentation" or "pixel_regression".
+            Needed only where whole numbers could be classes or amounts.
+        columns: Overrides how a table is read.
+        images: Overrides how images are read.
+        group: A column name or an array. Rows of one group, such as a patient, are held out
+            together, so that the error bars hold for new groups. The column is not a feature.
+        time: A column name or an array. Rows are held out in unbroken periods.
+        seed: The same seed gives the same model on the same machine.
+    """
+    return announce(fit_quietly(**locals()))
+
+
+def fit_quietly(
+    x: Any,
+    y: Any,
+    *,
+    method: str | Method,
+    head: str | Head | None,
+    net: Net | None,
+    task: str | None,
+    training: Training | None,
+    columns: Columns | None,
+    images: Images | None,
+    group: Any,
+    time: Any,
+    seed: int,
+    held_out: Any = None,
+    train: Train | None = None,
+) -> Model:
+    """Do what `fit` does, for a caller who will show the model's description."""
+    choices, source = Choices.read(method, head, task, training, seed, images), resolve_net(net)
+    columns = settings(columns, Columns)
+    with isolated(choices):  # Data sets and factories may draw random numbers too.
+        named, show = None if net is None else source, choices.training.progress
+        request = ImageRequest(
+            x, y, named, choices.task, choices.images, columns, group, time, held_out, progress=show
+        ).unpacked()
+        if request.is_for_images:
+            examples, source = gather_images(request)
+        else:
+            x, y = request.x, request.y
+            examples = gather(x, y, columns=columns, task=choices.task, group=group, time=time)
+            examples = with_held_out(examples, held_out)
+        posed = pose(examples, choices, source, *standardise(examples, choices, source))
+        return solve(posed, train or Train(), columns)

@@ -1,0 +1,209 @@
+"""From the user's data and choices to the problem that a method solves."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any, Self, final
+
+import pandas as pd
+import torch
+from torch import nn
+
+from errorbar._arrays import Array
+from errorbar._errors import InputError, listing
+from errorbar.data.examples import Examples
+from errorbar.data.images.maps import pixel_targets
+from errorbar.data.images.settings import Images
+from errorbar.data.images.survey import Survey
+from errorbar.data.inputs import ColumnInputs, RawInputs
+from errorbar.data.targets import choose_task, fit_targets, piles_up, task_of_rows
+from errorbar.heads import Mixture, Normal, StudentT
+from errorbar.heads.base import HEADS, Head
+from errorbar.inference.method import METHODS, Method
+from errorbar.model.fitting.preparing import Encoding, Prepared, prepare
+from errorbar.model.record import AnyInputs
+from errorbar.nets import MLP
+from errorbar.nets.base import Architecture
+from errorbar.nets.factory import Factory
+from errorbar.nets.sequential import describe
+from errorbar.nets.surgery.selection import named_parameters
+from errorbar.training.devices import choose_device
+from errorbar.training.problem import Blueprint, Problem
+from errorbar.training.settings import Training
+
+DEFAULT_HEADS = {
+    "regression": "student_t",
+    "classification": "categorical",
+    "multilabel": "multilabel",
+}
+
+
+@final
+@dataclass(frozen=True)
+class Choices:
+    """The arguments that `fit` and `wrap` share, checked."""
+
+    method: Method
+    head: Head | None
+    task: str | None
+    training: Training
+    seed: int
+    device: torch.device
+    images: Images | None = None
+
+    @classmethod
+    def read(
+        cls, method: Any, head: Any, task: str | None, training: Any, seed: Any, images: Any
+    ) -> Self:
+        method, training = METHODS.resolve(method), settings(training, Training)
+        head = None if head is None else HEADS.resolve(head)
+        if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
+            raise InputError(f"seed must be a whole number from 0 up, but got {seed!r}.")
+        if task is None and head is not None and len(head.tasks) == 1:
+            task = head.tasks[0]
+        images = None if images is None else settings(images, Images)
+        return cls(method, head, task, training, int(seed), choose_device(training.device), images)
+
+    def head_for(self, task: str, *preferred: Head, wrapping: bool = False) -> Head:
+        """Return the user's head, or else the first that suits both the task and the method."""
+        core, asked, task = self.method.core, task, task_of_rows(task)
+        usual = [*preferred, *map(HEADS.resolve, [DEFAULT_HEADS[task], *core.heads])]
+        fit = (head for head in usual if task in head.tasks and core.accepts(type(head)))
+        head = self.head or next(fit, usual[len(preferred)])
+        if task not in head.tasks or not (head.pixels or task == asked):
+            suitable = [
+                name
+                for name, cls in HEADS.classes.items()
+                if task in cls.tasks and name != head.name
+            ]
+            raise InputError(
+                f"The {head.name} head cannot do {asked}. Use one of {listing(suitable, most=12)}."
+            )
+        self.method.check(asked, head, wrapping=wrapping)
+        return head.for_task(task)
+
+
+def settings(given: Any, cls: Any) -> Any:
+    if given is None or isinstance(given, Mapping):
+        return cls(**(given or {}))
+    if not isinstance(given, cls):
+        name = cls.__name__
+        raise InputError(f"{name.lower()} must be an eb.{name}, but got {given!r:.60}.")
+    return given
+
+
+@final
+@dataclass(frozen=True)
+class Posed:
+    """A problem, and what turns its solution into a model.
+
+    Attributes:
+        net: The JSON form of the network, if it has one.
+    """
+
+    problem: Problem
+    method: Method
+    examples: Examples
+    encoding: Encoding
+    net: dict[str, Any] | None
+    data: Prepared
+    caveats: tuple[str, ...] = ()
+
+
+def target_labels(examples: Examples) -> list[str]:
+    y = examples.y
+    unnamed = ["y"] if y.ndim == 1 else [f"y[:, {i}]" for i in range(y.shape[1])]
+    return [repr(name) for name in examples.names] if examples.names else unnamed
+
+
+def standardise(examples: Examples, choices: Choices, source: Any) -> tuple[Head, Encoding]:
+    """Choose the head, and the units in which a new network trains well."""
+    y, labels, inputs = examples.y, target_labels(examples), _fit_inputs(examples, source)
+    if (reading := examples.reading) is not None:
+        head = choices.head_for(reading.task, Normal())
+        targets = pixel_targets(reading, examples.pixel_inputs, y, counts=head.counts)
+        return head, Encoding(inputs, targets)
+    task = choose_task(y, labels, choices.task)
+    # A user's network has a fixed number of outputs, so its head must not depend on the data.
+    piled = task == "regression" and isinstance(source, MLP) and piles_up(y)
+    head = choices.head_for(task, *[Mixture()] * int(piled))
+    may_warp = isinstance(head, StudentT) and head.warp
+    return head, Encoding(
+        inputs, fit_targets(y, labels, task, may_warp=may_warp, counts=head.counts)
+    )
+
+
+def pose(
+    examples: Examples,
+    choices: Choices,
+    source: Any,
+    head: Head,
+    encoding: Encoding,
+    *,
+    needs_raw: bool = True,
+) -> Posed:
+    inputs, targets, core = encoding.inputs, encoding.targets, choices.method.core
+    data = prepare(examples, encoding, choices.device, choices.images)
+    factory = Factory(source, inputs.shape[0], head.outputs(targets.size), inputs.continuous)
+    scales = getattr(getattr(targets, "rows", targets), "scales", ())
+    blueprint = Blueprint(
+        factory,
+        head,
+        targets.size,
+        targets.floor,
+        data.x[:2].to(choices.device, copy=True),
+        checks_width=not core.replaces_last_layer,
+        needs_raw=needs_raw,
+        start=head.start(torch.from_numpy(data.answers), torch.tensor([s.scale for s in scales])),
+        dense=examples.reading is not None,
+    )
+    network = blueprint.of(factory.make(1)).stack.network
+    frozen = network.frozen | _to_freeze(
+        network.template, network.example, choices.training, source
+    )
+    problem = Problem(
+        x=data.x,
+        y=data.y,
+        units=data.units,
+        blueprint=replace(blueprint, frozen=frozen, adapt=core.adapt),
+        training=choices.training,
+        seed=choices.seed,
+        given=data.given,
+        redraw=data.redraw,
+        known=data.known,
+    )
+    net = source.saved() if isinstance(source, Architecture) else describe(network.template)
+    return Posed(problem, choices.method, examples, encoding, net, data, data.caveats)
+
+
+def _to_freeze(net: nn.Module, x: torch.Tensor, training: Training, source: Any) -> set[str]:
+    if training.freeze is True:
+        return {name for name, _ in net.named_parameters()} - {*named_parameters(net, x, ["last"])}
+    parts = source.parts(net) if isinstance(source, Architecture) else {}
+    modules = [module for name in training.freeze or () for module in parts.get(name, [name])]
+    return set(named_parameters(net, x, modules)) if modules else set()
+
+
+def _fit_inputs(examples: Examples, source: Any) -> AnyInputs:
+    x = examples.x
+    if isinstance(x, Survey):
+        return x.inputs
+    if isinstance(x, pd.DataFrame):
+        assert examples.schema is not None
+        return ColumnInputs.of_table(examples.schema, x)
+    if isinstance(source, MLP) and x.ndim > 2:
+        raise InputError(
+            f"The mlp network takes rows of numbers, but x has shape {x.shape}. For images use "
+            "net='cnn'. Otherwise pass your own as net=, or flatten it with x.reshape(len(x), -1)."
+        )
+    tokens = not isinstance(source, MLP) and takes_tokens(source, x)
+    if tokens or x.ndim > 2:
+        return RawInputs(shape=x.shape[1:], tokens=tokens)
+    return ColumnInputs.of_matrix(x)
+
+
+def takes_tokens(source: Any, x: Array) -> bool:
+    if x.dtype.kind not in "iu":
+        return False
+    net = Factory(source, x.shape[1], outputs=1).make(1)[0]
+    return any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in net.modules())

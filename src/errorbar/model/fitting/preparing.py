@@ -1,0 +1,116 @@
+"""Turn examples into the tensors that a problem holds."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, final
+
+import numpy as np
+import torch
+
+from errorbar._arrays import Array
+from errorbar._errors import InputError, count
+from errorbar.data.batches import Redraw
+from errorbar.data.examples import FEWEST_ROWS, Examples
+from errorbar.data.folds import Rows, Split, Units
+from errorbar.data.images.maps import PixelTargets
+from errorbar.data.images.rows import ImageRows, flipping
+from errorbar.data.images.settings import Images, setting
+from errorbar.data.images.survey import Survey
+from errorbar.data.lazy import Data
+from errorbar.model.record import AnyInputs, AnyTargets
+from errorbar.training.batching import take
+
+_FEWEST_IMAGES = 5
+
+
+@final
+@dataclass(frozen=True)
+class Encoding:
+    inputs: AnyInputs
+    targets: AnyTargets
+
+    def __call__(self, x: Any, y: Array) -> tuple[Array, Array]:
+        x = x[:, None] if isinstance(x, np.ndarray) and x.ndim == 1 else x
+        return self.inputs.transform(x), self.targets.encode(y)  # type: ignore[call-arg, union-attr]
+
+
+@final
+@dataclass(frozen=True)
+class Prepared:
+    """The data of a `Problem`, which says what most of these are.
+
+    Attributes:
+        answers: Encoded targets as rows: all, or a sample of the pixels'.
+        seen: What identifies each training example.
+        image_of_row: For tiles, unless they are held out singly.
+    """
+
+    x: Data
+    y: Data
+    units: Units
+    given: Split | None
+    redraw: Any
+    answers: Array
+    seen: Array
+    known: Rows | None = None
+    image_of_row: Rows | None = None
+    caveats: tuple[str, ...] = ()
+
+
+def prepare(
+    examples: Examples, encoding: Encoding, device: torch.device, options: Images | None
+) -> Prepared:
+    if isinstance(examples.x, Survey):
+        return _of_images(examples, examples.x, encoding.targets, device, options or Images())
+    features, answers = encoding(examples.x, examples.y)
+    x, y = (torch.from_numpy(array).to(device) for array in (features, answers))
+    own = len(features) - examples.held_out
+    units = Units.find(features[:own], answers[:own], group=examples.group, time=examples.time)
+    redraw = None if examples.augmenting is None else Redraw(examples.augmenting, encoding)
+    return Prepared(x, y, units, _given(own, len(x)), redraw, answers, features[:own])
+
+
+def _given(own: int, rows: int) -> Split | None:
+    return Split(np.arange(own), np.arange(own, rows)) if own < rows else None
+
+
+def _of_images(
+    examples: Examples, survey: Survey, targets: Any, device: torch.device, options: Images
+) -> Prepared:
+    rows, own = ImageRows(survey, targets), len(survey) - examples.held_out
+    dense, seen = isinstance(targets, PixelTargets), survey.hashes[:own, None]
+    if "rotate" in options.augment and len({*survey.inputs.shape[1:]}) > 1:
+        raise InputError(
+            f"'rotate' needs a square, as in {setting('tile' if dense else 'size', 64)}."
+        )
+    if dense:
+        answers = targets.encode_sample(examples.pixel_inputs, examples.y)
+        y, labels = rows.y.loaded(device), np.zeros((own, 1))
+    else:
+        answers = targets.encode(examples.y)
+        y, labels = torch.from_numpy(answers).to(device), answers[:own]
+    x = rows.x.loaded(device)
+    redraw: Any = rows.fresh if survey.changing else None
+    if options.augment:
+        redraw = flipping(redraw or partial(take, x, y), options.augment)
+    units = Units.find(seen, labels, group=examples.group, time=examples.time)
+    if not dense:
+        return Prepared(x, y, units, _given(own, len(x)), redraw, answers, seen)
+
+    images, known = rows.image_of_row, np.array([number for *_, number in rows.tiles])
+    tiles, caveats = int((images < own).sum()), []
+    of_row = np.unique(units.of_row[images[:tiles]], return_inverse=True)[1]
+    units, singly = Units(of_row, ordered=units.ordered), False
+    if tiles < FEWEST_ROWS:
+        raise InputError(
+            f"An error bar needs at least {FEWEST_ROWS} images or tiles with known pixels, but got "
+            f"{tiles}. Add images, or make the tiles smaller, as in {setting('tile', 32)}."
+        )
+    if len(units) < _FEWEST_IMAGES and tiles == len(x) and examples.group is None:
+        caveats.append(
+            f"With only {count(len(units), 'image')}, tiles were held out instead. They are more "
+            "alike than new images will be, so expect error bars that are too narrow on those."
+        )
+        units, singly = Units(np.arange(tiles)), True
+    rest = known, None if singly else images, tuple(caveats)
+    return Prepared(x, y, units, _given(tiles, len(x)), redraw, answers, seen, *rest)

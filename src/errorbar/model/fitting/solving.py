@@ -1,0 +1,141 @@
+"""Run a method on a posed problem, check the result, and make it a model."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from errorbar._errors import count, listing, warn
+from errorbar.data.examples import Examples
+from errorbar.data.folds import Rows
+from errorbar.data.tables import Columns
+from errorbar.inference.streams import Networks
+from errorbar.inference.tuning import judged
+from errorbar.metrics import evaluate
+from errorbar.metrics.evaluating import answerable
+from errorbar.model.familiarity import Fingerprints
+from errorbar.model.fitting import caveats
+from errorbar.model.fitting.posing import Choices, Posed
+from errorbar.model.model import Model, record_of
+from errorbar.model.predicting import imaging
+from errorbar.model.predicting.extrapolation import measure_importance
+from errorbar.model.predicting.imaging import unzip
+from errorbar.model.record import Record
+from errorbar.nets.seeding import seeded
+from errorbar.nets.surgery.recall import recalling
+from errorbar.prediction import Continuous, annotate
+from errorbar.prediction.draws import Draws
+from errorbar.training.loop import Train
+
+_MOST_SCORED_ROWS = 5_000
+_MOST_SCORED_PIXELS = 2**22
+_MOST_CAVEATS = 4
+_NUMBER_SCORES = ("rmse", "mae", "nll", "crps", "coverage", "width")
+_LABEL_SCORES = ("accuracy", "nll", "brier", "ece")
+
+
+@contextmanager
+def isolated(choices: Choices) -> Iterator[None]:
+    """Let the seed alone decide, whatever the caller's modes and generators are."""
+    with seeded(choices.seed, choices.device), torch.inference_mode(False), torch.no_grad():
+        yield
+
+
+@recalling()
+def solve(posed: Posed, train: Train, columns: Columns) -> Model:
+    problem, method, examples = posed.problem, posed.method, posed.examples
+    inputs, fitted = posed.encoding.inputs, method.run(problem, train)
+    posterior = method.posterior(fitted, problem.seed)
+
+    scores = importance = None
+    doubts = [*caveats.of_data(examples), *posed.caveats, *fitted.caveats]
+    if fitted.held_out is not None:
+        scores, found = _score(posed, *fitted.held_out)
+        doubts += found
+    if fitted.base is not None:
+        x, y = problem.held_out_data(1024)
+        (ours, _), (plain, y) = (judged(one, x, y) for one in (posterior, Networks(fitted.base)))
+        doubts += caveats.of_harm(ours, plain, y.cpu().numpy(), method.name)
+    if method.core.widens and inputs.blocks:
+        rng = np.random.default_rng(problem.seed)
+        importance = measure_importance(posterior, problem.x[:], inputs.blocks, rng)
+    record = Record(
+        inputs=inputs,
+        targets=posed.encoding.targets,
+        columns=columns.for_later_files(),
+        names=examples.names,
+        method=method.spec(),
+        head=problem.head.spec(),
+        net=posed.net,
+        frozen=tuple(sorted(problem.blueprint.frozen)),
+        seed=problem.seed,
+        rows=len(examples.x),
+        unlabelled=examples.unlabelled,
+        notes=(*examples.notes, *_how_held_out(examples), *fitted.notes),
+        caveats=tuple(doubts),
+        held_out=scores,
+        facts=dict(fitted.facts),
+    )
+    fingerprints = Fingerprints.of(posed.data.seen, None if record.dense else fitted.unseen)
+    model = Model(record, fitted.members, importance, fingerprints)
+    if fitted.unseen is None or posed.data.image_of_row is None:
+        return model
+    scores = _score_pixels(model, examples.x, np.unique(posed.data.image_of_row[fitted.unseen]))
+    return replace(model, _record=record.model_copy(update={"held_out": scores}))
+
+
+def announce(model: Model) -> Model:
+    """Warn of what the user would otherwise find only in the model's description."""
+    record = record_of(model)
+    if record.unlabelled:
+        warn(f"Left out {count(record.unlabelled, 'row')} with no target.")
+    if guessed := [column.name for column in record.table_columns if column.is_guessed_useless]:
+        warn(
+            f"Left out {listing(guessed)} as IDs or free text. In eb.Columns, confirm that with "
+            "drop=, or keep them with numeric= or categorical=."
+        )
+    for caveat in record.caveats:
+        warn(caveat)
+    return model
+
+
+def _score(posed: Posed, rows: Rows, draws: Draws) -> tuple[dict[str, object], list[str]]:
+    examples, rows = posed.examples, rows[:_MOST_SCORED_ROWS]
+    targets: Any = posed.encoding.targets
+    p = annotate(targets.decode(draws), names=examples.names)[:_MOST_SCORED_ROWS]
+    truth = examples.y[rows].reshape(p.shape)
+    names = answerable(p, truth, _NUMBER_SCORES if isinstance(p, Continuous) else _LABEL_SCORES)
+    units = None if examples.group is None else examples.group[rows]
+    scores = evaluate(p, truth, scores=names, units=units).to_dict()
+    if not (isinstance(p, Continuous) and "coverage" in names):
+        return scores, []
+    doubts = list(caveats.of_predictions(p, truth, examples, rows, posed.problem.head.name))
+    if len(doubts) > _MOST_CAVEATS:
+        doubts[_MOST_CAVEATS - 1 :] = [
+            f"There are {len(doubts) - _MOST_CAVEATS + 1} more such doubts, of other targets."
+        ]
+    return scores, doubts
+
+
+def _score_pixels(model: Model, survey: Any, images: Rows) -> dict[str, object]:
+    images = np.random.default_rng(0).permutation(images)
+    pixels = np.cumsum([np.prod(survey.sizes[index]) for index in images])
+    chosen = images[: max(int((pixels <= _MOST_SCORED_PIXELS).sum()), 5)].tolist()
+    results = imaging.pixels(model, (survey.store[index] for index in chosen))
+    # They were held out, although the model knows them as images that it was given.
+    p, y = unzip((r.p._with(_seen=None), imaging.truth_of(model, r.picture)) for r in results)
+    return evaluate(p, y).to_dict()
+
+
+def _how_held_out(examples: Examples) -> list[str]:
+    if examples.group is not None:
+        return ["Each group was held out whole."]
+    if examples.time is None:
+        return []
+    return [
+        "Each period was held out whole. The 95% intervals of the held-out scores count rows as "
+        "independent, so they are too narrow."
+    ]

@@ -1,0 +1,227 @@
+"""Add uncertainty to a network that is already trained."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from errorbar._arrays import Array
+from errorbar._errors import InputError, count, listing
+from errorbar.data.examples import Examples, gather, is_table, with_held_out
+from errorbar.data.folds import Split
+from errorbar.data.images.maps import PixelTargets
+from errorbar.data.images.settings import Images
+from errorbar.data.inputs import RawInputs
+from errorbar.data.tables import Columns
+from errorbar.data.targets import ClassTarget, NumberTargets, choose_task, fit_targets, task_of_rows
+from errorbar.heads import Binary, Point
+from errorbar.heads.base import Head
+from errorbar.inference.ensembling import Repeating
+from errorbar.inference.method import Composite, Method
+from errorbar.inference.streams import Networks
+from errorbar.inference.tuning import judged
+from errorbar.model.fitting.image_posing import ImageRequest, gather_images
+from errorbar.model.fitting.posing import Choices, pose, takes_tokens, target_labels
+from errorbar.model.fitting.preparing import Encoding
+from errorbar.model.fitting.solving import announce, isolated, solve
+from errorbar.model.model import Model
+from errorbar.model.record import AnyInputs
+from errorbar.nets.factory import Factory
+from errorbar.nets.trial import trial_output
+from errorbar.prediction.draws import NumberDraws
+from errorbar.training.loop import Train
+from errorbar.training.problem import Problem, freeze
+from errorbar.training.settings import Training
+from errorbar.training.validation import Validation
+
+
+def wrap(
+    net: nn.Module | Sequence[nn.Module],
+    x: Any,
+    y: Any = None,
+    *,
+    method: str | Method | None = None,
+    head: str | Head | None = None,
+    task: str | None = None,
+    held_out: Any = None,
+    training: Training | None = None,
+    images: Images | None = None,
+    seed: int = 0,
+) -> Model:
+    """Add uncertainty to a trained network, which stays untouched.
+
+    Nothing is standardised: inputs reach the network as they are, and its outputs are read in the
+    targets' own units.
+
+    Args:
+        net: A module, or for an ensemble several of one architecture.
+        x, y: What it was trained on, or a large sample of that: arrays, or a data set or loader.
+        method: One that can start from a trained network. By default "laplace", or "ensemble" for
+            several networks. Methods that train further do so on a copy.
+        head: What its outputs mean. By default one number for each target, or logits. Class i is
+            output i if the labels are numbers, and otherwise the i-th in sorted order.
+        held_out: Examples that it was not trained on, as `(x, y)`, a data set or a loader. They set
+            the noise and check the spread. Without them the training rows must, and an overfitted
+            network then gets error bars that are too narrow.
+        training: For the methods that train further.
+        images: The labels to ignore and the size of tiles, or how to prepare image files.
+    """
+    return announce(wrap_quietly(**locals(), train=Train()))
+
+
+def wrap_quietly(
+    net: Any,
+    x: Any,
+    y: Any,
+    *,
+    method: Any,
+    head: Any,
+    task: str | None,
+    held_out: Any,
+    training: Any,
+    images: Any,
+    seed: int,
+    train: Train,
+) -> Model:
+    nets = list(net) if isinstance(net, list | tuple) else [net]
+    if not nets or not all(isinstance(one, nn.Module) for one in nets):
+        raise InputError(
+            f"net must be a trained torch.nn.Module, or a list of them, not {net!r:.60}."
+        )
+    method = method or ("laplace" if len(nets) == 1 else "ensemble")
+    choices = Choices.read(method, head, task, training, seed, images)
+    if _is_ensemble(choices.method) != (len(nets) > 1):
+        raise InputError(
+            f"{choices.method.name} cannot wrap {count(len(nets), 'network')}. An ensemble takes a "
+            "list of two or more, and its base= gives each a method. Other methods take one."
+        )
+
+    with isolated(choices):
+        # Gradients are often switched off for deployment, which does not ask us to freeze anything.
+        copies = [Factory(one, 0, 0).make(1)[0].requires_grad_().to(choices.device) for one in nets]
+        examples, inputs, example = _gather(copies[0], x, y, held_out, choices)
+        width = trial_output(copies[0], example.to(choices.device), raw=False).shape[1]
+        head, targets = _as_trained(examples, choices, width)
+        if examples.reading is not None:
+            targets = PixelTargets(**examples.reading.model_dump(), rows=targets)
+        encoding, needs_raw = Encoding(inputs, targets), not isinstance(head, Point)
+        posed = pose(examples, choices, copies[0], head, encoding, needs_raw=needs_raw)
+        problem = _with_networks(posed.problem, copies)
+        note = "No rows were held out, so the spread was set on rows that the network has seen."
+        examples = replace(examples, notes=examples.notes + [note] * (not problem.holds_out))
+        posed = replace(posed, problem=problem, examples=examples, caveats=tuple(_doubts(problem)))
+        return solve(posed, train, Columns())
+
+
+def _gather(
+    net: nn.Module, x: Any, y: Any, held_out: Any, choices: Choices
+) -> tuple[Examples, AnyInputs, torch.Tensor]:
+    """Return the examples, how they reach the network, and an input with which to try it."""
+    settings = choices.task, choices.images, Columns(), None, None, held_out
+    request = ImageRequest(x, y, net, *settings, True, choices.training.progress).unpacked()
+    if request.is_for_images:
+        examples = gather_images(request)[0]
+        survey: Any = examples.x
+        return examples, survey.inputs, torch.zeros(2, *survey.inputs.shape)
+    if is_table(request.x):
+        raise InputError("wrap gives x to the network as it is, so pass an array, not a table.")
+    examples = gather(
+        request.x, request.y, columns=Columns(), task=choices.task, group=None, time=None
+    )
+    examples = with_held_out(examples, held_out)
+    assert isinstance(examples.x, np.ndarray)
+    inputs = RawInputs(shape=examples.x.shape[1:], tokens=takes_tokens(net, examples.x))
+    return examples, inputs, torch.from_numpy(inputs.transform(examples.x[:2]))
+
+
+def _is_ensemble(method: Method | None) -> bool:
+    return isinstance(method, Repeating) or (
+        isinstance(method, Composite) and _is_ensemble(method.base)
+    )
+
+
+def _as_trained(examples: Examples, choices: Choices, outputs: int) -> tuple[Head, Any]:
+    y, labels, task = examples.y, target_labels(examples), choices.task
+    numbered = _numbers_below(y, max(outputs, 2))
+    # As many outputs as classes leave no doubt about whole numbers.
+    task = task or ("classification" if numbered and outputs > 2 else None)
+    task = examples.reading.task if examples.reading else choose_task(y, labels, task)
+    head = choices.head_for(task, Point(), *[Binary()] * (outputs == 1), wrapping=True)
+    task = task_of_rows(task)
+    if task == "classification" and numbered:
+        return head, ClassTarget(classes=tuple(range(max(outputs, 2))))
+    targets = fit_targets(y, labels, task, may_warp=False, counts=head.counts)
+    if isinstance(targets, ClassTarget) and head.outputs(targets.size) != outputs:
+        raise InputError(
+            f"net has {count(outputs, 'output')}, but the classes are {listing(targets.classes)}. "
+            "Give each label as the number of its output, counted from 0."
+        )
+    if isinstance(targets, NumberTargets):
+        if (np.abs(y).max(0) * np.finfo(np.float32).eps > 0.01 * y.std(0)).any():
+            raise InputError(
+                "The targets are so far from zero that float32, in which the network runs, cannot "
+                "tell them apart. Subtract a constant from them and from the network's last bias."
+            )
+        own_units = {"shift": 0.0, "scale": 1.0}
+        scales = [
+            s.model_copy(update=own_units | {"floor": 1e-6 * s.scale}) for s in targets.scales
+        ]
+        targets = targets.model_copy(update={"scales": tuple(scales)})
+    return head, targets
+
+
+def _numbers_below(y: Array, limit: int) -> bool:
+    single = y.size == len(y) and y.dtype.kind in "iuf"
+    return single and bool(np.isin(y, np.arange(limit)).all())
+
+
+def _with_networks(problem: Problem, nets: list[nn.Module]) -> Problem:
+    outputs = [trial_output(net, problem.blueprint.example, raw=False) for net in nets]
+    # An offset that helps a new network to start would be added to what this one has learnt.
+    blueprint = (
+        problem.blueprint
+        if isinstance(problem.head, Point)
+        else replace(problem.blueprint, start={})
+    )
+    for net in nets:
+        freeze(net, blueprint.frozen)
+    trained = blueprint.of(nets)
+    if not torch.allclose(
+        trained.outputs(blueprint.example),
+        torch.stack(outputs),
+        1e-3,
+        1e-3 * outputs[0].abs().max().item(),
+    ):
+        raise InputError(
+            "The networks have the same layers but compute in different ways. Wrap each alone, "
+            "and join their predictions with eb.Mixture or eb.Categorical.from_members."
+        )
+    rows = np.arange(len(problem.x))
+    split = problem.given or Split(rows, rows)
+    validation = Validation(
+        problem.x, problem.y, [split.held_out] * len(nets), np.random.default_rng(0)
+    )
+    return replace(problem, blueprint=blueprint, given=split, trained=validation.settle(trained))
+
+
+def _doubts(problem: Problem) -> Iterator[str]:
+    assert problem.trained is not None
+    draws, y = judged(Networks(problem.trained), *problem.held_out_data())
+    if not isinstance(draws, NumberDraws) or getattr(problem.head, "noise", None):
+        return
+    weights = sum(p.numel() for p in problem.trained.stack.network.template.parameters())
+    if not problem.holds_out and 3 * weights > problem.y.numel():
+        yield (
+            f"A network of {count(weights, 'weight')} can fit {count(problem.rows, 'row')} too "
+            "well, and its error bars are then too narrow. Pass rows that it was not trained on as "
+            "held_out=(x, y), or calibrate the model on such rows."
+        )
+    ratio = np.median(np.abs(y.cpu().numpy() - draws.centres) / draws.scale.max(-1)) / 0.67
+    if not isinstance(problem.head, Point) and not 0.5 < ratio < 2:
+        yield (
+            f"The network's errors are {ratio:.2g} times the noise that it predicts. Check how it "
+            "gives its scale, and say so as in eb.heads.Normal(scale='log_variance')."
+        )

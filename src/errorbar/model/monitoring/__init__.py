@@ -1,0 +1,1 @@
+"""Models as `eb.ood` reads them, and monitors inside models."""

@@ -1,0 +1,127 @@
+"""What `eb.ood` reads of a model: its encoded inputs, one of its networks, and its logits."""
+
+import copy
+import hashlib
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, final
+
+import numpy as np
+import torch
+from scipy import special
+from torch import nn
+
+from errorbar._arrays import Array, Floats
+from errorbar._errors import InputError
+from errorbar.data.inputs import ColumnInputs
+from errorbar.inference.method import METHODS
+from errorbar.model.monitoring.feeding import Batch, feed
+from errorbar.model.predicting.running import running
+from errorbar.model.probe import probe_input
+from errorbar.nets.network import tensors_of
+from errorbar.ood.extractors.base import Extractor, Inputs, Take
+from errorbar.ood.extractors.pytorch import TorchExtractor
+from errorbar.ood.network import Network
+from errorbar.ood.reading.anatomy import ENCODED, OUTPUT, Layer, Site, stages_of
+from errorbar.ood.rows import Linear
+from errorbar.ood.sources import Source
+
+if TYPE_CHECKING:
+    from errorbar.model.model import Model
+
+
+@final
+class ModelExtractor(Extractor):
+    """The layers are the encoded inputs, and then those of the first member at its mean weights.
+
+    The features of a table are its encoded inputs, unless the user names a head. A network learns
+    to drop all that does not predict the target, and with it most signs of an odd row.
+    """
+
+    def __init__(self, model: "Model", network: Network) -> None:
+        record = model._record
+        if record.dense:
+            raise InputError(
+                f"A monitor needs one prediction for each image, but this model does {model.task}. "
+                "Fit one on the same images with a pretrained network, such as 'timm:resnet18'."
+            )
+        if network.preprocess is not None or network.images is not None:
+            raise InputError(
+                "An errorbar model prepares its own inputs. Give it no preprocessing, and no "
+                "settings for images."
+            )
+        self._model, self._batch_size = model, network.batch_size
+        self._on_inputs = isinstance(record.inputs, ColumnInputs) and network.head is None
+        self._ends_in_features = METHODS.resolve(record.method).core.replaces_last_layer
+        self.task = "classification" if model.task == "classification" else "regression"
+        self.classes, self.input_std = record.classes, getattr(record.inputs, "std", (1.0,))
+
+    def open(self, x: Any, y: Any, *, labelled: bool) -> Source:
+        return feed(self._model, x, y, labelled=labelled, size=self._batch_size)
+
+    def prepare(self, x: Batch) -> Inputs:
+        return x
+
+    def seen(self, inputs: Inputs) -> Floats | None:
+        return inputs.seen if isinstance(inputs, Batch) else None
+
+    def signature(self) -> Floats:
+        digest = hashlib.sha256(self._model._fingerprints.hashes.tobytes())
+        for _, tensor in sorted(self._model._members.state().items()):
+            digest.update(tensor.detach().cpu().numpy().tobytes())
+        return np.frombuffer(digest.digest(), np.uint8).astype(np.float64)
+
+    def trace(self, inputs: Inputs) -> list[Layer]:
+        layers = [layer for layer in self._member.trace(inputs) if layer.name != ENCODED]
+        if self._on_inputs:
+            self.features, self.stages = ENCODED, (ENCODED, *stages_of(layers, None)[-3:])
+        elif self._ends_in_features:
+            self.features = layers[-1].name
+        encoded = Layer(ENCODED, ENCODED, inputs["0"].shape[1:], "first")
+        return [encoded] * isinstance(self._model._record.inputs, ColumnInputs) + layers
+
+    def linear(self, layer: str) -> Linear | None:
+        return self._member.linear(layer) if self._has_head else None
+
+    def run(self, inputs: Inputs, takes: Mapping[Site, Take]) -> dict[Site, Any]:
+        own = {Site(ENCODED): inputs["0"]}
+        if OUTPUT in takes and self.task == "classification" and not self._has_head:
+            own[OUTPUT] = self._logits(inputs["0"])
+        inner = {site: take for site, take in takes.items() if site not in own}
+        found = self._member.run(inputs, inner) if inner else {}
+        return found | {site: takes[site](own[site]) for site in own if site in takes}
+
+    def gradient(self, inputs: Inputs, site: Site, direction: Floats) -> Array:
+        return self._member.gradient(inputs, site, direction)
+
+    def _logits(self, x: Array) -> Floats:
+        """Return those of the draws' mean probabilities, with the draws' mean log-sum-exp."""
+        with running():
+            draws: Any = self._model._posterior(torch.tensor(x))
+        totals = special.logsumexp(draws.logits, axis=2, keepdims=True)
+        mixed = special.logsumexp(draws.logits - totals, axis=0) - np.log(len(totals))
+        return mixed + totals.mean(0)
+
+    @cached_property
+    def _has_head(self) -> bool:
+        """Whether the first member's own outputs are read, and not the whole model's."""
+        if self._on_inputs or self._ends_in_features:
+            return False
+        members, record = self._model._members, self._model._record
+        with running():
+            width = members[:1].outputs(probe_input(record)).shape[2]
+        return width == members.head.outputs(record.targets.size)
+
+    @cached_property
+    def _member(self) -> TorchExtractor:
+        """A module of its own, as predictions swap the template's weights. No tensor is copied."""
+        stack = self._model._members.stack
+        template, weights = stack.network.template, stack.member(0)
+        with running():
+            shared: dict[int, Any] = {
+                id(slot): nn.Parameter(weights[name].detach(), requires_grad=False)
+                if isinstance(slot, nn.Parameter)
+                else weights[name]
+                for name, slot in tensors_of(template).items()
+            }
+            return TorchExtractor(copy.deepcopy(template, shared))

@@ -1,0 +1,83 @@
+"""A monitor inside a model. `eb.ood` is imported late, so that other models never wait for it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self, final
+
+import numpy as np
+
+from errorbar._arrays import Array, check_share
+from errorbar._errors import InputError, warn
+
+if TYPE_CHECKING:
+    from errorbar.model.model import Model
+    from errorbar.ood import Monitor
+
+
+@final
+@dataclass(frozen=True)
+class Watch:
+    """A monitor, and the false-alarm rate at which it flags."""
+
+    monitor: "Monitor"
+    rate: float
+
+    @classmethod
+    def of(cls, model: "Model", monitor: Any, rate: float) -> Self:
+        from errorbar.ood import Monitor, Network
+        from errorbar.ood.thresholds import cutoff
+
+        signature = model._ood_extractor(Network(model)).signature()
+        if not isinstance(monitor, Monitor):
+            raise InputError(
+                f"monitor must come from eb.ood.fit(model, x), but got {type(monitor).__name__}."
+            )
+        if not np.array_equal(monitor._reader.extractor.signature(), signature):  # type: ignore[arg-type]
+            raise InputError(
+                "This monitor was fitted on another model or network. Fit one on this model: "
+                "eb.ood.fit(model, x)."
+            )
+        rate = check_share(rate, "false_alarm_rate")
+        cutoff(len(monitor.held_out_scores), rate)  # To fail now, and not at the first prediction.
+        if monitor._history.caveat:
+            warn(monitor._history.caveat)
+        return cls(monitor, rate)
+
+    def marked(self, x: Array, flags: Iterable[str]) -> Array:
+        """Add its reason to the flags of those encoded inputs that are unusual."""
+        from errorbar.model.monitoring.feeding import Ready
+        from errorbar.ood.thresholds import cutoff, p_values
+
+        normal, marked = self.monitor.held_out_scores, np.array(list(flags), dtype=object)
+        unusual = p_values(normal, self.monitor.score(Ready(x))) <= cutoff(len(normal), self.rate)
+        reason = f"more unusual than {100 - 100 * self.rate:g}% of normal examples"
+        marked[unusual] = [f"{flag}; {reason}" if flag else reason for flag in marked[unusual]]
+        return marked
+
+    def pack(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        from errorbar.ood.saving import pack
+
+        content, arrays = pack(self.monitor)
+        if content["functions"]:
+            raise InputError(
+                f"The monitor has a function as {content['functions'][0]}, and a file holds no "
+                "code. Save it apart, and the model as model.with_monitor(None)."
+            )
+        return {"monitor": content, "false_alarm_rate": self.rate}, arrays
+
+    @classmethod
+    def unpack(
+        cls, content: Mapping[str, Any], arrays: Mapping[str, Array], model: "Model"
+    ) -> Self | None:
+        if "monitor" not in content:
+            return None
+        from errorbar.ood.saving import unpack
+
+        return cls(unpack(content["monitor"], arrays, model), float(content["false_alarm_rate"]))
+
+    def __str__(self) -> str:
+        history = self.monitor._history
+        return (
+            f"A monitor ({history.label}) flags unusual examples, at a false-alarm rate of "
+            f"{100 * self.rate:g}%." + f"\nWarning: {history.caveat}" * bool(history.caveat)
+        )

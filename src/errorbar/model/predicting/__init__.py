@@ -1,0 +1,1 @@
+"""From a model and new examples to a prediction."""

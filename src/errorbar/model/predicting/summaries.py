@@ -1,0 +1,134 @@
+"""Sum up a stream of draws for pixels, in memory that does not grow with their number."""
+
+from dataclasses import replace
+from typing import Any, final
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from errorbar._arrays import Floats
+from errorbar.data.targets import ClassTarget, NumberTargets
+from errorbar.heads import Categorical as Logits
+from errorbar.inference.streams import Outputs
+from errorbar.model.predicting.modes import Modes
+from errorbar.prediction import Categorical, Prediction, Quantiles
+from errorbar.prediction.draws import Draws, LawDraws, NumberDraws, join
+from errorbar.training.pixels import output_rows
+
+MOST_COMPONENTS = 8
+
+
+@final
+class ClassSummary:
+    """The mean probabilities and the mean entropy, which are all that the exact mixture needs."""
+
+    def __init__(self, targets: ClassTarget) -> None:
+        self._targets, self._count = targets, 0
+        self._probs: Any = 0
+        self._entropy: Any = 0
+        self._of_latents: Any = 0
+        self._latents = 0
+
+    def add(self, part: Outputs) -> None:
+        if part.latents == 1:
+            self._add(*self._sums(part), len(part.values))
+            return
+        # A network's own law is the mean over its latent, and all that law's entropy is aleatoric.
+        self._of_latents, self._latents = (
+            self._sums(part)[0].add_(self._of_latents),
+            self._latents + 1,
+        )
+        if self._latents == part.latents:
+            probs = self._of_latents.div_(self._latents)
+            self._add(probs, torch.special.entr(probs).sum(1), 1)
+            self._of_latents = self._latents = 0
+
+    def _sums(self, part: Outputs) -> tuple[Tensor, Tensor]:
+        """Return the probabilities and the entropies, summed over the draws."""
+        draws, examples, _, *size = part.values.shape
+        if isinstance(part.members.head, Logits) and part.correct is None:
+            log_probs = part.values.log_softmax(2)
+            probs = log_probs.exp()
+            entropy, probs = -log_probs.mul_(probs).sum((0, 2)), probs.sum(0)
+        else:
+            p: Any = self._targets.decode(part.draws())
+            probs, entropy = (
+                torch.from_numpy(draws * values).float().unflatten(0, (examples, *size))
+                for values in (p.probs, p.entropy - p.mutual_information)
+            )
+            probs = probs.movedim(-1, 1)
+        return probs, entropy
+
+    def _add(self, probs: Tensor, entropy: Tensor, draws: int) -> None:
+        self._probs = probs.add_(self._probs)
+        self._entropy, self._count = entropy.add_(self._entropy), self._count + draws
+
+    def result(self) -> Prediction:
+        probs: Tensor = self._probs.div_(self._count)
+        log_probs = probs.clamp(min=torch.finfo(probs.dtype).tiny).log()
+        information = -(probs * log_probs).sum(1) - self._entropy / self._count
+        # Below this, the difference of two entropies in float32 is rounding error.
+        information[information < 1e-6 * self._entropy / self._count + 2e-7] = 0
+        logits = output_rows(log_probs[None])[0].cpu().numpy()
+        p = Categorical(logits=logits, classes=self._targets.classes)
+        return p._with(_information=information.flatten().cpu().numpy())
+
+
+@final
+class NumberSummary:
+    """The exact mixture of a few draws. Of more, a few are kept and given the moments of all."""
+
+    def __init__(self, targets: NumberTargets) -> None:
+        self._targets, self._count, self._parts, self._stride = targets, 0, 0, 1
+        self._kept: list[Draws] = []
+        self._mean: Any = 0.0
+        self._squares: Any = 0.0
+        self._total: Any = 0.0  # Of the noise's variances, or of the quantiles.
+        self._modes = Modes()
+
+    def add(self, part: Outputs) -> None:
+        draws = part.draws()
+        if part.latents > 1:
+            assert isinstance(draws, NumberDraws)
+            self._modes.add(draws)
+            if self._modes.count < part.latents:
+                return
+            draws, self._modes = self._modes.result(), Modes()
+        for centre in draws.centres:
+            self._count += 1
+            step = centre - self._mean
+            self._mean = self._mean + step / self._count
+            self._squares = self._squares + step * (centre - self._mean)
+        if isinstance(draws, NumberDraws):
+            self._total = self._total + _noise(draws).sum(0)
+        elif isinstance(draws, LawDraws):
+            self._total += sum(law._values for law in draws.laws if isinstance(law, Quantiles))
+        if self._parts % self._stride == 0:
+            self._kept.append(draws)
+        if len(self._kept) > max(MOST_COMPONENTS // len(part.values), 2):
+            self._kept, self._stride = self._kept[::2], 2 * self._stride
+        self._parts += 1
+
+    def result(self) -> Prediction:
+        draws = join(self._kept)
+        if self._stride == 1:
+            return self._targets.decode(draws)
+        if isinstance(draws, LawDraws) and isinstance(law := draws.laws[0], Quantiles):
+            return self._targets.decode(LawDraws((law._with(_values=self._total / self._count),)))
+        offsets = draws.centres - draws.centres.mean(0)
+        # Where the kept draws happen to agree, any pattern will do to carry the spread.
+        pattern = np.linspace(-1, 1, len(offsets))[:, None, None]
+        offsets = np.where(offsets.std(0) > 1e-6 * self._squares**0.5, offsets, pattern)
+        centres = self._mean + offsets * np.sqrt(self._squares / self._count) / offsets.std(0)
+        if isinstance(draws, NumberDraws):
+            factor = np.sqrt(self._total / self._count / _noise(draws).mean(0))[..., None]
+            draws = replace(draws, loc=factor * draws.loc, scale=factor * draws.scale)
+        return self._targets.decode(draws.moved_to(centres))
+
+
+def _noise(draws: NumberDraws) -> Floats:
+    """Return each member's variance, `(member, example, target)`."""
+    tails = 1.0 if draws.df is None else (draws.df / (draws.df - 2))[:, None, :, None]
+    spread = draws.loc - draws.centres[..., None]
+    return (draws.weight * (tails * draws.scale**2 + spread**2)).sum(-1)

@@ -1,0 +1,1 @@
+"""Other people's networks: timm, segmentation-models-pytorch and transformers."""

@@ -1,0 +1,1 @@
+"""Find the layers of any network, and cut, replace or constrain them."""

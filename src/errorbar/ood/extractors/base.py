@@ -1,0 +1,150 @@
+"""All that a framework must do: list layers, run once, and differentiate by the input."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from errorbar._arrays import Array, Floats, to_numpy
+from errorbar._errors import ErrorbarError, InputError
+from errorbar.data.image_files.folders import is_image
+from errorbar.ood.reading.anatomy import Layer, Site, Task
+from errorbar.ood.reading.pictures import Recipe, is_decodable
+from errorbar.ood.rows import Linear
+from errorbar.ood.sources import Source
+
+# A batch, by the names of the network's arguments. Positional ones are "0", "1" and so on.
+Inputs: TypeAlias = dict[str, Array]
+Take: TypeAlias = Callable[[Any], Any]
+
+
+class Extractor(ABC):
+    """One network. It is as it was whenever none of these methods is running.
+
+    Attributes:
+        task: If the network says what it does.
+        classes: The labels that its logits stand for, if it knows them.
+        features: The layer whose output is the last features, if it knows better than a search.
+        stages: Likewise, the layers that stand for it from early to late.
+        input_std: What a change of 1 in an input is in pixel values of 0..1, for each channel.
+        bands: How many an image needs, if the network shows it.
+        bands_first: Whether an image's bands come before its height and width.
+        tokenises: Whether `prepare` takes texts.
+    """
+
+    task: Task | None = None
+    classes: tuple[Any, ...] = ()
+    features: str | None = None
+    stages: tuple[str, ...] | None = None
+    input_std: tuple[float, ...] = (1.0,)
+    differentiable = True
+    bands: int | None = None
+    bands_first = False
+    tokenises = False
+
+    def open(self, x: Any, y: Any, *, labelled: bool) -> Source | None:
+        """Open data in a form that only this network takes, or return None for `open_source`."""
+        return None
+
+    def prepare(self, x: Any) -> Inputs:
+        """Turn a batch as the user gave it into the network's arguments."""
+        return as_inputs(x)
+
+    def mask(self, inputs: Inputs) -> Array | None:
+        """Return shape `(example, token)` with zero for padding, if the batch has such a thing."""
+        return inputs.get("attention_mask")
+
+    def seen(self, inputs: Inputs) -> Floats | None:
+        """Say which examples it was trained on, as `Prediction._seen` does, if it can tell."""
+        return None
+
+    def signature(self) -> Floats | None:
+        """Return numbers that tell it from any other network, in place of a made-up input's."""
+        return None
+
+    def pieces(self, inputs: Inputs) -> Iterator[tuple[slice, Inputs]]:
+        """Yield the rows that can run together without changing each other's results."""
+        yield slice(None), inputs
+
+    def recipe(self) -> Recipe | None:
+        """Return how images are prepared, if the network says."""
+        return None
+
+    @abstractmethod
+    def trace(self, inputs: Inputs) -> list[Layer]:
+        """Return the calls whose output starts with the batch axis, in the order in which they end.
+
+        `inputs` holds three examples.
+        """
+
+    @abstractmethod
+    def linear(self, layer: str) -> Linear | None:
+        """Return a layer's present weights, or None if it is not linear."""
+
+    @abstractmethod
+    def run(self, inputs: Inputs, takes: Mapping[Site, Take]) -> dict[Site, Any]:
+        """Run in evaluation mode, and return what each function makes of the tensor at its site.
+
+        A function gets a NumPy array or a torch tensor of at least single precision, at once,
+        before a later layer can overwrite it.
+        """
+
+    def gradient(self, inputs: Inputs, site: Site, direction: Floats) -> Array:
+        """Differentiate the sum of `direction` times the tensor at `site` by the only input.
+
+        `direction` has as many numbers as that tensor, but perhaps fewer axes.
+        """
+        raise InputError("These features come with no network to differentiate.")
+
+
+def as_inputs(x: Any) -> Inputs:
+    """Take an array, or a tuple or dictionary of them."""
+    parts = dict(x) if isinstance(x, Mapping) else dict(enumerate(x if type(x) is tuple else [x]))
+    if any(map(is_decodable, parts.values())):
+        raise InputError(
+            "x holds images, but net does not say how they are prepared. Pass eb.ood.Network(net, "
+            "images=eb.Images(size=..., mean=..., std=...)), with the mean and std of values from "
+            "0 to 1, or eb.ood.Network(net, preprocess=...)."
+        )
+    inputs = {str(name): to_numpy(part, "x") for name, part in parts.items()}
+    for values in inputs.values():
+        if values.dtype.kind == "U" and values.size and is_image(first := str(values.flat[0])):
+            raise InputError(f"There is no file {first}. Check the paths of the images.")
+        if values.dtype.kind not in "biuf" or not values.ndim:
+            raise InputError(
+                f"The network needs a batch of numbers, but x has type {values.dtype} and shape "
+                f"{values.shape}. Convert it, or pass eb.ood.Network(net, preprocess=...)."
+            )
+    if len({len(values) for values in inputs.values()}) != 1:
+        shapes = {name: values.shape for name, values in inputs.items()}
+        raise InputError(f"All parts of x need one row for each example, but have shapes {shapes}.")
+    return inputs
+
+
+def arguments(inputs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Return the positional arguments and the keywords."""
+    positional = [value for name, value in inputs.items() if name.isdigit()]
+    return positional, {name: value for name, value in inputs.items() if not name.isdigit()}
+
+
+def copied(tensor: Any) -> Array:
+    return np.array(to_numpy(tensor, "net's output"))
+
+
+@contextmanager
+def blaming_net(inputs: Inputs, *errors: type[Exception]) -> Iterator[None]:
+    """Explain a failure inside the user's network. Its traceback stays attached as the cause."""
+    caught: tuple[type[Exception], ...]
+    caught = (AssertionError, IndexError, RuntimeError, TypeError, ValueError, *errors)
+    try:
+        yield
+    except ErrorbarError:
+        raise
+    except caught as error:
+        batch = ", ".join(f"shape {v.shape} and type {v.dtype}" for v in inputs.values())
+        raise InputError(
+            f"net failed on a batch of {batch}: {str(error).strip().rstrip('.')[:300]}. Give x as "
+            "the network takes it, or pass eb.ood.Network(net, preprocess=...)."
+        ) from error

@@ -1,0 +1,124 @@
+"""Fit a monitor, and choose its detector if there are example outliers."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from errorbar._arrays import Floats
+from errorbar._errors import InputError, warn
+from errorbar.ood.detectors.base import Detector
+from errorbar.ood.detectors.catalogue import built_in, grid_of, variants
+from errorbar.ood.detectors.combined import Auto
+from errorbar.ood.detectors.names import Choice, label, resolve
+from errorbar.ood.familiar import reads_weights, trained_share
+from errorbar.ood.learning import Fitted, Lesson, columns_for, scores_of, shown
+from errorbar.ood.metrics import placements
+from errorbar.ood.monitor import History, Monitor
+from errorbar.ood.network import as_network
+from errorbar.ood.reading.anatomy import Anatomy, Layer
+from errorbar.ood.reading.reader import Reader
+from errorbar.ood.rows import LABELS, SEEN
+from errorbar.ood.saving import probe
+
+_FEWEST_TO_CHOOSE = 10
+
+
+def fit(
+    net: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    detector: Choice = "auto",
+    held_out: Any = None,
+    outliers: Any = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Monitor:
+    """Learn what a network makes of normal examples, in one pass. The network is left as it was.
+
+    Args:
+        net: A PyTorch, Keras, Hugging Face or errorbar model, or an `eb.ood.Network`. If `x`
+            holds features, the head's `(weight, bias)`, or None.
+        x: The network's inputs, or a data set, loader, iterator of batches or folder of images.
+        y: Their classes. Without them, the predicted ones are used.
+        detector: A name such as "mahalanobis", "msp + react" or "dknn(k=10)", or its settings.
+        held_out: Normal examples that the network has not trained on, which set the threshold.
+            Or the share of `x` that does so, which is 0.2 by default.
+        outliers: Example outliers. "auto" then chooses among all detectors that need one pass, and
+            any other detector among its own grid.
+        seed: For which examples are held out and sampled.
+    """
+    wanted = resolve(detector)
+    reader, source, batches = Reader.examining(as_network(net), x, y)
+    others = [] if outliers is None else _candidates(wanted, reader.anatomy)
+    lesson = Lesson(reader, [(wanted, True), *((other, False) for other in others)])
+    strange = None if outliers is None else reader.open(outliers, filled="outliers")
+    lesson.learn(source, batches, held_out, seed, show=progress)
+
+    chosen = lesson.fitted[name := label(wanted)]
+    start = lesson.first_unused(chosen)
+    if strange is not None:
+        fitted, third = list(lesson.fitted.values()), len(lesson.held) // 3
+        blocks = reader.read(*strange, columns_for(one.plan for one in fitted))
+        chosen = _choose(
+            fitted,
+            scores_of(fitted, lesson.held._take(slice(third, start := 2 * third))._blocks()),
+            scores_of(fitted, shown(blocks, "Choosing", strange[0], show=progress)),
+        )
+        name = label(chosen.detector)
+    for caveat in chosen.caveats:
+        warn(caveat)
+    held = lesson.held._take(slice(start, None))
+    calibration = scores_of([chosen], held._blocks())[0]
+    if SEEN in held._columns:
+        trained = trained_share(held) if reads_weights(chosen.plan, reader.anatomy) else 0.0
+        history = History(label=name, size=lesson.size, trained=trained)
+    else:
+        doubtful = held_out is None and _trained(lesson)
+        history = History(label=name, size=lesson.size, doubtful=doubtful)
+    return Monitor(reader, chosen, np.sort(calibration), history, probe(reader))
+
+
+def layers(net: Any, x: Any) -> list[Layer]:
+    """List the layers that a network runs on these inputs, of which one batch is read."""
+    return list(Reader.examining(as_network(net), x, None)[0].anatomy.layers)
+
+
+def _candidates(wanted: Detector, anatomy: Anatomy) -> list[Detector]:
+    if not isinstance(wanted, Auto):
+        return list(grid_of(wanted, anatomy))
+    every = built_in(gradients=False)
+    return [found for one in every for found in variants(one, anatomy, gradients=False)]
+
+
+def _choose(fitted: list[Fitted], normal: Floats, outliers: Floats) -> Fitted:
+    """Take the highest AUROC, unless the first detector's is within a standard error of it.
+
+    The best of many is partly the luckiest, so a narrow lead counts for little.
+    """
+    if min(normal.shape[1], outliers.shape[1]) < _FEWEST_TO_CHOOSE:
+        raise InputError(
+            f"Choosing a detector needs at least {_FEWEST_TO_CHOOSE} outliers and "
+            f"{3 * _FEWEST_TO_CHOOSE} held-out examples. Give more, or leave outliers out."
+        )
+    found = [placements(*pair) for pair in zip(normal, outliers, strict=True)]
+    best = int(np.argmax([own.mean() for own, _ in found]))
+    gains = [ahead - behind for ahead, behind in zip(found[best], found[0], strict=True)]
+    error = np.sqrt(sum(gain.var(ddof=1) / len(gain) for gain in gains))
+    return fitted[best if gains[0].mean() > error else 0]
+
+
+def _trained(lesson: Lesson) -> bool:
+    """Tell whether a classifier is right about nearly all of the held-out part of x.
+
+    With no labels, its own confidence stands in for how often it is right.
+    """
+    held = lesson.held
+    if not (len(held) and held._origin.classes):
+        return False
+    right = (
+        rows.predicted == rows.labels if LABELS in held._columns else softmax(rows.logits, 1).max(1)
+        for rows in held._blocks()
+    )
+    return bool(sum(map(np.sum, right)) > 0.95 * len(held))

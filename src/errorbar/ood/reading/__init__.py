@@ -1,0 +1,1 @@
+"""From the user's data, through a network, to what detectors see."""

@@ -1,0 +1,224 @@
+"""From the user's data, through the network, to rows."""
+
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from functools import cached_property, partial
+from itertools import chain, starmap
+from typing import Any, Self, final
+
+import numpy as np
+
+from errorbar._arrays import Array, Floats, read_only
+from errorbar._errors import InputError, count
+from errorbar.ood.extractors import extractor_for
+from errorbar.ood.extractors.base import Extractor, Inputs, Take, copied
+from errorbar.ood.network import Network, Pooling
+from errorbar.ood.reading.anatomy import OUTPUT, Anatomy, Site, find_layer
+from errorbar.ood.reading.examining import examine
+from errorbar.ood.reading.labels import is_classes, numbering_for
+from errorbar.ood.reading.pooling import gram_sums, pooled
+from errorbar.ood.reading.preparing import Preparer
+from errorbar.ood.rows import FEATURES, INPUTS, LABELS, LOGITS, SEEN, Linear, Rows, Tap, in_blocks
+from errorbar.ood.sources import Source, batch_size_for, open_source
+
+# The columns that detectors need, besides the last features and the logits.
+Wanted = Collection[Hashable]
+Batches = Iterator[tuple[Inputs, Array | None]]
+
+
+def prepared(extractor: Extractor, network: Network, source: Source) -> Batches:
+    """Yield the network's arguments and any targets, for each batch that has examples."""
+    for x, y in chain.from_iterable(starmap(Preparer(extractor, network), source.batches)):
+        inputs = extractor.prepare(x)
+        if y is not None and len(y) != size_of(inputs):
+            raise InputError(f"A batch has {size_of(inputs)} examples, but {len(y)} targets.")
+        for rows, piece in extractor.pieces(inputs) if size_of(inputs) else ():
+            yield piece, None if y is None else y[rows]
+
+
+def size_of(inputs: Inputs) -> int:
+    return len(next(iter(inputs.values())))
+
+
+@final
+class Reader:
+    """A network whose anatomy is known.
+
+    Attributes:
+        head: A classifier's last weights, as they were when it was examined.
+    """
+
+    def __init__(self, network: Network, extractor: Extractor, anatomy: Anatomy) -> None:
+        self.network, self.extractor, self.anatomy = network, extractor, anatomy
+        self.last_layer = None if anatomy.head is None else extractor.linear(anatomy.head)
+        self.head = _two_logits(self.last_layer) if self.last_layer and anatomy.classes else None
+        self._layers = {layer.name: layer for layer in anatomy.layers}
+        for name in network.pool if isinstance(network.pool, Mapping) else ():
+            find_layer(anatomy.layers, name)
+
+    @classmethod
+    def examining(cls, network: Network, x: Any, y: Any) -> tuple[Self, Source, Batches]:
+        """Examine a network on the first batch, and return all the batches for `read`."""
+        extractor = extractor_for(network)
+        source = extractor.open(x, y, labelled=True)
+        source = source or open_source(x, y, network, labelled=True, ordered=False)
+        batches = prepared(extractor, network, source)
+        first = _first(batches, "x")
+        targets = first[1] if source.targets is None else source.targets
+        anatomy = examine(extractor, network, first[0], targets)
+        return cls(network, extractor, anatomy), source, chain([first], batches)
+
+    @property
+    def classes(self) -> int:
+        return self.anatomy.classes
+
+    @cached_property
+    def input_std(self) -> tuple[float, ...]:
+        return Preparer(self.extractor, self.network).input_std
+
+    def open(self, x: Any, *, labelled: bool = False, filled: str = "") -> tuple[Source, Batches]:
+        """Open further data. Unless they are `labelled`, any targets that they bring are ignored.
+
+        Args:
+            filled: Their name, if they must not be empty. They are then tried at once.
+        """
+        now = None if self.anatomy.head is None else self.extractor.linear(self.anatomy.head)
+        if now and not all(map(np.array_equal, now, self.last_layer or ())):
+            raise InputError("net has been trained since the monitor was fitted. Fit it again.")
+        source = self.extractor.open(x, None, labelled=labelled)
+        source = source or open_source(x, None, self.network, labelled=labelled, ordered=not filled)
+        batches = prepared(self.extractor, self.network, source)
+        batches = chain([_first(batches, filled)], batches) if filled else batches
+        return source, batches if labelled else ((inputs, None) for inputs, _ in batches)
+
+    def read(self, source: Source, batches: Batches, wanted: Wanted) -> Iterator[Rows]:
+        """Yield blocks of rows, with labels if the batches have classes."""
+        return in_blocks(self._each(source, batches, wanted))
+
+    def _each(self, source: Source, batches: Batches, wanted: Wanted) -> Iterator[Rows]:
+        numbering = None
+        for index, (inputs, y) in enumerate(batches):
+            targets = y if source.targets is None else source.targets
+            classes = y is not None and self.anatomy.task != "regression"
+            if not index and classes and targets is not None and is_classes(targets):
+                numbering = numbering_for(source, self.anatomy.classes, self.extractor.classes)
+            if numbering and y is None:
+                raise InputError("Some batches have labels and some have none. Give all or none.")
+            labels: Any = {LABELS: numbering(y)} if numbering and y is not None else {}
+            labels |= {} if (seen := self.extractor.seen(inputs)) is None else {SEEN: seen}
+            try:
+                columns = self.columns(inputs, wanted)
+            except InputError:
+                self._require_batch_axis(inputs)
+                raise
+            yield Rows(columns | labels, self)
+
+    def _require_batch_axis(self, inputs: Inputs) -> None:
+        for name, shape, _ in self.anatomy.inputs:
+            if name in inputs and inputs[name].ndim == len(shape):
+                raise InputError(
+                    f"x lacks an axis, as each example had shape {shape} in fitting. For a single "
+                    "example, pass x[None]."
+                )
+
+    def columns(self, inputs: Inputs, wanted: Wanted) -> dict[Hashable, Array]:
+        """Run one batch."""
+        anatomy, size = self.anatomy, size_of(inputs)
+        taps = [tap for tap in wanted if isinstance(tap, Tap) and tap != FEATURES]
+        takes: dict[Site, dict[Hashable, Take]] = {}
+        for tap in [FEATURES] * (anatomy.features is not None) + taps:
+            site = self._site(tap)
+            takes.setdefault(site, {})[tap] = self._take(tap, site, inputs)
+        if anatomy.classes and self.head is None:
+            takes.setdefault(OUTPUT, {})[LOGITS] = partial(self._logits, size)
+        with np.errstate(all="ignore"):
+            found = self.extractor.run(inputs, {s: partial(_all, t) for s, t in takes.items()})
+        columns = {name: values for part in found.values() for name, values in part.items()}
+        for name, values in columns.items():
+            _require_usable(values, size, self._width(name))
+        return columns | ({INPUTS: np.array(*inputs.values())} if INPUTS in wanted else {})
+
+    def _take(self, tap: Tap, site: Site, inputs: Inputs) -> Take:
+        if site.input or site == OUTPUT:
+            return lambda tensor: copied(tensor).reshape(size_of(inputs), -1)
+        channels, mask = self._layers[site.layer].channels, self.extractor.mask(inputs)
+        if tap.orders:
+            return partial(gram_sums, channels=channels, orders=tap.orders, mask=mask)
+        return partial(pooled, channels=channels, how=self._pooling(site.layer), mask=mask)
+
+    def _pooling(self, layer: str) -> Pooling:
+        pool = self.network.pool
+        return pool.get(layer, "mean") if isinstance(pool, Mapping) else pool
+
+    def _width(self, column: Hashable) -> int | None:
+        """Return how many numbers an example gave in fitting, if that is known."""
+        if not isinstance(column, Tap):
+            return None
+        site = self._site(column)
+        if site.input or site == OUTPUT:
+            return self.anatomy.width
+        if not column.orders and self._pooling(site.layer) not in ("mean", "max", "first"):
+            return None
+        return self._layers[site.layer].width * max(len(column.orders), 1)
+
+    def _site(self, tap: Tap) -> Site:
+        return Site(tap.layer) if tap.layer else self.anatomy.features or OUTPUT
+
+    def _logits(self, size: int, tensor: Any) -> Floats:
+        logits = copied(tensor).reshape(size, -1).astype(np.float64)
+        if self.anatomy.outputs == "probabilities":
+            logits = np.log(logits)
+        # A probability of exactly 0 gets the logarithm of the smallest single-precision number.
+        logits = (
+            logits
+            if self.anatomy.outputs == "logits"
+            else np.where(logits == -np.inf, -104, logits)
+        )
+        if max(logits.shape[1], 2) != self.anatomy.classes:
+            raise InputError(f"There must be {self.anatomy.classes} logits, not {logits.shape[1]}.")
+        return logits if logits.shape[1] > 1 else np.hstack([-logits, logits]) / 2
+
+    def gradient(self, x: Array, direction: Floats) -> Array:
+        site, name = self.anatomy.features or OUTPUT, self.anatomy.inputs[0][0]
+        # Only signs and orders matter, and a confident example's direction would underflow.
+        direction = direction / np.maximum(np.abs(direction).max(1, keepdims=True), 1e-300)
+        parts = [self.extractor.gradient({name: x[k]}, site, direction[k]) for k in self._cuts(x)]
+        return np.concatenate(parts)
+
+    def rerun(self, x: Array) -> Rows:
+        parts = [self.columns({self.anatomy.inputs[0][0]: x[k]}, ()) for k in self._cuts(x)]
+        return Rows({FEATURES: np.concatenate([part[FEATURES] for part in parts]), INPUTS: x}, self)
+
+    def _cuts(self, x: Array) -> list[slice]:
+        size = self.network.batch_size or batch_size_for(x)
+        return [slice(start, start + size) for start in range(0, len(x), size)]
+
+
+def _first(batches: Batches, name: str) -> tuple[Inputs, Array | None]:
+    if (first := next(batches, None)) is None:
+        raise InputError(f"{name} holds no examples. An iterator can be read only once.")
+    return first
+
+
+def _all(takes: Mapping[Hashable, Take], tensor: Any) -> dict[Hashable, Array]:
+    return {name: take(tensor) for name, take in takes.items()}
+
+
+def _two_logits(head: Linear) -> Linear:
+    """Split a lone logit evenly. Beside a zero, the surest negatives would seem the most odd."""
+    if len(head.bias) > 1:
+        return head
+    return Linear(*(read_only(np.concatenate([-part, part]) / 2) for part in head))
+
+
+def _require_usable(values: Array, size: int, width: int | None) -> None:
+    if len(values) != size or width not in (None, values.shape[1]):
+        raise InputError(
+            f"{count(size, 'example')} gave features of shape {values.shape}, where each example "
+            f"had {width or 'one row'} in fitting. Give x in the same form as then."
+        )
+    if not np.isfinite(values).all():
+        broken = int((~np.isfinite(values)).any(1).sum())
+        raise InputError(
+            f"The features or logits of {count(broken, 'example')} hold NaN or infinity. "
+            "Check x for missing values, and that it is in the units of training."
+        )

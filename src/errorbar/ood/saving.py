@@ -1,0 +1,161 @@
+"""Monitors as arrays and JSON, and back."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from errorbar._arrays import Array, read_only
+from errorbar._container import read_file, require_kind, write_file
+from errorbar._errors import InputError
+from errorbar._files import StrPath
+from errorbar.ood.detectors.base import DETECTORS
+from errorbar.ood.detectors.plans import State
+from errorbar.ood.extractors import extractor_for
+from errorbar.ood.extractors.arrays import Precomputed
+from errorbar.ood.learning import Fitted
+from errorbar.ood.monitor import History, Monitor
+from errorbar.ood.network import Network, as_network
+from errorbar.ood.reading.anatomy import Anatomy
+from errorbar.ood.reading.reader import Reader
+
+PREFIX = "monitor."
+_OWN = "own"
+
+
+def probe(reader: Reader) -> Array | None:
+    """Return what the network makes of a made-up input, or None if it takes no such thing."""
+    if isinstance(reader.extractor, Precomputed):
+        return None
+    if (signature := reader.extractor.signature()) is not None:
+        return signature
+    inputs = {}
+    for name, shape, kind in reader.anatomy.inputs:
+        wave = 0.5 + np.sin(np.arange(np.prod(shape)) * 0.7) / 2
+        values = wave if np.dtype(kind).kind == "f" else np.ones_like(wave)
+        inputs[name] = values.reshape(1, *shape).astype(kind)
+    try:
+        return np.hstack(list(reader.columns(inputs, ()).values())).astype(np.float64)
+    except InputError:
+        return None
+
+
+def save(monitor: Monitor, path: StrPath) -> None:
+    content, arrays = pack(monitor)
+    write_file(path, {"monitor": content}, arrays)
+
+
+def load(path: StrPath, net: Any = None) -> Monitor:
+    """Open a saved monitor. No code in the file is run, and no name in it is imported.
+
+    Args:
+        net: What you passed to `fit`, with the same weights, which is checked. It is not needed
+            for features that were computed elsewhere.
+    """
+    content, arrays = read_file(path)
+    require_kind(content, "monitor", path)
+    try:
+        return unpack(content["monitor"], arrays, net)
+    except InputError as error:
+        raise InputError(f"Cannot open {path}. {error}") from error
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot open {path}: its contents do not fit together ({error!r:.100}). "
+            "Fit the monitor again."
+        ) from error
+
+
+def pack(monitor: Monitor) -> tuple[dict[str, Any], dict[str, Array]]:
+    reader, network = monitor._reader, monitor._reader.network
+    arrays: dict[str, Array] = {"calibration": monitor._calibration}
+    arrays |= {} if monitor._probe is None else {"probe": monitor._probe}
+    arrays |= reader.last_layer._asdict() if reader.last_layer else {}
+    first, same = dict[int, str](), {}
+    for name, array in _flat(monitor._fitted.state, "state"):
+        if first.setdefault(id(array), name) == name:
+            arrays[name] = array
+        else:
+            same[name] = first[id(array)]
+    pool = network.pool
+    named = all(
+        isinstance(p, str) for p in (pool.values() if isinstance(pool, Mapping) else [pool])
+    )
+    content = {
+        "detector": monitor._fitted.detector._settled(reader.anatomy).spec(),
+        "anatomy": reader.anatomy.model_dump(mode="json"),
+        "history": monitor._history.model_dump(mode="json"),
+        "network": network.model_dump(mode="json", exclude={"pool"}, exclude_none=True)
+        | ({"pool": pool} if named else {}),
+        "functions": ["pool"] * (not named) + ["preprocess"] * (network.preprocess is not None),
+        "precomputed": isinstance(reader.extractor, Precomputed),
+        "same": same,
+    }
+    return content, {PREFIX + name: array for name, array in arrays.items()}
+
+
+def unpack(content: dict[str, Any], every: Mapping[str, Array], net: Any) -> Monitor:
+    arrays = {
+        k.removeprefix(PREFIX): read_only(v) for k, v in every.items() if k.startswith(PREFIX)
+    }
+    arrays |= {name: arrays[first] for name, first in content["same"].items()}
+    network, anatomy = _network(content, arrays, as_network(net)), Anatomy(**content["anatomy"])
+    reader = Reader(network, extractor_for(network), anatomy)
+    if isinstance(reader.extractor, Precomputed):
+        reader.extractor.expect([name for name, *_ in anatomy.inputs])
+    _require_same_network(reader, arrays)
+    name = content["detector"]["name"]
+    if name not in DETECTORS.classes:
+        raise InputError(f"Its detector {name!r} is not built in. Define that class first.")
+    detector = DETECTORS.resolve(content["detector"])
+    fitted = Fitted(detector, detector._plan(anatomy), _nested(arrays))
+    history = History(**content["history"])
+    return Monitor(reader, fitted, arrays["calibration"], history, arrays.get("probe"))
+
+
+def _network(content: dict[str, Any], arrays: dict[str, Array], given: Network) -> Network:
+    """Keep the saved settings, and take from the user what no file can hold."""
+    net = given.net
+    if net is None and content["precomputed"]:
+        net = (arrays["weight"], arrays["bias"]) if "weight" in arrays else None
+    elif net is None:
+        raise InputError("A monitor's file does not hold its network. Pass it as net.")
+    if lacking := [name for name in content["functions"] if name not in given.model_fields_set]:
+        raise InputError(
+            f"It was fitted with a function as {lacking[0]}, and a file holds no code. "
+            f"Pass the same: eb.ood.Network(net, {lacking[0]}=...)."
+        )
+    own = {"preprocess", "batch_size", *content["functions"]} & given.model_fields_set
+    return Network(net, **content["network"] | {name: getattr(given, name) for name in own})
+
+
+def _require_same_network(reader: Reader, arrays: dict[str, Array]) -> None:
+    head = reader.last_layer._asdict() if reader.last_layer else {}
+    # The head comes first, as a network of another design may not even run.
+    for name in filter(arrays.__contains__, ("weight", "bias", "probe")):
+        now, saved = probe(reader) if name == "probe" else head.get(name), arrays[name]
+        # Wide enough for another device's arithmetic.
+        tolerance = 5e-3 * np.abs(saved).max()
+        if now is None or now.shape != saved.shape or np.abs(now - saved).max() > tolerance:
+            raise InputError(
+                "This network computes something else than the one that the monitor was fitted "
+                "on. Pass that one with the same weights, or fit a new monitor."
+            )
+
+
+def _flat(state: State, prefix: str) -> Iterator[tuple[str, Array]]:
+    for name, value in state.items():
+        path = f"{prefix}.{name}"
+        yield from _flat(value, path) if isinstance(value, dict) else [(path, value)]
+
+
+def _nested(arrays: Mapping[str, Array]) -> State:
+    root: State = {}
+    for path, array in arrays.items():
+        # A detector's own names may hold dots.
+        outer, own, inner = path.partition(f".{_OWN}.")
+        *folders, name = [*outer.split("."), _OWN, inner] if own else path.split(".")
+        place = root
+        for folder in folders:
+            place = place.setdefault(folder, {})
+        place[name] = array
+    return root.get("state", {})

@@ -1,0 +1,141 @@
+"""Split a labelled set into known classes and unknown ones, which serve as near outliers."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from errorbar._arrays import Array, require_same_order, to_numpy
+from errorbar._errors import InputError
+from errorbar.ood.sources.batches import TARGET_KEYS, is_whole, split_batch
+from errorbar.ood.sources.choice import Choice
+from errorbar.ood.sources.files import holds_text, read_stored
+from errorbar.ood.sources.huggingface import class_names, is_hf_data, label_column, labels_of
+from errorbar.ood.sources.opening import unpaired
+
+
+def split_classes(
+    data: Any,
+    known: Iterable[Any] | None = None,
+    unknown: Iterable[Any] | None = None,
+    *,
+    renumber: bool = False,
+) -> tuple[Any, Any]:
+    """Return the examples of the known classes, and those of the unknown ones, in their order.
+
+    Data sets give data sets of their own library, and files give `(files, labels)`. No image is
+    decoded, unless a torch set has no `targets`. Arrays are copied.
+
+    Args:
+        data: `(x, y)`, a torch, Hugging Face or tf.data set, a folder of classes or a file.
+        known, unknown: Labels, or a data set's names for them. One that is left out is the rest.
+        renumber: Label the known classes 0, 1 and so on, in the order of `known` or else sorted.
+    """
+    if known is None and unknown is None:
+        raise InputError("Say which classes are known, or which are unknown, as in known=[0, 1].")
+    choice = Choice(_listed(known, "known"), _listed(unknown, "unknown"), renumber)
+    x, y = unpaired(data)
+    if is_hf_data(x):
+        return _hugging_face(x, y, choice)
+    if (torch_data := sys.modules.get("torch.utils.data")) and isinstance(x, torch_data.Dataset):
+        from errorbar.ood.sources.subsets import split_torch
+
+        return split_torch(x, choice)
+    if hasattr(x, "element_spec"):
+        return _tf_data(x, choice)
+    if isinstance(x, str | os.PathLike) or holds_text(x):
+        x, y, *_ = read_stored(x, y, None, labelled=True, features=True)
+    elif isinstance(x, Mapping) and y is None:
+        x, y = split_batch(x)
+    if y is None or not is_whole(x):
+        raise InputError(
+            "data must bring labels: give (x, y), a data set or a folder for each class. "
+            "For a loader, give loader.dataset."
+        )
+    require_same_order(x.index if hasattr(x, "iloc") else None, y, "x")
+    y = to_numpy(y, "y")
+    inside, outside, numbers = choice.rows(y)
+    first = _rows(x, inside, len(y)), numbers[inside] if renumber else y[inside]
+    return first, (_rows(x, outside, len(y)), y[outside])
+
+
+def _listed(labels: Any, name: str) -> list[Any] | None:
+    if labels is None:
+        return None
+    several = isinstance(labels, Iterable) and not isinstance(labels, str)
+    if not (found := [np.asarray(label).item() for label in (labels if several else [labels])]):
+        raise InputError(f"{name} is empty. Name at least one class, or leave it out.")
+    return sorted(found) if isinstance(labels, set | frozenset) else found
+
+
+def _rows(x: Any, rows: Array, size: int) -> Any:
+    if isinstance(x, Mapping):
+        return {name: _rows(part, rows, size) for name, part in x.items()}
+    if type(x) is tuple:
+        return tuple(_rows(part, rows, size) for part in x)
+    if len(x) != size:
+        raise InputError(f"x and y need one row for each example, but have {[len(x), size]} rows.")
+    return getattr(x, "iloc", x)[rows] if hasattr(x, "shape") else [x[row] for row in rows.tolist()]
+
+
+def _hugging_face(data: Any, named: Any, choice: Choice) -> tuple[Any, Any]:
+    column = label_column(data, named, needed=True)
+    if column is None:
+        raise InputError("Name the data set's column of labels, as in (data, 'label').")
+    names, library = class_names(data, column), sys.modules["datasets"]
+    choice = choice.numbered(names)
+
+    def feature(known: list[Any]) -> Any:
+        return library.ClassLabel(names=[names[one] if names else str(one) for one in known])
+
+    if hasattr(data, "__len__"):
+        y = labels_of(data, column)
+        if names and (y == -1).any():
+            raise InputError(f"The column {column!r} has -1 for some classes. Filter those out.")
+        inside, outside, numbers = choice.rows(y)
+        first = data
+        if choice.renumber:
+            # Before choosing rows, since a column that is added afterwards copies all the others.
+            known = y[inside][np.unique(numbers[inside], return_index=True)[1]].tolist()
+            first = data.remove_columns(column).add_column(column, numbers, feature=feature(known))
+        return first.select(inside), data.select(outside)
+    known = choice.for_stream().known or []
+    first, second = (
+        data.filter(lambda label, k=side: choice.holds(label, known=k), input_columns=column)
+        for side in (True, False)
+    )
+    if choice.renumber:
+        features = data.features and library.Features({**data.features, column: feature(known)})
+        first = first.map(lambda row: {column: known.index(row[column])}, features=features)
+    return first, second
+
+
+def _tf_data(data: Any, choice: Choice) -> tuple[Any, Any]:
+    tf, spec = sys.modules["tensorflow"], data.element_spec
+    keyed = isinstance(spec, Mapping)
+    key: Any = next((k for k in TARGET_KEYS if k in spec), None) if keyed else 1
+    if key is None or not (keyed or (isinstance(spec, tuple) and len(spec) == 2)):
+        raise InputError("The tf.data set must give (x, y), or dictionaries with a 'label'.")
+    if len(spec[key].shape):
+        raise InputError(
+            f"Each element must be one example with one label, but labels have shape "
+            f"{spec[key].shape}. Split the set before batching it, and before one-hot coding."
+        )
+
+    def matches(labels: Any, parts: tuple[Any, ...]) -> Any:
+        label = (parts[0] if keyed else parts)[key]
+        return tf.equal(tf.constant(labels, label.dtype), label)
+
+    def side(own: Any, other: Any) -> Any:
+        return data.filter(
+            lambda *parts: tf.equal(tf.reduce_any(matches(own or other, parts)), bool(own))
+        )
+
+    def renumbered(*parts: Any) -> Any:
+        number = tf.argmax(tf.cast(matches(choice.known, parts), "int32"))
+        return {**parts[0], key: number} if keyed else (parts[0], number)
+
+    first = side(choice.for_stream().known, choice.unknown)
+    return first.map(renumbered) if choice.renumber else first, side(choice.unknown, choice.known)

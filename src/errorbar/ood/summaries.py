@@ -1,0 +1,203 @@
+"""What is kept of the training rows as they stream by. None of it grows with their number."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Generic, TypeVar, final
+
+import numpy as np
+from scipy import sparse
+
+from errorbar._arrays import Array, Floats
+from errorbar.ood.rows import FEATURES, KEYS, LABELS, LOGITS, Rows, Tap, joined, unit
+
+T = TypeVar("T")
+SAMPLE = 10_000
+
+
+@dataclass(frozen=True)
+class Summary(ABC, Generic[T]):
+    """A request for statistics of one layer. Detectors that make equal requests share the work."""
+
+    tap: Tap
+
+    @abstractmethod
+    def start(self) -> T:
+        """Return an object whose `add` takes each block of rows."""
+
+
+@final
+class Reservoir:
+    """Keeps the rows with the smallest keys, which are a uniform sample whatever the order."""
+
+    def __init__(self, most: int, below: float = 1.0) -> None:
+        self._most, self._below = most, below
+        self._parts: list[Rows] = []
+
+    def add(self, rows: Rows) -> list[Rows]:
+        """Return the rows that it does not keep, or keeps no longer."""
+        chosen = rows._columns[KEYS] < self._below
+        self._parts += [rows._take(chosen)] if chosen.any() or not self._parts else []
+        full = sum(map(len, self._parts)) > 1.25 * self._most
+        return [rows._take(~chosen), *([self.trim()] if full else [])]
+
+    def trim(self) -> Rows:
+        """Put the rows in the random order of their keys, and return those that are too many."""
+        rows, self._parts = joined(self._parts), []
+        order = rows._columns[KEYS].argsort()
+        if len(order) > self._most:
+            self._below = rows._columns[KEYS][order[self._most]]
+        self._parts = [rows._take(order[: self._most])]
+        return rows._take(order[self._most :])
+
+    @property
+    def rows(self) -> Rows:
+        return joined(self._parts)
+
+
+@final
+@dataclass(frozen=True)
+class Sample(Summary["_Sampler"]):
+    """At most `most` rows. `whole` ones have their logits and labels too."""
+
+    most: int = SAMPLE
+    whole: bool = False
+
+    def start(self) -> "_Sampler":
+        return _Sampler(self)
+
+
+@final
+class _Sampler:
+    def __init__(self, request: Sample) -> None:
+        self._tap, self._kept, self.total = request.tap, Reservoir(request.most), 0
+        self._columns = [request.tap, KEYS, *([FEATURES, LOGITS, LABELS] * request.whole)]
+
+    def add(self, rows: Rows) -> None:
+        self.total += len(rows)
+        self._kept.add(rows._only(self._columns))
+
+    @cached_property
+    def rows(self) -> Rows:
+        self._kept.trim()
+        return self._kept.rows._at(self._tap)
+
+
+@final
+@dataclass(frozen=True)
+class Moments(Summary["ClassMoments"]):
+    """Each class's mean.
+
+    Attributes:
+        normalise: Scale each row to length 1 first.
+        scatter: Also sum the squared deviations from those means, which costs far more.
+        correct: Count only the rows that the network classifies correctly.
+    """
+
+    normalise: bool = False
+    scatter: bool = True
+    correct: bool = False
+
+    def start(self) -> "ClassMoments":
+        return ClassMoments(self)
+
+
+@final
+class ClassMoments:
+    """Merges centred blocks (Chan et al., 1979), as raw second moments would cancel."""
+
+    def __init__(self, request: Moments) -> None:
+        self._request = request
+        self.classes, self.counts = np.zeros(0, dtype=np.int64), np.zeros(0)
+        self.means = self.scatter = np.zeros((0, 0))
+
+    def add(self, rows: Rows) -> None:
+        z, labels = rows._at(self._request.tap).features, rows.labels
+        if self._request.correct:
+            z, labels = (values[labels == rows.predicted] for values in (z, labels))
+        z = unit(z) if self._request.normalise else z
+        classes, own, counts = np.unique(labels, return_inverse=True, return_counts=True)
+        shares = (1 / counts[own], (own, np.arange(len(z))))
+        means = sparse.csr_array(shares, shape=(len(classes), len(z))) @ z
+        slots = self._slots(classes, z.shape[1])
+        before, step = self.counts[slots], means - self.means[slots]
+        self.counts[slots] += counts
+        self.means[slots] += step * (counts / (before + counts))[:, None]
+        if self._request.scatter:
+            between = step * np.sqrt(before * counts / (before + counts))[:, None]
+            deviations = np.concatenate([z - means[own], between[before > 0]])
+            self.scatter += deviations.T @ deviations
+
+    def _slots(self, classes: Array, width: int) -> Array:
+        if not self.means.shape[1]:
+            self.means = np.zeros((0, width))
+            self.scatter = np.zeros((width, width) if self._request.scatter else (0, 0))
+        new = np.setdiff1d(classes, self.classes, assume_unique=True)
+        if len(new):
+            places = self.classes.searchsorted(new)
+            self.classes = np.insert(self.classes, places, new)
+            self.counts = np.insert(self.counts, places, 0)
+            self.means = np.insert(self.means, places, 0, axis=0)
+        return self.classes.searchsorted(classes)
+
+    @property
+    def total(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def mean(self) -> Floats:
+        return self.counts @ self.means / self.total
+
+    def within(self) -> Floats:
+        """Return the covariance around the class means."""
+        return self.scatter / self.total
+
+    def around(self, origin: Floats) -> Floats:
+        """Return the second moment around one point."""
+        offsets = (self.means - origin) * np.sqrt(self.counts / self.total)[:, None]
+        return self.within() + offsets.T @ offsets
+
+
+@final
+@dataclass(frozen=True)
+class Ranges(Summary["ClassRanges"]):
+    """The least and the greatest value of each feature, for each predicted class."""
+
+    def start(self) -> "ClassRanges":
+        return ClassRanges(self.tap)
+
+
+@final
+class ClassRanges:
+    def __init__(self, tap: Tap) -> None:
+        self._tap = tap
+        self.ends: dict[int, tuple[Floats, Floats]] = {}
+
+    def add(self, rows: Rows) -> None:
+        values, predicted = rows._at(self._tap).features, rows.predicted
+        for label in np.unique(predicted).tolist():
+            own = np.vstack([values[predicted == label], *self.ends.get(label, ())])
+            self.ends[label] = own.min(0), own.max(0)
+
+
+@final
+class Summaries:
+    """The statistics that were requested, each gathered once."""
+
+    def __init__(self, requests: Iterable[Summary[Any]]) -> None:
+        self._requests = dict.fromkeys(requests)
+        self._gathering = {one: one.start() for one in map(self._source_of, self._requests)}
+
+    def _source_of(self, request: Summary[Any]) -> Summary[Any]:
+        """Means alone come from the full moments, if those are wanted too."""
+        plain = isinstance(request, Moments) and not request.correct
+        fuller = replace(request, scatter=True) if plain else request  # type: ignore[call-arg]
+        return fuller if fuller in self._requests else request
+
+    def add(self, rows: Rows) -> None:
+        for summary in self._gathering.values() if len(rows) else ():
+            summary.add(rows)
+
+    def __getitem__(self, request: Summary[T]) -> T:
+        return self._gathering[self._source_of(request)]

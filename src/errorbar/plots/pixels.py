@@ -1,0 +1,222 @@
+"""One image beside its truth, its prediction, the uncertainty and the errors."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple, final
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from numpy.typing import ArrayLike
+
+from errorbar._arrays import Array, Shape, check_level, to_numpy
+from errorbar._errors import InputError
+from errorbar.metrics.pixels.images import read_images
+from errorbar.metrics.sample import require_prediction
+from errorbar.metrics.terms import LabelTerms, NumberTerms
+from errorbar.plots.style import BLUE, GREY, ORANGE, stretched
+from errorbar.prediction import Discrete, Prediction, centre_of
+
+_LONG_SIDE, _MOST_COLOURS, _MOST_IN_LEGEND = 1024, 4, 6
+_UNKNOWN = "#5fd7d7"  # In none of the scales.
+_CLASS_COLOURS = ["#000000", "#ffffff", *(colormaps["tab20"](i % 20) for i in range(0, 54, 3))]
+
+
+@final
+class Panel(NamedTuple):
+    """One small picture, in which NaN is unknown.
+
+    Attributes:
+        limits: The ends of the scale, for "values" and "doubt".
+        key: For "codes", the name and colour of each.
+    """
+
+    title: str
+    values: Array
+    kind: Literal["photo", "values", "doubt", "codes"]
+    limits: tuple[float, float] = (0, 1)
+    key: Sequence[tuple[str, Any]] = ()
+
+
+def maps(
+    p: Prediction,
+    y: ArrayLike | None = None,
+    *,
+    image: ArrayLike | None = None,
+    level: float = 0.9,
+    ignore: Any = None,
+    figure: Figure | None = None,
+) -> Figure:
+    """Draw one image's prediction and uncertainty, and with `y` its truth and errors.
+
+    Of several channels or slices, the middle one is shown. Unknown truth is cyan.
+
+    Args:
+        p: For one image, as in `p[3]`.
+        image: Shape `(height, width)`, with any bands first or last.
+        figure: An empty figure or subfigure to draw on.
+    """
+    require_prediction(p, "maps")
+    if len(p.shape) < 3 or len(p) != 1:
+        raise InputError(
+            f"maps needs the pixels of one image, shaped (1, height, width), but got {p.shape}. "
+            "Of several, pick one, as in p[3]."
+        )
+    truth = known = None
+    if y is not None:
+        (one,) = read_images(p, y, ignore)
+        truth, known = one.truth, one.known
+    backdrop = None if image is None else backdrop_of(image, p.shape[1:], "image")
+    found = panels(p, truth, known, backdrop, check_level(level))
+    if figure is None:
+        from matplotlib import pyplot
+
+        figure = pyplot.figure(figsize=size_of(found), layout="constrained")
+    draw_panels(found, figure)
+    return figure
+
+
+def _plane(sites: Shape) -> tuple[Any, ...]:
+    """Index the two longest axes whole, and the others at their middle."""
+    kept = sorted(range(len(sites)), key=sites.__getitem__)[-2:]
+    return tuple(slice(None) if axis in kept else n // 2 for axis, n in enumerate(sites))
+
+
+def backdrop_of(image: Any, sites: Shape | None, name: str) -> Array:
+    """Return `(height, width)` or `(height, width, band)`, to go under a prediction of `sites`."""
+    values = to_numpy(image, name)
+    if values.dtype.kind not in "biuf" or values.ndim < 2 or not values.size:
+        raise InputError(
+            f"{name} must be an array of pixels, but got {image!r:.60}. Read any file first."
+        )
+    if sites is None:
+        size = values.shape[1:] if values.shape[0] < min(values.shape[1:]) else values.shape[:2]
+        size = size if values.ndim == 3 else values.shape[:2]
+    else:
+        size = np.broadcast_to(0, sites)[_plane(sites)].shape
+        if values.shape == sites and math.prod(sites) > _MOST_COLOURS * math.prod(size):
+            return values[_plane(sites)]
+    if values.ndim == 3 and values.shape[:2] != size and values.shape[1:] == size:
+        values = np.moveaxis(values, 0, -1)
+    if values.shape[:2] != size or values.ndim > 3:
+        raise InputError(
+            f"{name} has shape {values.shape}, but needs a height and width of {size}, and at most "
+            "one axis of bands."
+        )
+    return values
+
+
+def photo(backdrop: Array, side: int, title: str = "Image") -> Panel:
+    step = math.ceil(max(backdrop.shape[:2]) / side)
+    return Panel(title, stretched(backdrop[::step, ::step]), "photo")
+
+
+def panels(
+    p: Any, truth: Any, known: Any, backdrop: Array | None, level: float, side: int = _LONG_SIDE
+) -> list[Panel]:
+    """Work on every few pixels of a large image. The result shares no memory with the arguments."""
+    plane, step = _plane(p.shape[1:]), math.ceil(max(p.shape[1:]) / side)
+    index = tuple(slice(None, None, step) if isinstance(k, slice) else k for k in plane)
+    p = p[(slice(None), *index)]
+    if truth is not None:
+        truth = np.where(known[index], truth[index], np.nan)
+    found = (_of_labels if isinstance(p, Discrete) else _of_numbers)(p, truth, level)
+    return [*([] if backdrop is None else [photo(backdrop, side)]), *found]
+
+
+def _of_labels(p: Any, truth: Array | None, level: float) -> Iterator[Panel]:
+    key = [(str(c), _CLASS_COLOURS[i % len(_CLASS_COLOURS)]) for i, c in enumerate(p._classes)]
+    label = LabelTerms(p, np.zeros(0), level).label[0]
+    mask = None if p.guarantee is None else p.mask(level)[0]
+    if truth is not None:
+        yield Panel("Truth", truth, "codes", key=key)
+    yield Panel("Likeliest label", label, "codes", key=key)
+    yield Panel("Entropy", p.entropy[0], "doubt", (0, math.log(len(key))))
+    if truth is not None and mask is None:
+        wrong = np.where(np.isnan(truth), np.nan, label != truth)
+        yield Panel("Errors", wrong, "codes", key=[("right", "#000000"), ("wrong", ORANGE)])
+    elif mask is not None:
+        codes, key = mask.astype(float), [("out", "#000000"), ("in", GREY), ("missed", ORANGE)]
+        if truth is not None:
+            foreground = p._foreground[np.nan_to_num(truth).astype(np.intp)] & ~np.isnan(truth)
+            codes[foreground & ~mask] = 2
+        yield Panel(f"{100 * level:g}% mask", codes, "codes", key=key)
+
+
+def _of_numbers(p: Any, truth: Array | None, level: float) -> Iterator[Panel]:
+    centre = np.array(centre_of(p)[0])
+    limits = _range(centre if truth is None else np.stack([centre, truth]))
+    terms = NumberTerms(p, centre if truth is None else truth, level)
+    if truth is not None:
+        yield Panel("Truth", truth, "values", limits)
+    yield Panel("Median" if p._obstacle("mean") else "Mean", centre, "values", limits)
+    if p._obstacle("interval"):
+        if truth is not None:
+            error = np.abs(truth - centre)
+            yield Panel("Absolute error", error, "doubt", (0, _range(error)[1]))
+        return
+    width = terms.width[0]
+    yield Panel(f"Width at {100 * level:g}%", width, "doubt", (0, _range(width)[1]))
+    if truth is not None:
+        lower, upper = (end[0] for end in terms.interval)
+        side = np.select([np.isnan(truth), truth < lower, truth > upper], [np.nan, 1, 2], 0)
+        key = [("inside", "#000000"), ("below", BLUE), ("above", ORANGE)]
+        yield Panel("Truth and interval", side, "codes", key=key)
+
+
+def _range(values: Array) -> tuple[float, float]:
+    if not len(finite := values[np.isfinite(values)]):
+        return 0, 1
+    low, high = np.percentile(finite, [0.5, 99.5]).tolist()
+    return (low, high) if low < high else (float(finite.min()), float(finite.max()) or 1)
+
+
+def size_of(found: Sequence[Panel]) -> tuple[float, float]:
+    """Return a figure's size in inches."""
+    height, width = found[0].values.shape[:2]
+    return 2.2 * len(found), 2.1 * min(max(height / width, 0.2), 2) + 0.85
+
+
+def draw_panels(found: Sequence[Panel], figure: Figure) -> None:
+    for ax, panel in zip(figure.subplots(1, len(found), squeeze=False)[0], found, strict=True):
+        title, values, kind, (low, high), key = panel
+        colours = colormaps["inferno" if kind == "doubt" else "gray"]
+        if key:
+            colours, low, high = ListedColormap([c for _, c in key]), -0.5, len(key) - 0.5
+        shown = ax.imshow(
+            values.clip(low, high) if kind == "doubt" else values,  # Infinite is not unknown.
+            cmap=colours.with_extremes(bad=_UNKNOWN),
+            vmin=low,
+            vmax=high,
+            interpolation="nearest" if key else "antialiased",
+        )
+        ax.set(xticks=[], yticks=[])
+        ax.set_title(title, fontsize="medium", parse_math=False)
+        if kind in ("values", "doubt"):
+            below = ax.inset_axes((0.1, -0.08, 0.8, 0.04))
+            figure.colorbar(shown, cax=below, orientation="horizontal")
+            below.tick_params(labelsize="small")
+        elif key:
+            _legend(ax, values, key)
+
+
+def _legend(ax: Any, values: Array, key: Sequence[tuple[str, Any]]) -> None:
+    """Name the codes that cover most."""
+    sizes = np.bincount(values[values == values].astype(np.intp), minlength=len(key))
+    used = [key[k] for k in sorted(np.argsort(-sizes)[:_MOST_IN_LEGEND]) if sizes[k]]
+    legend = ax.legend(
+        [Patch(facecolor=colour, edgecolor=GREY) for _, colour in used],
+        [name for name, _ in used],
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        ncols=3,
+        frameon=False,
+        fontsize="small",
+        handlelength=0.8,
+        handletextpad=0.3,
+        columnspacing=0.7,
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)

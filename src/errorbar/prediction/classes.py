@@ -1,0 +1,366 @@
+"""Predictions of labels: one class out of several, or independent yes/no outputs."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from operator import itemgetter
+from typing import Any, ClassVar, Self, final
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from errorbar._arrays import (
+    Array,
+    Floats,
+    Shape,
+    check_level,
+    floats,
+    read_only,
+    refuse,
+    row_blocks,
+)
+from errorbar._errors import InputError, listing, warn
+from errorbar.prediction.base import Prediction, UnanswerableError
+from errorbar.prediction.indexing import fill, flatten, runs
+from errorbar.prediction.labels import check_classes, encode, label_array
+
+# Wide enough for half precision, and for a file that keeps two decimals of a few classes.
+_SUM_TOLERANCE = 0.0101
+_USE_LOGITS = "Probabilities lie between 0 and 1. If these are logits, pass logits=..."
+_USE_PROBS = "logits looks like probabilities: {}. If so, pass probs=..."
+
+
+class Discrete(Prediction):
+    """A prediction of labels.
+
+    It holds just what it was given, so that extreme logits lose nothing and a large prediction
+    can be scored one block at a time.
+    """
+
+    _sitewise: ClassVar[tuple[str, ...]] = ("_held", "_information")
+    _shared: ClassVar[tuple[str, ...]] = ("_classes", "_holds_logits")
+
+    _held: Array
+    _holds_logits: bool
+    _information: Floats
+    _classes: Array
+
+    @property
+    def shape(self) -> Shape:
+        return self._information.shape
+
+    @cached_property
+    def _probs(self) -> Floats:
+        """Shape `(*shape, classes)`, also for Bernoulli."""
+        held = self._held.astype(np.float64, copy=False)
+        return np.exp(self._log_probs) if self._holds_logits else self._complete(held)
+
+    @cached_property
+    def _log_probs(self) -> Floats:
+        if self._holds_logits:
+            return self._normalise(self._held.astype(np.float64, copy=False))
+        with np.errstate(divide="ignore"):
+            return np.log(self._probs)
+
+    @staticmethod
+    @abstractmethod
+    def _complete(probs: Floats) -> Floats: ...
+
+    @staticmethod
+    @abstractmethod
+    def _normalise(logits: Floats) -> Floats: ...
+
+    @property
+    @abstractmethod
+    def probs(self) -> Floats: ...
+
+    @property
+    def label(self) -> Array:
+        """The likeliest label. A tie goes to the first class."""
+        codes = self._blockwise(lambda p: p._probs.argmax(-1), dtype=np.intp)
+        return read_only(self._classes[codes])
+
+    @property
+    def entropy(self) -> Floats:
+        """The total uncertainty, in nats."""
+        return read_only(self._blockwise(lambda p: _entropy(p._probs, p._log_probs)))
+
+    @property
+    def mutual_information(self) -> Floats:
+        """The part of `entropy` that is disagreement between members. Zero for a single model."""
+        return read_only(self._information)
+
+    def log_prob(self, y: ArrayLike) -> Floats:
+        """Return the log probability of each label in `y`."""
+        codes, shape = self._encode(y)
+        return self._blockwise(type(self)._log_prob, codes).reshape(shape)
+
+    def mask(self, level: float = 0.9) -> Array:
+        """Mark the pixels that hold the share `level` of an image's foreground, on average."""
+        raise UnanswerableError(
+            "This prediction has no mask: only a calibrated prediction of pixels does. Apply "
+            "eb.calibrate(p, y, method='conformal') first, or use label."
+        )
+
+    def _log_prob(self, codes: Array) -> Floats:
+        return np.take_along_axis(self._log_probs, codes[:, None], -1)[:, 0]
+
+    def _encode(self, y: Any) -> tuple[Array, Shape]:
+        """Return the position of each label among the classes, and the shape for results."""
+        labels, shape = self._align(label_array(self._by_name(y), "y"))
+        return encode(labels, self._classes), shape
+
+    def _sample(self, n: int, rng: np.random.Generator) -> Array:
+        luck = rng.random((n, *self.shape))
+        codes = np.zeros(luck.shape, dtype=np.intp)
+        for boundary in np.moveaxis(self._probs.cumsum(-1), -1, 0)[:-1]:
+            codes += luck >= boundary
+        return self._classes[codes]
+
+    def _columns(self, level: float) -> dict[str, Array]:
+        return {
+            "label": self.label,
+            "confidence": self._probs.max(-1),
+            "entropy": self.entropy,
+            "mutual_information": self.mutual_information,
+        }
+
+    def _blocks(self) -> Iterator[tuple[slice, Self]]:
+        """Yield a few rows at a time."""
+        for rows in row_blocks(len(self), math.prod(self._held.shape[1:])):
+            yield rows, self._map(itemgetter(rows))
+
+    def _runs(self) -> Iterator[tuple[Any, ...]]:
+        """Yield the indices of blocks whose probabilities stay in the cache."""
+        return runs(self.shape, max(2**16 // len(self._classes), 1))
+
+    def _blockwise(
+        self, method: Callable[..., Array], *arrays: Array, dtype: Any = float, last: Shape = ()
+    ) -> Array:
+        """Work on 1-D blocks, so that no float64 copy of all the probabilities is made."""
+        result = np.empty((*self.shape, *last), dtype)
+        for index in self._runs():
+            # A prediction that is one block already may have its probabilities cached.
+            whole = len(self.shape) == 1 and index[0].stop - index[0].start >= len(self)
+            block = self if whole else self._block(index)
+            fill(result, index, method(block, *(flatten(array, index) for array in arrays)))
+        return result
+
+
+class Categorical(Discrete):
+    """One class out of several, for each example or pixel.
+
+    Args:
+        probs: Shape `(n, ..., classes)`, summing to 1 over the last axis.
+        logits: Instead of `probs`: scores that a softmax turns into them.
+        classes: The label of each class, in the order of the last axis. By default 0, 1, ...
+    """
+
+    def __init__(
+        self,
+        probs: ArrayLike | None = None,
+        *,
+        logits: ArrayLike | None = None,
+        classes: ArrayLike | None = None,
+    ) -> None:
+        _require_one(probs, logits)
+        layout, self._holds_logits = "(examples, ..., classes)", logits is not None
+        if logits is not None:
+            self._held = _logits(logits, layout, least_axes=2)
+        else:
+            self._held = _probabilities(probs)
+            _require_classes(self._held, "probs", layout, least_axes=2)
+            total = self._held.sum(-1)
+            refuse(
+                np.abs(total - 1) > _SUM_TOLERANCE,
+                "probs",
+                "unnormalised row",
+                "Each must sum to 1 over the last axis. For logits pass logits=..., and for "
+                "independent yes/no outputs use eb.Bernoulli.",
+            )
+        self._information = np.broadcast_to(0.0, self._held.shape[:-1])
+        self._classes = check_classes(classes, self._held.shape[-1])
+
+    @classmethod
+    def from_members(
+        cls,
+        logits: ArrayLike,
+        *,
+        classes: ArrayLike | None = None,
+        strength: ArrayLike | None = None,
+    ) -> Self:
+        """Average the probabilities of an ensemble, given logits `(members, n, ..., classes)`.
+
+        Args:
+            strength: Shape `(members, n, ...)`. Each member is then a Dirichlet law with
+                concentrations `strength * softmax(logits)`, which adds to `mutual_information`.
+        """
+        result = object.__new__(cls)
+        members = _logits(logits, "(members, examples, ..., classes)", least_axes=3)
+        log_probs = cls._normalise(members.astype(np.float64))
+        result._held, result._information = _average(log_probs)
+        if strength is not None:
+            result._information += _dirichlet_information(log_probs, strength).mean(0)
+        result._classes, result._holds_logits = check_classes(classes, members.shape[-1]), True
+        return result
+
+    @staticmethod
+    def _complete(probs: Floats) -> Floats:
+        total = probs.sum(-1, keepdims=True)
+        # Dividing by 1 + 1e-16 could move a probability across the edge of a bin.
+        return probs / np.where(np.abs(total - 1) > 1e-12, total, 1)
+
+    @staticmethod
+    def _normalise(logits: Floats) -> Floats:
+        shifted = logits - logits.max(-1, keepdims=True)
+        shifted -= np.log(np.exp(shifted).sum(-1, keepdims=True))
+        return shifted
+
+    @property
+    def probs(self) -> Floats:
+        """The probability of each class, with shape `(*shape, classes)`."""
+        return read_only(self._probs)
+
+    @property
+    def classes(self) -> Array:
+        """The labels, in the order of the last axis of `probs`."""
+        return read_only(self._classes)
+
+    def sets(self, level: float = 0.9) -> Array:
+        """Mark the fewest classes whose probability reaches `level`, in a mask like `probs`.
+
+        The sets are only as good as the probabilities: they carry no coverage guarantee.
+        """
+        reach = check_level(level) * (1 - 1e-12)  # The margin lets 0.6 + 0.3 reach 0.9.
+        return self._blockwise(
+            lambda p: mass_before(p._probs) < reach, dtype=bool, last=self._classes.shape
+        )
+
+    def _describe(self) -> list[str]:
+        return [f"classes=[{listing(self._classes)}]"]
+
+    def _columns(self, level: float) -> dict[str, Array]:
+        each = {f"prob_{label}": self._probs[..., i] for i, label in enumerate(self._classes)}
+        return super()._columns(level) | each
+
+
+@final
+class Bernoulli(Discrete):
+    """Independent yes/no outputs, with labels 0 and 1: one logit each, or multilabel.
+
+    Args:
+        probs: The probability of a 1, with the targets' shape, such as `(n,)` or `(n, labels)`.
+        logits: Instead of `probs`: log odds.
+    """
+
+    _classes = read_only(np.arange(2))
+
+    def __init__(self, probs: ArrayLike | None = None, *, logits: ArrayLike | None = None) -> None:
+        _require_one(probs, logits)
+        self._holds_logits = logits is not None
+        if logits is not None:
+            self._held = odds = np.atleast_1d(floats(logits, "logits", infinite=True, narrow=True))
+            # A handful of real logits can lie between 0 and 1 by chance.
+            if odds.size >= 20 and 0 <= odds.min() < odds.max() <= 1:
+                warn(_USE_PROBS.format("every value is between 0 and 1"))
+        else:
+            self._held = np.atleast_1d(_probabilities(probs))
+        self._information = np.broadcast_to(0.0, self._held.shape)
+
+    @classmethod
+    def from_members(cls, logits: ArrayLike) -> Self:
+        """Average the probabilities of an ensemble, given logits `(members, n, ...)`."""
+        result = object.__new__(cls)
+        members = cls._normalise(floats(logits, "logits", infinite=True))
+        average, result._information = _average(members)
+        result._held, result._holds_logits = average[..., 1] - average[..., 0], True
+        return result
+
+    @staticmethod
+    def _complete(probs: Floats) -> Floats:
+        return np.stack([1 - probs, probs], axis=-1)
+
+    @staticmethod
+    def _normalise(logits: Floats) -> Floats:
+        return np.stack([special.log_expit(-logits), special.log_expit(logits)], axis=-1)
+
+    @property
+    def probs(self) -> Floats:
+        """The probability of a 1, with the targets' shape."""
+        return read_only(self._probs[..., 1])
+
+    def _columns(self, level: float) -> dict[str, Array]:
+        return super()._columns(level) | {"prob": self.probs}
+
+
+def _entropy(probs: Floats, log_probs: Floats) -> Floats:
+    return np.abs((probs * np.where(probs > 0, log_probs, 0)).sum(-1))
+
+
+def mass_before(probs: Floats) -> Floats:
+    """Return the probability of the classes ranked before each. Ties keep the classes' order."""
+    order = np.argsort(-probs, axis=-1, kind="stable")
+    ranked, result = np.take_along_axis(probs, order, -1), np.empty(probs.shape)
+    np.put_along_axis(result, order, ranked.cumsum(-1) - ranked, -1)
+    return result
+
+
+def _average(log_probs: Floats) -> tuple[Floats, Floats]:
+    """Return the log of the members' mean probabilities, and how much they disagree."""
+    if log_probs.ndim < 3 or not len(log_probs):
+        raise InputError("logits needs shape (members, examples, ...), with at least one member.")
+    average, information = np.empty(log_probs.shape[1:]), np.empty(log_probs.shape[1:-1])
+    for rows in row_blocks(len(average), len(log_probs) * math.prod(average.shape[1:])):
+        members = log_probs[:, rows]
+        peak = np.nan_to_num(members.max(0))
+        with np.errstate(divide="ignore"):
+            average[rows] = mean = peak + np.log(np.exp(members - peak).mean(0))
+        within = _entropy(np.exp(members), members).mean(0)
+        information[rows] = np.maximum(_entropy(np.exp(mean), mean) - within, 0)
+    return average, information
+
+
+def _dirichlet_information(log_probs: Floats, strength: ArrayLike) -> Floats:
+    """Return the entropy of the mean probabilities, less the mean entropy of a Dirichlet law."""
+    total = floats(strength, "strength")
+    if total.shape != log_probs.shape[:-1]:
+        raise InputError(
+            f"strength needs shape {log_probs.shape[:-1]}, that of logits without the classes, "
+            f"but has shape {total.shape}."
+        )
+    refuse(total <= 0, "strength", "zero or negative value", "It is the sum of concentrations.")
+    probs, total = np.exp(log_probs), total[..., None]
+    within = (probs * (special.digamma(total + 1) - special.digamma(total * probs + 1))).sum(-1)
+    return np.maximum(_entropy(probs, log_probs) - within, 0)
+
+
+def _logits(values: ArrayLike, layout: str, *, least_axes: int) -> Floats:
+    logits = floats(values, "logits", infinite=True, narrow=True)
+    _require_classes(logits, "logits", layout, least_axes=least_axes)
+    refuse(np.isinf(logits.max(-1)), "logits", "unusable row", "Each needs a finite largest value.")
+    if logits.size and logits.min() >= 0 and np.abs(logits.sum(-1) - 1).max() < 1e-3:
+        warn(_USE_PROBS.format("every row is nonnegative and sums to 1"))
+    return logits
+
+
+def _probabilities(values: ArrayLike | None) -> Floats:
+    probs = floats(values, "probs", narrow=True)
+    if probs.min(initial=0) >= 0 and probs.max(initial=1) <= 1:
+        return probs
+    refuse((probs < 0) | (probs > 1 + 1e-6), "probs", "impossible value", _USE_LOGITS)
+    return np.minimum(probs, 1)
+
+
+def _require_one(probs: object, logits: object) -> None:
+    if (probs is None) == (logits is None):
+        raise InputError("Pass exactly one of probs and logits.")
+
+
+def _require_classes(array: Floats, name: str, layout: str, *, least_axes: int) -> None:
+    if array.ndim < least_axes or array.shape[-1] < 2:
+        raise InputError(
+            f"{name} needs shape {layout} with at least two classes, but has shape "
+            f"{array.shape}. For a single yes/no output, use eb.Bernoulli."
+        )
