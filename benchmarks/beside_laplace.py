@@ -29,7 +29,7 @@ def measure(kind: str, task: str, modules: str, curvature: str) -> float:
     y = torch.randn(200, 3) if numbers else torch.randint(3, (200,))
 
     head = eb.heads.Point(noise=NOISE) if numbers else eb.heads.Categorical()
-    method = eb.methods.Laplace(modules=modules, curvature=curvature, prior_precision=PRIOR)
+    method = eb.methods.Laplace(modules=modules, curvature=curvature, prior_std=PRIOR**-0.5)
     model = eb.wrap(net, x, y, method=method, head=head)
     # The covariance of the logits is not public, so catch it on its way to the head.
     with mock.patch.object(

@@ -46,7 +46,7 @@ def measure(data: str) -> dict[str, float]:
     model = eb.fit(train, table.y[parts[0]], task=task)
     sets = {"normal": normal, "mixed": mixed(normal, rng), "far": far(normal, rng)}
     found = {f"own flags: {k}": np.mean(model.predict(x).flags != "") for k, x in sets.items()}
-    last = eb.ood.Network(model, head=-1)
+    last = eb.ood.Network(model, head_layer=-1)
     monitors = {
         "encoded columns": eb.ood.fit(model, train, held_out=held_out),
         "layers": eb.ood.fit(last, train, held_out=held_out),

@@ -10,7 +10,7 @@ def test_the_whole_job(run, save, beams, tmp_path):
     data, files = save(beams[:300]), {n: tmp_path / n for n in ("r.html", "r.csv", "m.errorbar")}
     outputs = [
         word
-        for pair in zip(("--report", "--results", "--out"), files.values(), strict=True)
+        for pair in zip(("--report", "--out", "--save"), files.values(), strict=True)
         for word in pair
     ]
     methods = ["--methods", "single,laplace", "mc_dropout(rate=0.8)"]
@@ -33,8 +33,8 @@ def test_decisions_can_rank(run, save, beams):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["--results", "data.csv"], "would overwrite"),
-        (["--results", "a.csv", "--report", "a.csv"], "name the same file"),
+        (["--out", "data.csv"], "would overwrite"),
+        (["--out", "a.csv", "--report", "a.csv"], "name the same file"),
         (["--report", "nowhere/a.html"], "Cannot write"),
         (["--utility", "[[1,"], "Cannot read --utility"),
         (["--utility", "absent:f", "--actions", "[0]"], "Cannot import absent"),

@@ -59,7 +59,7 @@ def test_a_calibration_is_scored_on_other_images_saved_and_applied(run):
     # Image a promises 6/7 and 1/7, with its imagined surprises. Image b gives 5/6 and 1/6.
     assert result["calibrated"]["scores"]["ece"]["value"] == pytest.approx(1 / 42)
     assert pd.read_csv("one/missed.csv").to_numpy().tolist() == [["b.1", 99]]
-    again = "instances", "stacks", "--calibration", result["calibration"], "--out", "two"
+    again = "instances", "stacks", "--calibrator", result["calibrator"], "--out", "two"
     assert run(*again).status == 0
     probability = pd.read_csv("two/instances.csv").probability
     assert probability.tolist() == pytest.approx(np.repeat([11, 2, 11, 2], 6) / 13, abs=1e-6)
@@ -76,7 +76,7 @@ def test_stardist_arrays_of_one_image_give_the_same_files_twice(run, tmp_path):
     assert "--grid 2" in run(*command, "one").refusal()
     assert "--grid 2" in run(*command, "one", "--grid", 1).refusal()
     for out in ("one", "two"):
-        assert "No calibration was saved" in run(*command, out, "--grid", 2).err
+        assert "No calibrator was saved" in run(*command, out, "--grid", 2).err
     assert contents(tmp_path / "one") == contents(tmp_path / "two")
     assert np.argwhere(read_mask("one/consensus/a.tif")).mean(0).tolist() == [2, 8]
     with Image.open("one/overlays/a.png") as overlay:

@@ -12,7 +12,7 @@ P, GRID = eb.Normal([2, 5], [1, 0.5]), np.linspace(0, 8, 401)
 def test_squared_loss_gives_the_mean():
     p = eb.Mixture([eb.Normal([1], 0.1), eb.Normal([6], 0.1)], [0.8, 0.2])
     assert eb.decide(
-        p, cost=lambda a, y: (a - y) ** 2, actions=GRID, draws=20_000
+        p, cost=lambda a, y: (a - y) ** 2, actions=GRID, samples=20_000
     ).action == pytest.approx(2, abs=0.05)
 
 
@@ -57,7 +57,7 @@ def test_exceedance():
 
 def test_the_members_disagreement_does_not_average_out_in_a_total():
     p = eb.Mixture([eb.Normal(np.full(100, mean), 2) for mean in (-1, 1)])
-    assert eb.propagate(p, np.sum, draws=4000).std == pytest.approx(np.hypot(100, 20), rel=0.02)
+    assert eb.propagate(p, np.sum, samples=4000).std == pytest.approx(np.hypot(100, 20), rel=0.02)
 
 
 def test_a_labelled_matrix_is_matched_by_name():

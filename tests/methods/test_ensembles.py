@@ -33,7 +33,7 @@ def test_trained_networks_give_their_exact_mixture():
 
 
 def test_an_ensemble_of_a_base_method_adds_the_spread_within_to_that_between():
-    known, base = conjugate(), Laplace(prior_precision=0.3**-2)
+    known, base = conjugate(), Laplace(prior_std=0.3)
     nets = [linear_net(np.add(known.mean, [0, 0, shift])) for shift in (-0.1, 0.1)]
     model = eb.wrap(
         nets, known.x, known.y, method=Ensemble(base=base), head=eb.heads.Point(noise=NOISE)

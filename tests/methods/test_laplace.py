@@ -12,7 +12,7 @@ from torch.func import functional_call
 import errorbar as eb
 from errorbar.methods import Laplace
 
-KNOWN = {"prior_precision": PRIOR_STD**-2}
+KNOWN = {"prior_std": PRIOR_STD}
 
 
 def test_on_a_linear_model_it_is_conjugate_regression():
@@ -34,7 +34,7 @@ def test_the_tuned_prior_and_noise_maximise_the_evidence():
     flat = dict.fromkeys(["alpha_1", "alpha_2", "lambda_1", "lambda_2"], 0)
     peer = BayesianRidge(fit_intercept=False, tol=1e-12, **flat).fit(with_ones(known.x), known.y)
     model = eb.wrap(linear_net(peer.coef_), known.x, known.y)
-    assert model.diagnostics["prior_precision"] == pytest.approx(peer.lambda_, rel=1e-3)
+    assert model.diagnostics["prior_std"] ** -2 == pytest.approx(peer.lambda_, rel=1e-3)
     expected = peer.predict(with_ones(known.new), return_std=True)[1]
     assert_allclose(model.predict(known.new).std, expected, rtol=1e-3)
 
@@ -93,7 +93,7 @@ def test_the_variance_is_that_of_dense_algebra(task, curvature, modules, recurre
     seen, marginal = [], type(eb.heads.Head.registry.resolve(head)).marginal
     spy = lambda self, mean, spread, rest: seen.append(spread) or marginal(self, mean, spread, rest)  # noqa: E731
     monkeypatch.setattr(type(eb.heads.Head.registry.resolve(head)), "marginal", spy)
-    method = Laplace(modules=modules, curvature=curvature, prior_precision=3)
+    method = Laplace(modules=modules, curvature=curvature, prior_std=3**-0.5)
     monkeypatch.setattr("errorbar.model.fitting.caveats.of_harm", lambda *_: ())
     eb.wrap(net, x, y, method=method, head=head).predict(x)
     assert_allclose(seen[-1], expected, rtol=1e-4, atol=1e-6)
@@ -106,7 +106,7 @@ def test_kronecker_factors_are_exact_for_a_linear_network_with_one_uncertain_mat
     y, head = net(tensor(x)).detach(), eb.heads.Point(noise=1)
     full, factored = (
         eb.wrap(
-            net, x, y, head=head, method=Laplace(modules="0", curvature=form, prior_precision=2)
+            net, x, y, head=head, method=Laplace(modules="0", curvature=form, prior_std=2**-0.5)
         )
         for form in ("full", "kronecker")
     )
@@ -131,7 +131,7 @@ def test_the_default_tuning_does_a_good_classifier_no_harm(modules):
     )
     assert ours < plain + 0.02
     with pytest.warns(eb.ErrorbarWarning, match="laplace predicts worse than the network"):
-        eb.wrap(net, x[::2], y[::2], method=Laplace(modules=modules, prior_precision=1e-3))
+        eb.wrap(net, x[::2], y[::2], method=Laplace(modules=modules, prior_std=30))
 
 
 def test_a_matrix_that_cannot_fit_is_refused_before_training(monkeypatch):

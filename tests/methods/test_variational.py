@@ -175,7 +175,7 @@ def test_rank1_reaches_the_minimum_of_its_closed_form():
     x = rng.normal(size=(40, 1, 1))
     known = conjugate()
     known.x, known.y = x, x[:, 0, 0] + NOISE * rng.normal(size=40)
-    method = Rank1(components=1, prior_std=0.2, kl_weight=1, samples=1000)
+    method = Rank1(members=1, prior_std=0.2, kl_weight=1, samples=1000)
     net = nn.Sequential(nn.Flatten(), nn.Linear(1, 1, bias=False))
     settings = to_the_optimum()
     settings["training"] = settings["training"].model_copy(update={"epochs": 2000})

@@ -142,14 +142,14 @@ def test_the_energy_score_of_a_law_is_estimated_without_bias():
 def test_a_missing_member_is_omitted_only_on_request():
     with pytest.raises(eb.InputError, match="draws has 1 NaN"):
         eb.Samples([[1], [3], [np.nan]])
-    p = eb.Samples([[1], [3], [np.nan]], omit_nan=True)
+    p = eb.Samples([[1], [3], [np.nan]], skip_missing=True)
     assert (score("crps", p, [2]), score("fair_crps", p, [2])) == (0.5, 0)
     assert (p.mean, p.std, p.cdf(2), p.quantile(0.9)) == (2, 1, 0.5, 3)
     assert set(p.sample(50, seed=0).ravel()) == {1, 3}
 
 
 def test_a_missing_truth_is_omitted_only_on_request():
-    scores = eb.evaluate(eb.Point([0, 0, 0]), [1, np.nan, 3], groups=[*"aab"], omit_nan=True)
+    scores = eb.evaluate(eb.Point([0, 0, 0]), [1, np.nan, 3], groups=[*"aab"], skip_missing=True)
     assert (scores.n, scores["mae"].value, scores.groups["a"].n) == (2, 2, 1)
 
 

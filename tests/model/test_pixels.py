@@ -154,7 +154,7 @@ def test_laplace_counts_every_known_pixel_as_an_observation():
     x = rng.normal(size=(20, 2, 6, 6)).astype(np.float32)
     y = x[:, 0] - 2 * x[:, 1] + rng.normal(0, 0.5, (20, 6, 6))
     y[rng.random(y.shape) < 0.6] = np.nan
-    method = eb.methods.Laplace(prior_precision=30, samples=300)
+    method = eb.methods.Laplace(prior_std=30**-0.5, samples=300)
     model = eb.wrap(net, x, y, method=method, head=eb.heads.Point(noise=0.5))
     rows, new = np.moveaxis(x, 1, -1)[~np.isnan(y)], np.moveaxis(x[0], 0, -1)
     covariance = np.linalg.inv(rows.T @ rows / 0.25 + 30 * np.eye(2))

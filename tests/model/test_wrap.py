@@ -138,7 +138,7 @@ def test_an_awkward_network_gets_the_variance_of_its_jacobian(modules):
     rows = [torch.autograd.grad(one, weights, retain_graph=True) for one in out]
     jacobian = np.array([torch.cat([part.flatten() for part in row]) for row in rows], dtype=float)
     covariance = np.linalg.inv(jacobian.T @ jacobian + np.eye(jacobian.shape[1]))
-    method, head = eb.methods.Laplace(modules=modules, prior_precision=1), eb.heads.Point(noise=1)
+    method, head = eb.methods.Laplace(modules=modules, prior_std=1), eb.heads.Point(noise=1)
     p = eb.wrap(nn.DataParallel(net), x, out.detach(), method=method, head=head).predict(x)
     assert_allclose(p.epistemic_std**2, np.diag(jacobian @ covariance @ jacobian.T), rtol=1e-3)
 
@@ -147,7 +147,7 @@ def test_threads_get_the_same_prediction():
     net = built(
         lambda: nn.Sequential(nn.Linear(2, 8), nn.Dropout(), nn.LayerNorm(8), nn.Linear(8, 2))
     )
-    method = eb.methods.Laplace(modules="all", prior_precision=1e4)
+    method = eb.methods.Laplace(modules="all", prior_std=0.01)
     model = eb.wrap(net, X / 50, X[:, 0] > 50, method=method)
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda _: model.predict(X[:9] / 50).probs, range(24)))

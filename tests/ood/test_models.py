@@ -117,7 +117,7 @@ def test_a_named_head_gives_the_network_as_torch_would():
     for detector in ("vim", "odin", "energy + react"):
         ours, torchs = (
             eb.ood.fit(one, new, detector=detector, held_out=0).score(x)
-            for one in (eb.ood.Network(model, head=-1), net)
+            for one in (eb.ood.Network(model, head_layer=-1), net)
         )
         np.testing.assert_allclose(ours, torchs, rtol=1e-4, atol=1e-5)
 

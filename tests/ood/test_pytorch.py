@@ -181,7 +181,7 @@ def test_a_layer_whose_output_is_changed_is_not_taken_for_the_head(factor):
     np.testing.assert_allclose(fitted("mls", net).score(NEW), factor * fitted("mls").score(NEW))
     with pytest.raises(eb.InputError, match="none gives this network's outputs"):
         fitted("react", net)
-    found = fitted("react", eb.ood.Network(net, head="head")).score(NEW)
+    found = fitted("react", eb.ood.Network(net, head_layer="head")).score(NEW)
     np.testing.assert_allclose(found, fitted("react").score(NEW))
 
 

@@ -30,7 +30,7 @@ def resolve_method(method: MethodChoice, kind: str) -> CalibrationMethod:
         method = spec | {"name": names.get(spec.get("name", ""), spec.get("name"))}
     found = CALIBRATORS.resolve(method)
     if kind not in found.kinds:
-        suitable = [name for name, cls in CALIBRATORS.classes.items() if kind in cls.kinds]
+        suitable = sorted(name for name, cls in CALIBRATORS.classes.items() if kind in cls.kinds)
         raise InputError(f"{found.name} cannot calibrate {kind}. Use {listing(suitable, most=20)}.")
     return found
 

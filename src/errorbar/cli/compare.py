@@ -39,8 +39,8 @@ def compare(
     *,
     targets: Targets = NO_TARGETS,
     report: Path | None = None,
-    results: Path | None = None,
     out: Path | None = None,
+    save: Path | None = None,
     methods: _Several = None,
     calibrators: _Several = None,
     folds: Annotated[int | None, _COMPARING] = None,
@@ -62,8 +62,8 @@ def compare(
     Args:
         data: A table or images, as for fit.
         report: Write the ranking and its plots to this HTML file.
-        results: Write every run's scores to this .csv, .tsv, .parquet or .xlsx file.
-        out: Train the recommended candidate on all the data, and save it here.
+        out: Write every run's scores to this .csv, .tsv, .parquet or .xlsx file.
+        save: Train the recommended candidate on all the data, and save it here.
         methods: Such as laplace "ensemble(members=3)". By default, a shortlist.
         calibrators: Such as none conformal. Each is tried after each method.
         folds: By default 5.
@@ -77,21 +77,21 @@ def compare(
         budget: Stop after so many seconds, and rank on the runs that all have finished.
         workers: How many processes train. By default one for each core, or for each GPU.
     """
-    outputs = {"report": report, "results": results, "out": out}
+    outputs = {"report": report, "out": out, "save": save}
     require_apart(**outputs)
     for flag, path in outputs.items():
         if path is not None:
             refuse_overwriting(path, data, targets.masks, flag=f"--{flag}")
             require_writable(path)
-    if out is not None:
-        check_model_path(out, "--out")
+    if save is not None:
+        check_model_path(save, "--save")
     targets.check(data)
 
     from errorbar.data.tables import check_table_path, write_frame
     from errorbar.experiments import comparing
 
-    if results is not None:
-        check_table_path(results)
+    if out is not None:
+        check_table_path(out)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* is not ranked")  # The summary says so.
         found = comparing.compare(
@@ -117,18 +117,19 @@ def compare(
             sys.stdout.flush()
 
     say(f"{found}\n")
-    summary: dict[str, Any] = {name: path and str(path) for name, path in outputs.items()}
+    summary: dict[str, Any] = {"report": report, "out": out, "saved": save}
+    summary = {name: path and str(path) for name, path in summary.items()}
     summary |= {name: getattr(found, name) for name in ("score", "recommended", "tied", "notes")}
     summary |= {"ranking": json_rows(found.to_frame().reset_index()), "variance": None}
-    if results is not None:
-        write_frame(results, found.results)
-        say(f"Wrote every run's scores to {results}.")
+    if out is not None:
+        write_frame(out, found.results)
+        say(f"Wrote every run's scores to {out}.")
     if report is not None:
         found.report(report)
         say(f"Wrote the report to {report}.")
-    if out is not None:
-        found.refit().save(out)
-        say(f"Trained {found.recommended} on all the data, and saved it to {out}.")
+    if save is not None:
+        found.refit().save(save)
+        say(f"Trained {found.recommended} on all the data, and saved it to {save}.")
     if variance:
         spread = found.variance()
         summary["variance"] = _variance_as_json(spread)

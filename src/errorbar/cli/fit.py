@@ -67,7 +67,7 @@ def fit(
     model.save(out)
     record = record_of(model)
     summary = {
-        "model": str(out),
+        "out": str(out),
         "task": model.task,
         "targets": record.names,
         "rows": record.rows,

@@ -148,7 +148,7 @@ class Forecast:
         if self.mean:
             return prediction.Normal(*values) if self.std else prediction.Point(values[0])
         if self.members:
-            return prediction.Samples(values, omit_nan=self.skip_missing)
+            return prediction.Samples(values, skip_missing=self.skip_missing)
         if self.levels:
             if len(self.levels) != len(values):
                 raise InputError(f"--levels needs one level for each of {listing(self.names)}.")

@@ -91,22 +91,22 @@ def judge(
     """Score the certainty, calibrate it unless that is done, and draw the reliability diagram."""
     raw = evaluate(matches, score=score)
     lines = [f"The {score} certainty, on {count(len(matches), 'image')}:", str(raw)]
-    data: dict[str, Any] = {"raw": raw.to_dict(), "calibrated": None, "calibration": None}
-    tested, held_out, note = saved, matches, "With the saved calibration:"
+    data: dict[str, Any] = {"raw": raw.to_dict(), "calibrated": None, "calibrator": None}
+    tested, held_out, note = saved, matches, "With the saved calibrator:"
     if saved is None:
         # Not cross-validation: pooled folds err in opposite directions, which flatters the ECE.
         shuffled = [matches[i] for i in np.random.default_rng(0).permutation(len(matches))]
         try:
             tested, held_out = _split(shuffled, score, method)
         except InputError as error:
-            warn(f"No calibration was saved, as half of the images do not suffice. {error}")
+            warn(f"No calibrator was saved, as half of the images do not suffice. {error}")
         else:
             note = (
                 f"Calibrated on {count(len(matches) - len(held_out), 'image')}, "
                 f"and scored on the other {len(held_out):,}:"
             )
-            data["calibration"] = str(out / "calibration.errorbar")
-            calibrate(matches, score=score, method=method).save(data["calibration"])
+            data["calibrator"] = str(out / "calibrator.errorbar")
+            calibrate(matches, score=score, method=method).save(data["calibrator"])
 
     figure = Figure((5, 5), layout="constrained")
     ax = plots.instance_reliability(held_out, score=score, ax=figure.subplots())
@@ -117,8 +117,8 @@ def judge(
         lines += ["", note, str(calibrated)]
         data["calibrated"] = calibrated.to_dict()
     _save(figure, out / "reliability.png")
-    if data["calibration"]:
-        lines += ["", f"Saved a calibration on all the images to {data['calibration']}."]
+    if data["calibrator"]:
+        lines += ["", f"Saved a calibrator on all the images to {data['calibrator']}."]
     return Result("\n".join(lines), data)
 
 

@@ -16,7 +16,7 @@ def instances(
     out: Path,
     images: Path | None = None,
     truth: Path | None = None,
-    calibration: Path | None = None,
+    calibrator: Path | None = None,
     score: Literal["hybrid", "spatial", "fractional"] | None = None,
     method: Literal["isotonic", "platt", "histogram"] = "isotonic",
     iou: float = 0.5,
@@ -34,8 +34,8 @@ def instances(
             with a TIFF stack or .npz file for each image; it may hold StarDist's prob and dist.
         out: The folder for the consensus masks, outlines, overlays and tables.
         images: A folder of the original images, on which the overlays are drawn.
-        truth: A folder of true label images. Scores the certainty, and saves a calibration.
-        calibration: A saved calibration, which gives each instance its probability of being right.
+        truth: A folder of true label images. Scores the certainty, and saves a calibrator.
+        calibrator: A saved calibrator, which gives each instance its probability of being right.
         score: The certainty to draw, score and calibrate. By default, hybrid.
         method: How to calibrate.
         iou: The overlap at which objects of different passes are the same.
@@ -50,11 +50,11 @@ def instances(
     from errorbar.instances import Calibrator, match
     from errorbar.instances.shapes import check_iou
 
-    saved = Calibrator.load(calibration) if calibration else None
+    saved = Calibrator.load(calibrator) if calibrator else None
     chosen, threshold = (saved.score, saved.iou) if saved else ("hybrid", 0.5)
     if saved and (score not in (None, chosen) or truth_iou not in (None, threshold)):
         raise InputError(
-            f"{calibration} is for --score {chosen} and --truth-iou {threshold:g}. "
+            f"{calibrator} is for --score {chosen} and --truth-iou {threshold:g}. "
             "Leave those flags out, or calibrate again."
         )
     chosen = score or chosen

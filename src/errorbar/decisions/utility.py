@@ -74,12 +74,12 @@ def decide(
     *,
     cost: Function | ArrayLike | None = None,
     cvar: float | None = None,
-    draws: int = 1000,
+    samples: int = 1000,
     seed: int = 0,
 ) -> Decision:
     """Pick for each example the action that is best on average over its whole prediction.
 
-    Classes and `Samples` are summed exactly. One normal or Student t target uses `draws` evenly
+    Classes and `Samples` are summed exactly. One normal or Student t target uses `samples` evenly
     spaced quantiles, and anything else that many joint draws.
 
     Args:
@@ -101,11 +101,11 @@ def decide(
     # The function must see all the examples at once, so memory is saved along the draws.
     if share is None:
         values[:] = 0
-        for outcomes, weights in _outcomes(p, draws, seed, whole=False):
+        for outcomes, weights in _outcomes(p, samples, seed, whole=False):
             for index, action in enumerate(choices):
                 values[:, index] += _weighted(_apply(gain, action, outcomes), weights)
     else:
-        ((outcomes, weights),) = _outcomes(p, draws, seed, whole=True)
+        ((outcomes, weights),) = _outcomes(p, samples, seed, whole=True)
         for index, action in enumerate(choices):
             values[:, index] = _tail_mean(_apply(gain, action, outcomes), weights, share)
     refuse(np.isnan(values), "The expected utility", "NaN value", "Use only one kind of infinity.")
@@ -161,7 +161,7 @@ def _by_label(table: Any, classes: list[Any], actions: Array | None) -> tuple[An
 
 
 def _outcomes(
-    p: Prediction, draws: int, seed: int, *, whole: bool
+    p: Prediction, samples: int, seed: int, *, whole: bool
 ) -> Iterator[tuple[Array, Floats]]:
     """Yield outcomes `(some, *p.shape)` with their probabilities `(some, n)`."""
     exact: Any = None
@@ -170,7 +170,7 @@ def _outcomes(
     elif isinstance(p, Point | Samples) and not p._has_gaps:
         values = np.moveaxis(p._values, -1, 0)
         exact = values, np.broadcast_to(1 / len(values), values.shape[:2])
-    size = _check_draws(draws) if exact is None else len(exact[0])
+    size = _check_samples(samples) if exact is None else len(exact[0])
     rng = np.random.default_rng(seed)
     for part in [slice(None)] if whole else row_blocks(size, math.prod(p.shape), cells=2**21):
         levels = ((np.arange(size) + 0.5) / size)[part]
@@ -186,10 +186,10 @@ def _outcomes(
         yield outcomes, np.broadcast_to(1 / size, outcomes.shape[:2])
 
 
-def _check_draws(draws: int) -> int:
-    if not isinstance(draws, int | np.integer) or draws < 1:
-        raise InputError(f"draws must be a whole number from 1 up, but got {draws!r}.")
-    return draws
+def _check_samples(samples: int) -> int:
+    if not isinstance(samples, int | np.integer) or samples < 1:
+        raise InputError(f"samples must be a whole number from 1 up, but got {samples!r}.")
+    return samples
 
 
 def _apply(function: Function, action: Any, outcomes: Array) -> Floats:
@@ -217,7 +217,7 @@ def _tail_mean(utility: Floats, weights: Floats, share: float) -> Floats:
 
 
 def propagate(
-    p: Prediction, function: Callable[[Any], ArrayLike], *, draws: int = 1000, seed: int = 0
+    p: Prediction, function: Callable[[Any], ArrayLike], *, samples: int = 1000, seed: int = 0
 ) -> Samples:
     """Return the distribution of a function of the targets, such as their total.
 
@@ -229,11 +229,14 @@ def propagate(
         function: Maps one draw, of shape `p.shape`, to a number or an array.
     """
     require_prediction(p, "propagate")
-    _check_draws(draws)
+    _check_samples(samples)
     if isinstance(p, Samples) and not p._has_gaps:
         batches: Any = [np.moveaxis(p._values, -1, 0)]
     else:
-        rng, parts = np.random.default_rng(seed), row_blocks(draws, math.prod(p.shape), cells=2**21)
-        batches = (p.sample(len(range(draws)[part]), seed=rng) for part in parts)
+        rng, parts = (
+            np.random.default_rng(seed),
+            row_blocks(samples, math.prod(p.shape), cells=2**21),
+        )
+        batches = (p.sample(len(range(samples)[part]), seed=rng) for part in parts)
     results = [np.atleast_1d(function(draw.copy())) for batch in batches for draw in batch]
     return Samples(floats(results, "The function's result"))

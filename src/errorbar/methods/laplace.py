@@ -45,8 +45,8 @@ class Laplace(Method):
         predictive: "linearised" carries the law through the network's Jacobian (Immer et al.,
             2021), and "sampled" runs the network on `samples` draws of the weights. Pixels are
             always sampled.
-        prior_precision: By default it maximises the evidence, and is then raised for as long as
-            the spread harms the likelihood of held-out rows.
+        prior_std: That of each weight. By default it maximises the evidence, and is then lowered
+            for as long as the spread harms the likelihood of held-out rows.
     """
 
     name = "laplace"
@@ -60,7 +60,7 @@ class Laplace(Method):
     modules: Modules = ("last",)
     curvature: Literal["auto", "diagonal", "kronecker", "full"] = "auto"
     predictive: Literal["linearised", "sampled"] = "linearised"
-    prior_precision: PositiveFloat | None = None
+    prior_std: PositiveFloat | None = None
     samples: PositiveInt = 50
 
     def fit(self, problem: Problem, train: Train) -> Fitted:
@@ -78,7 +78,8 @@ class Laplace(Method):
         # With no new rows to tell the noise, the evidence must.
         unknown = isinstance(base.head, Point) and base.head.noise is None
         free_noise = unknown and not problem.holds_out
-        prior, sharpening = evidence.maximise(self.prior_precision, free_noise=free_noise)
+        given = None if self.prior_std is None else self.prior_std**-2
+        prior, sharpening = evidence.maximise(given, free_noise=free_noise)
         noise = {}
         if free_noise:
             noise["head.log_noise"] = base.constants["log_noise"] - 0.5 * math.log(sharpening)
@@ -88,7 +89,7 @@ class Laplace(Method):
             members = members.with_extras(precision={k: v.to(base.device) for k, v in precision})
             return members.updated(noise)
 
-        if self.prior_precision is None:
+        if given is None:
             x, y = problem.held_out_data(512)
             rest, x = base.after_start(x, names)
 
@@ -96,7 +97,7 @@ class Laplace(Method):
                 return loss_of(self.posterior(Fitted(having(prior, rest)), problem.seed), x, y)
 
             prior = first_harmless([prior * factor for factor in _TIGHTENING], loss)
-        facts = {"prior_precision": prior, "log_evidence": evidence(prior, sharpening)}
+        facts = {"prior_std": prior**-0.5, "log_evidence": evidence(prior, sharpening)}
         return Fitted(having(prior, base), {"curvature": form, **facts}, base=base)
 
     def posterior(self, fitted: Fitted, seed: int) -> Posterior:

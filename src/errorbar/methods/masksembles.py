@@ -25,6 +25,7 @@ class Masksembles(Method):
     """Dropout with a few fixed masks, each of which is a member (Durasov et al., 2021).
 
     Args:
+        members: The number of masks.
         scale: At 1 all masks keep everything. The higher it is, the less they overlap.
         before: The linear or convolutional layers whose input channels are masked. By default,
             every linear layer but the network's first, or for pixels its deepest convolutions.
@@ -35,7 +36,7 @@ class Masksembles(Method):
     cost = "1 training; a pass for each mask"
     captures = "aleatoric; some epistemic"
 
-    masks: int = Field(default=4, ge=2)
+    members: int = Field(default=4, ge=2)
     scale: float = Field(default=2.0, ge=1)
     before: Modules | None = None
 
@@ -43,14 +44,16 @@ class Masksembles(Method):
         start, rng = problem.untrained(), np.random.default_rng(problem.seed)
         masks = {}
         for name in self._masked(start):
-            made = make_masks(start.state()[name].shape[2], self.masks, self.scale, rng)
+            made = make_masks(start.state()[name].shape[2], self.members, self.scale, rng)
             masks[name] = torch.from_numpy(made).float().to(problem.device)[None]
-        start = with_statistics(start, masks, self.masks).with_extras(masks=masks)
-        return Fitted(train(problem, Together(self.masks, _weights), start=start))
+        start = with_statistics(start, masks, self.members).with_extras(masks=masks)
+        return Fitted(train(problem, Together(self.members, _weights), start=start))
 
     def posterior(self, fitted: Fitted, seed: int) -> Posterior:
         members = fitted.members
-        return WeightDraws(members, lambda i: _weights(members, slice(i, i + 1)), self.masks, seed)
+        return WeightDraws(
+            members, lambda i: _weights(members, slice(i, i + 1)), self.members, seed
+        )
 
     def _masked(self, members: Members) -> list[str]:
         network = members.stack.network

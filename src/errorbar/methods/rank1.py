@@ -28,7 +28,7 @@ class Rank1(Method):
     Args:
         prior_std: That of each factor, about 1.
         kl_weight: As for `VI`.
-        samples: Draws from each component.
+        samples: Draws from each member.
     """
 
     name = "rank1"
@@ -37,7 +37,7 @@ class Rank1(Method):
     captures = "aleatoric; some epistemic"
     needs_likelihood = True
 
-    components: PositiveInt = 4
+    members: PositiveInt = 4
     modules: Modules = ("layers",)
     prior_std: PositiveFloat = 0.1
     kl_weight: PositiveFloat | None = None
@@ -46,22 +46,22 @@ class Rank1(Method):
     def fit(self, problem: Problem, train: Train) -> Fitted:
         start = problem.untrained()
         with seeded(problem.seed + 1, problem.device):
-            start = with_factors(start, self.modules, self.components, spread=0.5)
+            start = with_factors(start, self.modules, self.members, spread=0.5)
         factors = {k: v for k, v in start.extras.items() if k.startswith(("rows.", "columns."))}
         first = math.log(0.3 * self.prior_std)
         log_stds = {k: torch.full_like(v, first).requires_grad_() for k, v in factors.items()}
         size = sum(value[0, 0].numel() for value in factors.values())
         weight = choose_kl_weight(self.kl_weight, rows=problem.observations, weights=size)
-        bound = _Bound(self.components, self.prior_std, weight / problem.rows)
+        bound = _Bound(self.members, self.prior_std, weight / problem.rows)
         members = train(problem, bound, start=start.with_extras(log_std=log_stds))
         return Fitted(members, {"kl_weight": weight}, notes=tempering_note(weight, self.kl_weight))
 
     def posterior(self, fitted: Fitted, seed: int) -> Posterior:
         def draw(index: int) -> State:
-            component = index % self.components
+            component = index % self.members
             return _draw(fitted.members, slice(component, component + 1))
 
-        return WeightDraws(fitted.members, draw, self.components * self.samples, seed)
+        return WeightDraws(fitted.members, draw, self.members * self.samples, seed)
 
 
 def _draw(members: Members, components: slice) -> State:

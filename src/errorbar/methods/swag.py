@@ -52,7 +52,9 @@ class SWAG(Wandering):
                 for i in range(samples if rest.stack.network.statistics else 1)
             ]
             statistics = {name: torch.cat([own[name] for own in each]) for name in each[0]}
-            return Fitted(members.with_extras(statistics=statistics), {"scale": scale}, base=base)
+            return Fitted(
+                members.with_extras(draw_statistics=statistics), {"scale": scale}, base=base
+            )
 
         x, y = problem.held_out_data(512)
         few = self.model_copy(update={"samples": min(self.samples, 10)})
@@ -75,7 +77,7 @@ def draw(members: Members, index: int) -> State:
     mixing = torch.randn(1, count).to(members.device) / math.sqrt(count - 1)
     drawn = {
         name: value[index : index + 1]
-        for name, value in section(members.extras, "statistics").items()
+        for name, value in section(members.extras, "draw_statistics").items()
     }
     for name, deviation in deviations.items():
         own = deviation.square().mean(0).sqrt() * torch.randn(deviation.shape[1:]).to(deviation)

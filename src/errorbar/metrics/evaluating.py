@@ -30,7 +30,7 @@ def evaluate(
     bins: int = 15,
     confidence: float = 0.95,
     rates: Rates = "wilson",
-    omit_nan: bool = False,
+    skip_missing: bool = False,
     ignore: Any = None,
 ) -> Scores:
     """Return every score that is defined for `p`, each with an interval.
@@ -50,12 +50,14 @@ def evaluate(
         bins: The number of bins in `ence` and the calibration errors of labels.
         confidence: How often the interval of a score should hold its true value.
         rates: The interval for a proportion: Wilson's, or the normal approximation.
-        omit_nan: Leave out the examples that lack a true value. Otherwise they are an error.
+        skip_missing: Leave out the examples that lack a true value. Otherwise they are an error.
         ignore: One or more values of `y` that mark a pixel's truth as unknown. Masked pixels, and
             NaN among numbers, are always left out.
     """
     tally = Tally(level=level, scores=scores, bins=bins, confidence=confidence, rates=rates)
-    return tally.add(p, y, groups=groups, units=units, omit_nan=omit_nan, ignore=ignore).scores()
+    return tally.add(
+        p, y, groups=groups, units=units, skip_missing=skip_missing, ignore=ignore
+    ).scores()
 
 
 @final
@@ -98,7 +100,7 @@ class Tally:
         *,
         groups: ArrayLike | None = None,
         units: ArrayLike | None = None,
-        omit_nan: bool = False,
+        skip_missing: bool = False,
         ignore: Any = None,
     ) -> Self:
         """Add a batch, and return this tally. A unit or group may span batches."""
@@ -108,7 +110,7 @@ class Tally:
             require_prediction(p, "evaluate")
             refuse_ignore(ignore)
             _require_apart(True, self._ledger.kind)
-            return self._add_rows(p, y, groups, units, omit_nan)
+            return self._add_rows(p, y, groups, units, skip_missing)
         _require_apart(self._kind, True)
         batch = Ledger(self._settings)  # So that a batch that fails leaves no trace.
         for image in read_images(p, y, ignore, groups=groups, units=units):
@@ -116,12 +118,12 @@ class Tally:
         self._ledger += batch
         return self
 
-    def _add_rows(self, p: Any, y: Any, groups: Any, units: Any, omit_nan: bool) -> Self:
+    def _add_rows(self, p: Any, y: Any, groups: Any, units: Any, skip_missing: bool) -> Self:
         labels = {k: v for k, v in {"groups": groups, "units": units}.items() if v is not None}
         classes = tuple(p._classes.tolist()) if isinstance(p, Discrete) else None
         kind = _Kind(p.shape[1:], p.names, classes, tuple(labels))
         self._require_same(kind)
-        if omit_nan:
+        if skip_missing:
             y, kept = labelled_rows(p, y)
             if not kept.any():
                 return self

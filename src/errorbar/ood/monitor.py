@@ -86,8 +86,8 @@ class Reading:
 
     def flag(
         self,
-        *,
         false_alarm_rate: float | None = None,
+        *,
         false_discovery_rate: float | None = None,
         confidence: float | None = None,
     ) -> Array:

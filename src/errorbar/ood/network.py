@@ -21,7 +21,7 @@ class Network(Settings):
         net: A PyTorch, Keras, Hugging Face or errorbar model, or a name such as "timm:resnet18"
             or "hf:owner/model". For features from elsewhere, the head's `(weight, bias)` or None.
         task: Whether the outputs are logits or probabilities, numbers, or themselves features.
-        head: The name or index of the last linear layer. Its output becomes the logits.
+        head_layer: The name or index of the last linear layer. Its output becomes the logits.
         pool: How a layer's positions or tokens become one vector, or a dictionary of that by
             layer. A function gets an array of shape `(example, position, channel)`.
         channels: The axis of the inner layers' channels, where it is guessed wrongly.
@@ -34,7 +34,7 @@ class Network(Settings):
 
     net: Any = Field(exclude=True, repr=False)
     task: Task | None = None
-    head: str | int | None = None
+    head_layer: str | int | None = None
     pool: Pooling | Mapping[str, Pooling] = "mean"
     channels: Literal["first", "last"] | None = None
     preprocess: Callable[..., Any] | None = Field(default=None, exclude=True)

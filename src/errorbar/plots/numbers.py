@@ -70,7 +70,7 @@ def bands(
 
 
 def trajectories(
-    x: ArrayLike, p: Prediction, *, draws: int = 20, seed: int = 0, ax: Axes | None = None
+    x: ArrayLike, p: Prediction, *, samples: int = 20, seed: int = 0, ax: Axes | None = None
 ) -> Axes:
     """Draw curves along one input: the means of an ensemble's members, or else whole draws."""
     one, ax = one_target(p, Continuous), axes(ax)
@@ -78,10 +78,10 @@ def trajectories(
     law = getattr(one, "_unconformal", one)
     base = law._base if isinstance(law, Warped) else law
     if isinstance(base, Mixture) and base._epistemic:
-        members = base._components[:draws]
+        members = base._components[:samples]
         curves = [(law._with(_base=m) if law is not base else m).mean for m in members]
     else:
-        curves = list(one.sample(draws, seed=seed))
+        curves = list(one.sample(samples, seed=seed))
     ax.plot(x, np.transpose(curves)[order], color=BLUE, alpha=0.3, linewidth=0.9)
     ax.plot(x, _centre(one)[order], color=ORANGE, label="Mean")
     legend(ax)

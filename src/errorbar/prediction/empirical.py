@@ -100,18 +100,18 @@ class Samples(Empirical):
 
     Args:
         draws: Shape `(draws, n, ...)`.
-        omit_nan: Read NaN as a missing draw, so that some examples have fewer.
+        skip_missing: Read NaN as a missing draw, so that some examples have fewer.
     """
 
-    def __init__(self, draws: ArrayLike, *, omit_nan: bool = False) -> None:
-        draws = floats(draws, "draws", nan=omit_nan)
+    def __init__(self, draws: ArrayLike, *, skip_missing: bool = False) -> None:
+        draws = floats(draws, "draws", nan=skip_missing)
         if draws.ndim < 2 or not len(draws):
             raise InputError(
                 f"draws needs shape (draws, examples, ...), with at least one draw, but has "
                 f"shape {draws.shape}. For a single example, use draws[:, None]."
             )
         self._values = np.moveaxis(draws, 0, -1)
-        if omit_nan:
+        if skip_missing:
             refuse(self._sizes == 0, "draws", "empty example", "Each needs a draw that is not NaN.")
 
     def _describe(self) -> list[str]:

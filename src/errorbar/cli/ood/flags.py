@@ -33,15 +33,15 @@ class NetFlags:
     """Flags for how a network is read.
 
     Attributes:
-        head: The last linear layer, by name or by index such as -1. For a model of a table, it
-            makes that layer's input the features, in place of the encoded columns.
+        head_layer: The last linear layer, by name or by index such as -1. For a model of a table,
+            it makes that layer's input the features, in place of the encoded columns.
         size: The side, or the height and width, to which images are resized.
         mean: For each band, of values scaled to 0..1, unless the network states its own.
         std: Likewise.
         batch_size: How many examples run at once.
     """
 
-    head: Annotated[str | None, Parameter(name="--head-layer", allow_leading_hyphen=True)] = None
+    head_layer: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     size: Annotated[list[int] | None, Several] = None
     mean: Annotated[list[float] | None, Several] = None
     std: Annotated[list[float] | None, Several] = None
@@ -52,8 +52,8 @@ class NetFlags:
         from errorbar.ood import Network
 
         given = {name: value for name, value in asdict(self).items() if value is not None}
-        if self.head is not None and self.head.removeprefix("-").isdecimal():
-            given["head"] = int(self.head)
+        if self.head_layer is not None and self.head_layer.removeprefix("-").isdecimal():
+            given["head_layer"] = int(self.head_layer)
         if self.size and len(self.size) == 1:
             given["size"] = self.size * 2
         images = {name: given.pop(name) for name in _OF_IMAGES if name in given}

@@ -105,7 +105,7 @@ class OodNet(Settings):
     arguments: dict[str, Any] | None = Field(default=None, alias="with")
     label: Text | None = None
     task: NetworkTask | None = None
-    head: int | Text | None = None
+    head_layer: int | Text | None = None
     pool: Literal["mean", "max", "first", "flatten"] | None = None
     channels: Literal["first", "last"] | None = None
     images: Images | None = None

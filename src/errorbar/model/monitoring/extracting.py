@@ -51,7 +51,7 @@ class ModelExtractor(Extractor):
                 "settings for images."
             )
         self._model, self._batch_size = model, network.batch_size
-        self._on_inputs = isinstance(record.inputs, ColumnInputs) and network.head is None
+        self._on_inputs = isinstance(record.inputs, ColumnInputs) and network.head_layer is None
         self._ends_in_features = METHODS.resolve(record.method).core.replaces_last_layer
         self.task = "classification" if model.task == "classification" else "regression"
         self.classes, self.input_std = record.classes, getattr(record.inputs, "std", (1.0,))

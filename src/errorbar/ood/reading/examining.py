@@ -35,11 +35,13 @@ def examine(extractor: Extractor, network: Network, batch: Inputs, y: Array | No
     layers = extractor.trace(inputs)
     if network.channels is not None:
         layers = [layer._replace(channels=network.channels) for layer in layers]
-    tried = _possible_heads(extractor, layers, network.head)
+    tried = _possible_heads(extractor, layers, network.head_layer)
     found = extractor.run(inputs, dict.fromkeys([OUTPUT, *(Site(n, True) for n in tried)], copied))
     output = found[OUTPUT].astype(np.float64)
     rows = output.reshape(3, -1) if output.shape[:1] == (3,) else np.empty((3, 0))
-    head, logits, squashed = _head(extractor, tried, found, rows, named=network.head is not None)
+    head, logits, squashed = _head(
+        extractor, tried, found, rows, named=network.head_layer is not None
+    )
     flat = head is not None or (rows.size > 0 and max(output.shape[1:], default=1) == rows.shape[1])
     outputs: Outputs = "logits" if head or not flat else _meaning(rows)
     evident = squashed or outputs != "logits"
@@ -50,7 +52,7 @@ def examine(extractor: Extractor, network: Network, batch: Inputs, y: Array | No
     if task == "classification" and not flat:
         raise InputError(
             f"A classifier gives one row of numbers for each example, but net gives shape "
-            f"{output.shape} for 3. Name its head, or say eb.ood.Network(net, task='embedding')."
+            f"{output.shape} for 3. Give eb.ood.Network a head_layer, or task='embedding'."
         )
     head = None if task == "embedding" else head
     stages = stages_of(layers, head) if extractor.stages is None else extractor.stages
@@ -84,7 +86,7 @@ def _possible_heads(
     linear = [name for name in names[: 4 * _TRIED_AS_HEAD] if extractor.linear(name) is not None]
     if named is not None and not linear:
         raise InputError(
-            f"head must be a linear layer with one row of outputs for each example, but {named!r} "
+            f"head_layer must be linear, with one row of outputs for each example, but {named!r} "
             f"is a {layers[0].kind} with outputs of shape {layers[0].shape}."
         )
     return linear[:_TRIED_AS_HEAD]
@@ -106,7 +108,7 @@ def _head(
             return name, logits, False
     if named:
         raise InputError(
-            f"{names[0]!r} does not get one vector for each example. Name another head."
+            f"{names[0]!r} does not get one vector for each example. Name another head_layer."
         )
     return None, output, False
 

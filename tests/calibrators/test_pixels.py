@@ -71,7 +71,7 @@ def test_the_sample_is_fair_to_every_part_of_the_stream(monkeypatch):
     ("call", "words"),
     [
         (lambda: eb.calibrate(P, Y, method="aps"), "cannot calibrate pixel labels.*'masks'"),
-        (lambda: eb.calibrate(N, Z, method="cqr"), "Use 'std_scaling', 'pixel_intervals'"),
+        (lambda: eb.calibrate(N, Z, method="cqr"), "Use 'pixel_intervals', 'std_scaling'"),
         (lambda: eb.calibrate(P[:, 0], Y[:, 0], method="masks"), "cannot calibrate labels"),
         (lambda: eb.calibrate(eb.Point(Z), Z, method="std_scaling"), "Use conformal"),
         (lambda: eb.calibrate(N, Z, weights=[1, 1, 1]), "takes no weights"),
