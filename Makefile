@@ -1,28 +1,60 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := -m pytest -q -n auto --maxprocesses 8
+EXTRAS := hf,lightning,ray,slurm,tables,vision
+INSTALL := $(BIN)/uv pip install --quiet
 
 # Compiling every installed module takes minutes, so each is compiled and kept when first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test check format
+.PHONY: help demo test quick lint format docs lowest
 
-demo: .venv/installed
+help: ## List the targets. Each installs what it needs
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-11s %s\n", $$1, $$2}' Makefile
+
+demo: .venv/package ## Fit, score and plot a model on real data
 	$(BIN)/errorbar demo
 
-test: .venv/installed
-	$(BIN)/pytest -q -n auto --maxprocesses 8
+test: .venv/installed ## Run every test
+	$(BIN)/python $(PYTEST)
 
-check: .venv/installed
+quick: .venv/installed ## Run the tests that are not marked slow
+	$(BIN)/python $(PYTEST) -m "not slow"
+
+lint: .venv/installed ## Check style, types and layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-format: .venv/installed
+format: .venv/installed ## Apply ruff's fixes and formatting
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
-.venv/installed: pyproject.toml constraints.txt
+docs: .venv/installed ## Build the manual into site/
+	$(BIN)/mkdocs build --strict
+
+lowest: .venv-lowest/installed ## Run every test on the oldest supported dependencies (Python 3.11)
+	.venv-lowest/bin/python $(PYTEST)
+
+$(BIN)/uv:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+
+.venv/package: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --python .venv --constraint constraints.txt --editable .
+	touch $@
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --python .venv --constraint constraints.txt --editable ".[$(EXTRAS)]" \
+		--group docs --group lint --group tensorflow --group test
+	touch $@
+
+# Each ">=" becomes "==". A resolver asked for the lowest versions may silently settle for newer ones.
+.venv-lowest/installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python 3.11 $(@D)
+	sed -n '/^dependencies/,/^\[project.scripts/p' $< | grep -oE '[a-z0-9-]+>=[0-9.]+' \
+		| sed 's/>=/==/' > $(@D)/bounds.txt
+	$(INSTALL) --python $(@D) --constraint $(@D)/bounds.txt --editable ".[$(EXTRAS),keras,tfds]" \
+		--group test
 	touch $@

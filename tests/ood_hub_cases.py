@@ -45,7 +45,8 @@ def tokenizer(**settings):
     core.post_processor = processors.TemplateProcessing(
         "<s> $A </s>", "<s> $A </s> $B </s>", [("<s>", 0), ("</s>", 2)]
     )
-    return hf.PreTrainedTokenizerFast(tokenizer_object=core, **{"pad_token": "<pad>"} | settings)
+    usual = {"pad_token": "<pad>", "model_input_names": ["input_ids", "attention_mask"]}
+    return hf.PreTrainedTokenizerFast(tokenizer_object=core, **usual | settings)
 
 
 def texts(n, seed=0, most=12):
