@@ -2,15 +2,49 @@
 
 import ast
 from collections.abc import Mapping
-from typing import Any, ClassVar, Generic, Never, TypeVar
+from inspect import Parameter, Signature, signature
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Never, TypeVar, get_type_hints
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from errorbar._errors import InputError, suggest
 
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
 
-class Settings(BaseModel):
+
+class _ShowsFields(ModelMetaclass):
+    """Makes `help`, `inspect.signature` and notebooks show the fields, and not pydantic's parts."""
+
+    @property
+    def __signature__(cls: Any) -> Signature:
+        fields = cls.model_fields
+        annotated = {name: field.annotation for name, field in fields.items()}
+        plain = get_type_hints(SimpleNamespace(__annotations__=annotated))
+        # A class may take a field by position too, through an `__init__` of its own.
+        own = signature(cls.__init__).parameters
+        parameters = []
+        for name, field in fields.items():
+            default = field.get_default(call_default_factory=True)
+            default = Parameter.empty if field.is_required() else default
+            kind = own[name].kind if name in own else Parameter.KEYWORD_ONLY
+            parameters.append(Parameter(name, kind, default=default, annotation=plain[name]))
+        return Signature(sorted(parameters, key=lambda one: one.kind))
+
+    @__signature__.setter
+    def __signature__(cls, _: object) -> None:
+        """Pydantic sets one at a class's first use, which has `*unnamed` in it."""
+
+    def __dir__(cls) -> list[str]:
+        inherited = set(dir(BaseModel))
+        return [name for name in super().__dir__() if name not in inherited]
+
+
+class Settings(BaseModel, metaclass=_ShowsFields):
     """Keyword-only and immutable. A wrong name or value is an `InputError`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
@@ -41,7 +75,11 @@ def _explain(owner: type[Settings], error: ValidationError) -> str:
 
 
 class Named(Settings):
-    """Settings that users may also choose by name, which gives the defaults."""
+    """Settings that users may also choose by name, which gives the defaults.
+
+    Attributes:
+        name: What users and saved files call it.
+    """
 
     name: ClassVar[str]
     registry: ClassVar["Registry[Any] | None"] = None
