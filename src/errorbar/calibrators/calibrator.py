@@ -144,6 +144,8 @@ class Calibrator:
             p: From the same model as in calibration. For "cv_plus", a list with one prediction
                 from each fold's model.
             y: For "adaptive": the outcomes, with NaN for those not yet known.
+            groups, weights, features: Those of the new examples, if `calibrate` was given any.
+            seed: For the uniform draws of "aps" and "raps".
         """
         facts, method = self._facts, self.method
         members = self._members(p)

@@ -32,10 +32,14 @@ class Selection:
 
     Attributes:
         threshold: Examples whose uncertainty is at most this are kept.
-        score: "rmse" or "accuracy", which `before` has for all examples and `after` for the kept.
+        score: "rmse" or "accuracy".
         gain: How much better `after` is. It and `after` are None if nothing is kept.
         curve: The risk-coverage curve: shares kept, and the RMSE or error rate of each.
         groups: The same for each group, at the same threshold.
+        by: The name of the uncertainty.
+        n: The number of examples.
+        kept: The share of them that is kept.
+        before, after: The score of all examples, and that of the kept ones.
     """
 
     threshold: float
@@ -88,6 +92,9 @@ def selective(
         tolerance: With `risk`, for numbers: an error larger than this counts as wrong.
         by: For numbers "std" (the default), "epistemic_std", "aleatoric_std" or "width" of the
             90% interval. For labels "error_probability", "entropy" or "mutual_information".
+        confidence: That of the bound on `risk`. The scores always have 95% intervals.
+        groups: A label for each example. Each group is reported on, at the same threshold.
+        units: For examples that are not independent, what they share. Not with `risk`.
     """
     require_prediction(p, "selective")
     if sum(choice is not None for choice in (threshold, keep, risk)) > 1:

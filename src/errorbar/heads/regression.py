@@ -228,6 +228,9 @@ class Mixture(Head):
     """A mixture of normal laws for each target (Bishop, 1994), for targets with several modes.
 
     The outputs are all locations, then all scales, then all weights.
+
+    Args:
+        components: The number of normal laws.
     """
 
     name = "mixture"

@@ -38,6 +38,7 @@ class Fitted:
         unseen: If it has them, rows that none of its draws was trained on.
         notes: Choices that it made, for the model's description.
         caveats: Reasons to distrust the result.
+        members: The networks, and any tensors of your own.
     """
 
     members: Members
@@ -82,7 +83,8 @@ class Method(Named):
         return net
 
     @abstractmethod
-    def fit(self, problem: Problem, train: Train) -> Fitted: ...
+    def fit(self, problem: Problem, train: Train) -> Fitted:
+        """Learn from `problem`, calling `train` for each stage of training."""
 
     def posterior(self, fitted: Fitted, seed: int) -> Posterior:
         """Return the function that predicts, given no more than the members and the facts."""

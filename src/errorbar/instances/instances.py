@@ -113,6 +113,7 @@ class Instances:
         )
 
     def __len__(self) -> int:
+        """Return the number of instances."""
         return len(self.spatial)
 
     def __repr__(self) -> str:

@@ -30,7 +30,7 @@ class Match:
         true_id: For each instance, the id of its true object, or 0 if it has none.
         iou: Its highest IoU with any true object, even one that another instance took.
         missed: The ids of the true objects that no instance matches.
-        spatial: As in `Instances`, and so are `fractional`, `hybrid` and `in_consensus`.
+        spatial, fractional, hybrid, in_consensus: As in `Instances`.
     """
 
     true_id: Array
@@ -49,6 +49,7 @@ class Match:
         return read_only(self.true_id > 0)
 
     def __len__(self) -> int:
+        """Return the number of instances."""
         return len(self.true_id)
 
     def __repr__(self) -> str:

@@ -17,7 +17,15 @@ __all__ = ["Classifier", "Regressor"]
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    """Arguments are those of `eb.fit`, with `random_state` for its seed. Inputs are numbers."""
+    """Arguments are those of `eb.fit`, with `random_state` for its seed. Inputs are numbers.
+
+    Args:
+        method, head, net, training: As in `eb.fit`.
+        random_state: Its `seed`.
+
+    Attributes:
+        model_: After `fit`, the fitted model.
+    """
 
     model_: Model
 
@@ -84,8 +92,10 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: Any) -> Array:
+        """Return the probability of each of `classes_`."""
         return np.array(self.predict_distribution(X).probs)  # type: ignore[attr-defined]
 
     def predict(self, X: Any) -> Array:
+        """Return the likeliest class."""
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]

@@ -21,6 +21,7 @@ class Bagging(Repeating):
 
     Args:
         base: The method that each member uses. By default a member is one plain network.
+        members: How many are trained.
     """
 
     name = "bagging"

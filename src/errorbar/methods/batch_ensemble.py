@@ -24,6 +24,7 @@ class BatchEnsemble(Method):
     Args:
         modules: The layers in which members differ.
         spread: The standard deviation, about 1, of r and s at the start.
+        members: How many share the weights.
     """
 
     name = "batch_ensemble"

@@ -42,6 +42,7 @@ class CARD(Method):
     Args:
         steps: Of the way back.
         hidden: The widths of the denoiser's layers.
+        samples: Draws in prediction.
     """
 
     name = "card"

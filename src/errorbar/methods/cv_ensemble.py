@@ -37,6 +37,7 @@ class CVEnsemble(Method):
             members, and it takes two to disagree.
         rotate: If False, there are only `repeats` members, and all hold out the same fold, which
             calibrates them. That is the default for images, whose networks are slow to train.
+        folds: The parts into which the rows are dealt.
     """
 
     name = "cv_ensemble"

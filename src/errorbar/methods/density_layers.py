@@ -33,6 +33,7 @@ class DensityLayers(Method):
     Args:
         modules: The linear and convolutional layers that get noise.
         prior_std: That of a and b.
+        samples: Draws in prediction.
     """
 
     name = "density_layers"

@@ -17,7 +17,7 @@ class Ensemble(Repeating):
     Each member has its own shuffling and its own held-out rows. Nothing is calibrated.
 
     Args:
-        members: With `eb.wrap`, the networks given are the members.
+        members: How many are trained. With `eb.wrap`, the networks given are the members.
         base: The method that each member uses. By default a member is one plain network.
         folds: Each member holds out one part in this many, for early stopping.
     """

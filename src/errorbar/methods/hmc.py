@@ -43,6 +43,7 @@ class HMC(Method):
         warmup, iterations: Of each chain. All chains start near one trained network.
         leapfrog: The most gradients in an iteration. Each takes from half as many to this many.
         samples: Draws kept from all chains, evenly spaced.
+        chains: How many run. R-hat compares them.
     """
 
     name = "hmc"

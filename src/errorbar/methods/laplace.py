@@ -47,6 +47,7 @@ class Laplace(Method):
             always sampled.
         prior_std: That of each weight. By default it maximises the evidence, and is then lowered
             for as long as the spread harms the likelihood of held-out rows.
+        samples: Draws of the weights, where prediction is by draws.
     """
 
     name = "laplace"

@@ -33,6 +33,7 @@ class MCDropout(Method):
             channels, by default before the deepest convolutions.
         rate: That of inserted dropout.
         modules: In prediction, use only the dropout inside or just before these.
+        samples: Draws in prediction.
     """
 
     name = "mc_dropout"

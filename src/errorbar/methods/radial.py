@@ -26,7 +26,10 @@ class Radial(MeanField):
     """Variational inference whose noise has a normal length (Farquhar et al., 2020).
 
     In many dimensions, normal draws all lie on a thin shell far from their mean. These do not.
-    Each tensor has its own direction and length. Settings are as for `VI`.
+    Each tensor has its own direction and length.
+
+    Args:
+        modules, prior_std, kl_weight, particles, samples: As for `VI`.
     """
 
     name = "radial"

@@ -29,6 +29,7 @@ class Rank1(Method):
         prior_std: That of each factor, about 1.
         kl_weight: As for `VI`.
         samples: Draws from each member.
+        members, modules: As for `BatchEnsemble`.
     """
 
     name = "rank1"

@@ -11,10 +11,9 @@ from errorbar.inference.langevin import Langevin
 class SGHMC(Langevin):
     """Langevin dynamics with momentum, which travels further in as many steps (Chen et al., 2014).
 
-    Other settings are as for `SGLD`.
-
     Args:
         friction: The share of the momentum that is lost in each step. At 1 this is `SGLD`.
+        modules, prior_std, temperature, step, cycles, explore, chains, samples: As for `SGLD`.
     """
 
     name = "sghmc"

@@ -21,6 +21,8 @@ class SGLD(Langevin):
             to any variance.
         explore: The share of each cycle, at its start, that has no noise.
         samples: Draws kept from all chains and cycles, rounded up to equally many from each.
+        cycles: How many times the step starts large and falls.
+        chains: How many chains run.
     """
 
     name = "sgld"

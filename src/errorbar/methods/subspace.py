@@ -36,6 +36,7 @@ class Subspace(Wandering):
         temperature: Divides the log likelihood, since so few coefficients would be pinned down too
             well. By default the highest power of ten, to 1,000, that held-out rows allow, times
             the known pixels of a tile.
+        samples: Draws in prediction.
     """
 
     name = "subspace"

@@ -29,6 +29,8 @@ class SWAG(Wandering):
         learning_rate: The constant rate. By default 0.3 of training's peak.
         optimiser: "sgd" is the paper's, and needs a rate that suits the loss.
         scale: A factor on the deviations. By default 1, unless held-out rows want another.
+        snapshots: How many sets of weights are collected.
+        samples: Draws in prediction.
     """
 
     name = "swag"

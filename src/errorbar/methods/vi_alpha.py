@@ -16,10 +16,10 @@ class VIAlpha(MeanField):
     """Independent normal weights fitted by an alpha divergence (Hernández-Lobato et al., 2016).
 
     In the form of Li and Gal (2017), the energy is KL - sum(log mean(likelihood^alpha)) / alpha.
-    Other settings are as for `VI`.
 
     Args:
         alpha: Near 0 this is `VI`. At 1 it fits the predictive mixture, and spreads out most.
+        modules, prior_std, kl_weight, particles, samples: As for `VI`.
     """
 
     name = "vi_alpha"

@@ -59,8 +59,11 @@ class VILatent(MeanField):
 
     The input is standard normal and new for each example, so the noise can have any shape, such as
     two branches. It is integrated out at 16 points, so training needs no parameters for each row.
-    Spread from the latent is aleatoric, and spread from the weights epistemic. Settings are as for
-    `VI`; `modules` should include the first layer, which takes the latent.
+    Spread from the latent is aleatoric, and spread from the weights epistemic. `modules` should
+    include the first layer, which takes the latent.
+
+    Args:
+        modules, prior_std, kl_weight, particles, samples: As for `VI`.
     """
 
     name = "vi_latent"

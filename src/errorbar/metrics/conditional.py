@@ -24,6 +24,8 @@ class ConditionalCoverage:
     Attributes:
         coverage: Shape `(repeats, len(grid))`: the exact probability inside each fit's interval.
         widths: The same shape.
+        grid: The inputs.
+        level: That of the intervals.
     """
 
     grid: Array
@@ -76,6 +78,8 @@ def conditional_coverage(
         draw_x: Given a generator, returns the inputs of one data set.
         procedure: `procedure(x, y, grid, seed)` trains and calibrates in any ways, and returns
             each way's prediction for `grid`, by name.
+        grid: The inputs at which coverage is found.
+        repeats: How many data sets are drawn.
     """
     level, grid = check_level(level), to_numpy(grid, "grid")
     if not isinstance(repeats, int) or repeats < 2:

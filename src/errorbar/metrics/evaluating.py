@@ -143,6 +143,7 @@ class Tally:
         return self
 
     def __add__(self, other: "Tally") -> "Tally":
+        """Return a tally of the batches of both."""
         if not isinstance(other, Tally):
             return NotImplemented
         if other._settings != self._settings:

@@ -33,6 +33,7 @@ class Verdict:
         status: "unclear" if no fault was found, but a large one could have been missed.
         findings: The evidence, in sentences.
         advice: What to try, or "".
+        headline: The outcome, in one sentence.
     """
 
     status: Status

@@ -18,7 +18,13 @@ from errorbar.prediction import Continuous, Prediction
 
 @final
 class Difference(NamedTuple):
-    """The first model's score less the second's, its interval, and the p-value of no difference."""
+    """The first model's score less the second's.
+
+    Attributes:
+        value: That difference.
+        low, high: The ends of its interval.
+        p_value: Of there being no difference.
+    """
 
     value: float
     low: float
@@ -43,6 +49,8 @@ def paired_test(
     Args:
         score: The name of a score. By default "crps" for numbers and "nll" for labels.
         units: For examples that are not independent, what they share, such as a patient.
+        level: That of the intervals or sets that are scored.
+        confidence: That of the interval of the difference.
     """
     for p in (first, second):
         require_prediction(p, "paired_test")

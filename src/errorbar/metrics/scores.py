@@ -25,7 +25,12 @@ BY_GROUP = (
 
 
 class Score(NamedTuple):
-    """A score, and an interval for its value on endlessly many examples like these."""
+    """A score, and an interval for its value on endlessly many examples like these.
+
+    Attributes:
+        value: The score on these examples.
+        low, high: The ends of its interval.
+    """
 
     value: float
     low: float
@@ -36,7 +41,13 @@ class Score(NamedTuple):
 
 
 class PixelCounts(NamedTuple):
-    """The pixels that were scored, those of unknown truth, and the images with no others."""
+    """How much of the images was scored.
+
+    Attributes:
+        scored: The pixels that were.
+        left_out: The pixels of unknown truth.
+        skipped_images: The images with no pixel of known truth.
+    """
 
     scored: int
     left_out: int
@@ -135,15 +146,18 @@ class Scores(Mapping[str, Score]):
         )
 
     def __getitem__(self, name: str) -> Score:
+        """Return one score. If it is absent, the error says why."""
         if name not in self._scores:
             reason = self._absent.get(name) or suggest(name, self._scores)
             raise KeyError(f"There is no score {name!r}. {reason}")
         return self._scores[name]
 
     def __iter__(self) -> Iterator[str]:
+        """Yield the names of the scores."""
         return iter(self._scores)
 
     def __len__(self) -> int:
+        """Return the number of scores."""
         return len(self._scores)
 
     def __repr__(self) -> str:

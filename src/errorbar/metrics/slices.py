@@ -28,6 +28,7 @@ class Slice:
         description: The rule that picks them, such as "age > 90".
         rows: A mask of all the examples that it picks.
         coverage: Measured on `n` of them that had no part in the search, so it is unbiased.
+        n: How many examples measured it.
     """
 
     description: str

@@ -23,6 +23,8 @@ class MLP(Architecture):
             there are at most 256 in all.
         sparsity: The L1 penalty that switches off useless inputs, divided by the square root of
             the number of rows. With this and `periodic` at zero, the network is a plain MLP.
+        activation: The function after each hidden layer.
+        dropout: The rate after each hidden layer.
     """
 
     name = "mlp"

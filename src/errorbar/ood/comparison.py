@@ -69,7 +69,12 @@ class Comparison:
         return {name: dict(trial.skipped) for name, trial in self._trials.items()}
 
     def scores(self, detector: Choice, model: str | None = None) -> dict[str, Floats]:
-        """Return one detector's scores of "test" and of each set of outliers."""
+        """Return one detector's scores of "test" and of each set of outliers.
+
+        Args:
+            detector: Its label in the table.
+            model: The name of the network, if there are several.
+        """
         trial, name = self._trial(model), label(resolve(detector))
         if name not in trial.detectors:
             reason = trial.skipped.get(name) or suggest(name, trial.detectors)

@@ -72,6 +72,7 @@ class Rows:
         self._scores: dict[str, Floats] = {}
 
     def __len__(self) -> int:
+        """Return the number of examples."""
         return len(next(iter(self._columns.values())))
 
     @property
@@ -108,6 +109,7 @@ class Rows:
 
     @property
     def bias(self) -> Floats:
+        """The head's bias, of shape `(class,)`."""
         return self._head().bias
 
     def _head(self) -> Linear:

@@ -114,6 +114,7 @@ class Prediction(ABC):
         return pd.DataFrame(columns, index=self._index, copy=True)
 
     def __len__(self) -> int:
+        """Return the number of examples."""
         return self.shape[0]
 
     def __getitem__(self, key: Any) -> Self:

@@ -33,11 +33,10 @@ _USE_PROBS = "logits looks like probabilities: {}. If so, pass probs=..."
 
 
 class Discrete(Prediction):
-    """A prediction of labels.
+    """A prediction of labels."""
 
-    It holds just what it was given, so that extreme logits lose nothing and a large prediction
-    can be scored one block at a time.
-    """
+    # It holds just what it was given, so that extreme logits lose nothing and a large prediction
+    # can be scored one block at a time.
 
     _sitewise: ClassVar[tuple[str, ...]] = ("_held", "_information")
     _shared: ClassVar[tuple[str, ...]] = ("_classes", "_holds_logits")
@@ -74,7 +73,8 @@ class Discrete(Prediction):
 
     @property
     @abstractmethod
-    def probs(self) -> Floats: ...
+    def probs(self) -> Floats:
+        """The probability of each class, or of a 1 for yes-or-no outputs."""
 
     @property
     def label(self) -> Array:
@@ -98,7 +98,10 @@ class Discrete(Prediction):
         return self._blockwise(type(self)._log_prob, codes).reshape(shape)
 
     def mask(self, level: float = 0.9) -> Array:
-        """Mark the pixels that hold the share `level` of an image's foreground, on average."""
+        """Mark the pixels that hold the share `level` of an image's foreground, on average.
+
+        Only a conformal prediction of pixels has a mask.
+        """
         raise UnanswerableError(
             "This prediction has no mask: only a calibrated prediction of pixels does. Apply "
             "eb.calibrate(p, y, method='conformal') first, or use label."
@@ -232,6 +235,7 @@ class Categorical(Discrete):
         """Mark the fewest classes whose probability reaches `level`, in a mask like `probs`.
 
         The sets are only as good as the probabilities: they carry no coverage guarantee.
+        A conformal prediction returns its calibrated sets instead.
         """
         reach = check_level(level) * (1 - 1e-12)  # The margin lets 0.6 + 0.3 reach 0.9.
         return self._blockwise(

@@ -30,11 +30,10 @@ class Moments(NamedTuple):
 
 
 class Continuous(Prediction):
-    """A prediction of real numbers. Every result has the shape of the targets.
+    """A prediction of real numbers. Every result has the shape of the targets."""
 
-    The public methods check their input and cut the work into 1-D blocks, so that memory stays
-    bounded. Each kind supplies the mathematics for one block, in the private methods.
-    """
+    # The public methods check their input and cut the work into 1-D blocks, so that memory stays
+    # bounded. Each kind supplies the mathematics for one block, in the private methods.
 
     @property
     def mean(self) -> Floats:
@@ -74,7 +73,10 @@ class Continuous(Prediction):
         return result
 
     def interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
-        """Return the ends of the interval that leaves `(1 - level) / 2` in each tail."""
+        """Return the ends of the interval that leaves `(1 - level) / 2` in each tail.
+
+        A conformal prediction returns its calibrated interval instead.
+        """
         tail = (1 - check_level(level)) / 2
         self._require("interval")
         lower, upper = self.quantile([tail, 1 - tail])

@@ -48,6 +48,7 @@ class Members:
         return self.stack.network.example.device
 
     def state(self) -> dict[str, Tensor]:
+        """Return every tensor by name. Its first axis counts members, or is 1 if they share it."""
         parts = {"net": self.stack.weights, "head": self.constants, "method": self.extras}
         return {f"{part}.{k}": v for part, tensors in parts.items() for k, v in tensors.items()}
 
@@ -61,7 +62,7 @@ class Members:
         )
 
     def with_extras(self, **extras: Tensor | State) -> Self:
-        """Add extras. For a dictionary of them, `section(members.extras, name)` gives it back."""
+        """Return members with more extras. A dictionary adds its tensors as "NAME.KEY"."""
         flat = dict(self.extras)
         for name, value in extras.items():
             flat |= {name: value} if isinstance(value, Tensor) else prefixed(value, name)
@@ -71,7 +72,7 @@ class Members:
         return self.updated({name: change(value) for name, value in self.state().items()})
 
     def select(self, modules: Sequence[str]) -> list[str]:
-        """Name the parameters in some `Modules`. "all" and "layers" leave out frozen ones."""
+        """Name the parameters in some modules. "all" and "layers" leave out frozen ones."""
         network = self.stack.network
         names = named_parameters(network.template, network.example, modules)
         if not (free := [f"net.{name}" for name in names if name not in network.frozen]):
@@ -143,10 +144,16 @@ class Members:
         return self.head.draws(output_rows(out), self.constants_for(out))
 
     def marginal(self, mean: Tensor, spread: Tensor) -> Draws:
-        """Return what a normal law over the outputs says of the targets. See `Head.marginal`."""
+        """Return what a normal law over the outputs says of the targets.
+
+        Args:
+            mean: Shape `(example, output)`.
+            spread: Standard deviations of that shape, or `(example, output, output)` covariances.
+        """
         return self.head.marginal(mean, spread, dict(self.constants))
 
     def draws(self, x: Data) -> Draws:
+        """Return what each member predicts for the inputs `x`."""
         return self.law(self.outputs(x))
 
 

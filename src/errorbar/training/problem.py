@@ -154,7 +154,7 @@ class Problem:
         return has_pixels(self.y)
 
     def splits(self, number: int, folds: int = 10) -> list[Split]:
-        """Return splits that each hold out one part in `folds`, unless a split was given."""
+        """Return so many splits into training and held-out rows, one for each member."""
         if self.given is not None:
             return [self.given] * number
         return self.units.splits(number, folds, np.random.default_rng(self.seed))
@@ -192,10 +192,11 @@ class Problem:
         return subset(self.x, self.split.train), subset(self.y, self.split.train)
 
     def training_data(self, most: int) -> tuple[Tensor, Tensor]:
-        """Return at most so many rows, and fewer if they are images."""
+        """Return inputs and targets of at most `most` training rows, and fewer of images."""
         return self._data(self.split.train, most)
 
     def held_out_data(self, most: int = 2048) -> tuple[Tensor, Tensor]:
+        """Return inputs and targets of at most `most` held-out rows."""
         return self._data(self.split.held_out, most)
 
     def untrained(self, number: int = 1) -> Members:

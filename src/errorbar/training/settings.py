@@ -28,6 +28,7 @@ class Training(Settings):
             but the last at or below this.
         device: "auto", or a torch device such as "cpu", "cuda:1" or "mps".
         progress: Show a progress bar when standard error is a terminal.
+        batch_size: The examples in each step.
     """
 
     epochs: PositiveInt | None = None

@@ -31,6 +31,9 @@ def control_risk(
         settings: From the boldest to the most cautious, so that no example's loss ever rises.
         confidence: Hold the risk with this probability over calibration sets, by the
             Hoeffding-Bentkus bound (Bates et al., 2021).
+        risk: The most that the expected loss may be. The last setting must be safe: its loss must
+            never exceed this.
+        bound: The greatest possible loss.
     """
     grid = floats(settings, "settings", infinite=True)
     if grid.ndim != 1 or not len(grid):

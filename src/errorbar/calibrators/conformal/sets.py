@@ -233,6 +233,8 @@ class RAPS(_Cumulative):
     Args:
         penalty: Added to the score for each label after the first `free`. Tuning either on the
             calibration examples voids the guarantee.
+        free: How many labels a set may hold with no penalty.
+        randomise, include_crossing: As for `APS`.
     """
 
     name = "raps"

@@ -24,6 +24,7 @@ class CRPSNet(CalibrationMethod):
     Args:
         hidden: The width of its one hidden layer.
         embedding: The numbers that it learns for each of `groups`, such as a weather station.
+        seed: For its training.
     """
 
     name = "crps_net"

@@ -28,6 +28,7 @@ class Contrast(NamedTuple):
         low, high: Its 95% interval.
         p_value: Of there being no difference.
         wins: The probability that the first does better in one more run, and its 95% interval.
+        value: The mean over the runs.
     """
 
     value: float

@@ -89,6 +89,9 @@ class Variance:
             classifier, also its accuracy, with the normal approximation.
         across_runs: The same scores' means, and the ranges that hold 95% of runs.
         cross_validated: Their means with 95% intervals.
+        candidate: Its label.
+        score: The name of the score.
+        runs: How many times it was trained.
     """
 
     candidate: str

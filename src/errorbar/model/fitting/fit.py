@@ -54,6 +54,7 @@ def fit(
             together, so that the error bars hold for new groups. The column is not a feature.
         time: A column name or an array. Rows are held out in unbroken periods.
         seed: The same seed gives the same model on the same machine.
+        training: The settings of the training loop, as `eb.Training(...)`.
     """
     return announce(fit_quietly(**locals()))
 

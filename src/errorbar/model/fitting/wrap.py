@@ -68,6 +68,7 @@ def wrap(
             network then gets error bars that are too narrow.
         training: For the methods that train further.
         images: The labels to ignore and the size of tiles, or how to prepare image files.
+        task, seed: As in `fit`.
     """
     return announce(wrap_quietly(**locals(), train=Train()))
 

@@ -27,7 +27,12 @@ class _Composite(Detector):
 
 @final
 class Combined(_Composite):
-    """Several detectors, joined as the layers of one are."""
+    """Several detectors, joined as the layers of one are.
+
+    Args:
+        detectors: Their names or settings.
+        aggregation: How their scores are joined.
+    """
 
     name = "combined"
 

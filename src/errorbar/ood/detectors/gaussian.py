@@ -120,7 +120,11 @@ class Mahalanobis(_Gaussian):
 
 @final
 class RMDS(_Gaussian):
-    """`Mahalanobis`, less the distance from one Gaussian of all classes (Ren et al., 2021)."""
+    """`Mahalanobis`, less the distance from one Gaussian of all classes (Ren et al., 2021).
+
+    Args:
+        ridge, epsilon: As for `Mahalanobis`.
+    """
 
     name = "rmds"
     _relative: ClassVar[bool] = True
@@ -128,7 +132,11 @@ class RMDS(_Gaussian):
 
 @final
 class MahalanobisPlus(_Gaussian):
-    """`Mahalanobis` on features of length 1 (Müller and Hein, 2025)."""
+    """`Mahalanobis` on features of length 1 (Müller and Hein, 2025).
+
+    Args:
+        ridge, epsilon: As for `Mahalanobis`.
+    """
 
     name = "mahalanobis++"
     _normalise: ClassVar[bool] = True
@@ -136,7 +144,11 @@ class MahalanobisPlus(_Gaussian):
 
 @final
 class RMDSPlus(_Gaussian):
-    """`RMDS` on features of length 1 (Müller and Hein, 2025)."""
+    """`RMDS` on features of length 1 (Müller and Hein, 2025).
+
+    Args:
+        ridge, epsilon: As for `Mahalanobis`.
+    """
 
     name = "rmds++"
     _normalise: ClassVar[bool] = True

@@ -16,7 +16,11 @@ from errorbar.ood.summaries import Moments
 
 @final
 class SHE(FeatureDetector):
-    """Minus the likeness to the predicted class's mean, among correct ones (Zhang et al., 2023)."""
+    """Minus the likeness to the predicted class's mean, among correct ones (Zhang et al., 2023).
+
+    Args:
+        similarity: How likeness is measured.
+    """
 
     name = "she"
     uses: ClassVar[tuple[str, ...]] = ("features", "logits")

@@ -20,6 +20,9 @@ class MSP(LogitDetector):
     """The log-odds against the likeliest class (Hendrycks and Gimpel, 2017).
 
     It has the order of minus the maximum softmax probability, and never rounds to a tie.
+
+    Args:
+        temperature: Divides the logits.
     """
 
     name = "msp"
@@ -43,7 +46,11 @@ class MLS(LogitDetector):
 
 @final
 class Energy(LogitDetector):
-    """-T log sum exp(logits / T) (Liu et al., 2020)."""
+    """-T log sum exp(logits / T) (Liu et al., 2020).
+
+    Args:
+        temperature: Divides the logits.
+    """
 
     name = "energy"
     uses: ClassVar[tuple[str, ...]] = ("logits", "true logits")
@@ -95,6 +102,7 @@ class ODIN(LogitDetector):
     Args:
         epsilon: The step, for pixels of 0..1. It is divided by each channel's standard deviation
             where that is known, and is otherwise in the units of the network's input.
+        temperature: Divides the logits.
     """
 
     name = "odin"
@@ -128,7 +136,11 @@ class ODIN(LogitDetector):
 
 @final
 class DICE(LogitDetector):
-    """`Energy` without the weights that contribute least on average (Sun and Li, 2022)."""
+    """`Energy` without the weights that contribute least on average (Sun and Li, 2022).
+
+    Args:
+        quantile: The share of the weights that is dropped.
+    """
 
     name = "dice"
     uses: ClassVar[tuple[str, ...]] = ("logits", "head")
@@ -173,7 +185,11 @@ class KLMatching(LogitDetector):
 
 @final
 class GradNorm(LogitDetector):
-    """Minus the head's L1 gradient towards a uniform softmax (Huang, Geng and Li, 2021)."""
+    """Minus the head's L1 gradient towards a uniform softmax (Huang, Geng and Li, 2021).
+
+    Args:
+        temperature: Divides the logits.
+    """
 
     name = "gradnorm"
     uses: ClassVar[tuple[str, ...]] = ("logits", "head")

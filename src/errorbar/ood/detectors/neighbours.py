@@ -48,6 +48,7 @@ class DKNN(_Neighbours):
     Args:
         bank: The most examples that are kept, as a uniform sample.
         normalise: Scale the features to length 1, as the paper does. Their length is then lost.
+        k: Which neighbour counts. It shrinks in proportion if the bank is a sample.
     """
 
     name = "dknn"
@@ -80,7 +81,12 @@ class DKNN(_Neighbours):
 
 @final
 class NNGuide(_Neighbours):
-    """Energy, times the likeness to confident training examples (Park, Jung and Teoh, 2023)."""
+    """Energy, times the likeness to confident training examples (Park, Jung and Teoh, 2023).
+
+    Args:
+        k: How many neighbours are averaged. It shrinks in proportion if the bank is a sample.
+        bank: The most examples that are kept, as a uniform sample.
+    """
 
     name = "nnguide"
     uses: ClassVar[tuple[str, ...]] = ("features", "logits", "true logits")

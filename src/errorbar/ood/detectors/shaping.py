@@ -72,7 +72,11 @@ class _Through:
 
 @final
 class ReAct(Shaping):
-    """Cap every activation at a quantile of all the training ones (Sun, Guo and Li, 2021)."""
+    """Cap every activation at a quantile of all the training ones (Sun, Guo and Li, 2021).
+
+    Args:
+        quantile: That of the cap.
+    """
 
     name = "react"
     grid: ClassVar[Mapping[str, Sequence[Any]]] = {"quantile": (0.85, 0.9, 0.95, 0.99)}
@@ -106,7 +110,11 @@ class AshP(Shaping):
 
 @final
 class AshB(Shaping):
-    """As `AshP`, and give the survivors equal parts of the sum of all."""
+    """As `AshP`, and give the survivors equal parts of the sum of all.
+
+    Args:
+        quantile: As for `AshP`.
+    """
 
     name = "ash_b"
 
@@ -123,7 +131,11 @@ class AshB(Shaping):
 
 @final
 class AshS(Shaping):
-    """As `AshP`, and multiply the survivors by exp(sum of all / their own sum)."""
+    """As `AshP`, and multiply the survivors by exp(sum of all / their own sum).
+
+    Args:
+        quantile: As for `AshP`.
+    """
 
     name = "ash_s"
 
@@ -140,7 +152,11 @@ class AshS(Shaping):
 
 @final
 class Scale(Shaping):
-    """Multiply all activations by the factor of `AshS`, and zero none (Xu et al., 2024)."""
+    """Multiply all activations by the factor of `AshS`, and zero none (Xu et al., 2024).
+
+    Args:
+        quantile: As for `AshP`.
+    """
 
     name = "scale"
 
@@ -162,6 +178,9 @@ class AdaScale(Shaping):
     """`Scale`, with a lower quantile the more a nudge to the input moves the top activations.
 
     This is AdaSCALE-A (Regmi, 2025). It costs a backward and two further forward passes.
+
+    Args:
+        quantiles: The quantile for the largest move, and that for the smallest.
     """
 
     name = "adascale"

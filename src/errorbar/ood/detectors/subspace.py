@@ -52,7 +52,11 @@ class _Subspace(FeatureDetector):
 
 @final
 class Residual(_Subspace):
-    """The distance from the principal subspace: the half of `ViM` that needs no logits."""
+    """The distance from the principal subspace: the half of `ViM` that needs no logits.
+
+    Args:
+        dimension: As for `ViM`.
+    """
 
     name = "residual"
 

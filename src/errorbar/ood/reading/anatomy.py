@@ -33,10 +33,12 @@ class Layer(NamedTuple):
 
     @property
     def width(self) -> int:
+        """The number of channels."""
         return self.shape[0 if self.channels == "first" else -1] if self.shape else 1
 
     @property
     def positions(self) -> int:
+        """The number of places or tokens that each channel has."""
         return int(np.prod(self.shape)) // max(self.width, 1)
 
 

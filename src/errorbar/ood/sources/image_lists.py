@@ -54,6 +54,7 @@ class Benchmark:
         outliers: The test sets, named like "near/tin" and "far/svhn".
         tuning_outliers: The validation outliers, for `fit(..., outliers=...)`.
         preprocess: What OpenOOD's own networks expect, for `Network(net, preprocess=...)`.
+        train, test: The normal examples.
     """
 
     train: Listed
