@@ -1,0 +1,115 @@
+site_name: errorbar
+site_description: An honest error bar on any neural network.
+strict: true
+# So that the pages also open straight from the folder.
+use_directory_urls: false
+hooks: [tools/mkdocs_hooks.py]
+plugins: [search]
+extra_css: [manual.css]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  favicon: logo.svg
+  logo: logo.svg
+  features:
+    - content.code.copy
+    - navigation.footer
+    - navigation.sections
+    - navigation.tabs
+    - search.highlight
+    - toc.follow
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      toggle: {icon: material/weather-night, name: Use dark colours}
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      toggle: {icon: material/weather-sunny, name: Use light colours}
+
+markdown_extensions:
+  - attr_list
+  - pymdownx.arithmatex: {generic: true}
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+nav:
+  - Start:
+      - What errorbar is: index.md
+      - which-method.md
+      - command.md
+      - migrating.md
+  - Guides:
+      - theory.md
+      - guarantees.md
+      - own-method.md
+  - Topics:
+      - Train a model:
+          - default-model.md
+          - methods.md
+          - heads.md
+          - training.md
+          - wrap.md
+          - frameworks.md
+          - model-file.md
+      - Tables and images:
+          - tables.md
+          - images.md
+          - image-files.md
+          - image-networks.md
+          - Pixels: pixels.md
+          - instances.md
+      - Judge predictions:
+          - predictions.md
+          - scores.md
+          - report.md
+          - conditional-calibration.md
+      - Repair and act:
+          - calibration.md
+          - conformal.md
+          - decisions.md
+      - Detect unusual inputs:
+          - Monitors: ood.md
+          - ood-detectors.md
+          - Networks and data: ood-inputs.md
+          - Keras: ood-keras.md
+          - On errorbar's models: ood-models.md
+          - Comparing detectors: ood-compare.md
+      - Compare methods:
+          - compare.md
+          - studies.md
+          - clusters.md
+  # tools/manual generates these.
+  - Reference:
+      - Overview: reference/index.md
+      - reference/commands.md
+      - reference/names.md
+      - Python:
+          - reference/models.md
+          - reference/predictions.md
+          - reference/scores.md
+          - reference/calibrators.md
+          - reference/decisions.md
+          - reference/experiments.md
+          - reference/methods.md
+          - reference/heads.md
+          - reference/nets.md
+          - reference/ood.md
+          - reference/instances.md
+          - reference/plots.md
+          - reference/integrations.md
+          - reference/extending.md
+          - reference/errors.md
+  - Benchmarks:
+      - benchmarks.md
+      - method-benchmarks.md
+      - image-studies.md
+      - ood-benchmarks.md
+  - Contributing: contributing.md

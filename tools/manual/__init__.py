@@ -1,0 +1,1 @@
+"""What MkDocs needs beyond the pages under docs/: the generated reference, and formulas."""
