@@ -28,6 +28,15 @@ PAGES = {
     "extending": ("Extension points", ""),
     "errors": ("Errors", "_errors"),
 }
+# For arguments that mean the same everywhere, and that a docstring need not repeat.
+_USUAL = {
+    "ax": "The axes to draw on. By default, those of a new figure.",
+    "level": "The coverage that is asked for.",
+    "p": "A prediction.",
+    "progress": "Whether to show a progress bar.",
+    "seed": "For its random numbers.",
+    "units": "For examples that are not independent, what they share.",
+}
 _OPERATORS = {
     "__call__": "Calling it",
     "__len__": "len(...)",
@@ -108,8 +117,8 @@ def _call(entry: Entry) -> Iterator[str]:
     rows = []
     for one in entry.parameters or ():
         limits = bounds([fields[one.name].metadata, one.hint]) if one.name in fields else []
-        kind = _type(one.hint) + "".join(f", {limit}" for limit in limits).replace(" ", "&nbsp;")
-        rows.append([f"`{one.name}`", kind.replace(",&nbsp;", ", "), one.text])
+        kind = ", ".join([_type(one.hint), *(limit.replace(" ", "&nbsp;") for limit in limits)])
+        rows.append([f"`{one.name}`", kind, one.text or _USUAL.get(one.name, "")])
     if rows:
         yield table(["Setting" if fields else "Argument", "Type", "Meaning"], rows)
     if entry.kind == "function" and spell(entry.hint) not in ("None", "Any"):
