@@ -381,7 +381,7 @@ def test_images_reach_a_model_that_rescales_them_as_bytes(tmp_path):
         monitor = fitted(network, "energy", tmp_path)
         for x in (tmp_path, pixels, pixels[..., 0], pixels.repeat(3, axis=3)):
             close(monitor.read(x).logits, net(pixels))
-    with pytest.raises(eb.InputError, match=r"how they are prepared.*size=6"):
+    with pytest.raises(eb.InputError, match=r"how images are prepared.*size=6"):
         fitted(keras.Sequential([keras.Input((6, 6, 1)), *body]), "energy", tmp_path)
 
 

@@ -105,7 +105,7 @@ def test_a_saved_monitor_remembers_how_to_prepare_images(tmp_path):
 @pytest.mark.parametrize(
     ("x", "images", "message"),
     [
-        (PICTURES, None, "does not say how they are prepared"),
+        (PICTURES, None, "does not say how images are prepared"),
         (PICTURES + pictures(1, size=(9, 9)), eb.Images(), "different shapes"),
         (np.array(PICTURES[0]), IMAGES, r"x\[None\]"),
         (np.zeros((2, 9, 9, 2), np.uint8), IMAGES, "has 2 bands"),

@@ -343,5 +343,5 @@ def test_a_column_of_texts_may_have_any_name():
     monitor = eb.ood.fit(network, words, detector="mls", held_out=0)
     table = pd.DataFrame({"review": words, "text": "a"})
     np.testing.assert_array_equal(monitor.score(table), monitor.score(words))
-    with pytest.raises(eb.InputError, match="net takes texts"):
+    with pytest.raises(eb.InputError, match="network takes texts"):
         eb.ood.fit(net, PICTURES)

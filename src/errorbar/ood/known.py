@@ -7,6 +7,7 @@ from typing import Any, TypeVar, final
 from errorbar._errors import InputError
 from errorbar.ood.rows import FEATURES, Rows, Tap
 from errorbar.ood.summaries import Sample, Summaries, Summary
+from errorbar.ood.wording import named
 
 T = TypeVar("T")
 
@@ -36,7 +37,8 @@ class Known:
         """Normal rows that are not among the training rows, and that set no threshold."""
         if len(self._held_out) < 2:
             raise UnsuitableError(
-                "needs held-out examples to learn from. Give at least 6 as held_out, or 40 in x"
+                f"needs held-out examples to learn from. Give at least 6 as {named('held_out')}, "
+                f"or a share of {named('x')} that holds as many"
             )
         return self._view(self._held_out._at(self._tap))
 

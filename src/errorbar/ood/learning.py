@@ -19,6 +19,7 @@ from errorbar.ood.rows import Rows
 from errorbar.ood.sources import Source
 from errorbar.ood.splitting import Keys, Overlap, hold_out
 from errorbar.ood.summaries import Summaries, Summary
+from errorbar.ood.wording import named
 
 T = TypeVar("T")
 DEFAULT_SHARE = 0.2
@@ -97,19 +98,19 @@ class Lesson:
         blocks = shown(self._reader.read(source, batches, columns), "Fitting", source, show=show)
         if held_out is None or isinstance(held_out, Real):
             self.held = hold_out_unseen(map(keys, blocks), _checked_share(held_out), add)
-            repeated = "the held-out part of x is in the rest of x too"
+            repeated = f"the held-out part of {named('x')} is in the rest of {named('x')} too"
         else:
             given = self._reader.read(*self._reader.open(held_out, filled="held_out"), columns)
             self.held = hold_out(map(Keys(seed + 1), given), 1.0, lambda _: None)
-            repeated = "held_out is in x too"
+            repeated = f"{named('held_out')} is in {named('x')} too"
             for rows in map(keys, blocks):
                 add(rows)
         if not self.size:
-            raise InputError("x has too few examples to hold some out. Give more.")
+            raise InputError("There are too few examples to hold some out. Give more.")
         if (share := overlap.share(self.held)) > 0.5:
             warn(
-                f"{share:.0%} of {repeated}. Unless new examples repeat those of x as often, too "
-                "many will be flagged. Hold out other examples."
+                f"{share:.0%} of {repeated}. Unless new examples repeat the old ones as often, "
+                "too many will be flagged. Hold out other examples."
             )
         known = Known(summaries, self.held._take(slice(len(self.held) // 3)))
         for name, (detector, plan) in self._plans.items():

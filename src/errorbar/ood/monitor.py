@@ -17,6 +17,7 @@ from errorbar.ood.learning import Fitted, columns_for, shown
 from errorbar.ood.reading.reader import Reader
 from errorbar.ood.rows import LABELS
 from errorbar.ood.thresholds import ShiftTest
+from errorbar.ood.wording import named
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,9 +50,10 @@ class History(Settings):
                 f"the monitor with other examples, as in {option('held_out', 'PATH')}."
             )
         return self.doubtful * (
-            "The threshold comes from a part of x, on which net seems to have been trained. Such "
-            "examples look more usual than new ones, so too many may be flagged. Fit with other "
-            f"examples as held_out, or with {option('held_out', 0.2)} if net has never seen x."
+            f"The threshold comes from a part of {named('x')}, on which {named('net')} seems to "
+            "have been trained. Such examples look more usual than new ones, so too many may be "
+            f"flagged. Fit with other examples as {named('held_out')}, or with "
+            f"{option('held_out', 0.2)} if {named('net')} has never seen {named('x')}."
         )
 
 
@@ -97,7 +99,9 @@ class Reading:
             rate = DEFAULT_RATE if false_alarm_rate is None else false_alarm_rate
             return self.p_values <= thresholds.cutoff(size, rate, confidence)
         if (false_alarm_rate, confidence) != (None, None):
-            raise InputError("Give false_discovery_rate alone, or else false_alarm_rate.")
+            raise InputError(
+                f"Give {named('false_discovery_rate')} alone, or else {named('false_alarm_rate')}."
+            )
         return thresholds.discoveries(self.p_values, false_discovery_rate, size)
 
     def shift_test(self) -> ShiftTest:

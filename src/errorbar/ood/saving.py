@@ -122,7 +122,7 @@ def _network(content: dict[str, Any], arrays: dict[str, Array], given: Network) 
     if lacking := [name for name in content["functions"] if name not in given.model_fields_set]:
         raise InputError(
             f"It was fitted with a function as {lacking[0]}, and a file holds no code. "
-            f"Pass the same: eb.ood.Network(net, {lacking[0]}=...)."
+            f"In Python, pass the same: eb.ood.Network(net, {lacking[0]}=...)."
         )
     own = {"preprocess", "batch_size", *content["functions"]} & given.model_fields_set
     return Network(net, **content["network"] | {name: getattr(given, name) for name in own})

@@ -9,12 +9,13 @@ from scipy import special
 from errorbar._arrays import Array, Floats, check_share
 from errorbar._errors import InputError, count
 from errorbar.ood.metrics import placements
+from errorbar.ood.wording import named
 
 # An example that is scored again may differ by this share, and must still tie with itself.
 _ROUNDING = 1e-6
 _TAILS = (0.002, 0.01, 0.05)
 _ADVICE = (
-    "Allow a higher rate, or hold out more: other examples, or a greater share of x. A third of "
+    "Allow a higher rate, or hold out more: other examples, or a greater share. A third of "
     "them set no threshold if the detector learns from them, as auto does, and two thirds if it "
     "is tuned."
 )
@@ -27,7 +28,9 @@ def lowered(scores: Floats) -> Floats:
 def p_values(calibration: Floats, scores: Floats) -> Floats:
     """`calibration` holds sorted scores of normal examples."""
     if not len(calibration):
-        raise InputError("The monitor has no threshold, as nothing was held out. Give held_out.")
+        raise InputError(
+            f"The monitor has no threshold, as nothing was held out. Give {named('held_out')}."
+        )
     below = calibration.searchsorted(lowered(scores))
     return (1 + len(calibration) - below) / (1 + len(calibration))
 

@@ -16,6 +16,7 @@ from errorbar.ood.detectors.plans import Joint, Plan, State
 from errorbar.ood.detectors.subspace import ViM
 from errorbar.ood.reading.anatomy import ENCODED, Anatomy, Site
 from errorbar.ood.rows import Rows
+from errorbar.ood.wording import in_python
 
 _Part = Annotated[Detector, BeforeValidator(resolve), PlainSerializer(lambda part: part.spec())]
 
@@ -68,8 +69,9 @@ class Auto(_Composite):
         usable = tuple(part for part in parts if not anatomy.lacks(part._uses()))
         if not usable:
             raise InputError(
-                "net shows neither features nor logits. If it is TorchScript or exported, pass the "
-                "original module. Or watch its outputs, with eb.ood.Network(net, task='embedding')."
+                "The network shows neither features nor logits. If it is TorchScript or exported, "
+                "pass the original module."
+                + in_python(" Or watch its outputs, with eb.ood.Network(net, task='embedding').")
             )
         return Combined(detectors=usable, aggregation="variance")
 

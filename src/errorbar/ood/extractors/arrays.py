@@ -8,6 +8,7 @@ from errorbar._errors import InputError, listing
 from errorbar.ood.extractors.base import Extractor, Inputs, Take, as_inputs
 from errorbar.ood.reading.anatomy import OUTPUT, Layer, Site
 from errorbar.ood.rows import Linear
+from errorbar.ood.wording import in_python
 
 _HEAD = "head"
 
@@ -29,8 +30,8 @@ class Precomputed(Extractor):
             if inputs[name].ndim != 2 and (name, inputs[name].ndim) != ("logits", 1):
                 raise InputError(
                     f"With no network, the {name} must have one row of numbers for each example, "
-                    f"but have shape {inputs[name].shape}. Pool them, or pass the network. "
-                    "For a single example, pass x[None]."
+                    f"but have shape {inputs[name].shape}. Pool them, or pass the network."
+                    + in_python(" For a single example, pass x[None].")
                 )
         if self._head and inputs["features"].shape[1] != self._head.weight.shape[1]:
             raise InputError(

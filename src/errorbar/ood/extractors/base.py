@@ -14,10 +14,13 @@ from errorbar.ood.reading.anatomy import Layer, Site, Task
 from errorbar.ood.reading.pictures import Recipe, is_decodable
 from errorbar.ood.rows import Linear
 from errorbar.ood.sources import Source
+from errorbar.ood.wording import in_python, named
 
 # A batch, by the names of the network's arguments. Positional ones are "0", "1" and so on.
 Inputs: TypeAlias = dict[str, Array]
 Take: TypeAlias = Callable[[Any], Any]
+
+_OR_PREPROCESS = ", or pass eb.ood.Network(net, preprocess=...)"
 
 
 class Extractor(ABC):
@@ -104,9 +107,12 @@ def as_inputs(x: Any) -> Inputs:
     parts = dict(x) if isinstance(x, Mapping) else dict(enumerate(x if type(x) is tuple else [x]))
     if any(map(is_decodable, parts.values())):
         raise InputError(
-            "x holds images, but net does not say how they are prepared. Pass eb.ood.Network(net, "
-            "images=eb.Images(size=..., mean=..., std=...)), with the mean and std of values from "
-            "0 to 1, or eb.ood.Network(net, preprocess=...)."
+            "The network does not say how images are prepared. Give their size, and the mean and "
+            "std of values from 0 to 1."
+            + in_python(
+                " Pass eb.ood.Network(net, images=eb.Images(size=..., mean=..., std=...)), or "
+                "eb.ood.Network(net, preprocess=...)."
+            )
         )
     inputs = {str(name): to_numpy(part, "x") for name, part in parts.items()}
     for values in inputs.values():
@@ -114,8 +120,8 @@ def as_inputs(x: Any) -> Inputs:
             raise InputError(f"There is no file {first}. Check the paths of the images.")
         if values.dtype.kind not in "biuf" or not values.ndim:
             raise InputError(
-                f"The network needs a batch of numbers, but x has type {values.dtype} and shape "
-                f"{values.shape}. Convert it, or pass eb.ood.Network(net, preprocess=...)."
+                f"The network needs a batch of numbers, but got type {values.dtype} and shape "
+                f"{values.shape}. Convert it{in_python(_OR_PREPROCESS)}."
             )
     if len({len(values) for values in inputs.values()}) != 1:
         shapes = {name: values.shape for name, values in inputs.items()}
@@ -145,6 +151,7 @@ def blaming_net(inputs: Inputs, *errors: type[Exception]) -> Iterator[None]:
     except caught as error:
         batch = ", ".join(f"shape {v.shape} and type {v.dtype}" for v in inputs.values())
         raise InputError(
-            f"net failed on a batch of {batch}: {str(error).strip().rstrip('.')[:300]}. Give x as "
-            "the network takes it, or pass eb.ood.Network(net, preprocess=...)."
+            f"{in_python('net') or 'The network'} failed on a batch of {batch}: "
+            f"{str(error).strip().rstrip('.')[:300]}. Give {named('x')} as the network takes it"
+            f"{in_python(_OR_PREPROCESS)}."
         ) from error

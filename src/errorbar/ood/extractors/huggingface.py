@@ -20,6 +20,7 @@ from errorbar.ood.extractors.recipes import of_processor
 from errorbar.ood.reading.anatomy import OUTPUT
 from errorbar.ood.reading.pictures import Recipe
 from errorbar.ood.reading.texts import MASK, is_tokenizer, padded, texts_in, tokenised
+from errorbar.ood.wording import in_python
 
 
 @final
@@ -118,8 +119,9 @@ class HuggingFaceExtractor(TorchExtractor):
         # Where the files are missing, transformers makes one that knows only the special tokens.
         if found is None or len(found) <= len(found.all_special_tokens):
             raise InputError(
-                f"x holds texts, but no tokenizer was found with the model "
-                f"{self._config.name_or_path!r}. Pass eb.ood.Network(net, preprocess=tokenizer)."
+                f"These are texts, but no tokenizer was found with the model "
+                f"{self._config.name_or_path!r}. Save one beside it"
+                f"{in_python(', or pass eb.ood.Network(net, preprocess=tokenizer)')}."
             )
         return found
 

@@ -17,6 +17,9 @@ CLASSIFIER = re.compile(r"For(Image|Sequence|Audio|Video)Classification")
 
 def load_named(name: str) -> nn.Module:
     library, _, model = name.partition(":")
+    if name.endswith((".keras", ".errorbar")):
+        opener = "keras.saving.load_model" if name.endswith(".keras") else "eb.load"
+        raise InputError(f"Open {name} with {opener}, and pass the model.")
     if library not in ("timm", "hf") or not model:
         raise InputError(
             "A network's name is 'timm:' or 'hf:' and then a model or a folder, as in "

@@ -55,7 +55,7 @@ def of_processor(processor: Any, bands: int) -> Recipe:
     except (KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(
             f"{type(processor).__name__} does not turn an image into one array of pixel_values "
-            f"({error}). Wrap it in a function, and pass eb.ood.Network(net, preprocess=...)."
+            f"({error}). In Python, pass a function as eb.ood.Network(net, preprocess=...)."
         ) from error
     crops = getattr(processor, "do_center_crop", False) or found.crop < 1
     return Recipe(

@@ -9,6 +9,7 @@ import numpy as np
 
 from errorbar._errors import InputError, count, listing, suggest
 from errorbar._settings import Settings
+from errorbar.ood.wording import in_python
 
 Task = Literal["classification", "regression", "embedding"]
 Outputs = Literal["logits", "probabilities", "log-probabilities"]
@@ -86,8 +87,8 @@ class Anatomy(Settings):
         faults = {
             "features": self.features is None and "features, but there are only logits",
             "logits": not self.classes
-            and "a classifier's logits. If net is one, say eb.ood.Network(net, "
-            "task='classification'), and else use mahalanobis, dknn or auto",
+            and "a classifier's logits. Use mahalanobis, dknn or auto"
+            + in_python(", or if net is one, say eb.ood.Network(net, task='classification')"),
             "true logits": self.outputs != "logits"
             and f"logits, but the network gives {self.outputs}. Take off its softmax",
             "head": self.head is None
@@ -104,15 +105,19 @@ def find_layer(layers: Sequence[Layer], choice: str | int) -> Layer:
         if -len(layers) <= choice < len(layers):
             return layers[choice]
         raise InputError(
-            f"There is no layer {choice}, as the network has {count(len(layers), 'layer')}. "
-            "eb.ood.layers lists them."
+            f"There is no layer {choice}, as the network has {count(len(layers), 'layer')}."
+            + in_python(" eb.ood.layers lists them.")
         )
     named = {layer.name: layer for layer in layers}
     if choice in named:
         return named[choice]
     if calls := [name for name in named if name.startswith(f"{choice}#")]:
         raise InputError(f"{choice!r} runs {len(calls)} times. Name one call: {listing(calls)}.")
-    advice = f"{suggest(choice, named)} eb.ood.layers lists them." if named else "It shows none."
+    advice = (
+        suggest(choice, named) + in_python(" eb.ood.layers lists them.")
+        if named
+        else "It shows none."
+    )
     raise InputError(
         f"The network runs no layer {choice!r} with an output for each example. {advice}"
     )

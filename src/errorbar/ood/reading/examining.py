@@ -20,6 +20,8 @@ from errorbar.ood.reading.anatomy import (
     stages_of,
 )
 from errorbar.ood.reading.labels import class_count, is_classes
+from errorbar.ood.wording import in_python
+from errorbar.ood.wording import named as spelt
 
 _TRIED_AS_HEAD = 8
 _ENDINGS = (
@@ -51,8 +53,9 @@ def examine(extractor: Extractor, network: Network, batch: Inputs, y: Array | No
     task = network.task or extractor.task or _task(y, logits.shape[1] * flat, linear, evident)
     if task == "classification" and not flat:
         raise InputError(
-            f"A classifier gives one row of numbers for each example, but net gives shape "
-            f"{output.shape} for 3. Give eb.ood.Network a head_layer, or task='embedding'."
+            f"A classifier gives one row of numbers for each example, but this gives shape "
+            f"{output.shape} for 3. Name its last linear layer as {spelt('head_layer')}."
+            + in_python(" That goes in eb.ood.Network, and task='embedding' there needs no head.")
         )
     head = None if task == "embedding" else head
     stages = stages_of(layers, head) if extractor.stages is None else extractor.stages
@@ -86,8 +89,8 @@ def _possible_heads(
     linear = [name for name in names[: 4 * _TRIED_AS_HEAD] if extractor.linear(name) is not None]
     if named is not None and not linear:
         raise InputError(
-            f"head_layer must be linear, with one row of outputs for each example, but {named!r} "
-            f"is a {layers[0].kind} with outputs of shape {layers[0].shape}."
+            f"{spelt('head_layer')} must be linear, with one row of outputs for each example, but "
+            f"{named!r} is a {layers[0].kind} with outputs of shape {layers[0].shape}."
         )
     return linear[:_TRIED_AS_HEAD]
 
@@ -108,7 +111,8 @@ def _head(
             return name, logits, False
     if named:
         raise InputError(
-            f"{names[0]!r} does not get one vector for each example. Name another head_layer."
+            f"{names[0]!r} does not get one vector for each example. "
+            f"Name another {spelt('head_layer')}."
         )
     return None, output, False
 

@@ -8,6 +8,7 @@ import numpy as np
 from errorbar._arrays import Array, is_missing, refuse
 from errorbar._errors import InputError, listing, warn
 from errorbar.ood.sources import Source
+from errorbar.ood.wording import in_python, named
 
 
 def is_classes(y: Array) -> bool:
@@ -101,9 +102,10 @@ class Numbering:
             return int(label)
         known = f" or one of {listing(self._numbers)}" if self._numbers else ""
         raise InputError(
-            f"y has the label {label!r}, but the network has {self._classes} classes, so each must "
-            f"be a number from 0 to {self._classes - 1}{known}. Leave y out to go by the predicted "
-            "classes. If net is no classifier, say eb.ood.Network(net, task='regression')."
+            f"An example has the label {label!r}, but the network has {self._classes} classes, so "
+            f"each must be a number from 0 to {self._classes - 1}{known}. Leave {named('y')} out "
+            "to go by the predicted classes."
+            + in_python(" If net is no classifier, say eb.ood.Network(net, task='regression').")
         )
 
 
@@ -111,5 +113,6 @@ def _distinct(y: Array) -> list[Any]:
     labels = list(set(y.ravel().tolist()) if y.dtype == object else np.unique(y).tolist())
     if any(map(is_missing, labels)):
         missing = np.array([is_missing(label) for label in y.ravel().tolist()])
-        refuse(missing, "y", "missing label", "Fill them in, or leave y out.")
+        holder = in_python("y") or "The target"
+        refuse(missing, holder, "missing label", f"Fill them in, or leave {named('y')} out.")
     return sorted(labels, key=lambda label: (isinstance(label, str), label))

@@ -25,6 +25,7 @@ from errorbar.ood.reading.pictures import (
 from errorbar.ood.reading.texts import is_tokenizer, padded, texts_in, tokenised
 from errorbar.ood.sources import batch_size_for
 from errorbar.ood.sources.batches import is_unstacked
+from errorbar.ood.wording import in_python
 
 
 @final
@@ -72,12 +73,12 @@ class Preparer:
 
     def _why_no_images(self) -> str:
         if self._extractor.tokenises:
-            return "x holds images, but net takes texts. Give texts, or a network of images."
+            return "These are images, but the network takes texts. Give texts, or another network."
         return (
-            "x holds images, but net does not say how they are prepared. For pixel values of 0 to "
-            f"1, give the size, as in {setting('size', (self._keras_size or (224,))[0])}, and for "
-            "others the mean and std too. In Python, pass that or preprocess to eb.ood.Network."
-        )
+            "The network does not say how images are prepared. For pixel values of 0 to 1, give "
+            f"the size, as in {setting('size', (self._keras_size or (224,))[0])}, and for others "
+            "the mean and std too."
+        ) + in_python(" Pass that or preprocess to eb.ood.Network.")
 
     @cached_property
     def _recipe(self) -> Recipe | None:

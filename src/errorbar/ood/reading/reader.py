@@ -214,11 +214,11 @@ def _require_usable(values: Array, size: int, width: int | None) -> None:
     if len(values) != size or width not in (None, values.shape[1]):
         raise InputError(
             f"{count(size, 'example')} gave features of shape {values.shape}, where each example "
-            f"had {width or 'one row'} in fitting. Give x in the same form as then."
+            f"had {width or 'one row'} in fitting. Give them in the same form."
         )
     if not np.isfinite(values).all():
         broken = int((~np.isfinite(values)).any(1).sum())
         raise InputError(
             f"The features or logits of {count(broken, 'example')} hold NaN or infinity. "
-            "Check x for missing values, and that it is in the units of training."
+            "Check for missing values, and that all are in the units of training."
         )
