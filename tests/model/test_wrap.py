@@ -152,3 +152,25 @@ def test_threads_get_the_same_prediction():
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda _: model.predict(X[:9] / 50).probs, range(24)))
     assert_array_equal(found, [model.predict(X[:9] / 50).probs] * 24)
+
+
+def test_a_timm_model_prepares_image_files_as_timm_does(tmp_path):
+    timm = pytest.importorskip("timm")
+    from PIL import Image
+
+    torch.manual_seed(0)
+    net, rng = timm.create_model("test_resnet", num_classes=3).eval(), np.random.default_rng(0)
+    files = [tmp_path / f"{index}.png" for index in range(24)]
+    for file in files:  # Smooth, and wider than high, so that squeezing is not cropping.
+        Image.fromarray(rng.integers(256, size=(3, 6, 3), dtype=np.uint8)).resize((400, 200)).save(
+            file
+        )
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(net))
+    with torch.no_grad():
+        x = torch.stack([transform(Image.open(file)) for file in files])
+        net.fc.weight /= net(x).std(0).mean()
+        net.fc.bias -= net(x).mean(0)
+        expected = net(x).softmax(1).numpy()
+    model = eb.wrap(net, files, expected.argmax(1), method="single")
+    assert "pretrained_cfg" in str(model)
+    assert model.predict(files).probs == pytest.approx(expected, abs=0.03)

@@ -23,6 +23,7 @@ from errorbar.data.tables import Columns
 from errorbar.data.targets import PIXEL_TASKS, TASKS
 from errorbar.nets import CNN, UNet
 from errorbar.nets.base import Architecture
+from errorbar.nets.pretrained.stated import preprocessing_of
 
 _PIXEL_TASK = {of_rows: task for task, of_rows in PIXEL_TASKS.items()}
 _SMALL_TILE, _LARGE_TILE, _WRAPPED_TILE = 64, 256, 512
@@ -101,6 +102,9 @@ def survey_images(request: ImageRequest, found: Any, task: Any) -> tuple[Example
         source = source.sized(*inputs.shape[1:])
     survey = _survey(images, inputs, masks=task == "segmentation", show=request.progress)
     examples = replace(found, x=survey, held_out=held_out, notes=[*found.notes, _describe(survey)])
+    if request.wrapping and not (inputs.raw or options.mean):
+        note = "They are prepared as the network's pretrained_cfg says. images= overrides that."
+        examples = replace(examples, notes=[*examples.notes, note])
     if dense:
         return _with_pixels(examples, survey, task, options), source
     if labels is None:
@@ -214,7 +218,10 @@ def _inputs(
     decoded |= depth_of(sample[0].pixels) > 1 and not request.wrapping
     expected = source.preprocessing(choosing.bands_of(sample)) if ours else None
     raw = not (ours or decoded or options.normalise or options.mean)
-    if request.wrapping and not (raw or options.mean):
+    stated = request.wrapping and decoded and not (dense or options.mean or options.normalise)
+    if stated:
+        expected = preprocessing_of(source, choosing.bands_of(sample))
+    if request.wrapping and not (raw or options.mean or expected):
         raise InputError(
             "A trained network needs images prepared as they were in its training. Pass arrays or "
             f"a data set that does so, or say how, as in {setting('mean', 0.0)[:-1]}, std=1.0)."
@@ -229,6 +236,7 @@ def _inputs(
     else:
         named = labels is not None and labels.dtype.kind not in "biuf"
         crop = request.task == "classification" or (request.task is None and named)
+        crop |= stated and request.task is None and getattr(source, "num_classes", 1) > 1
         shape = choosing.choose_size(sample, options, expected, raw=raw, crop=crop)
     inputs = ImageInputs(**shape, raw=raw, channels=_channels(request, options))
     return inputs if raw else choosing.choose_scaling(inputs, sample, options, expected)
