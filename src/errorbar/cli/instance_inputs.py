@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, final
 
 import numpy as np
+from scipy import ndimage
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count, listing
@@ -30,6 +31,25 @@ class Case(NamedTuple):
     passes: list[Path]
     image: Path | None
     truth: Path | None
+
+
+def own_draws(folders: list[Path]) -> Path | None:
+    """Return the folder of draws, if the user means the maps of `errorbar predict`."""
+    first = folders[0]
+    if first.suffix == ".errorbar" and first.is_file():
+        raise InputError(
+            f"This takes segmentations, not a model. Make them with errorbar predict {first} "
+            "IMAGES --out maps/ --draws, and then give maps/."
+        )
+    maps = first.parent if first.name in ("label", "draws") else first
+    if len(folders) > 1 or not ((maps / "summary.csv").is_file() and (maps / "label").is_dir()):
+        return None
+    if not (maps / "draws").is_dir():
+        raise InputError(
+            f"{maps} holds one segmentation of each image, and certainty comes from several. "
+            "Run errorbar predict again with --draws."
+        )
+    return maps / "draws"
 
 
 def find_cases(folders: list[Path], images: Path | None, truth: Path | None) -> list[Case]:
@@ -71,10 +91,15 @@ def _by_name(paths: list[Path], folder: Path) -> dict[str, Path]:
 @final
 @dataclass(frozen=True, kw_only=True)
 class Reader:
-    """How files become instances."""
+    """How files become instances.
+
+    Attributes:
+        of_classes: The passes hold classes, so each connected part of each is an object.
+    """
 
     iou: float
     binary: bool
+    of_classes: bool
     grid: int | None
     prob_thresh: float
     nms_thresh: float
@@ -101,7 +126,7 @@ class Reader:
         return self._cluster(stack), image, truth
 
     def _cluster(self, passes: Iterable[Array]) -> Instances:
-        return cluster(map(self._labels, passes), iou=self.iou)
+        return cluster(map(_parts if self.of_classes else self._labels, passes), iou=self.iou)
 
     def _radial(self, arrays: dict[str, Array], shape: tuple[int, ...] | None) -> Instances:
         if self.grid is None:
@@ -119,6 +144,14 @@ class Reader:
         image = np.where(image == COLOUR, 0, image) if (image == COLOUR).any() else image  # Black.
         split = self.binary and np.isin(image, (0, image.max())).all()
         return image > 0 if split else image
+
+
+def _parts(classes: Array) -> Array:
+    objects = np.zeros(classes.shape, np.int64)
+    for label in np.setdiff1d(classes, (0, COLOUR)):  # The background is 0, or black.
+        parts = ndimage.label(classes == label)[0]
+        objects = np.where(parts > 0, parts + objects.max(), objects)
+    return objects
 
 
 def _pages(path: Path) -> Array:

@@ -32,6 +32,7 @@ def instances(
     Args:
         passes: A folder of label images for each pass, with the same file names. Or one folder
             with a TIFF stack or .npz file for each image; it may hold StarDist's prob and dist.
+            Or the folder that `errorbar predict --draws` wrote.
         out: The folder for the consensus masks, outlines, overlays and tables.
         images: A folder of the original images, on which the overlays are drawn.
         truth: A folder of true label images. Scores the certainty, and saves a calibrator.
@@ -46,7 +47,7 @@ def instances(
         nms_thresh: For StarDist's arrays: the overlap above which two polygons are one object.
     """
     from errorbar.cli import instance_outputs as outputs
-    from errorbar.cli.instance_inputs import Reader, find_cases
+    from errorbar.cli.instance_inputs import Reader, find_cases, own_draws
     from errorbar.instances import Calibrator, match
     from errorbar.instances.shapes import check_iou
 
@@ -59,10 +60,17 @@ def instances(
         )
     chosen = score or chosen
     threshold = check_iou(threshold if truth_iou is None else truth_iou, "truth_iou")
-    reader = Reader(
-        iou=check_iou(iou), binary=binary, grid=grid, prob_thresh=prob_thresh, nms_thresh=nms_thresh
-    )
     out, passes = out.expanduser(), [folder.expanduser() for folder in passes]
+    draws = own_draws(passes)
+    passes = [draws] if draws else passes
+    reader = Reader(
+        iou=check_iou(iou),
+        binary=binary or draws is not None,
+        of_classes=draws is not None,
+        grid=grid,
+        prob_thresh=prob_thresh,
+        nms_thresh=nms_thresh,
+    )
     images, truth = images and images.expanduser(), truth and truth.expanduser()
     _check_folders(out, [*passes, *filter(None, (images, truth))])
     cases = find_cases(passes, images, truth)
