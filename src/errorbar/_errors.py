@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -118,7 +119,9 @@ def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        # Another environment's pip would not find errorbar installed, and would look on PyPI.
+        python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
         raise MissingExtraError(
             f"{purpose} needs {module.partition('.')[0]}, which comes with the {extra!r} extra. "
-            f'Install it with: pip install "errorbar[{extra}]"'
+            f'Install it with: {python} -m pip install "errorbar[{extra}]"'
         ) from error

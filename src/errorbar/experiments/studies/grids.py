@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, final
 
-from errorbar._errors import InputError, listing
+from errorbar._errors import InputError, import_extra, listing
 from errorbar.experiments.comparison import Comparison
 from errorbar.experiments.engines.base import Engine
 from errorbar.experiments.fitting.candidates import (
@@ -65,6 +65,9 @@ def plan_grid(root: Node, home: Home, faults: Faults) -> Callable[[], GridPlan]:
     criterion, seeds = _criterion(form, root, home, faults), [0]
     with faults.at(root["seeds"]):
         seeds = read_seeds(form.seeds)
+    if form.lightning is not None:
+        with faults.at(root["lightning"]):
+            import_extra("lightning", extra="lightning", purpose="Training under Lightning")
     sources = named_sources(root["data"], faults, "{path: mine.csv, target: strength}")
     _limit(root, len(sources) * len(seeds), faults)
     axes = {
