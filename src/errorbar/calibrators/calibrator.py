@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from errorbar._container import read_file, require_kind, write_file
-from errorbar._errors import InputError, count, listing, warn
+from errorbar._errors import InputError, count, listing, option, warn
 from errorbar._files import StrPath
+from errorbar._keywords import explains_keywords
 from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, State
 from errorbar.calibrators.choice import MethodChoice as MethodChoice
 from errorbar.calibrators.choice import check_extras, kind_of
@@ -26,9 +27,17 @@ from errorbar.calibrators.facts import (
 from errorbar.calibrators.pixels import apply_to_images, fit_images, peek
 from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, refuse_ignore
 from errorbar.metrics.sample import require_prediction, training_overlap, truth_of
-from errorbar.prediction import Continuous, Discrete, Prediction, side_by_side
+from errorbar.prediction import (
+    Continuous,
+    Discrete,
+    Prediction,
+    Quantiles,
+    UnanswerableError,
+    side_by_side,
+)
 
 
+@explains_keywords()
 def calibrate(
     p: Predictions,
     y: ArrayLike | Iterable[ArrayLike],
@@ -253,4 +262,9 @@ def _choose(method: MethodChoice, p: Any, extras: dict[str, Any]) -> Calibration
     _check(p)
     chosen = resolve_method(method, kind_of(p))
     check_extras(chosen, kind_of(p), **extras)
+    if isinstance(p, Quantiles) and chosen.name in ("std_scaling", "isotonic", "normalised", "dcp"):
+        raise UnanswerableError(
+            f"{chosen.name} needs a whole distribution, but quantiles say nothing about the tails "
+            f"beyond them. Use {option('method', 'cqr')}."
+        )
     return chosen

@@ -17,6 +17,7 @@ from errorbar.cli.evaluate import evaluate
 from errorbar.cli.fit import fit
 from errorbar.cli.instances import instances
 from errorbar.cli.methods import methods
+from errorbar.cli.mistakes import explain
 from errorbar.cli.ood import ood
 from errorbar.cli.predict import predict
 from errorbar.cli.run import run
@@ -52,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             app(arguments, exit_on_error=False, print_error=False)
             sys.stdout.flush()
     except CycloptsError as error:
-        _complain(f"Error: {error} See --help.")
+        _complain(f"Error: {explain(error)} See --help.")
         return 2
     except ErrorbarError as error:
         _complain(f"Error: {error}")

@@ -122,7 +122,11 @@ def calibrate(
         )
         chunks = apply and predict_file(result, apply, reading.columns())
 
-    said = _kept(result, calibrator, found.noun, found.notes, save)
+    notes = found.notes
+    plain = method == "conformal" and calibrator.method.name == "absolute"
+    if plain and not found.p._obstacle("interval"):
+        notes.append("Every interval gets one width. To keep their differences, use --method cqr.")
+    said = _kept(result, calibrator, found.noun, notes, save)
     if chunks:
         said = _joined(said, write_predictions(chunks, out, level, as_json=as_json))
     return said.show(as_json=as_json) if as_json or out or not chunks else None

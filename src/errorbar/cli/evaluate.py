@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from errorbar._errors import count
+from errorbar._errors import count, option, warn
 from errorbar._files import require_writable
 from errorbar.cli.common import (
     DETECT,
@@ -48,8 +48,9 @@ def evaluate(
             For a model of pixels, the column of mask files.
         level: The level of the intervals or sets that are judged.
         report: Also write a verdict, scores and plots to this HTML file.
-        groups: A column by whose values the scores are broken down.
-        units: A column, such as a patient, whose rows are not independent.
+        groups: A column, such as a site, by whose values the scores are broken down.
+        units: A column, such as a patient, whose rows are not independent. For a model, the
+            default is the --group of fitting, if the table has it.
         features: The columns in which to search for poor coverage. By default, all the others.
     """
     from errorbar._arrays import check_level
@@ -66,9 +67,10 @@ def evaluate(
         from errorbar.cli.image_sources import read_pixels
 
         pixels = read_pixels(source, data or source, target, masks, reading, device)
+        fitted, known = pixels.model._record.group, pixels.units
         given: Any = {
             "groups": pixels.column(groups, "group"),
-            "units": pixels.column(units, "unit"),
+            "units": pixels.column(units, "unit") if units else known,
         }
         p, y, given["images"], given["names"] = pixels.streams(shown=True)
         verdict, scores = review_pixels(
@@ -81,6 +83,8 @@ def evaluate(
         found = read_labelled(source, data, target, forecast, reading, level=level, device=device)
         given = {"groups": found.column(groups, "group"), "units": found.column(units, "unit")}
         given |= {"features": found.features(features), "whole_groups": True}
+        if groups and not units and found.p._units is None:
+            _doubt_small_groups(groups, given["groups"])
         if report and data and found.noun == "image":
             from errorbar.cli.image_sources import whole_images
 
@@ -89,6 +93,16 @@ def evaluate(
         verdict, scores = review_rows(found.p, found.y, report, level=level, title=title, **given)
         notes, unlabelled, noun = found.notes, found.unlabelled, found.noun
         flagged = int((found.p.flags != "").sum())
+        fitted = None if isinstance(found.source, Forecast) else found.source._record.group
+        known = found.p._units
+
+    if fitted and not units:
+        notes.append(
+            f"The table has no {fitted!r}, so its {noun}s count as independent. If they are not, "
+            "add that column, or name another with --units."
+            if known is None
+            else f"As in fitting, the {noun}s of one {fitted!r} do not count as independent."
+        )
 
     lines = [textwrap.fill(str(verdict), 88), "", str(scores), *notes]
     if flagged:
@@ -103,3 +117,13 @@ def evaluate(
         "report": report and str(report),
     }
     Result("\n".join(lines), scores.to_dict() | summary).show(as_json=as_json)
+
+
+def _doubt_small_groups(name: str, labels: Any) -> None:
+    """Many small groups are more often patients than a breakdown that anyone wants."""
+    groups = len(set(labels))
+    if groups >= 20 and len(labels) < 20 * groups:
+        warn(
+            f"--groups scores each of the {groups:,} values of {name!r} apart, and still counts "
+            f"rows as independent. If they are not, use {option('units', name)}."
+        )

@@ -18,7 +18,7 @@ from errorbar.data.tables import Columns, Table, read_table
 from errorbar.model import Model, load
 from errorbar.model.model import record_of
 from errorbar.model.predicting import imaging
-from errorbar.model.predicting.rows import reading_options
+from errorbar.model.predicting.rows import reading_options, units_in
 
 
 @final
@@ -38,6 +38,11 @@ class LabelledPixels:
     pictures: Iterator[Picture]
     ignore: tuple[float, ...]
     flagged: int = 0
+
+    @property
+    def units(self) -> Array | None:
+        """The values of the model's group column, if the table has it."""
+        return units_in(self.model, self.table, None)
 
     def column(self, name: str | None, role: str) -> Array | None:
         if name is None:

@@ -44,6 +44,7 @@ class Examples:
         held_out: How many rows at the end the user held out.
         augmenting: The loader of the other rows, if it gives different inputs each time.
         column: The column that named the image files.
+        group_column: The column that gave `group`.
     """
 
     x: "Array | pd.DataFrame | Survey"
@@ -59,6 +60,7 @@ class Examples:
     column: str | None = None
     reading: "MapReading | None" = None
     pixel_inputs: Any = None
+    group_column: str | None = None
 
 
 def is_table(x: object) -> bool:
@@ -155,11 +157,8 @@ def table_targets(
     groups = _key_column(table, group, "group", columns, labelled)
     times = _key_column(table, time, "time", columns, labelled)
     left_out, notes = len(table) - len(targets), [*map(str, table.notes), *readings]
-    return (
-        table,
-        labelled,
-        Examples(np.empty(0), targets, names, groups, times, None, left_out, notes),
-    )
+    found = Examples(np.empty(0), targets, names, groups, times, None, left_out, notes)
+    return table, labelled, replace(found, group_column=group if isinstance(group, str) else None)
 
 
 def _from_table(

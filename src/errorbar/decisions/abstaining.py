@@ -12,6 +12,7 @@ from scipy import special
 
 from errorbar._arrays import Array, Floats, check_share
 from errorbar._errors import InputError, count, suggest, warn
+from errorbar._keywords import explains_keywords
 from errorbar.metrics import Score
 from errorbar.metrics.ranking import running_risk
 from errorbar.metrics.sample import Sample, require_prediction
@@ -67,6 +68,7 @@ class Selection:
         return f"Keeping {self.by} <= {self.threshold:.6g}\n{aligned(rows)}"
 
 
+@explains_keywords()
 def selective(
     p: Prediction,
     y: ArrayLike,
@@ -106,7 +108,8 @@ def selective(
         least = 0 if name == "tolerance" else -math.inf
         if value is not None and not (isinstance(value, Real) and least <= float(value)):
             raise InputError(f"{name} must be one number from {least} up, but got {value!r}.")
-    if risk is not None and units is not None:
+    related = units is not None or (p._units is not None and len(set(p._units)) < len(p))
+    if risk is not None and related:
         raise InputError("A bound on the risk needs independent examples. Keep one for each unit.")
     by = by or ("width" if p._obstacle("std") else "std") if numbers else by or _FOR_LABELS[0]
     uncertainty, term = uncertainty_of(p, by), "squared_error" if numbers else "correct"

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from errorbar._errors import ErrorbarError, InputError, option, warn
+from errorbar._keywords import explains_keywords
 from errorbar._settings import Named
 from errorbar.calibrators.choice import resolve_method
 from errorbar.data.images.settings import Images
@@ -36,6 +37,7 @@ from errorbar.model.fitting.posing import settings
 from errorbar.training.settings import Training
 
 
+@explains_keywords()
 def compare(
     x: Any,
     y: Any = None,

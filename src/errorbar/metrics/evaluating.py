@@ -9,16 +9,18 @@ from numpy.typing import ArrayLike
 
 from errorbar._arrays import to_numpy
 from errorbar._errors import InputError, suggest, warn
+from errorbar._keywords import explains_keywords
 from errorbar.metrics.calibration import CalibrationError
 from errorbar.metrics.definitions import Definition, Rates, ScoreSettings, for_labels, for_numbers
 from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, refuse_ignore
 from errorbar.metrics.pixels.scores import Ledger
-from errorbar.metrics.sample import Sample, labelled_rows, require_prediction
+from errorbar.metrics.sample import Sample, labelled_rows, require_prediction, units_of
 from errorbar.metrics.scores import Score, Scores
 from errorbar.metrics.summaries import UndefinedError
 from errorbar.prediction import Continuous, Discrete, Prediction, UnanswerableError
 
 
+@explains_keywords()
 def evaluate(
     p: Predictions,
     y: ArrayLike | Iterable[ArrayLike],
@@ -45,7 +47,8 @@ def evaluate(
             DataFrame are matched by name.
         level: The level of the prediction intervals or sets that are scored.
         groups: A label for each example. `scores.groups` then holds each group's own scores.
-        units: For examples that are not independent, what they share, such as a patient.
+        units: For examples that are not independent, what they share, such as a patient. If
+            `p` is of a table that has its model's `group` column, that is the default.
         scores: The names of the only scores to compute.
         bins: The number of bins in `ence` and the calibration errors of labels.
         confidence: How often the interval of a score should hold its true value.
@@ -119,6 +122,7 @@ class Tally:
         return self
 
     def _add_rows(self, p: Any, y: Any, groups: Any, units: Any, skip_missing: bool) -> Self:
+        units = units_of(p, units)
         labels = {k: v for k, v in {"groups": groups, "units": units}.items() if v is not None}
         classes = tuple(p._classes.tolist()) if isinstance(p, Discrete) else None
         kind = _Kind(p.shape[1:], p.names, classes, tuple(labels))

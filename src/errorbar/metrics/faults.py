@@ -15,7 +15,7 @@ from errorbar.metrics.slices import search, table_of
 from errorbar.metrics.summaries import rate
 from errorbar.metrics.terms import least_coverage
 from errorbar.metrics.units import Sampling
-from errorbar.prediction import Continuous, Prediction, Samples
+from errorbar.prediction import Continuous, Prediction, Quantiles, Samples
 
 Status = Literal["miscalibrated", "calibrated", "unclear"]
 
@@ -114,6 +114,8 @@ def check_coverage(case: Case) -> tuple[str, Fault | None, Array]:
         advice = "Calibrate on more examples, or on ones more like these. For drift, try adaptive."
     elif isinstance(case.p, Samples):
         advice = "Try emos, on held-out examples like these."
+    elif isinstance(case.p, Quantiles):  # Plain "conformal" would give every interval one width.
+        advice = "Try conformal calibration by cqr, on held-out examples like these."
     numbers, fault = isinstance(case.p, Continuous), None
     tests = [("narrow" if numbers else "small", hits, case.least)]
     if numbers:  # A set, or an interval that ends on a likely value, rightly covers more.

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from errorbar._arrays import Array, check_level, require_same_order
 from errorbar._errors import InputError, count
+from errorbar._keywords import explains_keywords
 from errorbar.metrics.faults import (
     WIDEST_CONCLUSIVE,
     Case,
@@ -20,7 +21,7 @@ from errorbar.metrics.faults import (
 )
 from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, refuse_ignore
 from errorbar.metrics.pixels.verdict import judge_images, new_ledger
-from errorbar.metrics.sample import Sample, require_prediction, training_overlap, truth_of
+from errorbar.metrics.sample import Sample, require_prediction, training_overlap, truth_of, units_of
 from errorbar.metrics.summaries import rate
 from errorbar.prediction import Continuous, Discrete, Prediction
 
@@ -28,6 +29,7 @@ _NUMBER_TERMS = ("level_to_hold", "well_inside", "width")
 _LABEL_TERMS = ("confidence", "correct", "probs", "codes")
 
 
+@explains_keywords()
 def verdict(
     p: Predictions,
     y: ArrayLike | Iterable[ArrayLike],
@@ -57,7 +59,7 @@ def verdict(
     assert isinstance(p, Prediction)
     refuse_ignore(ignore)
     require_same_order(p._index, features, "the prediction")
-    parts, level = split_targets(p, y), check_level(level)
+    parts, level, units = split_targets(p, y), check_level(level), units_of(p, units)
     found = {
         name: judge(part, truth, level, features, groups, units, share=1 / len(parts))
         for name, (part, truth) in parts.items()
@@ -109,11 +111,12 @@ def judge(
     local = None if case.tests_coverage else check_confidence_by_group(case)
     local = local or (check_places(case, features) if "covered" in sample.terms else None)
     findings = [evidence, *filter(None, [fault and fault.detail, local and local.detail])]
-    findings += filter(None, [training_overlap(p)])
+    findings += filter(None, [overlap := training_overlap(p)])
     if worst := (local or fault) if fault and fault.status == "unclear" else (fault or local):
         if worst.headline.startswith(f"The {case.subject}"):
             findings[0] = evidence.replace(f"The {case.subject}", "They")
-        return Verdict(worst.status, worst.headline, tuple(findings), worst.advice)
+        advice = "Judge it on examples that it was not trained on." if overlap else worst.advice
+        return Verdict(worst.status, worst.headline, tuple(findings), advice)
 
     score = rate(hits, case.sampling)
     if score.high - score.low > WIDEST_CONCLUSIVE:

@@ -9,8 +9,9 @@ from scipy import special
 
 from errorbar._arrays import Array, check_level, check_share
 from errorbar._errors import InputError
+from errorbar._keywords import explains_keywords
 from errorbar.metrics.evaluating import definitions
-from errorbar.metrics.sample import Sample, require_prediction
+from errorbar.metrics.sample import Sample, require_prediction, units_of
 from errorbar.metrics.summaries import Mean, Rate, UndefinedError, bootstrap_error
 from errorbar.metrics.terms import pinball_levels
 from errorbar.prediction import Continuous, Prediction
@@ -32,6 +33,7 @@ class Difference(NamedTuple):
     p_value: float
 
 
+@explains_keywords()
 def paired_test(
     first: Prediction,
     second: Prediction,
@@ -66,6 +68,7 @@ def paired_test(
             "The pinball scores would be of different levels. Give both as eb.Quantiles with the "
             "same levels, or compare interval_score."
         )
+    units = units_of(second, units_of(first, units))
     samples = [Sample.of(p, y, terms, check_level(level), units=units) for p in (first, second)]
     sampling = samples[0].sampling(confidence=check_share(confidence, "confidence"))
     a, b = (sample.flat(*terms) for sample in samples)

@@ -26,6 +26,11 @@ def require_prediction(p: object, user: str) -> None:
         raise InputError(f"There is nothing to score: the prediction has shape {p.shape}.")
 
 
+def units_of(p: Prediction, given: Any) -> Any:
+    """Return the user's units, or else the groups that the model found in its table."""
+    return p._units if given is None else given
+
+
 def training_overlap(p: Prediction) -> str | None:
     """Say so if more of the examples were in their model's training set than chance explains."""
     return overlap_of([p._seen])
@@ -107,6 +112,7 @@ class Sample:
                 if name not in terms:
                     terms[name] = np.empty((len(p), sites, *extra), values.dtype)
                 terms[name][rows] = values.reshape(len(block), sites, *extra)
+        labels["units"] = units_of(p, labels.get("units"))
         kept = {
             name: _labels(given, name, len(p))
             for name, given in labels.items()

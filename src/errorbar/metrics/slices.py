@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from errorbar._arrays import Array, check_level, read_only, require_same_order
 from errorbar._errors import InputError
+from errorbar._keywords import explains_keywords
 from errorbar.metrics.sample import Sample, require_prediction
 from errorbar.metrics.scores import Score
 from errorbar.metrics.summaries import rate
@@ -46,6 +47,7 @@ class _Rule(NamedTuple):
     rows: Array
 
 
+@explains_keywords()
 def worst_slice(
     p: Prediction,
     y: ArrayLike,

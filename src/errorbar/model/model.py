@@ -16,6 +16,7 @@ from errorbar._arrays import Array, Floats, floats
 from errorbar._container import write_file
 from errorbar._errors import InputError, count
 from errorbar._files import StrPath
+from errorbar._keywords import explains_keywords
 from errorbar.calibrators.calibrator import Calibrator, MethodChoice, calibrate, resolve_method
 from errorbar.data.batches import in_order
 from errorbar.data.images.opening import is_indexable
@@ -36,6 +37,11 @@ from errorbar.training.members import Members
 if TYPE_CHECKING:
     from errorbar.ood import Monitor, Network
     from errorbar.ood.extractors.base import Extractor
+
+_BY_HAND = (
+    "Use eb.evaluate(model.predict(x), y), with units= for rows that are not independent, or "
+    "groups= to score each group apart. The group column of fitting gives the units unasked."
+)
 
 
 @final
@@ -85,6 +91,7 @@ class Model:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_posterior"}
 
+    @explains_keywords()
     def predict(self, x: Any, *, columns: Columns | None = None) -> Prediction:
         """Return the predictive distribution of each example, in the order given.
 
@@ -110,6 +117,7 @@ class Model:
             return (result.p for result in self._pixels(x, columns, ["prediction"]))
         return rows.row_batches(self, x, columns)
 
+    @explains_keywords()
     def calibrate(
         self,
         x: Any,
@@ -152,6 +160,7 @@ class Model:
         watch = None if monitor is None else Watch.of(self, monitor, false_alarm_rate)
         return replace(self, _watch=watch)
 
+    @explains_keywords(group=_BY_HAND, groups=_BY_HAND, units=_BY_HAND)
     def evaluate(
         self,
         x: Any,
@@ -163,10 +172,12 @@ class Model:
     ) -> Scores:
         """Predict, and score as `eb.evaluate` does. The other arguments are as for `calibrate`.
 
-        Masks are read as they were in training, and one image is in memory at a time.
+        Masks are read as they were in training, and one image is in memory at a time. If a table
+        has the `group` column of fitting, that gives the `units`.
         """
         if self._is_dense(ignore):
-            return evaluate(*imaging.labelled_pixels(self, x, y, columns, ignore), level=level)
+            p, y = imaging.labelled_pixels(self, x, y, columns, ignore)
+            return evaluate(p, y, level=level, units=rows.units_in(self, x, columns))
         return evaluate(*rows.with_truth(self, x, y, columns, None)[:2], level=level)
 
     def draws(self, x: Any) -> Iterator[Array]:

@@ -24,6 +24,7 @@ class Record(Settings):
     Attributes:
         columns: The user's overrides that also hold for later tables.
         names: The names of the targets, if they had any.
+        group: The column whose groups were held out whole, if there was one.
         net: A built-in network's settings, or a description of an `nn.Sequential`. None if only
             the user's code can build the network.
         frozen: The names of its parameters that were not trained.
@@ -38,6 +39,7 @@ class Record(Settings):
     targets: AnyTargets = Field(discriminator="task")
     columns: Columns = Field(default_factory=Columns)
     names: tuple[str, ...] | None
+    group: str | None = None
     method: dict[str, Any]
     head: dict[str, Any]
     net: dict[str, Any] | None

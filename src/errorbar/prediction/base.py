@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 P = TypeVar("P", bound="Prediction")
 
-_ROW_NOTES = ("_flags", "_index", "_seen")
+_ROW_NOTES = ("_flags", "_index", "_seen", "_units")
 
 
 class UnanswerableError(InputError):
@@ -55,6 +55,8 @@ class Prediction(ABC):
     _index: "pd.Index | None" = None
     # For each example: whether its model trained on it, and the chance of that for a new one.
     _seen: Array | None = None
+    # For each example: its value in the column that its model was fitted with as `group`.
+    _units: Array | None = None
 
     @property
     @abstractmethod
@@ -291,6 +293,8 @@ def concatenate(predictions: Iterable[P]) -> P:
     flags = np.concatenate([part.flags for part in parts]) if flagged else None
     indexes = [part._index for part in parts if part._index is not None]
     index = indexes[0].append(indexes[1:]) if len(indexes) == len(parts) else None
-    known = [part._seen for part in parts if part._seen is not None]
-    seen = np.concatenate(known) if len(known) == len(parts) else None
-    return _combine(parts, join)._with(_names=first.names, _flags=flags, _index=index, _seen=seen)
+    notes = {}
+    for name in ("_seen", "_units"):
+        known = [values for part in parts if (values := getattr(part, name)) is not None]
+        notes[name] = np.concatenate(known) if len(known) == len(parts) else None
+    return _combine(parts, join)._with(_names=first.names, _flags=flags, _index=index, **notes)

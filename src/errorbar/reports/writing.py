@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from errorbar._errors import InputError
 from errorbar._files import StrPath, require_writable
+from errorbar._keywords import explains_keywords
 from errorbar.metrics import Scores, Verdict, evaluate, verdict
 from errorbar.metrics.judging import refuse_features, split_targets
 from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, refuse_ignore
@@ -16,6 +17,7 @@ from errorbar.metrics.scores import BY_GROUP
 from errorbar.reports.page import target_part, write_page
 
 
+@explains_keywords()
 def report(
     p: Predictions,
     y: ArrayLike | Iterable[ArrayLike],
@@ -101,6 +103,7 @@ def review_rows(
     """
     if images is None and names is not None:
         raise InputError("names are for the images that the report shows. Give images too.")
+    units = getattr(p, "_units", None) if units is None else units
     found = verdict(p, y, level=level, features=features, groups=groups, units=units)
     by_group = scores = evaluate(
         p, y, level=level, groups=groups if whole_groups else None, units=units

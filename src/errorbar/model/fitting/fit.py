@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from errorbar._keywords import explains_keywords
 from errorbar.data.examples import gather, with_held_out
 from errorbar.data.images.settings import Images
 from errorbar.data.tables import Columns
@@ -16,6 +17,7 @@ from errorbar.training.loop import Train
 from errorbar.training.settings import Training
 
 
+@explains_keywords()
 def fit(
     x: Any,
     y: Any = None,

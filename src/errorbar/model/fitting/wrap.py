@@ -10,6 +10,7 @@ from torch import nn
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count, listing
+from errorbar._keywords import explains_keywords
 from errorbar.data.examples import Examples, gather, is_table, with_held_out
 from errorbar.data.folds import Split
 from errorbar.data.images.maps import PixelTargets
@@ -38,6 +39,7 @@ from errorbar.training.settings import Training
 from errorbar.training.validation import Validation
 
 
+@explains_keywords()
 def wrap(
     net: nn.Module | Sequence[nn.Module],
     x: Any,

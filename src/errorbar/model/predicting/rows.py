@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch.utils.data import DataLoader
@@ -23,6 +24,7 @@ from errorbar.data.tables import (
     stream_table,
     warn_of_skipped_rows,
 )
+from errorbar.data.tables.table import match_column
 from errorbar.model.predicting import imaging
 from errorbar.model.predicting.truth import read_truth, target_names
 from errorbar.prediction import Prediction, annotate, concatenate
@@ -90,6 +92,19 @@ def groups_of(table: Any, column: str | None, options: Columns) -> Array | None:
     return read_column(table, column, options, kind="category", role="group")[1]
 
 
+def units_in(model: "Model", x: Any, columns: Columns | None) -> Array | None:
+    """Read the group column of fitting, if `x` has it. Rows that lack a value form one unit."""
+    name, options = model._record.group, reading_options(model, columns)
+    if name is None:
+        return None
+    if is_table(x) and not imaging.names_images(x):
+        x = read_table(x, options)
+    if not isinstance(x, Table) or match_column(x, name) is None:
+        return None
+    units = read_column(x, name, options, kind="category", role="group")[1]
+    return np.where(pd.isna(units), "", units)
+
+
 def predict_rows(model: "Model", x: Any, columns: Columns | None) -> Prediction:
     options, inputs = reading_options(model, columns), model._record.inputs
     index = x.index if isinstance(x, pd.DataFrame | pd.Series) else None
@@ -102,7 +117,8 @@ def predict_rows(model: "Model", x: Any, columns: Columns | None) -> Prediction:
     else:
         values = inputs.read(x if isinstance(x, Table) else input_array(x), options)
         p = predict_values(model, values)
-    return annotate(_calibrated(model, p, x, options), index=index)
+    p = annotate(_calibrated(model, p, x, options), index=index)
+    return p._with(_units=units_in(model, x, columns))
 
 
 def predict_values(model: "Model", values: pd.DataFrame | Array) -> Prediction:
