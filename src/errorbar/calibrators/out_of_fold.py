@@ -12,7 +12,8 @@ from typing import Any, Literal, Protocol, Self, final
 
 import numpy as np
 from pydantic import PositiveFloat
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from errorbar._arrays import Floats
 from errorbar._settings import Settings
@@ -131,7 +132,7 @@ def _fit_target(
         return (prior - _log_density(correction(draws, members=members), y[:, one]).sum()) / len(y)
 
     bounds = [(-5, 7), (-2, 2), (-5, 5)]
-    return unpack(optimize.minimize(loss, start, method="L-BFGS-B", bounds=bounds).x)
+    return unpack(scipy.optimize.minimize(loss, start, method="L-BFGS-B", bounds=bounds).x)
 
 
 def _log_density(draws: NumberDraws, y: Floats) -> Floats:
@@ -170,7 +171,7 @@ class TemperatureCorrection(Settings):
             each = special.log_softmax(logits * np.exp(-log_temperature), axis=-1)
             return 0.5 * log_temperature**2 - np.sum(truth * special.logsumexp(each, axis=0))
 
-        best = optimize.minimize_scalar(loss, bounds=(-4, 5), method="bounded")
+        best = scipy.optimize.minimize_scalar(loss, bounds=(-4, 5), method="bounded")
         return cls(temperature=np.exp(best.x))
 
     def __call__(self, draws: ClassDraws, *, members: int | None = None) -> ClassDraws:
@@ -215,7 +216,7 @@ def _fit_factor(held_out: LawDraws, y: Floats, members: int, floor: float) -> fl
 
     # A law with bounded support has an infinite loss where it is too narrow.
     with np.errstate(invalid="ignore"):
-        best = optimize.minimize_scalar(loss, bounds=(-5, 7), options={"xatol": 1e-3})
+        best = scipy.optimize.minimize_scalar(loss, bounds=(-5, 7), options={"xatol": 1e-3})
     return float(np.exp(best.x))
 
 

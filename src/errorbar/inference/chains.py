@@ -1,7 +1,8 @@
 """Whether Markov chains have mixed (Vehtari et al., 2021). Draws are `(draw, chain, quantity)`."""
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from errorbar._arrays import Floats
 
@@ -31,7 +32,7 @@ def _normal_scores(draws: Floats) -> Floats:
     """Cut each chain in two, so that drift shows as disagreement, and replace values by ranks."""
     half = len(draws) // 2
     split = np.concatenate([draws[:half], draws[-half:]], axis=1)
-    ranks = stats.rankdata(split.reshape(-1, split.shape[-1]), axis=0)
+    ranks = scipy.stats.rankdata(split.reshape(-1, split.shape[-1]), axis=0)
     return special.ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(split.shape)
 
 

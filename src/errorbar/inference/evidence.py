@@ -6,7 +6,7 @@ from typing import final
 
 import numpy as np
 import torch
-from scipy import optimize
+import scipy
 
 from errorbar.inference.curvature import Curvature
 from errorbar.inference.weights import Layout
@@ -46,5 +46,5 @@ class Evidence:
 
 
 def _argmax(function: Callable[[float], float]) -> float:
-    found = optimize.minimize_scalar(lambda log: -function(np.exp(log)), bounds=(-50, 30))
+    found = scipy.optimize.minimize_scalar(lambda log: -function(np.exp(log)), bounds=(-50, 30))
     return float(np.exp(found.x))

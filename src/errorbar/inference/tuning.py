@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from scipy import optimize
+import scipy
 from torch import Tensor
 
 from errorbar._arrays import Floats
@@ -80,4 +80,4 @@ def _noise(draws: NumberDraws, y: Floats, target: int, error: float) -> float:
         return float(held_out_loss(trial, y[:, target : target + 1]).mean())
 
     bounds, options = (0.2 * error, error), {"xatol": 1e-3 * error}
-    return float(optimize.minimize_scalar(loss, bounds=bounds, options=options).x)
+    return float(scipy.optimize.minimize_scalar(loss, bounds=bounds, options=options).x)

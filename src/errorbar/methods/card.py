@@ -6,7 +6,8 @@ from typing import final
 import numpy as np
 import torch
 from pydantic import Field, PositiveInt
-from scipy import optimize, special
+import scipy
+from scipy import special
 from torch import Tensor
 from torch.nn.functional import one_hot
 
@@ -82,7 +83,7 @@ class CARD(Method):
             )
 
         bounds = [(-3, 3), (-1, 2) if problem.task == "regression" else (0, 0)]
-        width, stretch = np.exp(optimize.minimize(loss, [-1.0, 0.0], bounds=bounds).x).tolist()
+        width, stretch = np.exp(scipy.optimize.minimize(loss, [-1.0, 0.0], bounds=bounds).x).tolist()
         return Fitted(members, {"width": width, "stretch": stretch}, base=base)
 
     def posterior(self, fitted: Fitted, seed: int) -> Posterior:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar, final
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from errorbar._arrays import Array, Floats
 from errorbar.ood.rows import FEATURES, KEYS, LABELS, LOGITS, Rows, Tap, joined, unit
@@ -119,7 +119,7 @@ class ClassMoments:
         z = unit(z) if self._request.normalise else z
         classes, own, counts = np.unique(labels, return_inverse=True, return_counts=True)
         shares = (1 / counts[own], (own, np.arange(len(z))))
-        means = sparse.csr_array(shares, shape=(len(classes), len(z))) @ z
+        means = scipy.sparse.csr_array(shares, shape=(len(classes), len(z))) @ z
         slots = self._slots(classes, z.shape[1])
         before, step = self.counts[slots], means - self.means[slots]
         self.counts[slots] += counts

@@ -3,7 +3,8 @@
 from typing import final
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from errorbar._arrays import Array, Floats, refuse
 from errorbar._errors import InputError
@@ -46,7 +47,7 @@ class EMOS(CalibrationMethod):
         if not unit > 1e-12 * y.std() > 0:
             raise InputError("y is constant or an exact line in the forecast, so it has no noise.")
         bound = None if self.censored_at is None else (self.censored_at - y.mean()) / unit
-        best = optimize.minimize(
+        best = scipy.optimize.minimize(
             _loss,
             np.append(start / unit, [0.5, 0.5]),
             args=(design, variance / typical, (y - y.mean()) / unit, bound),

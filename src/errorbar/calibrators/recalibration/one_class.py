@@ -5,7 +5,8 @@ from typing import Any, ClassVar, final
 
 import numpy as np
 from pydantic import PositiveInt
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from errorbar._arrays import Array, Floats
 from errorbar._errors import InputError
@@ -72,7 +73,7 @@ class Platt(OneClass):
                 z
             )
 
-        slope, bias = optimize.minimize(loss, [0, 0], jac=True, method="BFGS", tol=1e-9).x
+        slope, bias = scipy.optimize.minimize(loss, [0, 0], jac=True, method="BFGS", tol=1e-9).x
         return np.array([slope / spread, centre, bias])
 
     def _map(self, fitted: Floats, odds: Floats) -> Floats:
@@ -101,7 +102,7 @@ class Isotonic(OneClass):
 
     def _fit_map(self, odds: Floats, hits: Array) -> Floats:
         distinct, position, count = np.unique(odds, return_inverse=True, return_counts=True)
-        best = optimize.isotonic_regression(np.bincount(position, hits) / count, weights=count)
+        best = scipy.optimize.isotonic_regression(np.bincount(position, hits) / count, weights=count)
         corners = np.unique([best.blocks[:-1], best.blocks[1:] - 1])
         return np.stack([distinct[corners], _short_of_certain(best.x[corners], len(hits))])
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, final
 
 import numpy as np
 from pydantic import Field
-from scipy import ndimage
+import scipy
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count, listing, option
@@ -228,8 +228,8 @@ def _as_colours(labels: Array) -> Array:
 def _objects(labels: Array) -> Array:
     """Mark the objects, but not where two touch, so that each stays a piece of its own."""
     labels = np.where(labels == COLOUR, 0, labels)  # Black is the background.
-    highest = ndimage.maximum_filter(labels, (3, 3, 1))
-    lowest = ndimage.minimum_filter(np.where(labels > 0, labels, labels.max()), (3, 3, 1))
+    highest = scipy.ndimage.maximum_filter(labels, (3, 3, 1))
+    lowest = scipy.ndimage.minimum_filter(np.where(labels > 0, labels, labels.max()), (3, 3, 1))
     return ((labels > 0) & (highest == lowest)).astype(np.int64)
 
 
@@ -240,6 +240,6 @@ def _numbers_objects(mask: Array, everywhere: Array) -> bool:
     if len(found) <= _MOST_PLAIN_CLASSES or not counted:
         return False
     codes = codes.reshape(mask.shape)
-    boxes = enumerate(ndimage.find_objects(codes), start=1)
-    blobs = [ndimage.label(codes[box] == code, np.ones((3, 3)))[1] for code, box in boxes]
+    boxes = enumerate(scipy.ndimage.find_objects(codes), start=1)
+    blobs = [scipy.ndimage.label(codes[box] == code, np.ones((3, 3)))[1] for code, box in boxes]
     return bool(np.mean(np.equal(blobs, 1)) > 0.8)
