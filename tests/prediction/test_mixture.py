@@ -153,3 +153,15 @@ TWO = [Normal([0, 0, 0], 1)] * 2
 def test_bad_input_is_explained(parts, weights, message):
     with pytest.raises(InputError, match=message):
         Mixture(parts, weights)
+
+
+@pytest.mark.parametrize("rows", [1, 32, 33, 200])
+@pytest.mark.parametrize("df_by_row", [False, True])
+def test_few_rows_and_many_have_the_quantiles_that_scipy_confirms(rows, df_by_row):
+    rng = np.random.default_rng(rows)
+    loc, scale = 3 * rng.normal(size=(4, rows)), rng.uniform(0.1, 2, (4, rows))
+    df, weights = rng.uniform(2, 9, (4, rows if df_by_row else 1)), rng.dirichlet([2] * 4, rows).T
+    p = Mixture(map(StudentT, loc, scale, df), weights)
+    for level in (0.001, 0.3, 0.95):
+        reached = (weights * stats.t.cdf(p.quantile(level), df, loc, scale)).sum(0)
+        assert_allclose(reached, level, rtol=1e-9)

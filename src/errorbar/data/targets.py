@@ -1,6 +1,7 @@
 """Put targets into the units that a network trains on, and predictions back into the user's."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any, Literal, Self, final
 
 import numpy as np
@@ -135,18 +136,19 @@ class NumberTargets(Settings):
         shift, unit = shift[:, None], unit[:, None]
         loc, scale = shift + unit * draws.loc, unit * draws.scale
         target = 0 if self.flat else slice(None)
-
-        def component(m: int, k: int) -> Continuous:
-            at = m, slice(None), target, k
-            if draws.doubt is not None:
-                doubt = unit[target, 0] * draws.doubt[at]
-                return Normal(loc[at], np.hypot(scale[at], doubt), epistemic_std=doubt)
-            if draws.df is None:
-                return Normal(loc[at], scale[at])
-            return StudentT(loc[at], scale[at], draws.df[m, target])
+        # All components are checked at once, which matters when there are few rows.
+        every: Continuous
+        if draws.doubt is not None:
+            doubt = unit * draws.doubt
+            every = Normal(loc, np.hypot(scale, doubt), epistemic_std=doubt)
+        elif draws.df is None:
+            every = Normal(loc, scale)
+        else:
+            every = StudentT(loc, scale, draws.df[:, None, :, None])
 
         def member(m: int) -> Continuous:
-            parts = [component(m, k) for k in range(loc.shape[-1])]
+            places = (np.s_[m, :, target, k] for k in range(loc.shape[-1]))
+            parts = [every._map(itemgetter(place)) for place in places]
             if len(parts) == 1:
                 return parts[0]
             weights = np.moveaxis(draws.weight[m][:, target], -1, 0)

@@ -83,7 +83,9 @@ class CARD(Method):
             )
 
         bounds = [(-3, 3), (-1, 2) if problem.task == "regression" else (0, 0)]
-        width, stretch = np.exp(scipy.optimize.minimize(loss, [-1.0, 0.0], bounds=bounds).x).tolist()
+        width, stretch = np.exp(
+            scipy.optimize.minimize(loss, [-1.0, 0.0], bounds=bounds).x
+        ).tolist()
         return Fitted(members, {"width": width, "stretch": stretch}, base=base)
 
     def posterior(self, fitted: Fitted, seed: int) -> Posterior:

@@ -286,6 +286,8 @@ def concatenate(predictions: Iterable[P]) -> P:
     if not parts:
         raise InputError("There are no predictions to join.")
     first = parts[0]
+    if len(parts) == 1:
+        return first
     for part in parts:
         if (part.shape[1:], part.names) != (first.shape[1:], first.names):
             raise InputError(f"Cannot join {first!r} and {part!r}: their targets differ.")

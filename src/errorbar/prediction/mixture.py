@@ -95,7 +95,10 @@ class Mixture(Continuous):
     def _leaves(self) -> Iterator[tuple[Floats, Continuous]]:
         for outer, part in self._pairs():
             for inner, leaf in part._leaves():
-                yield np.broadcast_to(compact(outer) * compact(inner), self.shape), leaf
+                if leaf is part:
+                    yield outer, leaf
+                else:
+                    yield np.broadcast_to(compact(outer) * compact(inner), self.shape), leaf
 
     def _moments(self) -> Moments:
         return self._pool([part._moments() for part in self._components])
@@ -230,4 +233,5 @@ def _check_weights(weights: ArrayLike | None, k: int, shape: Shape) -> tuple[Flo
             f"weights must sum to 1 over the components, but got a sum of {worst:g}. "
             "Divide them by their sum."
         )
-    return tuple(np.broadcast_to(weight / total, shape) for weight in array)
+    shares = (array / total).reshape(k, *(array.shape[1:] or [1] * len(shape)))
+    return tuple(np.broadcast_to(shares, (k, *shape)))

@@ -1,6 +1,7 @@
 """Quantiles of a mixture, by solving cdf(x) = level."""
 
 from collections.abc import Sequence
+from typing import NamedTuple, Self, final
 
 import numpy as np
 from scipy import special
@@ -8,37 +9,67 @@ from scipy import special
 from errorbar._arrays import Array, Floats, take
 from errorbar.prediction.bisection import bisect
 from errorbar.prediction.continuous import Continuous
-from errorbar.prediction.parametric import LocationScale, smooth_leaves
+from errorbar.prediction.parametric import LocationScale, StudentT, smooth_leaves
+from errorbar.prediction.standard import Standard, StandardT
 
 _HALLEY_STEPS = 16
 # Halley's method triples the correct digits, so after a step of this many of the narrowest
 # component's scales, the error is near 1e-13 of them.
 _LAST_STEP = 5e-5
+# For so few rows, calling NumPy for each component costs more than the arithmetic.
+_FEW_ROWS = 32
+
+
+@final
+class _Leaves(NamedTuple):
+    """Components with a density and of one family. Arrays are `(component, row)`."""
+
+    weight: Floats
+    loc: Floats
+    scale: Floats
+    law: Standard
+
+    def at(self, rows: Array) -> Self:
+        law = self.law
+        if isinstance(law, StandardT) and law.df.shape[-1] > 1:
+            law = StandardT(law.df[..., rows])
+        weight, loc, scale = (take(array, rows, axis=1) for array in self[:3])
+        return type(self)(weight, loc, scale, law)
 
 
 def mixture_quantiles(mixture: Continuous, levels: Floats) -> Floats:
     """Return shape `(levels, n)` for a 1-D mixture."""
-    leaves, smooth = list(mixture._leaves()), smooth_leaves(mixture)
+    groups = _grouped(smooth_leaves(mixture))
     result = np.empty((len(levels), len(mixture)))
-    for level, roots in zip(levels, result, strict=True):
+    for level, roots in zip(levels[:, None], result, strict=True):
         # A mixture's quantile lies between those of its components.
-        each = np.concatenate([leaf._quantiles(np.array([level])) for _, leaf in leaves])
+        each = np.concatenate(
+            [group.loc + group.scale * group.law.quantile(level) for group in groups]
+            or [leaf._quantiles(level) for _, leaf in mixture._leaves()]
+        )
         low, high = each.min(0), each.max(0)
         roots[:] = high
         rows = np.flatnonzero(low < high)
-        if smooth:
-            roots[:] = np.clip(_first_guess(smooth, each, level), low, high)
-            rows = _halley(smooth, level, roots, low, high, rows)
+        if groups:
+            roots[:] = np.clip(_first_guess(groups, each, level[0]), low, high)
+            rows = _halley(groups, level[0], roots, low, high, rows)
         if len(rows):
-            roots[rows] = bisect(mixture._take(rows)._cdf, level, low[rows], high[rows])
+            roots[rows] = bisect(mixture._take(rows)._cdf, level[0], low[rows], high[rows])
     return result
 
 
-def _first_guess(
-    leaves: Sequence[tuple[Floats, LocationScale]], quantiles: Floats, level: float
-) -> Floats:
+def _grouped(leaves: Sequence[tuple[Floats, LocationScale]]) -> list[_Leaves]:
+    if len({type(leaf) for _, leaf in leaves}) != 1 or len(leaves[0][1]) > _FEW_ROWS:
+        return [_Leaves(w[None], p._loc[None], p._scale[None], p._law) for w, p in leaves]
+    weight, loc, scale = np.array([(w, p._loc, p._scale) for w, p in leaves]).swapaxes(0, 1)
+    dfs = [leaf._df for _, leaf in leaves if isinstance(leaf, StudentT)]
+    return [_Leaves(weight, loc, scale, StandardT(np.array(dfs)) if dfs else leaves[0][1]._law)]
+
+
+def _first_guess(groups: Sequence[_Leaves], quantiles: Floats, level: float) -> Floats:
     """Average the components' quantiles, then widen for the scatter of their centres."""
-    weights, locs = np.array([w for w, _ in leaves]), np.array([p._loc for _, p in leaves])
+    weights = np.concatenate([group.weight for group in groups])
+    locs = np.concatenate([group.loc for group in groups])
     centre = (weights * locs).sum(0)
     within = (weights * (quantiles - locs)).sum(0)
     between = special.ndtri(level) * np.sqrt((weights * (locs - centre) ** 2).sum(0))
@@ -46,21 +77,15 @@ def _first_guess(
 
 
 def _halley(
-    leaves: Sequence[tuple[Floats, LocationScale]],
-    level: float,
-    roots: Floats,
-    low: Floats,
-    high: Floats,
-    rows: Array,
+    groups: Sequence[_Leaves], level: float, roots: Floats, low: Floats, high: Floats, rows: Array
 ) -> Array:
     """Refine `roots` and their brackets in place, and return the rows that have not settled."""
-    tolerance = _LAST_STEP * np.min([leaf._scale for _, leaf in leaves], axis=0)
+    tolerance = _LAST_STEP * np.concatenate([group.scale for group in groups]).min(0)
     for _ in range(_HALLEY_STEPS):
         if not len(rows):
             break
         x = roots[rows]
-        whole = len(rows) == len(roots)
-        active = leaves if whole else [(take(w, rows), leaf._take(rows)) for w, leaf in leaves]
+        active = groups if len(rows) == len(roots) else [group.at(rows) for group in groups]
         with np.errstate(invalid="ignore"):  # The density can be 0 between distant modes.
             cdf, pdf, bend = _derivatives(active, x)
             newton = (level - cdf) / pdf
@@ -74,14 +99,14 @@ def _halley(
     return rows
 
 
-def _derivatives(leaves: Sequence[tuple[Floats, LocationScale]], x: Floats) -> Floats:
+def _derivatives(groups: Sequence[_Leaves], x: Floats) -> Floats:
     """The mixture's CDF and its first two derivatives."""
-    cdf, pdf, bend = result = np.zeros((3, len(x)))
-    for weight, leaf in leaves:
-        law, inverse_scale = leaf._law, 1 / leaf._scale
-        z = (x - leaf._loc) * inverse_scale
+    cdf, pdf, bend = result = np.zeros((3, *groups[0].loc.shape))
+    for weight, loc, scale, law in groups:
+        inverse_scale = 1 / scale
+        z = (x - loc) * inverse_scale
         density = weight * inverse_scale * np.exp(law.log_pdf(z))
         cdf += weight * law.cdf(z)
         pdf += density
         bend -= density * inverse_scale * law.decay(z)
-    return result
+    return result.sum(1)

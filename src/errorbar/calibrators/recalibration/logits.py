@@ -70,7 +70,9 @@ def _temperature(logits: Floats, y: Array) -> tuple[float, str]:
         return coldest, "Every calibration label, or nearly, is predicted correctly"
     if slope(np.log(hottest)) >= 0:
         return hottest, "The predictions are no better than chance"
-    return float(np.exp(scipy.optimize.brentq(slope, np.log(coldest), np.log(hottest), xtol=1e-13))), ""
+    return float(
+        np.exp(scipy.optimize.brentq(slope, np.log(coldest), np.log(hottest), xtol=1e-13))
+    ), ""
 
 
 def _start(logits: Floats, y: Array) -> float:
@@ -99,7 +101,9 @@ def _minimise(
         return value / len(y), gradient.ravel() / len(y)
 
     options = {"maxiter": 500, "ftol": 1e-11, "gtol": 1e-7}
-    best = scipy.optimize.minimize(loss, prior.ravel(), jac=True, method="L-BFGS-B", options=options)
+    best = scipy.optimize.minimize(
+        loss, prior.ravel(), jac=True, method="L-BFGS-B", options=options
+    )
     return best.x.reshape(prior.shape)
 
 

@@ -102,7 +102,9 @@ class Isotonic(OneClass):
 
     def _fit_map(self, odds: Floats, hits: Array) -> Floats:
         distinct, position, count = np.unique(odds, return_inverse=True, return_counts=True)
-        best = scipy.optimize.isotonic_regression(np.bincount(position, hits) / count, weights=count)
+        best = scipy.optimize.isotonic_regression(
+            np.bincount(position, hits) / count, weights=count
+        )
         corners = np.unique([best.blocks[:-1], best.blocks[1:] - 1])
         return np.stack([distinct[corners], _short_of_certain(best.x[corners], len(hits))])
 

@@ -172,10 +172,9 @@ def _parquet_chunks(file: Path, origin: Origin, rows: int) -> Iterator[Table]:
 
 def _from_frame(frame: pd.DataFrame, positions: pd.Index, origin: Origin) -> Table:
     header, notes = [str(name) for name in frame.columns], list[str]()
-    data = {
-        name: frame.iloc[:, j].reset_index(drop=True).rename(name)
-        for j, name in enumerate(unique_names(header, notes))
-    }
+    names = unique_names(header, notes)
+    renamed = frame.reset_index(drop=True).set_axis(pd.Index(names, dtype=object), axis="columns")
+    data = {str(name): cells for name, cells in renamed.items()}
     return Table(data, header, positions, origin, notes)
 
 

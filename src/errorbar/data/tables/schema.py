@@ -57,7 +57,10 @@ def read_bounds(table: Table, name: str, columns: Columns) -> NDArray[Any]:
 
 def as_frame(values: dict[str, NDArray[Any]], rows: int) -> pd.DataFrame:
     # Without the dtype, pandas 3 would turn None into NaN.
-    series = {name: pd.Series(v, dtype=v.dtype, copy=False) for name, v in values.items()}
+    series = {
+        name: pd.Series(v, dtype=object, copy=False) if v.dtype == object else v
+        for name, v in values.items()
+    }
     return pd.DataFrame(series, index=pd.RangeIndex(rows), copy=False)
 
 

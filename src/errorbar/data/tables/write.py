@@ -145,11 +145,11 @@ def _text_appender(suffix: str | None, open_as: Callable[[str], TextIO]) -> Appe
         mark = (table.origin.dialect and decimal_mark(table)) or "."
         if file is None:
             file = open_as(dialect.encoding)
-            _write_rows(file, [map(_defused, _header(table, added))], dialect)
+            _write_columns(file, [[_defused(name)] for name in _header(table, added)], dialect)
         for block, start in zip(table.blocks(), range(0, len(table), BLOCK), strict=True):
             extra = (cells for _, cells in added.iloc[start : start + BLOCK].items())
             texts = [_texts(cells, mark) for cells in (*block.data.values(), *extra)]
-            _write_rows(file, zip(*texts, strict=True), dialect)
+            _write_columns(file, texts, dialect)
 
     return append
 
@@ -163,12 +163,17 @@ def _dialect_for(table: Table, suffix: str | None) -> Dialect:
     return dialect if suffix else replace(dialect, newline="\n")
 
 
-def _write_rows(file: TextIO, rows: Iterable[Iterable[str]], dialect: Dialect) -> None:
-    # The writer quotes only the line breaks that are in its terminator, so it is given both.
+def _write_columns(file: TextIO, columns: list[list[str]], dialect: Dialect) -> None:
+    rows, cells = zip(*columns, strict=True), "".join(map("".join, columns))
     lines: list[str] = []
-    csv.writer(SimpleNamespace(write=lines.append), delimiter=dialect.separator).writerows(rows)
+    if len(columns) > 1 and not any(mark in cells for mark in (dialect.separator, *'"\r\n')):
+        lines += map(dialect.separator.join, rows)  # Nothing needs quotes, and this is far faster.
+    else:
+        # The writer quotes only the line breaks that are in its terminator, so it is given both.
+        sink = SimpleNamespace(write=lambda line: lines.append(line[:-2]))
+        csv.writer(sink, delimiter=dialect.separator).writerows(rows)
     try:
-        file.write("".join(line[:-2] + dialect.newline for line in lines))
+        file.write(dialect.newline.join([*lines, ""]))
     except UnicodeEncodeError as error:
         raise InputError(
             f"Cannot write {error.object[error.start : error.end]!a} as {file.encoding} text. "
@@ -184,12 +189,14 @@ def _texts(cells: "Texts | pd.Series[Any]", mark: str) -> list[str]:
         values = cells.to_numpy(getattr(cells.dtype, "numpy_dtype", None), na_value=np.nan)
         # As a Python float, a float32 would gain nine digits of noise.
         numbers = values.tolist() if values.itemsize == 8 else values
+        if mark == "." and not np.isnan(values).any():
+            return list(map(str, numbers))
         return [str(x).replace(".", mark) if x == x else "" for x in numbers]
     return [_defused(spell(cell)) for cell in cells.tolist()]
 
 
 def _defused(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run, as spreadsheets themselves do."""
-    if not _FORMULA.match(text) or not text.strip("+- "):
+    if not text or not _FORMULA.match(text) or not text.strip("+- "):
         return text
     return "'" + text if parse_either(text.strip(" ")) is None else text
