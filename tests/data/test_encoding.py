@@ -6,7 +6,8 @@ from scipy import stats
 
 import errorbar as eb
 from errorbar.data.features import CategoryFeature, NumberFeature
-from errorbar.data.targets import Scale, choose_task
+from errorbar.data.targets import Scale
+from errorbar.data.tasks import choose_task
 
 NORMAL = stats.norm.ppf(np.linspace(0.001, 0.999, 1000))
 

@@ -8,6 +8,7 @@ from scipy import stats
 
 import errorbar as eb
 from errorbar import plots
+from errorbar.plots.calibration import _chance
 
 Z = stats.norm.ppf((np.arange(2000) + 0.5) / 2000)
 STANDARD = eb.Normal(np.zeros(2000), 1)
@@ -74,3 +75,8 @@ def test_group_names_are_never_read_as_mathematics(ax):
 def test_several_targets_are_refused(ax):
     with pytest.raises(eb.InputError, match=r"p\[:, 0\]"):
         plots.pit_histogram(eb.Normal(np.zeros((5, 2)), 1), np.zeros((5, 2)), ax=ax)
+
+
+def test_the_range_of_chance_is_the_binomial_one():
+    n, share = np.array([[1], [7], [300], [10**6]]), np.array([1e-9, 0.03, 0.5, 0.9, 1 - 1e-9])
+    assert_allclose(_chance(n, share), np.array(stats.binom.interval(0.95, n, share)) / n)

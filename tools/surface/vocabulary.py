@@ -8,7 +8,7 @@ import numpy as np
 
 import errorbar as eb
 from errorbar.calibrators.base import CALIBRATORS
-from errorbar.data.targets import TASKS
+from errorbar.data.tasks import TASKS
 from errorbar.experiments.studies.schema import study_schema
 from errorbar.heads.base import HEADS
 from errorbar.inference.method import METHODS

@@ -11,8 +11,8 @@ from dataclasses import replace
 from typing import Any, Literal, Protocol, Self, final
 
 import numpy as np
-from pydantic import PositiveFloat
 import scipy
+from pydantic import PositiveFloat
 from scipy import special
 
 from errorbar._arrays import Floats

@@ -48,7 +48,7 @@ def methods(name: str | None = None, /, *, markdown: bool = False, as_json: Json
 
 
 def _declarations(cls: Any) -> dict[str, Any]:
-    from errorbar.data.targets import task_of_rows
+    from errorbar.data.tasks import task_of_rows
     from errorbar.heads.base import HEADS
 
     heads = [name for name, head in HEADS.classes.items() if cls.accepts(head)]

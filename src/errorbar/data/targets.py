@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from pydantic import PositiveFloat, StrictBool, StrictFloat, StrictInt, StrictStr
 
 from errorbar._arrays import Floats
-from errorbar._errors import InputError, count, listing, option, suggest
+from errorbar._errors import InputError, count, listing, option
 from errorbar._settings import Settings
+from errorbar.data.tasks import FEW_VALUES
 from errorbar.prediction import (
     Bernoulli,
     Categorical,
@@ -26,10 +27,6 @@ from errorbar.prediction import (
 )
 from errorbar.prediction.draws import ClassDraws, Draws, LawDraws, NumberDraws
 
-ROW_TASKS = ("regression", "classification", "multilabel")
-PIXEL_TASKS = {"segmentation": "classification", "pixel_regression": "regression"}
-TASKS = (*ROW_TASKS, *PIXEL_TASKS)
-_MOST_DOUBTFUL_VALUES = 20
 _LEAST_SKEW = 1.5
 _LEAST_GAIN = 0.1  # Nats a row. A lopsided target with no long tail gains less.
 _POLE_MARGIN = 0.02
@@ -84,7 +81,7 @@ def _find_warp(y: Floats) -> tuple[float, float, float] | None:
     """Find the shifted log that makes the 5% and 95% quantiles equally far from the median."""
     low, median, high = np.quantile(y, [0.05, 0.5, 0.95])
     below, above = median - low, high - median
-    if len(np.unique(y)) <= _MOST_DOUBTFUL_VALUES or min(below, above) == 0:
+    if len(np.unique(y)) <= FEW_VALUES or min(below, above) == 0:
         return None
     if max(below, above) < _LEAST_SKEW * min(below, above):
         return None
@@ -281,52 +278,13 @@ def _fit_classes(y: NDArray[Any], names: Sequence[str]) -> ClassTarget:
             f"The classes of {names[0]} must be all text or all numbers, but they are "
             f"{listing(found)}. Convert them, as with y.astype(str)."
         )
-    if len(found) > max(_MOST_DOUBTFUL_VALUES, len(y) / 2):
+    if len(found) > max(FEW_VALUES, len(y) / 2):
         raise InputError(
             f"The target {names[0]} has {count(len(found), 'class')} in {count(len(y), 'row')}, "
             "so most classes have no second example. Check that it is the right column, or use "
             f"{option('task', 'regression')} if it holds measurements."
         )
     return ClassTarget(classes=tuple(sorted(found)))
-
-
-def task_of_rows(task: str) -> str:
-    """Return the task of one pixel, which is that of a row."""
-    return PIXEL_TASKS.get(task, task)
-
-
-def choose_task(y: NDArray[Any], names: Sequence[str], task: str | None) -> str:
-    """Return the task that was asked for, or else the one that the targets leave no doubt about."""
-    if task is not None:
-        if task not in TASKS:
-            raise InputError(f"There is no task {task!r}. {suggest(task, TASKS)}")
-        if task in PIXEL_TASKS:
-            raise InputError(
-                f"{task} needs a target for each pixel of each image, but the targets have shape "
-                f"{y.shape}. Give a folder of masks, or an array of shape (n, height, width)."
-            )
-        return task
-    if y.dtype.kind not in "biuf":
-        return "classification"
-    if len(names) > 1:
-        if not np.isin(y, (0, 1)).all():
-            return "regression"
-        if (y.sum(axis=1) == 1).all():
-            raise InputError(
-                "Exactly one target is 1 in every row, as with one-hot classes. Give the label "
-                f"itself, or use {option('task', 'multilabel')}."
-            )
-        return "multilabel"
-    values = np.unique(y)
-    if len(values) > _MOST_DOUBTFUL_VALUES or (y.dtype.kind == "f" and (values % 1).any()):
-        return "regression"
-    if len(values) <= 2:
-        return "classification"
-    raise InputError(
-        f"The target {names[0]} holds {len(values)} whole numbers, from {values[0]:g} to "
-        f"{values[-1]:g}, which could be amounts or classes. Say which, with "
-        f"{option('task', 'regression')} or {option('task', 'classification')}."
-    )
 
 
 def _as_columns(y: NDArray[Any]) -> NDArray[Any]:

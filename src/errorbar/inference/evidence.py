@@ -5,8 +5,8 @@ from functools import partial
 from typing import final
 
 import numpy as np
-import torch
 import scipy
+import torch
 
 from errorbar.inference.curvature import Curvature
 from errorbar.inference.weights import Layout

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from errorbar._errors import InputError, listing
 from errorbar._settings import Named, Registry
 from errorbar.data.folds import Rows
-from errorbar.data.targets import TASKS, task_of_rows
+from errorbar.data.tasks import TASKS, task_of_rows
 from errorbar.heads import Point
 from errorbar.heads.base import HEADS, Head
 from errorbar.inference.streams import Networks

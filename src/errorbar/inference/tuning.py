@@ -6,8 +6,8 @@ from functools import partial
 from typing import TypeVar
 
 import numpy as np
-import torch
 import scipy
+import torch
 from torch import Tensor
 
 from errorbar._arrays import Floats

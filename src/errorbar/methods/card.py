@@ -4,16 +4,16 @@ import math
 from typing import final
 
 import numpy as np
+import scipy
 import torch
 from pydantic import Field, PositiveInt
-import scipy
 from scipy import special
 from torch import Tensor
 from torch.nn.functional import one_hot
 
 from errorbar._arrays import Floats
 from errorbar.data.lazy import Data
-from errorbar.data.targets import ROW_TASKS
+from errorbar.data.tasks import ROW_TASKS
 from errorbar.heads.base import normal_points, to_floats
 from errorbar.inference import second_network as second
 from errorbar.inference.method import Fitted, Method, Posterior

@@ -9,7 +9,7 @@ from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from errorbar._errors import listing
-from errorbar.data.targets import ROW_TASKS
+from errorbar.data.tasks import ROW_TASKS
 from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.moments import NormalLinear, with_moments
 from errorbar.inference.variational import SLACK, choose_kl_weight, normal_kl, tempering_note

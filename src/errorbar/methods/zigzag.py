@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot, pad
 
-from errorbar.data.targets import ROW_TASKS
+from errorbar.data.tasks import ROW_TASKS
 from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.second_network import expected_target
 from errorbar.inference.side_input import add_side_input, side_name

@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from errorbar._arrays import Array, Floats, floats
-from errorbar._container import write_file
 from errorbar._errors import InputError, count
 from errorbar._files import StrPath
 from errorbar._keywords import explains_keywords
@@ -29,8 +28,9 @@ from errorbar.model.predicting import imaging, rows
 from errorbar.model.predicting.extrapolation import widen
 from errorbar.model.predicting.running import running
 from errorbar.model.predicting.tiling import Result, Wanted
-from errorbar.model.probe import probe_input, probe_output
+from errorbar.model.probe import probe_input
 from errorbar.model.record import Record
+from errorbar.model.saving import save_model
 from errorbar.prediction import Prediction, Samples, annotate, concatenate
 from errorbar.training.members import Members
 
@@ -208,28 +208,7 @@ class Model:
 
     def save(self, path: StrPath) -> None:
         """Write one file. If writing is interrupted, an older file at `path` stays whole."""
-        tensors = {f"posterior.{k}": v for k, v in self._members.state().items()}
-        x = probe_input(self._record)
-        tensors |= {} if self._record.example == "image" else {"probe.x": x}
-        with running():
-            tensors["probe.output"] = probe_output(self._members, x)
-        arrays = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
-        if self._importance is not None:
-            arrays["importance"] = self._importance
-        if self._fingerprints.spared is not None:
-            arrays["spared"] = self._fingerprints.spared
-        arrays["fingerprints"], steps = self._fingerprints.hashes, []
-        for index, (calibrator, column) in enumerate(self._calibrators):
-            facts, state = calibrator._pack(f"calibrators.{index}.")
-            steps.append({"calibrator": facts, "groups": column})
-            arrays |= state
-        content = {
-            "record": self._record.model_dump(mode="json"),
-            "twins": self._fingerprints.twins,
-            "calibrators": steps,
-        }
-        watched, state = self._watch.pack() if self._watch else ({}, {})
-        write_file(path, content | watched, arrays | state)
+        save_model(self, path)
 
     def _ood_extractor(self, network: "Network") -> "Extractor":
         from errorbar.model.monitoring.extracting import ModelExtractor

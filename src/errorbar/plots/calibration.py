@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import special
 
 from errorbar._arrays import check_level
 from errorbar._errors import InputError
@@ -23,7 +23,15 @@ _CHANCE = "Range of chance"
 
 def _chance(n: Any, share: Any) -> Any:
     """Return the range in which 95% of the shares observed in n independent trials fall."""
-    return np.array(stats.binom.interval(0.95, n, np.clip(share, 1e-12, 1 - 1e-12))) / n
+    n, share = np.broadcast_arrays(np.asarray(n, dtype=np.int64), np.clip(share, 0, 1))
+    # Bisect for the binomial quantiles, as importing scipy.stats takes longer than drawing.
+    tails = np.reshape([0.025, 0.975], (2, *[1] * n.ndim))
+    low, high = np.zeros((2, *n.shape), dtype=np.int64), np.stack([n, n])
+    while (low < high).any():
+        middle = (low + high) // 2
+        reached = special.bdtr(middle, n, share) >= tails
+        low, high = np.where(reached, low, middle + 1), np.where(reached, middle, high)
+    return high / n
 
 
 def calibration_curve(p: Prediction, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
@@ -146,7 +154,7 @@ def picf(results: Mapping[str, ConditionalCoverage], *, ax: Axes | None = None) 
             raise InputError(f"This plot needs one input, but grid has shape {result.grid.shape}.")
         order = np.argsort(result.grid.ravel())
         x, mean = result.grid.ravel()[order], result.picf[order]
-        margin = 2 * stats.sem(result.coverage)[order]
+        margin = 2 * result.coverage.std(0, ddof=1)[order] / np.sqrt(len(result.coverage))
         (line,) = ax.plot(x, mean, label=name)
         ax.fill_between(x, mean - margin, mean + margin, color=line.get_color(), alpha=0.2, lw=0)
     for level in {result.level for result in results.values()}:

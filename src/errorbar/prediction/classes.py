@@ -23,6 +23,14 @@ from errorbar._arrays import (
 )
 from errorbar._errors import InputError, listing, warn
 from errorbar.prediction.base import Prediction, UnanswerableError
+from errorbar.prediction.class_arrays import (
+    average_members,
+    dirichlet_information,
+    entropy_of,
+    largest_of,
+    mass_before,
+    total_of,
+)
 from errorbar.prediction.indexing import fill, flatten, runs
 from errorbar.prediction.labels import check_classes, encode, label_array
 
@@ -85,7 +93,7 @@ class Discrete(Prediction):
     @property
     def entropy(self) -> Floats:
         """The total uncertainty, in nats."""
-        return read_only(self._blockwise(lambda p: _entropy(p._probs, p._log_probs)))
+        return read_only(self._blockwise(lambda p: entropy_of(p._probs, p._log_probs)))
 
     @property
     def mutual_information(self) -> Floats:
@@ -125,7 +133,7 @@ class Discrete(Prediction):
     def _columns(self, level: float) -> dict[str, Array]:
         return {
             "label": self.label,
-            "confidence": self._probs.max(-1),
+            "confidence": largest_of(self._probs),
             "entropy": self.entropy,
             "mutual_information": self.mutual_information,
         }
@@ -175,7 +183,7 @@ class Categorical(Discrete):
         else:
             self._held = _probabilities(probs)
             _require_classes(self._held, "probs", layout, least_axes=2)
-            total = self._held.sum(-1)
+            total = total_of(self._held)
             refuse(
                 np.abs(total - 1) > _SUM_TOLERANCE,
                 "probs",
@@ -203,22 +211,22 @@ class Categorical(Discrete):
         result = object.__new__(cls)
         members = _logits(logits, "(members, examples, ..., classes)", least_axes=3)
         log_probs = cls._normalise(members.astype(np.float64))
-        result._held, result._information = _average(log_probs)
+        result._held, result._information = average_members(log_probs)
         if strength is not None:
-            result._information += _dirichlet_information(log_probs, strength).mean(0)
+            result._information += dirichlet_information(log_probs, strength).mean(0)
         result._classes, result._holds_logits = check_classes(classes, members.shape[-1]), True
         return result
 
     @staticmethod
     def _complete(probs: Floats) -> Floats:
-        total = probs.sum(-1, keepdims=True)
+        total = total_of(probs)[..., None]
         # Dividing by 1 + 1e-16 could move a probability across the edge of a bin.
         return probs / np.where(np.abs(total - 1) > 1e-12, total, 1)
 
     @staticmethod
     def _normalise(logits: Floats) -> Floats:
-        shifted = logits - logits.max(-1, keepdims=True)
-        shifted -= np.log(np.exp(shifted).sum(-1, keepdims=True))
+        shifted = logits - largest_of(logits)[..., None]
+        shifted -= np.log(total_of(np.exp(shifted)))[..., None]
         return shifted
 
     @property
@@ -278,7 +286,7 @@ class Bernoulli(Discrete):
         """Average the probabilities of an ensemble, given logits `(members, n, ...)`."""
         result = object.__new__(cls)
         members = cls._normalise(floats(logits, "logits", infinite=True))
-        average, result._information = _average(members)
+        average, result._information = average_members(members)
         result._held, result._holds_logits = average[..., 1] - average[..., 0], True
         return result
 
@@ -299,52 +307,13 @@ class Bernoulli(Discrete):
         return super()._columns(level) | {"prob": self.probs}
 
 
-def _entropy(probs: Floats, log_probs: Floats) -> Floats:
-    return np.abs((probs * np.where(probs > 0, log_probs, 0)).sum(-1))
-
-
-def mass_before(probs: Floats) -> Floats:
-    """Return the probability of the classes ranked before each. Ties keep the classes' order."""
-    order = np.argsort(-probs, axis=-1, kind="stable")
-    ranked, result = np.take_along_axis(probs, order, -1), np.empty(probs.shape)
-    np.put_along_axis(result, order, ranked.cumsum(-1) - ranked, -1)
-    return result
-
-
-def _average(log_probs: Floats) -> tuple[Floats, Floats]:
-    """Return the log of the members' mean probabilities, and how much they disagree."""
-    if log_probs.ndim < 3 or not len(log_probs):
-        raise InputError("logits needs shape (members, examples, ...), with at least one member.")
-    average, information = np.empty(log_probs.shape[1:]), np.empty(log_probs.shape[1:-1])
-    for rows in row_blocks(len(average), len(log_probs) * math.prod(average.shape[1:])):
-        members = log_probs[:, rows]
-        peak = np.nan_to_num(members.max(0))
-        with np.errstate(divide="ignore"):
-            average[rows] = mean = peak + np.log(np.exp(members - peak).mean(0))
-        within = _entropy(np.exp(members), members).mean(0)
-        information[rows] = np.maximum(_entropy(np.exp(mean), mean) - within, 0)
-    return average, information
-
-
-def _dirichlet_information(log_probs: Floats, strength: ArrayLike) -> Floats:
-    """Return the entropy of the mean probabilities, less the mean entropy of a Dirichlet law."""
-    total = floats(strength, "strength")
-    if total.shape != log_probs.shape[:-1]:
-        raise InputError(
-            f"strength needs shape {log_probs.shape[:-1]}, that of logits without the classes, "
-            f"but has shape {total.shape}."
-        )
-    refuse(total <= 0, "strength", "zero or negative value", "It is the sum of concentrations.")
-    probs, total = np.exp(log_probs), total[..., None]
-    within = (probs * (special.digamma(total + 1) - special.digamma(total * probs + 1))).sum(-1)
-    return np.maximum(_entropy(probs, log_probs) - within, 0)
-
-
 def _logits(values: ArrayLike, layout: str, *, least_axes: int) -> Floats:
     logits = floats(values, "logits", infinite=True, narrow=True)
     _require_classes(logits, "logits", layout, least_axes=least_axes)
-    refuse(np.isinf(logits.max(-1)), "logits", "unusable row", "Each needs a finite largest value.")
-    if logits.size and logits.min() >= 0 and np.abs(logits.sum(-1) - 1).max() < 1e-3:
+    refuse(
+        np.isinf(largest_of(logits)), "logits", "unusable row", "Each needs a finite largest value."
+    )
+    if logits.size and logits.min() >= 0 and np.abs(total_of(logits) - 1).max() < 1e-3:
         warn(_USE_PROBS.format("every row is nonnegative and sums to 1"))
     return logits
 

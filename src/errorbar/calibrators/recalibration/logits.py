@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import final
 
 import numpy as np
-from pydantic import PositiveFloat
 import scipy
+from pydantic import PositiveFloat
 from scipy import special
 
 from errorbar._arrays import Array, Floats

@@ -4,8 +4,8 @@ from abc import abstractmethod
 from typing import Any, ClassVar, final
 
 import numpy as np
-from pydantic import PositiveInt
 import scipy
+from pydantic import PositiveInt
 from scipy import special
 
 from errorbar._arrays import Array, Floats

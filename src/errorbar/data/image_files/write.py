@@ -41,9 +41,9 @@ def write_png(path: StrPath, array: ArrayLike) -> None:
         )
     with replacing(path) as temporary:
         if values.shape[-1] == 1:
-            Image.fromarray(values[..., 0]).save(temporary, "PNG")
+            Image.fromarray(values[..., 0]).save(temporary, "PNG", compress_level=1)
         elif values.dtype == np.uint8:
-            Image.fromarray(values).save(temporary, "PNG")
+            Image.fromarray(values).save(temporary, "PNG", compress_level=1)
         else:
             temporary.write_bytes(_deep_colour_png(values))
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal, Self, final
 
 import numpy as np
-from pydantic import Field
 import scipy
+from pydantic import Field
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count, listing, option
@@ -13,7 +13,8 @@ from errorbar._settings import Settings
 from errorbar.data.image_files import COLOUR
 from errorbar.data.images.sets import Layout, Picture
 from errorbar.data.images.settings import Images, setting
-from errorbar.data.targets import ClassTarget, NumberTargets, fit_targets, is_rounded, task_of_rows
+from errorbar.data.targets import ClassTarget, NumberTargets, fit_targets, is_rounded
+from errorbar.data.tasks import task_of_rows
 
 UNKNOWN = -1
 _VOID = 255

@@ -19,7 +19,7 @@ from errorbar.data.images.sets import ImageSet
 from errorbar.data.images.settings import Images
 from errorbar.data.images.survey import fingerprint
 from errorbar.data.tables import Columns
-from errorbar.data.targets import PIXEL_TASKS, choose_task
+from errorbar.data.tasks import PIXEL_TASKS, choose_task
 from errorbar.model.fitting.image_posing import ImageRequest, open_only
 from errorbar.model.fitting.posing import settings, target_labels
 from errorbar.nets.seeding import all_seeded

@@ -20,7 +20,7 @@ from errorbar.data.images.sets import ImageSet, Picture
 from errorbar.data.images.settings import Images, setting
 from errorbar.data.images.survey import Survey
 from errorbar.data.tables import Columns
-from errorbar.data.targets import PIXEL_TASKS, TASKS
+from errorbar.data.tasks import PIXEL_TASKS, TASKS
 from errorbar.nets import CNN, UNet
 from errorbar.nets.base import Architecture
 from errorbar.nets.pretrained.stated import preprocessing_of

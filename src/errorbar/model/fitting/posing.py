@@ -16,7 +16,8 @@ from errorbar.data.images.maps import pixel_targets
 from errorbar.data.images.settings import Images
 from errorbar.data.images.survey import Survey
 from errorbar.data.inputs import ColumnInputs, RawInputs
-from errorbar.data.targets import choose_task, fit_targets, piles_up, task_of_rows
+from errorbar.data.targets import fit_targets, piles_up
+from errorbar.data.tasks import choose_task, task_of_rows
 from errorbar.heads import Mixture, Normal, StudentT
 from errorbar.heads.base import HEADS, Head
 from errorbar.inference.method import METHODS, Method

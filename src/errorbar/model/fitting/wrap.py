@@ -17,7 +17,8 @@ from errorbar.data.images.maps import PixelTargets
 from errorbar.data.images.settings import Images
 from errorbar.data.inputs import RawInputs
 from errorbar.data.tables import Columns
-from errorbar.data.targets import ClassTarget, NumberTargets, choose_task, fit_targets, task_of_rows
+from errorbar.data.targets import ClassTarget, NumberTargets, fit_targets
+from errorbar.data.tasks import choose_task, task_of_rows
 from errorbar.heads import Binary, Point
 from errorbar.heads.base import Head
 from errorbar.inference.ensembling import Repeating
