@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, final
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, model_validator
 
+from errorbar import _limits
 from errorbar._arrays import Floats
+from errorbar._errors import InputError
 from errorbar._settings import Settings
 
 _BULK = 3.0  # Values within this many spreads of the median are scaled linearly.
@@ -152,9 +154,16 @@ class CategoryFeature(Settings):
     rare: tuple[str | None, ...]
     shares: tuple[float, ...]
 
+    @model_validator(mode="after")
+    def _a_share_for_each(self) -> Self:
+        if len(self.levels) > _MOST_LEVELS or self.width != len(self.levels) + bool(self.rare):
+            raise InputError(f"The levels of {self.name!r} and their shares do not fit together.")
+        return self
+
     @classmethod
     def fit(cls, name: str, values: NDArray[Any]) -> Self:
         codes, found = _factorise(values)
+        _limits.LEVELS.check(len(found), f"Column {name!r}", "Group them, or drop the column.")
         counts = np.bincount(codes, minlength=len(found))
         order = sorted(range(len(found)), key=lambda i: (-counts[i], found[i] is None, found[i]))
         # An indicator that one row sets could only memorise that row.

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import PositiveInt
 
+from errorbar import _limits
 from errorbar._arrays import Floats
 from errorbar._errors import InputError, count
 from errorbar._settings import Settings
@@ -54,6 +55,8 @@ class ColumnInputs(Settings):
             else NumberFeature.fit(column.name, data, column.kind)
             for column, data in zip(schema.used, _columns_of(values), strict=True)
         ]
+        fix = "A category takes one for each level, so drop some columns of categories."
+        _limits.ENCODED.check(sum(feature.width for feature in features), "The table", fix)
         return cls(features=tuple(features), layout=schema)
 
     @property

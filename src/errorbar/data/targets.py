@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import PositiveFloat, StrictBool, StrictFloat, StrictInt, StrictStr
 
+from errorbar import _limits
 from errorbar._arrays import Floats
 from errorbar._errors import InputError, count, listing, option
 from errorbar._settings import Settings
@@ -284,6 +285,7 @@ def _fit_classes(y: NDArray[Any], names: Sequence[str]) -> ClassTarget:
             "so most classes have no second example. Check that it is the right column, or use "
             f"{option('task', 'regression')} if it holds measurements."
         )
+    _limits.CLASSES.check(len(found), f"The target {names[0]}", "Merge the rare ones.")
     return ClassTarget(classes=tuple(sorted(found)))
 
 

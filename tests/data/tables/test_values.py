@@ -17,8 +17,8 @@ from errorbar.data.tables import (
     Schema,
     infer_schema,
     read_column,
+    read_labels,
     read_table,
-    reread_column,
 )
 from errorbar.data.tables.dates import parse_date
 from errorbar.data.tables.numerals import parse_number
@@ -315,7 +315,7 @@ def test_a_target_is_never_left_out_and_can_be_forced(saved):
         read_column(table, "y", Columns(), kind="number")
     target, _ = read_column(table, "z", Columns(), kind="category")
     again = read_table(pd.DataFrame({"Z": [True, False]}), Columns())
-    assert reread_column(again, target, Columns()).tolist() == ["yes", "no"]
+    assert read_labels(again, "z", target.levels, Columns()).tolist() == ["yes", "no"]
 
 
 def test_a_later_file_must_have_every_used_column(learn, later):

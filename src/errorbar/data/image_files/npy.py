@@ -1,5 +1,7 @@
 """Decode NumPy's format, without pickle."""
 
+import math
+import os
 from typing import IO, Any, BinaryIO
 
 import numpy as np
@@ -37,6 +39,8 @@ def decode(file: BinaryIO, *, stack: bool = False) -> Raster:
         wanted = "(N, H, W)" if stack else "(H, W) or (H, W, C), one image in each file"
         raise UnusableError(f"its array has shape {shape}. Save it as {wanted}.")
     check_size(shape)
+    if file.tell() + math.prod(shape) * dtype.itemsize > file.seek(0, os.SEEK_END):
+        raise ValueError("pixels are missing")
     file.seek(0)
     values = plain(npy_format.read_array(file, allow_pickle=False))
     if len(shape) == 3 and (stack or looks_like_bands(*shape)):

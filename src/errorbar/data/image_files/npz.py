@@ -5,14 +5,15 @@ import os
 import re
 import struct
 from typing import BinaryIO
-from zipfile import ZIP_STORED, ZipFile
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import numpy as np
 
+from errorbar import _limits
 from errorbar._errors import listing
 from errorbar._files import StrPath
 from errorbar.data.image_files.npy import read_header
-from errorbar.data.image_files.raster import Pixels, UnusableError, opened
+from errorbar.data.image_files.raster import DEFLATE_RATIO, Pixels, UnusableError, opened, within
 
 _PATH = re.compile(r"(.*\.npz)(?::(\w+))?", re.IGNORECASE | re.DOTALL)
 _SPLITS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
@@ -113,6 +114,9 @@ def _member(file: BinaryIO, archive: ZipFile, key: str) -> Pixels:
         if start + size != info.file_size:
             raise ValueError(f"{key!r} does not have the size that it declares")
         if info.compress_type != ZIP_STORED or not size or not shape:
+            within(_limits.PACKED_ARRAY, size, "Save it with np.savez, which is memory-mapped.")
+            if info.compress_type == ZIP_DEFLATED and size > DEFLATE_RATIO * info.compress_size:
+                raise ValueError(f"{key!r} does not have the size that it declares")
             member.seek(0)
             array = np.lib.format.read_array(member, allow_pickle=False)
             return array.astype(dtype.newbyteorder("="), copy=False)

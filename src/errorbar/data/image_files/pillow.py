@@ -1,5 +1,6 @@
 """Decode PNG, JPEG, BMP, GIF and WebP."""
 
+import os
 import re
 import struct
 from collections.abc import Iterator
@@ -15,7 +16,13 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
-from errorbar.data.image_files.raster import Pixels, Raster, UnusableError, check_size
+from errorbar.data.image_files.raster import (
+    DEFLATE_RATIO,
+    Pixels,
+    Raster,
+    UnusableError,
+    check_size,
+)
 
 # `Image.open` would apply a limit on size that can only be lifted for the whole process.
 _OPENERS: dict[bytes, type[ImageFile]] = {
@@ -42,6 +49,12 @@ def decode(file: BinaryIO) -> Raster:
     if getattr(image, "is_animated", False):
         raise UnusableError("it is an animation. Save each frame as a file of its own.")
     if opener is PngImageFile:
+        # Pillow would fill a stream that ends early with black.
+        if (
+            image.width * image.height * head[24]
+            > 8 * DEFLATE_RATIO * os.fstat(file.fileno()).st_size
+        ):
+            raise ValueError("pixels are missing")
         image.verify()  # Decoding alone skips the checksums of the pixels.
         return _png(file, depth=head[24], colour_type=head[25])
     raster = _raster(image, _pixels(image))

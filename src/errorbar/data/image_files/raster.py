@@ -10,12 +10,14 @@ from typing import Any, BinaryIO, final
 import numpy as np
 from numpy.typing import NDArray
 
+from errorbar import _limits
 from errorbar._errors import ErrorbarWarning, InputError
 from errorbar._files import StrPath
 
 Pixels = NDArray[Any]
 
-MAX_PIXELS = 4_000_000_000
+DEFLATE_RATIO = 1032
+"""Deflate cannot pack more bytes into one."""
 
 
 @final
@@ -98,11 +100,12 @@ def check_size(shape: Sequence[int]) -> None:
     """Refuse a shape that a header declares, before any memory is taken for it."""
     if min(shape) <= 0:
         raise UnusableError("it has no pixels. Save it again, or remove it.")
-    if math.prod(shape) > MAX_PIXELS:
-        raise UnusableError(
-            f"it declares {math.prod(shape):,} pixels over all its bands, and the limit is "
-            f"{MAX_PIXELS:,}. If it is not damaged, cut it into smaller images."
-        )
+    within(_limits.PIXELS, math.prod(shape), "If it is not damaged, cut it into smaller images.")
+
+
+def within(limit: _limits.Limit, found: int, fix: str, *, exact: bool = True) -> None:
+    if found > limit.most:
+        raise UnusableError(limit.refusal(found, "it", fix, exact=exact))
 
 
 def looks_like_bands(length: int, *sides: int) -> bool:

@@ -4,14 +4,21 @@ import logging
 import math
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import BinaryIO
 
 import numpy as np
 from tifffile import TiffFile, TiffPage, TiffPageSeries
 
-from errorbar.data.image_files.raster import Pixels, UnusableError, check_size, looks_like_bands
+from errorbar import _limits
+from errorbar.data.image_files.raster import (
+    Pixels,
+    UnusableError,
+    check_size,
+    looks_like_bands,
+    within,
+)
 from errorbar.data.image_files.tiff_codecs import decode_series
 
 # The tags that say how to read pixels. A file may do without any other, such as a maker's own.
@@ -48,10 +55,15 @@ def _check_whole(tiff: TiffFile) -> None:
         file.seek(at)
         return struct.unpack(form, file.read(struct.calcsize(form)))[0]
 
+    with suppress(IndexError):  # Not `len`, as the pages may link in a circle.
+        tiff.pages[_limits.PAGES.most]
+        fix = "If it is not damaged, save each image in its own file."
+        within(_limits.PAGES, _limits.PAGES.most + 1, fix, exact=False)
     following = None
     for frame in tiff.pages:
         page = frame.aspage()
         check_size(page.shaped)
+        check_size(page.chunks)
         start, tags = page.offset + layout.tagnosize, number(layout.tagnoformat, page.offset)
         codes = {number(f"{tiff.byteorder}H", start + i * layout.tagsize) for i in range(tags)}
         if any(code not in page.tags for code in codes & _NEEDED_TAGS):

@@ -1,13 +1,15 @@
 """Prepare an image for the network, in the same way for training and prediction."""
 
+import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, final
+from typing import Literal, NamedTuple, Self, final
 
 import numpy as np
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt, model_validator
 from torch.nn.functional import interpolate
 
+from errorbar import _limits
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count
 from errorbar._settings import Settings
@@ -55,6 +57,12 @@ class ImageInputs(Settings):
     channels: Channels = None
     column: str | None = None
     usual: tuple[float, float, float, float] | None = None
+
+    @model_validator(mode="after")
+    def _not_vast(self) -> Self:
+        fix = "Use smaller ones, with size= or tile= in eb.Images."
+        _limits.EXAMPLE.check(math.prod(self.shape), "Each image that the network sees", fix)
+        return self
 
     @property
     def blocks(self) -> list[slice]:

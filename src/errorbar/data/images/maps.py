@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 from pydantic import Field
 
+from errorbar import _limits
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count, listing, option
 from errorbar._settings import Settings
@@ -186,6 +187,9 @@ def pixel_targets(reading: MapReading, x: Array, y: Array, *, counts: bool) -> P
             "Check that these are the right masks."
         )
     rows: Any = fit_targets(y, names, task, may_warp=False, counts=counts)
+    if isinstance(rows, ClassTarget):
+        fix = f"If the masks number objects, use {setting('instances', True)}."
+        _limits.MASK_CLASSES.check(rows.size, "The set of masks", fix)
     targets = PixelTargets(**reading.model_dump(), rows=rows)
     if task != "regression" or counts or not (baseline := _fit_baseline(x, y)):
         return targets

@@ -7,7 +7,7 @@ and the `Schema` reads any later table to the same values, however that one was 
 from errorbar.data.tables.columns import Column, Columns
 from errorbar.data.tables.infer import infer_schema, read_column
 from errorbar.data.tables.read import read_table, stream_table
-from errorbar.data.tables.schema import Schema, read_bounds, read_labels, reread_column
+from errorbar.data.tables.schema import Schema, read_bounds, read_labels
 from errorbar.data.tables.table import Table, find_column, warn_of_skipped_rows
 from errorbar.data.tables.write import check_table_path, write_frame, write_table
 
@@ -23,7 +23,6 @@ __all__ = [
     "read_column",
     "read_labels",
     "read_table",
-    "reread_column",
     "stream_table",
     "warn_of_skipped_rows",
     "write_frame",

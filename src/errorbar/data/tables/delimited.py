@@ -3,12 +3,14 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, final
+from typing import Any, TypeVar, final
 
+from errorbar import _limits
 from errorbar._errors import InputError
 from errorbar.data.tables.columns import Columns, override
 from errorbar.data.tables.encoding import detect_encoding
@@ -18,7 +20,12 @@ Record = tuple[int, list[Any]]
 
 # Ties go to the earlier one, because commas also occur inside numbers and text.
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
-_SAMPLE_LINES = 500
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 500, 2_000_000
+_FEWEST_SAMPLED = 30
+HEAD_CELLS = 1_000_000
+"""About the most cells from which the layout of a file is found."""
+
+T = TypeVar("T")
 
 
 @final
@@ -44,9 +51,29 @@ class Dialect:
             yield f"The text is read as {self.encoding}."
 
 
+def opening(rows: Iterable[T], most: int, size: Callable[[T], int], budget: int) -> list[T]:
+    """Return the first `most` rows, or fewer if they are so wide that their sizes pass `budget`."""
+    taken = []
+    for row in islice(rows, most):
+        taken.append(row)
+        if (budget := budget - size(row)) < 0 and len(taken) >= _FEWEST_SAMPLED:
+            break
+    return taken
+
+
+def require_narrow(width: int, subject: str) -> None:
+    fix = "Keep only the columns that you need. If each column is an example, transpose the table."
+    _limits.COLUMNS.check(width, subject, fix)
+
+
+def surplus_blanks(width: int, filled: int) -> int:
+    """Count the blank cells of a row that take memory out of all proportion to the file."""
+    return max(width - filled - _limits.BLANKS_PER_CELL * filled, 0)
+
+
 def detect_dialect(path: Path, columns: Columns) -> Dialect:
     encoding = detect_encoding(path, columns.encoding)
-    lines = list(islice(_lines(path, encoding), _SAMPLE_LINES))
+    lines = opening(_lines(path, encoding), _SAMPLE_LINES, len, _SAMPLE_CHARACTERS)
     first = lines[0] if lines else ""
     dialect = Dialect(encoding=encoding, newline="\r\n" if first.endswith("\r\n") else "\n")
     if declared := re.fullmatch(r'"?sep=([^"\r\n])"?\1*\s*', first, re.IGNORECASE):
@@ -68,9 +95,15 @@ def records(path: Path, dialect: Dialect) -> Iterator[Record]:
     line = first = 1 + dialect.declared
     try:
         for row in reader:
+            if len(row) > _limits.COLUMNS.most:
+                require_narrow(len(row), f"Line {line} of {path}")
             yield line, row
             line = reader.line_num + first
     except csv.Error as error:
+        if "field limit" in str(error):
+            subject, limit = f"A cell on line {line} of {path}", _limits.CELL
+            fix = "If its quote never closes, close it. Otherwise shorten it, or use Parquet."
+            raise InputError(limit.refusal(limit.most + 1, subject, fix, exact=False)) from None
         raise InputError(
             f"A quoted cell on line {line} of {path} does not end properly ({error}). If the file "
             "was cut short, save it again. Otherwise, close the quote and double any inside it."
@@ -86,7 +119,11 @@ def ends_with_newline(path: Path) -> bool:
 def _lines(path: Path, encoding: str) -> Iterator[str]:
     try:
         with path.open(encoding=encoding, newline="") as file:
-            for line in file:
+            most = _limits.LINE.most
+            for number, line in enumerate(iter(partial(file.readline, most + 1), ""), start=1):
+                if len(line) > most:
+                    fix = "Check that the file is a table, with one row on each line."
+                    _limits.LINE.check(len(line), f"Line {number} of {path}", fix, exact=False)
                 yield line.replace("\0", "")  # Fixed-width exports pad their cells with NULs.
     except UnicodeError:
         raise InputError(

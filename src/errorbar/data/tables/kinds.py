@@ -84,9 +84,11 @@ def is_dotted_clock(cells: Cells) -> bool:
     texts = cells.tally
     if not texts or not all(re.fullmatch(r"([01]?\d|2[0-3])[.,][0-5]\d", text) for text in texts):
         return False
-    block = next(cells.table.blocks())
-    first_rows = (cell for column in block.data.values() for cell in column.tolist()[:5])
-    return any(_is_date(clean(spell(cell))) for cell in first_rows)
+    table, settled = cells.table, cells.table.origin.settled
+    if "dated" not in settled:
+        first_rows = (cell for name in table.data for cell in table.head(name)[:5])
+        settled["dated"] = any(_is_date(clean(spell(cell))) for cell in first_rows)
+    return settled["dated"]
 
 
 def is_code(cells: Cells) -> bool:
@@ -109,7 +111,7 @@ def is_code(cells: Cells) -> bool:
         if _words(cells).endswith("id") and dense:  # Not acid or humid.
             return True
     # Two digits are more often a padded month or hour.
-    head = next(cells.table.blocks()).data[cells.name].tolist()
+    head = cells.table.head(cells.name)
     return any(isinstance(cell, str) and re.fullmatch(r" *0\d\d+ *", cell) for cell in head)
 
 

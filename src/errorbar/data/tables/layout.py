@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, final
 
+from errorbar import _limits
 from errorbar._errors import InputError, count
 from errorbar.data.tables.columns import override
-from errorbar.data.tables.delimited import Record
+from errorbar.data.tables.delimited import Record, surplus_blanks
 from errorbar.data.tables.table import Origin, SkippedRows
 from errorbar.data.tables.text import MISSING, UNIT, fold, spell
 
@@ -48,7 +49,8 @@ def find_layout(
     rows = [[fold(cell) for cell in row] for _, row in filled]
     lower = rows[-max(1, len(rows) // 2) :]
     width = Counter(map(_extent, lower)).most_common(1)[0][0]
-    valued = [j for j in range(width) if _holds_values(row[j] for row in lower if j < len(row))]
+    widest = max(map(_extent, lower))  # The last columns may be empty in most rows.
+    valued = [j for j in range(widest) if _holds_values(row[j] for row in lower if j < len(row))]
     top, named = _find_top(rows[:_DEEPEST_HEADER], valued, width, {fold(name) for name in expect})
 
     notes = [f"Skipped {count(top, 'row')} above the table."] if top else []
@@ -91,7 +93,7 @@ def data_records(
             "short" or "total". Under "gap" it gets the first empty row if data follow it, and
             under "unfinished" the last row if it was short.
     """
-    held, short = deque[Record](), False
+    held, short, blanks = deque[Record](), False, 0
     for line, row in records:
         if line < layout.start:
             continue
@@ -105,6 +107,9 @@ def data_records(
                 continue
         if short := len(row) < layout.width and origin.dialect is not None:
             tally.setdefault("short", [line, 0])[1] += 1
+            blanks += surplus_blanks(layout.width, len(row))
+            fix = "Its rows are far shorter than its header. Complete them, or shorten the header."
+            _limits.BLANKS.check(blanks, origin.name, fix, exact=False)
         if len(held) == _MOST_TOTALS:
             yield held.popleft()
         fitted = row if len(row) == layout.width else _fitted(line, row, layout.width, origin)
@@ -166,11 +171,12 @@ def _find_top(
         words = {row[j] for j in valued if j < len(row)} - MISSING
         return sum(not _VALUE.fullmatch(word) for word in words)
 
-    def rank(i: int) -> tuple[int, int, bool]:
+    def rank(i: int) -> tuple[int, int, bool, bool]:
         return (
             len(expect.intersection(rows[i])),
             labels(rows[i]),
             len({*rows[i], ""}) > width / 2 + 1,
+            labels(rows[i]) > 0 and _extent(rows[i]) > 1,  # A title has one cell.
         )
 
     def is_data(row: list[str]) -> bool:

@@ -95,9 +95,10 @@ def decimal_mark(table: Table, name: str | None = None) -> str | None:
     settled = table.origin.settled
     if "decimal" not in settled:
         blocks = islice(table.source_blocks(), _SEARCHED_BLOCKS)
-        settled["decimal"] = next(filter(None, map(_marks_shown, blocks)), {})
-    shown = settled["decimal"]
-    return shown.get(name) or table.origin.decimal or _majority(Counter(shown.values()))
+        shown = next(filter(None, map(_marks_shown, blocks)), dict[str, str]())
+        settled["decimal"] = shown, _majority(Counter(shown.values()))
+    shown, commonest = settled["decimal"]
+    return shown.get(name or "") or table.origin.decimal or commonest
 
 
 def _marks_shown(block: Table) -> dict[str, str]:

@@ -41,6 +41,7 @@ def read_table(
         expect: Names that the header is known to hold, which helps to find it.
     """
     if isinstance(source, pd.DataFrame):
+        delimited.require_narrow(source.shape[1], "The DataFrame")
         origin = Origin("the DataFrame", "the row with index", decimal=columns.decimal)
         return _from_frame(source, source.index, origin)
     table = _concatenate(list(stream_table(source, columns, expect=expect, levels=levels)))
@@ -105,7 +106,8 @@ def _open(
         dialect = delimited.detect_dialect(file, columns)
         origin, notes = replace(origin, unit="line", dialect=dialect), list(dialect.notes())
         records = partial(delimited.records, file, dialect)
-    layout = find_layout(list(islice(records(), BLOCK)), expect, origin, levels)
+    head = delimited.opening(records(), BLOCK, lambda record: len(record[1]), delimited.HEAD_CELLS)
+    layout = find_layout(head, expect, origin, levels)
     layout = replace(layout, notes=notes + layout.notes)
     return lambda rows, report: _chunks(records(), layout, origin, rows, report=report)
 

@@ -1,5 +1,6 @@
 """Read a later table to the same values as the one that a model was trained on."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, final
 
@@ -37,12 +38,6 @@ class Schema(Settings):
         return as_frame(values, len(table))
 
 
-def reread_column(table: Table, column: Column, columns: Columns) -> NDArray[Any]:
-    """Read a column that `read_column` described from a later table."""
-    name = _locate(table, [column.name], ())[column.name]
-    return _reread(Cells(table, name, columns), column)
-
-
 def read_labels(table: Table, name: str, classes: Sequence[Any], columns: Columns) -> NDArray[Any]:
     """Read a column as known classes of any type. Missing is None, and the unknown stays text."""
     known = {str(label): label for label in classes}
@@ -74,7 +69,8 @@ def _locate(table: Table, wanted: list[str], known: tuple[Column, ...]) -> dict[
         and (match == name or match not in taken)
     }
     if absent := [name for name in wanted if name not in found]:
-        spare = [name for name in table.names if name not in taken | set(found.values())]
+        claimed = taken | set(found.values())
+        spare = [name for name in table.names if name not in claimed]
         advice = advise(table, absent[0], spare)
         if advice.startswith("Choose"):
             advice = f"Its columns are {listing(table.names, most=12)}."
@@ -82,8 +78,9 @@ def _locate(table: Table, wanted: list[str], known: tuple[Column, ...]) -> dict[
             f"The model needs the column{'s' * (len(absent) > 1)} {listing(absent)}, which "
             f"{table.origin.name} lacks. {advice}"
         )
+    written = Counter(table.header or ())
     for name in found.values():
-        if f"{name}.1" not in taken and list(table.header or ()).count(name) > 1:
+        if f"{name}.1" not in taken and written[name] > 1:
             raise InputError(f"{table.origin.name} has several columns named {name!r}. Keep one.")
     return found
 

@@ -83,6 +83,21 @@ class Table:
         columns = {name: self.series(name) for name in self.data}
         return pd.DataFrame(columns, index=pd.RangeIndex(len(self)))
 
+    @cached_property
+    def spellings(self) -> dict[str, list[str]]:
+        """The names that differ only in case, spaces and underscores, by what they share."""
+        found = dict[str, list[str]]()
+        for name in self.data:
+            found.setdefault(_key(name), []).append(name)
+        return found
+
+    def head(self, name: str) -> list[Any]:
+        """Return one column's first `BLOCK` cells."""
+        cells = self.data[name]
+        return (
+            Texts(cells.blocks[:1]) if isinstance(cells, Texts) else cells.iloc[:BLOCK]
+        ).tolist()
+
     def series(self, name: str) -> "pd.Series[Any]":
         """Return one column's cells, indexed from 0."""
         cells = self.data[name]
@@ -122,12 +137,12 @@ def warn_of_skipped_rows(table: Table) -> None:
 
 def unique_names(header: Sequence[str], notes: list[str]) -> list[str]:
     """Name the unnamed columns by position, and number the repeats as pandas does."""
-    written, names = set(header), dict[str, None]()
+    written, names, repeats = set(header), dict[str, None](), dict[str, int]()
     for position, given in enumerate(header, start=1):
         name = stem = given if given.strip() else f"column {position}"
         repeat = 0
         while name in names or (name != given and name in written):
-            repeat += 1
+            repeat = repeats[stem] = repeats.get(stem, 0) + 1
             name = f"{stem}.{repeat}"
         if repeat:
             notes.append(f"The name {stem!r} is repeated, so column {position} is called {name!r}.")
@@ -137,14 +152,14 @@ def unique_names(header: Sequence[str], notes: list[str]) -> list[str]:
 
 def match_column(table: Table, name: str) -> str | None:
     """Return the table's spelling of `name`, which may differ in case, spaces and underscores."""
-
-    def key(text: str) -> str:
-        return fold(text).replace(" ", "").replace("_", "")
-
     if name in table.data:
         return name
-    near = [known for known in table.data if key(known) == key(name)]
+    near = table.spellings.get(_key(name), [])
     return near[0] if len(near) == 1 else None
+
+
+def _key(name: str) -> str:
+    return fold(name).replace(" ", "").replace("_", "")
 
 
 def find_column(table: Table, name: str, *, role: str) -> str:

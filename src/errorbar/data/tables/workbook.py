@@ -10,19 +10,29 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from decimal import Decimal
-from itertools import islice
+from itertools import chain, compress, count, islice, repeat
+from operator import is_not
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import pandas as pd
 
+from errorbar import _limits
 from errorbar._errors import ErrorbarError, InputError, import_extra, listing, suggest
 from errorbar.data.tables.columns import override
-from errorbar.data.tables.delimited import Record
+from errorbar.data.tables.delimited import (
+    HEAD_CELLS,
+    Record,
+    opening,
+    require_narrow,
+    surplus_blanks,
+)
+from errorbar.data.tables.table import BLOCK
 from errorbar.data.tables.text import fold, spell
 
-_MOST_ROWS = 1_048_576
+_MOST_ROWS = _limits.SHEET_ROWS.most
+_TRIM = "Delete the empty columns and stray cells beside the table, or save it as CSV."
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
@@ -37,7 +47,7 @@ def choose_sheet(
     wanted = {fold(name) for name in expect}
 
     def rank(name: str) -> tuple[int, bool, bool]:
-        rows = islice(book[name].iter_rows(values_only=True), 50)
+        rows = islice(_rows(book[name], path), 50)
         cells = {fold(spell(cell)) for row in rows for cell in row} - {""}
         return len(wanted & cells), bool(cells), book[name].sheet_state == "visible"
 
@@ -59,10 +69,36 @@ def choose_sheet(
 def records(path: Path, sheet: str) -> Iterator[Record]:
     """Yield every row. A formula gives the value that was last calculated for it."""
     with _opened(path) as book:
-        width = book[sheet].max_column or 0
-        book[sheet].reset_dimensions()  # Some programs state a size that leaves rows out.
-        for line, row in enumerate(book[sheet].iter_rows(values_only=True), start=1):
-            yield line, [*row, *[None] * (width - len(row))]
+        rows = _rows(book[sheet], path)
+        head = opening(rows, BLOCK, len, HEAD_CELLS)
+        width, blanks = max(map(len, head), default=0), 0
+        for line, row in enumerate(chain(head, rows), start=1):
+            if row and len(row) < width:
+                blanks += surplus_blanks(width, len(row))
+                _limits.BLANKS.check(blanks, str(path), _TRIM, exact=False)
+                row += [None] * (width - len(row))
+            yield line, row
+
+
+def _rows(sheet: Any, path: Path) -> Iterator[list[Any]]:
+    """Yield each row up to its last value."""
+    sheet.reset_dimensions()  # The stated size may leave rows out, or be the whole grid.
+    subject, blanks = f"The sheet {sheet.title!r} of {path}", 0
+    given = 0
+    for line, row in enumerate(sheet.iter_rows(values_only=True), start=1):
+        if line > _MOST_ROWS:
+            _limits.SHEET_ROWS.check(line, subject, "Save it as CSV or Parquet.", exact=False)
+        if not row:  # These wait for the next row, which may be far beyond the limit.
+            continue
+        require_narrow(len(row), subject)
+        filled = len(row) - row.count(None)
+        blanks += surplus_blanks(len(row), filled)
+        _limits.BLANKS.check(blanks, subject, _TRIM, exact=False)
+        yield from ([] for _ in range(line - given - 1))
+        given, end = line, len(row)
+        if row[-1] is None:
+            end = max(compress(count(1), map(is_not, row, repeat(None))), default=0)
+        yield list(row[:end])
 
 
 @contextmanager
@@ -70,6 +106,10 @@ def _opened(path: Path) -> Iterator[Any]:
     openpyxl = require()
     with path.open("rb") as file:
         try:
+            with zipfile.ZipFile(file) as archive:  # It never yields more than an entry declares.
+                size = sum(entry.file_size for entry in archive.infolist())
+            limit = _limits.WORKBOOK_BYTES.plus(_limits.WORKBOOK_RATIO * path.stat().st_size)
+            limit.check(size, str(path), "Save the table as CSV.")
             with warnings.catch_warnings(action="ignore"):  # About styles, which we do not read.
                 book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             with closing(book):
