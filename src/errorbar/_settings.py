@@ -4,17 +4,20 @@ import ast
 from collections.abc import Mapping
 from inspect import Parameter, Signature, signature
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Never, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Never, Self, TypeVar, get_type_hints
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from errorbar import _limits
 from errorbar._errors import InputError, suggest
 
 if TYPE_CHECKING:
     from pydantic._internal._model_construction import ModelMetaclass
 else:
     ModelMetaclass = type(BaseModel)
+
+_FLATTEN = "Put fewer settings one inside another."
 
 
 class _ShowsFields(ModelMetaclass):
@@ -49,7 +52,7 @@ class Settings(BaseModel, metaclass=_ShowsFields):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    def __init__(self, *unnamed: Never, **values: Any) -> None:
+    def __init__(self, /, *unnamed: Never, **values: Any) -> None:
         if unnamed:
             first = next(iter(type(self).model_fields), "name")
             raise InputError(f"{type(self).__name__} takes settings by name, as in {first}=...")
@@ -84,6 +87,18 @@ class Named(Settings):
     name: ClassVar[str]
     registry: ClassVar["Registry[Any] | None"] = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _shallow_values(cls, values: Any) -> Any:
+        depth = _limits.depth_of(values, _limits.STUDY_DEPTH.most)
+        _limits.STUDY_DEPTH.check(depth, cls.__name__, _FLATTEN, exact=False)
+        return values
+
+    @model_validator(mode="after")
+    def _shallow_settings(self) -> Self:
+        _limits.SETTINGS_DEPTH.check(_levels(self), type(self).__name__, _FLATTEN, exact=False)
+        return self
+
     @classmethod
     def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
         if cls.registry is not None and "name" in vars(cls):
@@ -92,6 +107,13 @@ class Named(Settings):
     def spec(self) -> dict[str, Any]:
         """Return the JSON form, which `Registry.resolve` reads back."""
         return {"name": self.name, **self.model_dump(mode="json")}
+
+
+def _levels(value: Any) -> int:
+    """Count the named settings that lie one inside another."""
+    if isinstance(value, Named):
+        return 1 + _levels(tuple(vars(value).values()))
+    return max(map(_levels, value), default=0) if isinstance(value, tuple | list) else 0
 
 
 def changed(settings: Settings) -> dict[str, Any]:
@@ -108,13 +130,16 @@ def as_call(name: str, settings: Mapping[str, Any]) -> str:
 
 def read_keywords(text: str | None) -> dict[str, Any]:
     """Read "a=1, b='c'" as literals. Nothing in it is run."""
+    fix = "Give them as a mapping or a settings object."
+    _limits.SETTINGS_TEXT.check(len(text or ""), "The text of the settings", fix)
     try:
         call: Any = ast.parse(f"f({text or ''})", mode="eval").body
         if not call.args and all(word.arg for word in call.keywords):
             return {word.arg: ast.literal_eval(word.value) for word in call.keywords}
-    except (AttributeError, SyntaxError, TypeError, ValueError):
+    # The parser meets deep nesting with a MemoryError.
+    except (AttributeError, MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
         pass
-    raise InputError(f"Cannot read the settings {text!r}. Write them as size=10, kind='text'.")
+    raise InputError(f"Cannot read the settings {text!r:.200}. Write them as size=10, kind='text'.")
 
 
 T = TypeVar("T", bound=Named)
@@ -148,7 +173,7 @@ class Registry(Generic[T]):
             name = str(values.pop("name", None))
             if name not in self.classes:
                 raise InputError(
-                    f"There is no {self._what} {name!r}. {suggest(name, self.classes)}"
+                    f"There is no {self._what} {name!r:.80}. {suggest(name, self.classes)}"
                 )
             return self.classes[name](**values)
         if isinstance(choice, Named) and "name" not in vars(type(choice)):

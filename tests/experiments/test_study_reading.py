@@ -6,10 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import errorbar as eb
+from errorbar._limits import STUDY_BYTES
 from errorbar.experiments.studies.filling import fill
 from errorbar.experiments.studies.forms import Grid, Running, Source
 from errorbar.experiments.studies.nodes import Faults, node_of
-from errorbar.experiments.studies.reading import MOST_BYTES, overridden, read_yaml
+from errorbar.experiments.studies.reading import overridden, read_yaml
 
 QUICK = settings(max_examples=100, deadline=None, derandomize=True, database=None)
 
@@ -67,11 +68,11 @@ REFUSED = {
     "line 3: A second document": "a: 1\n---\nb: 1",
     "needs a finished &a": "a: &a [*a]",
     "A key must be a name": "{[a]: 1}",
-    "200,000 values": LAUGHS,
-    "can be 32 levels": TOWER,
-    "32 levels deep": "[" * 40 + "]" * 40,
-    "line 1: .*(deep|depth)": "[" * 100_000,
-    "4 MB": "#" * (MOST_BYTES + 1),
+    "values, but the limit is 200,000": LAUGHS,
+    "levels of nesting, but the limit is 32": TOWER,
+    "at least 33 levels": "[" * 40 + "]" * 40,
+    "line 1: .*(nesting|depth)": "[" * 100_000,
+    "limit is 4,194,304": "#" * (STUDY_BYTES.most + 1),
 }
 
 

@@ -142,7 +142,7 @@ def read_settings(texts: list[str] | None) -> dict[str, Any]:
         name, equals, value = text.partition("=")
         if not equals:
             raise InputError(f"--set needs a name and a value, as in rate=0.1, but got {text!r}.")
-        with suppress(ValueError):
+        with suppress(RecursionError, ValueError):
             value = json.loads(value)
         settings[name.replace("-", "_")] = value
     return settings

@@ -1,10 +1,12 @@
 """Fit a method several times over, and keep the results as one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from torch import Tensor
 
+from errorbar import _limits
 from errorbar.data.folds import Split
 from errorbar.inference.method import Composite, Fitted, Posterior
 from errorbar.inference.streams import Joined, Networks
@@ -49,11 +51,19 @@ class Repeating(Composite):
     def posterior(self, fitted: Fitted, seed: int) -> Posterior:
         if self.base is None:
             return Networks(fitted.members)
+        draws = _fits(fitted.facts) * self.core._draws()
+        _limits.DRAWS.check(draws, "The ensemble", "Use fewer members or samples.")
         first, parts = replace(fitted.members, extras={}), []
         for index, facts in enumerate(fitted.facts["members"]):
             members = first.updated(section(fitted.members.extras, str(index)))
             parts.append(self.base.posterior(Fitted(members, facts), _seed(seed, index)))
         return Joined(parts)
+
+
+def _fits(facts: Mapping[str, Any]) -> int:
+    """Count the fits of the innermost method."""
+    parts = facts.get("members")
+    return sum(map(_fits, parts)) if isinstance(parts, list) else 1
 
 
 def _seed(seed: int, index: int) -> int:

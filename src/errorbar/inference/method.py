@@ -1,13 +1,15 @@
 """What every method provides."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, ClassVar, final
+from typing import Annotated, Any, ClassVar, Self, final
 
-from pydantic import BeforeValidator, PlainSerializer
+from pydantic import BeforeValidator, PlainSerializer, model_validator
 from torch import Tensor, nn
 
+from errorbar import _limits
 from errorbar._errors import InputError, listing
 from errorbar._settings import Named, Registry
 from errorbar.data.folds import Rows
@@ -77,6 +79,22 @@ class Method(Named):
     replaces_last_layer: ClassVar[bool] = False
     sets_noise: ClassVar[bool] = False
     widens: ClassVar[bool] = False
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        _limits.DRAWS.check(self._draws(), type(self).__name__, "Ask for fewer members or samples.")
+        steps, hidden = getattr(self, "steps", 0), getattr(self, "hidden", ())
+        if self.__module__.startswith("errorbar."):  # A user's own may mean something else by them.
+            _limits.STEPS.check(steps, type(self).__name__, "Ask for fewer.")
+            _limits.LAYERS.check(len(hidden), type(self).__name__, "Ask for fewer.")
+        return self
+
+    def _draws(self) -> int:
+        """Multiply the settings that count draws, with those of any base."""
+        sizes = [getattr(self, name, 1) for name in ("members", "samples", "repeats")]
+        base = getattr(self, "base", None)
+        inner = base._draws() if isinstance(base, Method) else 1
+        return inner * math.prod(size for size in sizes if isinstance(size, int))
 
     def adapt(self, net: nn.Module, x: Tensor) -> nn.Module:
         """Change our copy of a network, before training and when loading. `x` is a few inputs."""

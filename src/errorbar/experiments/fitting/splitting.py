@@ -5,12 +5,13 @@ from typing import NamedTuple, final
 
 import numpy as np
 
+from errorbar import _limits
 from errorbar._errors import InputError, count, option
 from errorbar.data.examples import FEWEST_ROWS
 from errorbar.data.folds import FEWEST_UNITS, Rows, Split, Units
 from errorbar.experiments.fitting.datasets import Dataset
 
-MOST_FOLDS = 1000
+MOST_FOLDS = _limits.FOLDS.most
 _USUAL_FOLDS = 5
 _CALIBRATION_FOLDS = 5
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, final
 
+from errorbar import _limits
 from errorbar._errors import InputError, import_extra, listing
 from errorbar.experiments.comparison import Comparison
 from errorbar.experiments.engines.base import Engine
@@ -29,7 +30,7 @@ from errorbar.experiments.studies.factories import code_of
 from errorbar.experiments.studies.filling import fill
 from errorbar.experiments.studies.forms import Grid, Running
 from errorbar.experiments.studies.nodes import Faults, Node
-from errorbar.experiments.studies.plans import Findings, read_seeds, require_few
+from errorbar.experiments.studies.plans import Findings, read_seeds, refuse_vast, require_few
 from errorbar.experiments.studies.sources import Home, named_sources, open_source
 from errorbar.experiments.user_code import Code
 from errorbar.training.settings import Training
@@ -69,7 +70,9 @@ def plan_grid(root: Node, home: Home, faults: Faults) -> Callable[[], GridPlan]:
         with faults.at(root["lightning"]):
             import_extra("lightning", extra="lightning", purpose="Training under Lightning")
     sources = named_sources(root["data"], faults, "{path: mine.csv, target: strength}")
-    _limit(root, len(sources) * len(seeds), faults)
+    size = math.prod(size_of(root[name]) or 1 for name in REGISTRIES)
+    runs = len(sources) * len(seeds)
+    refuse_vast(faults, (size, _limits.CANDIDATES), (size * runs, _limits.JOBS))
     axes = {
         name: Axis(name, home, faults, training).read(root[name])
         for name in REGISTRIES
@@ -112,16 +115,6 @@ def plan_grid(root: Node, home: Home, faults: Faults) -> Callable[[], GridPlan]:
         return GridPlan(jobs, cargo, labels, _notes(unsuited), criterion)
 
     return plan
-
-
-def _limit(root: Node, runs: int, faults: Faults) -> None:
-    """Refuse a vast grid before any of it is made."""
-    before = len(faults)
-    with faults.at(Node(None)):
-        require_few(size := math.prod(size_of(root[n]) or 1 for n in REGISTRIES), "candidates")
-        require_few(size * runs)
-    if len(faults) > before:
-        faults.settle()
 
 
 def _criterion(form: Grid, root: Node, home: Home, faults: Faults) -> Criterion:

@@ -8,10 +8,10 @@ from typing import Any, final
 
 import numpy as np
 
+from errorbar import _limits
 from errorbar._errors import ErrorbarError, InputError, count
 from errorbar._settings import Named, Settings
 
-MOST_DEPTH, MOST_VALUES = 32, 200_000
 _MOST_FAULTS = 100
 
 
@@ -71,7 +71,7 @@ class Node:
 
     def changed(self, path: str, new: "Node") -> "Node":
         """Return a copy with `new` at a path such as "methods.0.members"."""
-        if path.count(".") >= MOST_DEPTH or "" in path.split("."):
+        if path.count(".") >= _limits.STUDY_DEPTH.most or "" in path.split("."):
             raise InputError(f"{path!r:.80} is not a key. Write one as training.epochs.")
         key, _, rest = path.partition(".")
         if self.is_list:
@@ -102,11 +102,11 @@ def node_of(given: Any, origin: str | None = None) -> Node:
 
     def convert(value: Any, path: str, depth: int) -> Node:
         nonlocal seen
-        if (seen := seen + 1) > MOST_VALUES or depth > MOST_DEPTH:
-            raise InputError(
-                f"A study can have {MOST_VALUES:,} values, {MOST_DEPTH} levels deep, but this has "
-                "more. Check that it does not contain itself, and give data by path or factory."
-            )
+        fix = "Check that it does not contain itself, and give data by path or factory."
+        _limits.STUDY_DEPTH.check(depth, "The study", fix, exact=False)
+        seen += 1
+        coming = value.size if isinstance(value, np.ndarray) else 0
+        _limits.STUDY_VALUES.check(seen + coming, "The study", fix, exact=False)
         if isinstance(value, Settings):
             named = {"name": value.name} if isinstance(value, Named) else {}
             value = named | {k: v for k, v in value if k in value.model_fields_set}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, final
 
+from errorbar import _limits
 from errorbar._errors import InputError, listing
 from errorbar.experiments.engines.base import Engine
 from errorbar.experiments.jobs.running import Outcome
@@ -17,7 +18,7 @@ from errorbar.experiments.studies.nodes import Faults, Node
 from errorbar.experiments.studies.ood_findings import ood_findings
 from errorbar.experiments.studies.ood_jobs import OodJob, Pair, Subject
 from errorbar.experiments.studies.ood_sources import Net, Sets, read_net, read_sets
-from errorbar.experiments.studies.plans import Findings, read_seeds, require_few
+from errorbar.experiments.studies.plans import Findings, read_seeds, refuse_vast
 from errorbar.experiments.studies.sources import Home, named_sources
 from errorbar.ood.comparing import _sets
 from errorbar.ood.comparison import NORMAL
@@ -50,10 +51,10 @@ def plan_ood(root: Node, home: Home, faults: Faults) -> Callable[[], OodPlan]:
     form = fill(Ood, node, faults)
     with faults.at(node["seeds"]):
         seeds = read_seeds(form.seeds)
-    detectors, nets = _detectors(node["detectors"], faults), _nets(node, home, faults, hasher)
     sources = named_sources(node["data"], faults, _EXAMPLE)
-    with faults.at(Node(None)):
-        require_few(len(sources) * len(node["nets"].several()) * len(seeds))
+    jobs = len(sources) * len(node["nets"].several()) * len(seeds)
+    refuse_vast(faults, (len(node["detectors"].several()), _limits.DETECTORS), (jobs, _limits.JOBS))
+    detectors, nets = _detectors(node["detectors"], faults), _nets(node, home, faults, hasher)
     data = {name: sets for name, one in sources if (sets := read_sets(one, home, faults))}
 
     asked = {"grid": form.grid, "false_alarm_rate": form.false_alarm_rate}

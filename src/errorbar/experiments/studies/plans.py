@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol, final
 
 import pandas as pd
 
+from errorbar import _limits
 from errorbar._errors import InputError
 from errorbar._files import StrPath
 from errorbar.experiments.comparing import seed_list
@@ -13,8 +14,7 @@ from errorbar.experiments.engines.base import Cargo, Engine
 from errorbar.experiments.jobs.job import Job
 from errorbar.experiments.jobs.running import Outcome
 from errorbar.experiments.jobs.store import Folder
-
-MOST_JOBS, MOST_CANDIDATES = 1_000_000, 100_000
+from errorbar.experiments.studies.nodes import Faults, Node
 
 
 @final
@@ -49,14 +49,18 @@ class Plan(Protocol):
     def findings(self, outcomes: Sequence[Outcome], folder: Folder, engine: Engine) -> Findings: ...
 
 
-def require_few(number: int, what: str = "jobs") -> None:
-    most = MOST_JOBS if what == "jobs" else MOST_CANDIDATES
-    if number > most:
-        shown = f"{min(number, 10**18):,}"
-        raise InputError(
-            f"A study can have {most:,} {what}, but this has at least {shown}. Vary less, or split "
-            "it into several files."
-        )
+def require_few(number: int, limit: _limits.Limit = _limits.JOBS) -> None:
+    limit.check(number, "The grid", "Vary less, or split it into several files.", exact=False)
+
+
+def refuse_vast(faults: Faults, *sizes: tuple[int, _limits.Limit]) -> None:
+    """Stop at once, before any of the grid is made."""
+    before = len(faults)
+    with faults.at(Node(None)):
+        for size in sizes:
+            require_few(*size)
+    if len(faults) > before:
+        faults.settle()
 
 
 def read_seeds(given: int | list[int]) -> list[int]:

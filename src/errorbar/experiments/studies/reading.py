@@ -11,10 +11,10 @@ from typing import Any, final
 
 import yaml
 
+from errorbar import _limits
 from errorbar._errors import InputError
-from errorbar.experiments.studies.nodes import MOST_DEPTH, MOST_VALUES, Faults, Node, node_of
+from errorbar.experiments.studies.nodes import Faults, Node, node_of
 
-MOST_BYTES = 4 * 2**20
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS: dict[str, Any] = {
     spelling: value
@@ -29,7 +29,7 @@ _TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
 def read_file(path: Path, faults: Faults) -> Node:
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
+            data = file.read(_limits.STUDY_BYTES.most + 1)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise InputError(f"Cannot read the study {path}: {reason}. Name a YAML file.") from error
@@ -40,17 +40,19 @@ def read_yaml(data: bytes, faults: Faults, origin: str | None = None) -> Node:
     """Note the faults after which reading can go on. At any other, raise all so far."""
     reader = _Reader(yaml.parse(data, _LOADER), faults, origin)
     try:
-        if len(data) > MOST_BYTES:
-            raise InputError(f"A study can have {MOST_BYTES >> 20} MB. Give data by their path.")
+        _limits.STUDY_BYTES.check(len(data), "The study", "Give data by their path.", exact=False)
         return reader.document()
     except yaml.MarkedYAMLError as error:
         marks = [mark.line + 1 for mark in (error.problem_mark, error.context_mark) if mark]
         context = f" {error.context} from line {marks[-1]}" if error.context and marks else ""
-        faults.add(
-            Node(None, origin or next(iter(marks), None)),
+        message = (
             f"This is not YAML: {error.problem}{context}. Indent with spaces, close each bracket, "
-            "and put single quotes around text with a backslash, a comma or ': ' in it.",
+            "and put single quotes around text with a backslash, a comma or ': ' in it."
         )
+        if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has a higher limit.
+            limit = _limits.STUDY_DEPTH
+            message = limit.refusal(limit.most + 1, "The study", "Check the brackets.", exact=False)
+        faults.add(Node(None, origin or next(iter(marks), None)), message)
     except (UnicodeError, yaml.YAMLError):
         faults.add(Node(None, origin), "This is not plain text. Save it as UTF-8.")
     except InputError as error:
@@ -87,8 +89,9 @@ class _Reader:
     origin: str | None
     line: int | None = None
     _values: int = 0
+    _text: int = 0
     _deepest: int = 0
-    _anchors: dict[str, tuple[Node, int, int]] = field(default_factory=dict)
+    _anchors: dict[str, tuple[Node, int, int, int]] = field(default_factory=dict)
 
     def document(self) -> Node:
         found = Node(None, self.origin)
@@ -104,6 +107,7 @@ class _Reader:
 
     def _node(self, event: Any, path: str, depth: int) -> Node:
         self.line = event.start_mark.line + 1
+        _limits.STUDY_KEY.check(len(path), "A key, with those above it,", "Use shorter names.")
         here = Node(None, self.origin or self.line, path=path)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
@@ -111,14 +115,14 @@ class _Reader:
                     f"*{event.anchor} needs a finished &{event.anchor} above it. If it is text, "
                     "put it in quotes."
                 )
-            node, values, height = self._anchors[str(event.anchor)]
-            self._count(values, depth + height)
+            node, values, text, height = self._anchors[str(event.anchor)]
+            self._count(values, text, depth + height)
             return replace(node, origin=here.origin, path=path)
         if event.tag and not (event.tag in _TEXT_TAGS and isinstance(event, yaml.ScalarEvent)):
             tag = event.tag.replace("tag:yaml.org,2002:", "!!")
             self.faults.add(here, f"A study takes no tags. Remove {tag}.")
-        before, deepest, self._deepest = self._values, self._deepest, depth
-        self._count(1, depth)
+        values, text, deepest, self._deepest = self._values, self._text, self._deepest, depth
+        self._count(1, len(getattr(event, "value", "")), depth)
         if isinstance(event, yaml.MappingStartEvent):
             node = replace(here, value=self._mapping(path, depth + 1))
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -129,7 +133,8 @@ class _Reader:
         else:
             node = replace(here, value=_scalar(event.value), written=event.value)
         if event.anchor:
-            self._anchors[event.anchor] = node, self._values - before, self._deepest - depth
+            size = self._values - values, self._text - text, self._deepest - depth
+            self._anchors[event.anchor] = node, *size
         self._deepest = max(self._deepest, deepest)
         return node
 
@@ -156,15 +161,14 @@ class _Reader:
                 self.faults.add(node, f"{name!r} is given twice{where}. Remove one.")
         return merged | found
 
-    def _count(self, values: int, depth: int) -> None:
-        self._values, self._deepest = self._values + values, max(self._deepest, depth)
-        if depth > MOST_DEPTH:
-            raise InputError(f"A study can be {MOST_DEPTH} levels deep. Check the brackets.")
-        if self._values > MOST_VALUES:
-            raise InputError(
-                f"A study can have {MOST_VALUES:,} values, with each alias counted in full. "
-                "Use vary for a grid, and give data by their path."
-            )
+    def _count(self, values: int, text: int, depth: int) -> None:
+        self._values, self._text = self._values + values, self._text + text
+        self._deepest = max(self._deepest, depth)
+        _limits.STUDY_DEPTH.check(depth, "The study", "Check the brackets.", exact=False)
+        subject = "With each alias counted in full, the study"
+        fix = "Use vary for a grid, and give data by their path."
+        _limits.STUDY_VALUES.check(self._values, subject, fix, exact=False)
+        _limits.STUDY_BYTES.check(self._text, subject, fix, exact=False)
 
 
 def _scalar(text: str) -> Any:
