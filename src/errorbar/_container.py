@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +12,17 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from errorbar import _limits
 from errorbar._arrays import Array
-from errorbar._errors import InputError
+from errorbar._errors import ErrorbarError, InputError
 from errorbar._files import StrPath, replacing
 from errorbar._version import __version__
 
 FORMAT = 1
 _KEY = "errorbar"
+_ENTRY_BYTES = 90  # The most that a tensor takes in the header, besides its name and shape.
+_SPARE_LENGTH = 2**24
+_AGAIN = "Copy it again from its source, or fit it again."
 # The key that marks each kind of content, what it is, and what opens it. A model may hold others.
 _KINDS = {
     "record": ("a model", "eb.load"),
@@ -29,8 +35,15 @@ _KINDS = {
 def write_file(path: StrPath, content: Mapping[str, Any], tensors: Mapping[str, Array]) -> None:
     tensors = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
     document = {"format": FORMAT, "written_by": __version__, "content": content}
+    subject = f"Cannot write {path}. It"
+    _require_shallow(document, subject, "Use a network or settings with less nesting.")
     document["checksum"] = _checksum(content, tensors)
-    data = safetensors.numpy.save(tensors, metadata={_KEY: json.dumps(document, allow_nan=False)})
+    text = json.dumps(document, allow_nan=False)
+    fix = "Leave out columns of text with very many levels, or other columns."
+    _limits.METADATA_VALUES.check(_count_values(text), subject, fix)
+    entries = sum(len(json.dumps([name, t.shape])) + _ENTRY_BYTES for name, t in tensors.items())
+    _limits.METADATA_BYTES.check(len(json.dumps(text)) + entries + _ENTRY_BYTES, subject, fix)
+    data = safetensors.numpy.save(tensors, metadata={_KEY: text})
     try:
         with replacing(path) as temporary:
             temporary.write_bytes(data)
@@ -41,27 +54,81 @@ def write_file(path: StrPath, content: Mapping[str, Any], tensors: Mapping[str, 
 def read_file(path: StrPath) -> tuple[dict[str, Any], dict[str, Array]]:
     file = Path(path).expanduser()
     start = _first_bytes(file)
+    if (
+        _KEY.encode() in start
+        and (size := int.from_bytes(start[:8], "little")) < file.stat().st_size
+    ):
+        _limits.METADATA_BYTES.check(size, str(path), _AGAIN)
     try:
         with safetensors.safe_open(file, framework="np") as opened:
             text = (opened.metadata() or {}).get(_KEY)
             if text is None:
                 raise _foreign(path)
-            document = json.loads(text)
+            document = parse_json(text, str(path), _AGAIN)
             _require_known_format(document, path)
             # Copied, so that the model does not depend on a mapping of the file.
             tensors = {name: opened.get_tensor(name).copy() for name in opened.keys()}  # noqa: SIM118
-        whole = document["checksum"] == _checksum(document["content"], tensors)
+        content = document["content"]
+        whole = isinstance(content, dict) and document["checksum"] == _checksum(content, tensors)
+        # A tensor of shape (n, 0) takes no room, but what is computed from it may.
+        room = file.stat().st_size + _SPARE_LENGTH
+        whole &= all(math.prod(filter(None, tensor.shape)) <= room for tensor in tensors.values())
+    except InputError:
+        raise
     except safetensors.SafetensorError:
         if _KEY.encode() not in start:
             raise _foreign(path) from None
         whole = False
-    except (json.JSONDecodeError, KeyError, RecursionError, TypeError):
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
         whole = False
     if not whole:
+        raise InputError(f"{path} is damaged or cut short. {_AGAIN}")
+    return content, tensors
+
+
+def parse_json(text: str, subject: str, fix: str) -> Any:
+    """Parse JSON that is within the limits. Text that is not JSON is a plain `ValueError`."""
+    _limits.METADATA_VALUES.check(_count_values(text), subject, fix)
+    try:
+        document = json.loads(text)
+    except RecursionError:
+        refusal = _limits.DEPTH.refusal(_limits.DEPTH.most + 1, subject, fix, exact=False)
+        raise InputError(refusal) from None
+    _require_shallow(document, subject, fix)
+    return document
+
+
+@contextmanager
+def opening(path: StrPath, what: str) -> Iterator[None]:
+    """Blame the file for any failure to make `what`, such as "model", from its contents."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot open {path}. {error}") from error
+    except (ErrorbarError, Warning):
+        raise
+    except MemoryError as error:
+        raise InputError(f"Cannot open {path}: the {what} does not fit in memory.") from error
+    # Anyone can recompute the checksum, so the contents may be anything.
+    except Exception as error:
         raise InputError(
-            f"{path} is damaged or cut short. Copy it again from its source, or fit it again."
-        )
-    return document["content"], tensors
+            f"Cannot open {path}: its contents do not fit together ({error!r:.100}). "
+            f"Fit the {what} again."
+        ) from error
+
+
+def require_numbers(arrays: Mapping[str, Array]) -> None:
+    if broken := [name for name, array in arrays.items() if np.isnan(array).any()]:
+        raise ValueError(f"{broken[0]} holds NaN")
+
+
+def _count_values(text: str) -> int:
+    """Count no fewer values than there are, without the memory that they would take."""
+    return sum(map(text.count, ",[{"))
+
+
+def _require_shallow(document: Any, subject: str, fix: str) -> None:
+    _limits.DEPTH.check(_limits.depth_of(document, _limits.DEPTH.most), subject, fix, exact=False)
 
 
 def require_kind(content: Mapping[str, Any], key: str, path: StrPath) -> None:
@@ -98,7 +165,7 @@ def _require_known_format(document: dict[str, Any], path: StrPath) -> None:
 
 
 def _checksum(content: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:
-    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
+    digest = hashlib.sha256(json.dumps(content, sort_keys=True, allow_nan=False).encode())
     for name in sorted(tensors):
         tensor = tensors[name]
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())

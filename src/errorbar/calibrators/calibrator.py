@@ -1,5 +1,7 @@
 """Fit a calibration method, apply it to new predictions, and save it."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, final
@@ -7,7 +9,7 @@ from typing import Any, Self, final
 import numpy as np
 from numpy.typing import ArrayLike
 
-from errorbar._container import read_file, require_kind, write_file
+from errorbar._container import opening, read_file, require_kind, require_numbers, write_file
 from errorbar._errors import InputError, count, listing, option, warn
 from errorbar._files import StrPath
 from errorbar._keywords import explains_keywords
@@ -25,6 +27,7 @@ from errorbar.calibrators.facts import (
     outcomes_of,
 )
 from errorbar.calibrators.pixels import apply_to_images, fit_images, peek
+from errorbar.calibrators.rehearsal import rehearse
 from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, refuse_ignore
 from errorbar.metrics.sample import require_prediction, training_overlap, truth_of
 from errorbar.prediction import (
@@ -223,7 +226,8 @@ class Calibrator:
         """Open a saved calibrator. It needs no torch."""
         content, arrays = read_file(path)
         require_kind(content, "calibrator", path)
-        return cls._unpack(content["calibrator"], arrays, "calibrator.")
+        with opening(path, "calibrator"):
+            return cls._unpack(content["calibrator"], arrays, "calibrator.")
 
     def _pack(self, prefix: str) -> tuple[dict[str, Any], State]:
         arrays = {
@@ -234,11 +238,19 @@ class Calibrator:
     @classmethod
     def _unpack(cls, content: dict[str, Any], arrays: State, prefix: str) -> Self:
         facts = Facts(**content)
-        starts = (f"{prefix}{i}." for i in range(facts.sites[0] if facts.sites else 1))
-        states = [
-            {k.removeprefix(s): v for k, v in arrays.items() if k.startswith(s)} for s in starts
-        ]
-        return cls(facts, tuple(states))
+        found = defaultdict[str, State](dict)
+        for name in filter(lambda name: name.startswith(prefix), arrays):
+            target, _, own = name.removeprefix(prefix).partition(".")
+            found[target][own] = arrays[name]
+        if len(facts.sites) > 1 or len(found) != math.prod(facts.sites) or not found:
+            raise ValueError(f"it has {len(found)} targets' numbers, for the shape {facts.sites}")
+        made = cls(facts, tuple(found[str(target)] for target in range(len(found))))
+        if len(facts.targets or made._states) != len(made._states) and not made._for_pixels:
+            raise ValueError("its targets and their names differ in number")
+        for state in made._states:
+            require_numbers(state)
+            rehearse(made.method, facts, state)
+        return made
 
     def __repr__(self) -> str:
         shown = self.parameters

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self, final
+from typing import Any, Self, final
 
 import numpy as np
 
 from errorbar._arrays import Floats
-from errorbar._container import read_file, require_kind, write_file
+from errorbar._container import opening, read_file, require_kind, write_file
 from errorbar._errors import InputError, count, suggest, warn
 from errorbar._files import StrPath
+from errorbar._settings import Settings
 from errorbar.calibrators import calibrator as labels
 from errorbar.calibrators.recalibration.one_class import OneClass
 from errorbar.instances.instances import SCORES, Instances
@@ -17,6 +18,15 @@ from errorbar.instances.matching import Match, gather
 from errorbar.prediction import Bernoulli
 
 _KEY = "instance_calibrator"
+
+
+@final
+class _Saved(Settings):
+    score: str
+    iou: float
+    images: int
+    origins: tuple[str, ...]
+    fitted: dict[str, Any]
 
 
 def calibrate(
@@ -91,9 +101,12 @@ class Calibrator:
         """Open a saved calibrator."""
         content, arrays = read_file(path)
         require_kind(content, _KEY, path)
-        own = content[_KEY]
-        fitted = labels.Calibrator._unpack(own["fitted"], arrays, "")
-        return cls(own["score"], own["iou"], own["images"], tuple(own["origins"]), fitted)
+        with opening(path, "calibrator"):
+            own = _Saved(**content[_KEY])
+            fitted = labels.Calibrator._unpack(own.fitted, arrays, "")
+            if not isinstance(fitted.method, OneClass):
+                raise ValueError(f"{fitted.method.name} cannot calibrate instances")
+            return cls(own.score, own.iou, own.images, own.origins, fitted)
 
     def __repr__(self) -> str:
         data = count(self._images, "image")

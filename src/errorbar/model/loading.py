@@ -1,5 +1,6 @@
 """From a file to a model."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -7,13 +8,15 @@ import torch
 from torch import Tensor
 
 from errorbar._arrays import Array
-from errorbar._container import read_file, require_kind
+from errorbar._container import opening, read_file, require_kind
 from errorbar._errors import InputError, listing
 from errorbar._files import StrPath
 from errorbar.calibrators.calibrator import Calibrator
 from errorbar.heads.base import HEADS
 from errorbar.inference.method import METHODS
 from errorbar.inference.streams import each
+from errorbar.model.allowance import Allowance
+from errorbar.model.consistency import require_consistent, require_usable
 from errorbar.model.familiarity import Fingerprints
 from errorbar.model.model import Model
 from errorbar.model.monitoring.watching import Watch
@@ -39,16 +42,8 @@ def load(path: StrPath, *, net: Net | None = None, device: str = "auto") -> Mode
     content, arrays = read_file(path)
     require_kind(content, "record", path)
     where = choose_device(device)
-    try:
-        with seeded(0, where), torch.inference_mode(False), torch.no_grad():
-            return _assemble(content, arrays, net, where)
-    except InputError as error:
-        raise InputError(f"Cannot open {path}. {error}") from error
-    except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"Cannot open {path}: its contents do not fit together ({error!r:.100}). "
-            "Fit the model again."
-        ) from error
+    with opening(path, "model"), seeded(0, where), torch.inference_mode(False), torch.no_grad():
+        return _assemble(content, arrays, net, where)
 
 
 def _assemble(
@@ -59,11 +54,15 @@ def _assemble(
     head, method = HEADS.resolve(record.head), METHODS.resolve(record.method)
     inputs, targets = record.inputs, record.targets
     probe = probe_input(record) if record.example == "image" else tensors["probe.x"]
-    source = _saved_net(record) if net is None else resolve_net(net)
-    if record.net is not None and isinstance(source, Architecture):
-        source = _saved_net(record)  # It knows the image size, and needs no download.
+    require_consistent(record, content, arrays)
+    source = None if net is None else resolve_net(net)
+    # A saved architecture knows the image size, and needs no download.
+    described = source is None or (record.net is not None and isinstance(source, Architecture))
+    allowance = Allowance(arrays) if described else nullcontext()
+    with allowance:
+        source = _saved_net(record) if described or source is None else source
     factory = Factory(source, inputs.shape[0], head.outputs(targets.size), inputs.continuous)
-    blank = Blueprint(
+    blueprint = Blueprint(
         factory,
         head,
         targets.size,
@@ -74,7 +73,9 @@ def _assemble(
         needs_raw=False,  # The stored outputs are a stricter check.
         adapt=method.core.adapt,
         checks_width=not method.core.replaces_last_layer,
-    ).members(1)
+    )
+    with allowance:
+        blank = blueprint.members(1)
     state = {
         name.removeprefix("posterior."): tensor.to(device)
         for name, tensor in tensors.items()
@@ -86,7 +87,9 @@ def _assemble(
     output, stored = probe_output(members, probe), tensors["probe.output"]
     # Wide enough for another device's arithmetic, and far too narrow for another function.
     tolerance = 5e-3 * stored.nan_to_num().abs().max().item()
-    if not torch.allclose(output, stored, rtol=0, atol=tolerance, equal_nan=True):
+    if output.shape != stored.shape or not torch.allclose(
+        output, stored, rtol=0, atol=tolerance, equal_nan=True
+    ):
         raise InputError(
             "The weights fit this network, but it computes something else than the one that was "
             "saved. Pass the same net= as in training: check its activations and its forward."
@@ -97,8 +100,9 @@ def _assemble(
     )
     fingerprints = Fingerprints(arrays["fingerprints"], content["twins"], arrays.get("spared"))
     model = Model(record, members, arrays.get("importance"), fingerprints, calibrators)
-    # The method's own tensors must fit too.
-    next(each(model._posterior, probe)) if record.dense else model._posterior(probe)
+    with Allowance(arrays, weights_only=True):  # The method's own tensors must fit too.
+        first = next(each(model._posterior, probe)) if record.dense else model._posterior(probe)
+    require_usable(model, first)
     return replace(model, _watch=Watch.unpack(content, arrays, model))
 
 
@@ -122,3 +126,5 @@ def _require_same_weights(blank: Members, state: dict[str, Tensor]) -> None:
             f"This network differs from the one that was saved in {names}. "
             "Pass the same net= as in training."
         )
+    if len({len(state[name]) for name in saved} - {1}) > 1 or not all(len(state[n]) for n in saved):
+        raise ValueError("its tensors differ in their number of members")

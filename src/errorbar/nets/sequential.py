@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from errorbar import _limits
 from errorbar.nets.network import is_plain
 from errorbar.nets.stack import ELEMENTWISE
 
@@ -25,13 +26,23 @@ _LAYERS: dict[str, type[nn.Module]] = {
 def describe(net: nn.Module) -> dict[str, Any] | None:
     """Return the JSON form of `net`, or None if only the user's code can build it."""
     standard = all(type(m) in (nn.Sequential, *_LAYERS.values()) for m in net.modules())
-    return _describe(net) if standard and is_plain(net) else None
+    spec = _describe(net) if standard and is_plain(net) else None
+    return spec if spec and _count(spec) <= _limits.LAYERS.most else None
 
 
 def rebuild(spec: dict[str, Any]) -> nn.Module:
     """Build the network that `describe` described, with new weights."""
+    _limits.LAYERS.check(_count(spec), "Its network", "Pass the network as net=.")
+    return _rebuild(spec)
+
+
+def _count(spec: dict[str, Any]) -> int:
+    return 1 + sum(_count(part) for _, part in spec.get("parts", ()))
+
+
+def _rebuild(spec: dict[str, Any]) -> nn.Module:
     if spec["layer"] == "Sequential":
-        return nn.Sequential(OrderedDict((name, rebuild(part)) for name, part in spec["parts"]))
+        return nn.Sequential(OrderedDict((name, _rebuild(part)) for name, part in spec["parts"]))
     cls, given = _LAYERS[spec["layer"]], spec["arguments"]
     arguments = {name: given[name] for name in _argument_names(cls) if name in given}
     return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in arguments.items()})

@@ -1,23 +1,27 @@
 """Monitors as arrays and JSON, and back."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from errorbar import _limits
 from errorbar._arrays import Array, read_only
-from errorbar._container import read_file, require_kind, write_file
+from errorbar._container import opening, read_file, require_kind, require_numbers, write_file
 from errorbar._errors import InputError
 from errorbar._files import StrPath
+from errorbar.calibrators.rehearsal import ROWS, rehearsing
 from errorbar.ood.detectors.base import DETECTORS
 from errorbar.ood.detectors.plans import State
 from errorbar.ood.extractors import extractor_for
 from errorbar.ood.extractors.arrays import Precomputed
-from errorbar.ood.learning import Fitted
+from errorbar.ood.learning import Fitted, columns_for
 from errorbar.ood.monitor import History, Monitor
 from errorbar.ood.network import Network, as_network
 from errorbar.ood.reading.anatomy import Anatomy
 from errorbar.ood.reading.reader import Reader
+from errorbar.ood.rows import Rows
 
 PREFIX = "monitor."
 _OWN = "own"
@@ -29,15 +33,24 @@ def probe(reader: Reader) -> Array | None:
         return None
     if (signature := reader.extractor.signature()) is not None:
         return signature
-    inputs = {}
-    for name, shape, kind in reader.anatomy.inputs:
-        wave = 0.5 + np.sin(np.arange(np.prod(shape)) * 0.7) / 2
-        values = wave if np.dtype(kind).kind == "f" else np.ones_like(wave)
-        inputs[name] = values.reshape(1, *shape).astype(kind)
+    inputs = _made_up(reader.anatomy)
     try:
         return np.hstack(list(reader.columns(inputs, ()).values())).astype(np.float64)
     except InputError:
         return None
+
+
+def _made_up(anatomy: Anatomy) -> dict[str, Array]:
+    size = sum(abs(math.prod(shape)) for _, shape, _ in anatomy.inputs)
+    _limits.EXAMPLE.check(size, "Each example", "Make the examples smaller.")
+    inputs = {}
+    for name, shape, kind in anatomy.inputs:
+        if np.dtype(kind).kind not in "biuf":
+            raise ValueError(f"an input has the type {kind}")
+        wave = 0.5 + np.sin(np.arange(math.prod(shape)) * 0.7) / 2
+        values = wave if np.dtype(kind).kind == "f" else np.ones_like(wave)
+        inputs[name] = values.reshape(1, *shape).astype(kind)
+    return inputs
 
 
 def save(monitor: Monitor, path: StrPath) -> None:
@@ -54,15 +67,8 @@ def load(path: StrPath, net: Any = None) -> Monitor:
     """
     content, arrays = read_file(path)
     require_kind(content, "monitor", path)
-    try:
+    with opening(path, "monitor"):
         return unpack(content["monitor"], arrays, net)
-    except InputError as error:
-        raise InputError(f"Cannot open {path}. {error}") from error
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
-        raise InputError(
-            f"Cannot open {path}: its contents do not fit together ({error!r:.100}). "
-            "Fit the monitor again."
-        ) from error
 
 
 def pack(monitor: Monitor) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -97,6 +103,7 @@ def unpack(content: dict[str, Any], every: Mapping[str, Array], net: Any) -> Mon
     arrays = {
         k.removeprefix(PREFIX): read_only(v) for k, v in every.items() if k.startswith(PREFIX)
     }
+    require_numbers(arrays)
     arrays |= {name: arrays[first] for name, first in content["same"].items()}
     network, anatomy = _network(content, arrays, as_network(net)), Anatomy(**content["anatomy"])
     reader = Reader(network, extractor_for(network), anatomy)
@@ -109,7 +116,23 @@ def unpack(content: dict[str, Any], every: Mapping[str, Array], net: Any) -> Mon
     detector = DETECTORS.resolve(content["detector"])
     fitted = Fitted(detector, detector._plan(anatomy), _nested(arrays))
     history = History(**content["history"])
-    return Monitor(reader, fitted, arrays["calibration"], history, arrays.get("probe"))
+    scores = arrays["calibration"]
+    if scores.ndim != 1 or (scores[1:] < scores[:-1]).any():
+        raise ValueError("its held-out scores are not a sorted list")
+    monitor = Monitor(reader, fitted, scores, history, arrays.get("probe"))
+    if "probe" in arrays or isinstance(reader.extractor, Precomputed):
+        _rehearse(monitor)
+    return monitor
+
+
+def _rehearse(monitor: Monitor) -> None:
+    reader, fitted = monitor._reader, monitor._fitted
+    inputs = _made_up(reader.anatomy)
+    with rehearsing():
+        columns = reader.columns(inputs, columns_for([fitted.plan]))
+        rows = Rows({name: one.repeat(ROWS, axis=0) for name, one in columns.items()}, reader)
+        if (len(rows),) != fitted.score(rows).shape or not monitor.detector:
+            raise ValueError("its detector does not give a score for each example")
 
 
 def _network(content: dict[str, Any], arrays: dict[str, Array], given: Network) -> Network:

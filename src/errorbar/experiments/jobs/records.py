@@ -8,6 +8,8 @@ from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
+from errorbar import _limits
+from errorbar._container import parse_json
 from errorbar._errors import InputError
 from errorbar._version import __version__
 from errorbar.experiments.jobs.store import Store
@@ -24,7 +26,14 @@ def key_of(settings: Any) -> str:
 
 
 def write_result(store: Store, job: "Job", result: dict[str, Any]) -> None:
-    store.write(_result_name(job.key), _document(job, result=_strict(result)))
+    """Write a failure in its place if it could not be read back."""
+    data, fix = _document(job, result=_strict(result)), "Split the job into smaller ones."
+    try:
+        _limits.METADATA_BYTES.check(len(data), "Its result", fix)
+        parse_json(data.decode(), "Its result", fix)
+    except InputError as error:
+        return write_failure(store, job, str(error))
+    return store.write(_result_name(job.key), data)
 
 
 def write_failure(store: Store, job: "Job", error: str, traceback: str = "") -> None:
@@ -38,7 +47,8 @@ def read_result(store: Store, key: str) -> dict[str, Any] | None:
 
 
 def read_failure(store: Store, key: str) -> str | None:
-    return (_read(store, failure_name(key)) or {}).get("error")
+    error = (_read(store, failure_name(key)) or {}).get("error")
+    return error if isinstance(error, str) else None
 
 
 def failure_name(key: str) -> str:
@@ -56,8 +66,10 @@ def _document(job: "Job", **content: Any) -> bytes:
 
 def _read(store: Store, name: str) -> dict[str, Any] | None:
     try:
-        found = json.loads(store.read(name) or "null")
-    except (RecursionError, ValueError):
+        data = store.read(name) or b"null"
+        _limits.METADATA_BYTES.check(len(data), name, "")
+        found = parse_json(data.decode("utf-8-sig"), name, "")
+    except ValueError:
         return None
     if not (isinstance(found, dict) and isinstance(found.get("format"), int)):
         return None

@@ -73,7 +73,8 @@ class Watch:
             return None
         from errorbar.ood.saving import unpack
 
-        return cls(unpack(content["monitor"], arrays, model), float(content["false_alarm_rate"]))
+        rate = check_share(content["false_alarm_rate"], "false_alarm_rate")
+        return cls(unpack(content["monitor"], arrays, model), rate)
 
     def __str__(self) -> str:
         history = self.monitor._history

@@ -1,0 +1,66 @@
+"""Check that the parts of a model's file agree. A `ValueError` says which do not."""
+
+from typing import Any
+
+import numpy as np
+
+from errorbar._arrays import Array
+from errorbar._container import require_numbers
+from errorbar.calibrators.rehearsal import read_off, rehearsing
+from errorbar.data.images.inputs import ImageInputs
+from errorbar.data.images.maps import PixelTargets
+from errorbar.data.inputs import ColumnInputs
+from errorbar.data.targets import ClassTarget
+from errorbar.inference.streams import Outputs
+from errorbar.model.model import Model
+from errorbar.model.predicting.extrapolation import widen
+from errorbar.model.record import Record
+from errorbar.prediction import annotate
+from errorbar.prediction.draws import Draws
+
+
+def require_consistent(record: Record, content: dict[str, Any], arrays: dict[str, Array]) -> None:
+    """Compare what can be compared before any network is built."""
+    inputs, targets, hashes = record.inputs, record.targets, arrays["fingerprints"]
+    rows = getattr(targets, "rows", targets)
+    spared, importance = arrays.get("spared"), arrays.get("importance")
+    columns = 1 if isinstance(rows, ClassTarget) else rows.size
+    agreeing = {
+        "fingerprints": hashes.ndim == 1 and hashes.size and 0 <= content["twins"] <= 1,
+        "spared rows": spared is None or (spared.shape == hashes.shape and spared.dtype == bool),
+        "targets": rows.size > 0 and (columns == 1 or not getattr(rows, "flat", False)),
+        "targets' names": record.names is None or record.dense or len(record.names) == columns,
+        "columns of groups": all(
+            isinstance(s["groups"], str | None) for s in content["calibrators"]
+        ),
+    }
+    if isinstance(inputs, ImageInputs):
+        agreeing["bands"] = {len(inputs.mean), len(inputs.std)} <= {1, inputs.shape[0]}
+    else:
+        agreeing["inputs"] = arrays["probe.x"].shape[1:] == inputs.shape and not record.dense
+    if isinstance(inputs, ColumnInputs) and inputs.layout is not None:
+        read = [(column.name, column.kind == "category") for column in inputs.layout.used]
+        agreeing["columns"] = read == [(f.name, f.kind == "category") for f in inputs.features]
+    if isinstance(targets, PixelTargets):
+        agreeing["channels"] = targets.channels == columns and len(targets.baseline) in (0, columns)
+    if importance is not None:
+        require_numbers({"importance": importance})
+        agreeing["importances"] = importance.shape[:1] == (len(inputs.blocks),)
+    if faulty := [name for name, agrees in agreeing.items() if not agrees]:
+        raise ValueError(f"its {faulty[0]} do not match the rest")
+
+
+def require_usable(model: Model, first: Draws | Outputs) -> None:
+    """Take the draws for made-up inputs the rest of the way to a prediction."""
+    record = model._record
+    str(model)
+    draws = first.draws() if isinstance(first, Outputs) else first
+    # A network may well have no answer for made-up inputs. Prediction checks its answers.
+    if record.dense or not np.isfinite(draws.centres).all():
+        return
+    with rehearsing():
+        if model._importance is not None:
+            distance = np.ones((draws.centres.shape[1], len(model._importance)))
+            draws = widen(draws, distance, model._importance)
+        targets: Any = record.targets
+        read_off(annotate(targets.decode(draws), names=record.names))
