@@ -91,6 +91,7 @@ nav:
       - Overview: reference/index.md
       - reference/commands.md
       - reference/names.md
+      - limits.md
       - Python:
           - reference/models.md
           - reference/predictions.md
