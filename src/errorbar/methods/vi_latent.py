@@ -63,7 +63,8 @@ class VILatent(MeanField):
     include the first layer, which takes the latent.
 
     Args:
-        modules, prior_std, kl_weight, particles, samples: As for `VI`.
+        modules, prior_std, kl_weight, samples: As for `VI`.
+        particles: Always 1.
     """
 
     name = "vi_latent"
