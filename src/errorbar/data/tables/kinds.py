@@ -13,7 +13,7 @@ from errorbar.data.tables.cells import Cells, Floats
 from errorbar.data.tables.columns import Kind
 from errorbar.data.tables.dates import parse_date, parse_time
 from errorbar.data.tables.numerals import parse_either, unit_of
-from errorbar.data.tables.text import BOOLEAN_PAIRS, BOOLEANS, clean, spell
+from errorbar.data.tables.text import BOOLEAN_PAIRS, BOOLEANS, UNIT, clean, fold, spell
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".npy")
 _SAMPLE = 1_000
@@ -73,7 +73,7 @@ def shared_unit(cells: Cells) -> str:
         return text.endswith(unit) and _is_number(text.removesuffix(unit).rstrip())
 
     # A few labels such as "5 mg", "10 mg" and "placebo" are better left as a category.
-    enough = units[unit] == len(sample) or units[unit] >= 10
+    enough = (units[unit] == len(sample) and UNIT.fullmatch(fold(unit))) or units[unit] >= 10
     return unit if unit and enough and _mostly(sample, fits) else ""
 
 

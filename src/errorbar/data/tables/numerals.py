@@ -63,8 +63,10 @@ def parse_either(text: str) -> float | None:
 def unit_of(text: str) -> str:
     """Return the "mm" of "39.1 mm" or "39.1mm", but nothing for the code "3A"."""
     match = re.fullmatch(r"\S?[\d.,\s]*\d(\s?)([^\d\s.,%$€£]\S*)", text)
-    if not match or not UNIT.fullmatch(fold(match[2])):
+    if not match:
         return ""
+    if not UNIT.fullmatch(fold(match[2])):  # No list has them all, so take any word that is apart.
+        return match[2] if match[1] and re.fullmatch(r"[A-Za-z/]{2,}", match[2]) else ""
     return match[2] if match[1] or not re.fullmatch("[A-Za]", match[2]) else ""
 
 
