@@ -46,6 +46,12 @@ nav:
       - which-method.md
       - command.md
       - migrating.md
+  - Tutorials:
+      - tutorials/table.md
+      - tutorials/trained-network.md
+      - tutorials/audit.md
+      - tutorials/segmentation.md
+      - tutorials/study.md
   - Guides:
       - theory.md
       - guarantees.md

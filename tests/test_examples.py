@@ -32,6 +32,10 @@ def test_coherent_trajectories_hold_their_mean_more_often(run, real_data):
     assert coherent > independent + 20
 
 
+def test_the_first_picture_draws(run):
+    run("first_picture.py", "--epochs", 2)
+
+
 def test_the_gallery_draws(run):
     run("method_gallery.py", "--methods", "single", "laplace", "--epochs", 2)
 
