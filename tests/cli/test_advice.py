@@ -147,3 +147,24 @@ def test_instances_takes_the_maps_of_predict(run, tmp_path):
     write_stack(maps / "draws/a.tif", np.stack([classes] * 3))
     for folder in (maps, maps / "draws"):
         assert run("instances", folder, "--out", out, "--json").json()["in_consensus"] == 3
+
+
+def test_a_model_of_pixels_keeps_its_group_column_too(run, save, tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    for patient in range(6):  # Each has three copies of one image.
+        image = rng.integers(256, size=(8, 8), dtype=np.uint8)
+        for name in (f"{patient}-{copy}" for copy in range(3)):
+            write_png(tmp_path / f"i{name}.png", image)
+            write_png(tmp_path / f"m{name}.png", (image > 40 * patient + 20).astype(np.uint8))
+            rows.append({"file": f"i{name}.png", "mask": f"m{name}.png", "patient": patient})
+    table = save(pd.DataFrame(rows))
+    model = eb.fit(table, "mask", task="segmentation", group="patient", **QUICK)
+    model.save(path := tmp_path / "m.errorbar")
+
+    def width(*flags):
+        found = run("evaluate", path, table, "--target", "mask", *flags, "--json").json()
+        return found["scores"]["brier"]["high"] - found["scores"]["brier"]["low"]
+
+    brier = model.evaluate(table, "mask")["brier"]
+    assert width() == width("--units", "patient") == pytest.approx(brier.high - brier.low)
+    assert width() > 1.5 * width("--units", "file")
