@@ -64,6 +64,7 @@ REFUSED = {
     "line 3, a.b: 'b' is given twice, first on line 2": "a:\n  b: 1\n  b: 2",
     "takes no tags. Remove !!python/object/apply:len": "a: !!python/object/apply:len [[]]",
     "line 2: This is not YAML": "a:\n\tb: 1",
+    "line 2: .* no-break spaces": "a:\N{NO-BREAK SPACE}1\nb: 2",
     "Save it as UTF-8": "a: Größe".encode("cp1252"),
     "line 3: A second document": "a: 1\n---\nb: 1",
     "needs a finished &a": "a: &a [*a]",

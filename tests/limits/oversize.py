@@ -268,6 +268,8 @@ CASES = {
     "deep flag": lambda: lambda: eb.methods.Ensemble(**read_settings(["base=" + "[" * 10**5])),
     "draws": later(method_entry, "ensemble(members=1000, base='swag(samples=1000)')"),
     "steps": later(method_entry, "card(steps=1000000000)"),
+    "vast network": later(model, net=eb.nets.MLP(hidden=(10**12,))),
+    "overflowing network": later(model, net=eb.nets.MLP(hidden=(10**30,))),
     "long study": lambda: study("#" * 5_000_000),
     "deep study": lambda: study("[" * 10**5),
     "deep --set": lambda: study(DATA, ["methods=" + "[" * 10**5]),

@@ -32,6 +32,7 @@ REFUSALS = {
     limits.SETTINGS_DEPTH: ["deep text of bases", "deep settings"],
     limits.DRAWS: ["draws", "saved draws", "saved members"],
     limits.STEPS: ["steps"],
+    "does not fit in memory. Make it narrower": ["vast network", "overflowing network"],
     limits.STUDY_BYTES: ["long study", "aliases of a text"],
     limits.STUDY_DEPTH: ["very deep settings", "deep study", "deep --set"],
     limits.STUDY_VALUES: ["aliases", "array in a study"],

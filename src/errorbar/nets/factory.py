@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, final
@@ -51,7 +52,7 @@ class Factory:
 
     def _make_one(self) -> nn.Module:
         if isinstance(self.source, Architecture):
-            return self.source.build(self.inputs, self.outputs, self.continuous)
+            return self._build(self.source)
         net: object = self.source
         if not isinstance(net, nn.Module):
             net = self.source(*self._arguments())
@@ -78,6 +79,16 @@ class Factory:
             # A wrapper would change the names by which the user knows its modules.
             own.register_forward_hook(_logits)
         return own
+
+    def _build(self, source: Architecture) -> nn.Module:
+        try:
+            return source.build(self.inputs, self.outputs, self.continuous)
+        except (MemoryError, RuntimeError, TypeError) as error:
+            if not re.search("memory|overflow", repr(error), re.IGNORECASE):
+                raise
+            raise InputError(
+                f"The {source.name} network does not fit in memory. Make it narrower."
+            ) from error
 
     def _arguments(self) -> tuple[int, ...]:
         signature = inspect.signature(self.source)  # type: ignore[arg-type]

@@ -49,6 +49,8 @@ def read_yaml(data: bytes, faults: Faults, origin: str | None = None) -> Node:
             f"This is not YAML: {error.problem}{context}. Indent with spaces, close each bracket, "
             "and put single quotes around text with a backslash, a comma or ': ' in it."
         )
+        if "\N{NO-BREAK SPACE}".encode() in data:
+            message += " It has no-break spaces, as from a web page: replace them with plain ones."
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has a higher limit.
             limit = _limits.STUDY_DEPTH
             message = limit.refusal(limit.most + 1, "The study", "Check the brackets.", exact=False)
