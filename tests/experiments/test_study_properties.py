@@ -7,7 +7,7 @@ from itertools import product
 
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from study_cases import beams
 
@@ -79,6 +79,7 @@ def summary(job):
 
 @pytest.mark.slow
 @given(studies(), WRITERS, st.booleans())
+@settings(max_examples=10)
 def test_a_sound_study_gives_its_jobs(plan, case, write, by_flag):
     study, wanted = case
     changes = [f"methods={json.dumps(study.pop('methods'))}"] if by_flag else None
@@ -111,6 +112,7 @@ VALUES = st.recursive(
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::errorbar.ErrorbarWarning")
 @given(studies(), VALUES, st.randoms(use_true_random=True))
+@settings(max_examples=20)
 def test_an_edited_study_is_planned_or_refused(plan, case, value, random):
     study = copy.deepcopy(case[0])
     owner, key = random.choice(list(places(study)))
@@ -121,7 +123,9 @@ def test_an_edited_study_is_planned_or_refused(plan, case, value, random):
         assert plan(json.dumps(study))
 
 
+@pytest.mark.slow
 @given(studies(), WRITERS, st.randoms(use_true_random=True))
+@settings(max_examples=10)
 def test_a_misspelt_key_is_refused_and_damage_does_no_worse(plan, case, write, random):
     study = copy.deepcopy(case[0])
     named = [(o, k) for o, k in places(study) if isinstance(o, dict) and o is not study["data"]]

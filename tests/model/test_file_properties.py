@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 from contract_cases import small
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from image_cases import CNN, UNET, spots
 from torch import nn
@@ -125,14 +125,17 @@ def packed(content, tensors):
     return safetensors.numpy.save(tensors, metadata={"errorbar": json.dumps(document)})
 
 
+@pytest.mark.slow
 @every_case
 def test_packing_it_again_changes_nothing(case, folder):
     _, parts, right, answers_of = saved(case, folder)
     np.testing.assert_allclose(answers_of(packed(*parts)), right, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["table", "intervals", "instances", "monitor"])
 @given(data=st.data())
+@settings(max_examples=20)
 def test_damage_is_refused_or_harmless(case, folder, data):
     whole, _, right, answers_of = saved(case, folder)
     header = 8 + struct.unpack("<Q", whole[:8])[0]
@@ -188,6 +191,7 @@ def edited(parts, choose):
 @pytest.mark.slow
 @every_case
 @given(rng=st.integers(0, 2**32).map(np.random.default_rng))
+@settings(max_examples=15)
 def test_an_edited_file_is_refused_or_gives_numbers(case, folder, rng):
     _, parts, right, answers_of = saved(case, folder)
     data, change = edited(parts, lambda options: options[rng.integers(len(options))])

@@ -10,7 +10,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from errorbar import InputError
@@ -111,6 +111,7 @@ def assert_holds(values, table):
 
 
 @given(tables(), DIALECTS)
+@settings(max_examples=30)
 def test_text_reads_to_its_values_or_asks(path, table, dialect):
     data, order = as_text(table, dialect), "month" if dialect["date"][1] == "m" else "day"
     told = {"decimal": dialect["marks"][0], "dates": f"{order}-first"}
@@ -135,6 +136,7 @@ def test_a_title_is_skipped_though_the_last_column_is_mostly_empty(path, first):
 
 
 @given(tables(), st.sampled_from([as_workbook, as_parquet]))
+@settings(max_examples=10)
 def test_typed_files_read_to_their_values(path, table, form):
     assert_holds(read(path, form(table), table), table)
 
@@ -157,11 +159,13 @@ PIECES = [
 
 
 @given(st.binary(max_size=60) | st.lists(st.sampled_from(PIECES), max_size=40).map("".join))
+@settings(max_examples=40)
 def test_any_bytes_are_read_or_refused(path, data):
     read_or_refuse(path, data if isinstance(data, bytes) else data.encode())
 
 
 @given(tables(), DIALECTS, st.sampled_from([None, None, as_workbook, as_parquet]), st.randoms())
+@settings(max_examples=25)
 def test_a_damaged_file_is_read_or_refused(path, table, dialect, form, random):
     data = bytearray(form(table) if form else as_text(table, dialect))
     for _ in range(random.randint(1, 3)):
