@@ -136,11 +136,11 @@ def test_all_faults_come_at_once_with_their_places(study):
         ("score=crp", "Did you mean 'crps'"),
         ("folds=100", "or use folds: 60"),
         ("seeds=[1, 1]", "must differ"),
-        ("seeds=1e12", "1,000,000 jobs"),
+        ("seeds=1e12", "jobs, but the limit is 1,000,000"),
         ("seeds=200000", "at least 1,200,000"),
         (
             f"methods.0.vary={ {name: list(range(10)) for name in 'abcdefghi'} }",
-            "100,000 candidates",
+            "candidates, but the limit is 100,000",
         ),
         ("utility=[[1, 2], [3]]", "--set, utility: "),
         ("out=beams.csv", "would overwrite"),

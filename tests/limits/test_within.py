@@ -18,6 +18,7 @@ from errorbar.data.tables.table import match_column, unique_names
 from errorbar.nets.sequential import describe
 
 
+@pytest.mark.slow
 def test_work_on_the_names_of_a_wide_table_is_not_quadratic(tmp_path):
     names = [f"Gene {n}" for n in range(30_000)]
     (tmp_path / "t.csv").write_text(",".join(names) + "\n" + ",".join("1" * len(names)) + "\n")
