@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := -m pytest -q -n auto --maxprocesses 8
+# With worksteal, neighbouring tests stay on one worker and share the models that they fit.
+PYTEST := -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 EXTRAS := hf,lightning,ray,slurm,tables,vision
 INSTALL := $(BIN)/uv pip install --quiet
 

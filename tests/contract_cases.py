@@ -39,6 +39,10 @@ every_name = pytest.mark.parametrize("method", dict(PAIRS))
 barely_trained = pytest.mark.filterwarnings("ignore:.*(HMC's|predicts worse than|too well)")
 
 
+def slow_unless(quick, *values):
+    return pytest.param(*values, marks=() if quick else pytest.mark.slow)
+
+
 def every_method(task):
     return pytest.mark.parametrize("method", [method for method, its in PAIRS if its == task])
 

@@ -78,6 +78,7 @@ def test_emos_reaches_the_least_crps_with_a_slope_for_each_member():
     assert found == pytest.approx(optimize.minimize(crps, [280, 0, 0, 0, 0, 0, 1, 1]).fun, rel=1e-7)
 
 
+@pytest.mark.slow
 def test_the_crps_network_learns_what_features_and_places_add():
     rng = np.random.default_rng(0)
     mean, x, place = rng.normal(size=6000), rng.uniform(-1, 1, 6000), rng.integers(3, size=6000)

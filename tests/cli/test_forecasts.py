@@ -58,6 +58,7 @@ def test_each_kind_of_column_scores_as_in_python(run, save, flags, p, y):
     assert {name: score["value"] for name, score in found.items()} == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_a_report_by_group_needs_no_torch(save, tmp_path):
     words = [
         "evaluate",
@@ -78,6 +79,7 @@ def test_a_report_by_group_needs_no_torch(save, tmp_path):
     assert "Is every group covered?" in (tmp_path / "r.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [

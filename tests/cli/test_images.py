@@ -53,6 +53,7 @@ def test_masks_to_maps_areas_and_instances(run, tmp_path):
     assert "holds earlier maps" in run("predict", model, images, "--out", out).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", [1, 3])
 def test_maps_of_several_channels_keep_them_apart(axis, run, tmp_path):
     data, model, out = tmp_path / "set.npz", tmp_path / "m.errorbar", tmp_path / "maps"

@@ -261,6 +261,7 @@ def test_bad_input_is_named(run, points, words, message):
     assert not Path("m").exists()
 
 
+@pytest.mark.slow
 def test_help_and_features_need_neither_torch_nor_matplotlib(points):
     commands = [[name, "--help"] for name in ("fit", "score", "compare")]
     commands += [["fit", "train.npy", "--held-out", "0.5", "--out", "m"], ["score", "m", "new.npy"]]

@@ -16,6 +16,7 @@ from contract_cases import (
     data,
     every_name,
     quick_model,
+    slow_unless,
     small,
     snapshot,
     stateful_net,
@@ -52,6 +53,7 @@ def test_a_new_process_predicts_the_same_from_the_saved_file(tmp_path):
         assert_array_equal(after.flags, before.flags)
 
 
+@pytest.mark.slow
 @every_name
 def test_the_seed_alone_decides_the_model(method):
     (x, y), settings = data("regression", 120), {"method": small(method), "training": QUICK}
@@ -63,9 +65,10 @@ def test_the_seed_alone_decides_the_model(method):
 
 
 WRAPPED = [(m, "classification", "wrap") for m, cls in METHODS.items() if cls.wraps]
+CASES = [slow_unless(task == "regression", (method, task, "fit")) for method, task in PAIRS]
 
 
-@pytest.fixture(scope="module", params=[(*pair, "fit") for pair in PAIRS] + WRAPPED, ids="-".join)
+@pytest.fixture(scope="module", params=CASES + WRAPPED, ids="-".join)
 def case(request, tmp_path_factory):
     """A model of a user's network, fitted, used, saved and loaded; and the state before that."""
     method, task, way = request.param

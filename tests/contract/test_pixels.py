@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from contract_cases import METHODS, barely_trained, small, snapshot, summary
+from contract_cases import METHODS, barely_trained, slow_unless, small, snapshot, summary
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from torch import nn
@@ -28,6 +28,7 @@ PAIRS = [
 HEADS = ["quantile", "evidential", "mixture", "student_t", "laplace", "point"]
 PAIRS += [("ensemble", "pixel_regression", head) for head in HEADS]
 PAIRS += [("mc_dropout", "segmentation", "binary"), ("swag", "pixel_regression", "mixture")]
+CASES = [slow_unless(pair[0] == "ensemble" and pair[2] is None, pair) for pair in PAIRS]
 
 
 class Painter(nn.Module):
@@ -67,7 +68,7 @@ def fit(method, task, head, x, y, net, training=TRAINING, **more):
     return eb.fit(x, y, net=net, **settings | more)
 
 
-@pytest.fixture(scope="module", params=PAIRS, ids=lambda pair: "-".join(filter(None, pair)))
+@pytest.fixture(scope="module", params=CASES, ids=lambda pair: "-".join(filter(None, pair)))
 def case(request, tmp_path_factory):
     method, task, head = request.param
     x, _, y = data(task, 31, seed=0)
@@ -128,6 +129,7 @@ def test_whole_image_draws_agree_with_the_prediction(case):
         assert np.abs(draws.mean(0) - p.quantile(0.5)).mean() < 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", sorted({pair[0] for pair in PAIRS}))
 def test_the_seed_alone_decides_however_unknown_pixels_are_marked(method):
     task = "segmentation" if "segmentation" in METHODS[method].tasks else "pixel_regression"

@@ -11,6 +11,7 @@ from contract_cases import (
     every_method,
     every_name,
     quick_model,
+    slow_unless,
     small,
     stateful_net,
     summary,
@@ -28,7 +29,7 @@ def results(p, y):
 
 
 @every_method("regression")
-@pytest.mark.parametrize("site", [(), (1,), (2,)], ids=str)
+@pytest.mark.parametrize("site", [slow_unless(not s, s) for s in [(), (1,), (2,)]], ids=str)
 def test_every_result_has_the_shape_of_the_targets(method, site):
     x, _ = data("regression", 40)
     y = np.random.default_rng(0).normal(size=(40, *site))
@@ -75,6 +76,7 @@ class Viewer(nn.Module):
         return self.last(out.relu_().mean((2, 3)))
 
 
+@pytest.mark.slow
 @every_name
 @pytest.mark.parametrize("kind", ["tokens", "images"])
 def test_a_frozen_start_stays_as_it_was_in_any_network(method, kind, tmp_path):

@@ -29,6 +29,7 @@ def brief(method):
     return eb.methods.HMC(warmup=20, iterations=10, leapfrog=8) if method == "hmc" else method
 
 
+@pytest.mark.slow
 @barely_trained
 @every_method("regression")
 def test_the_units_of_the_target_do_not_matter(method):
@@ -38,6 +39,7 @@ def test_the_units_of_the_target_do_not_matter(method):
     assert_allclose(summary(scaled), expected, rtol=1e-3, atol=0.1)
 
 
+@pytest.mark.slow
 @unmixed
 @every_method("regression")
 def test_each_target_gets_its_own_mean_and_noise_even_near_a_billion(method):
@@ -56,6 +58,7 @@ def test_each_target_gets_its_own_mean_and_noise_even_near_a_billion(method):
     assert_allclose(p.std**2, p.aleatoric_std**2 + p.epistemic_std**2)
 
 
+@pytest.mark.slow
 @unmixed
 @every_method("classification")
 def test_one_logit_finds_the_true_probability(method):
@@ -70,6 +73,7 @@ def test_one_logit_finds_the_true_probability(method):
     assert np.abs(p.probs[:, 1] - truth[:200]).mean() < 0.07  # Always a half would give 0.33.
 
 
+@pytest.mark.slow
 @unmixed
 @every_pair
 def test_the_defaults_learn_an_easy_task_almost_as_well_as_the_truth(method, task):

@@ -57,6 +57,7 @@ def test_all_get_the_same_rows_and_seeds_and_none_sees_a_test_row():
         assert not fit & aside
 
 
+@pytest.mark.slow
 def test_a_method_is_rarely_called_different_from_itself():
     def noisy(x, y, seed, salt):
         shift = np.random.default_rng([seed, salt]).normal(0, 0.3)
@@ -141,6 +142,7 @@ def test_a_class_that_cannot_be_learnt_is_reported():
     assert found.results["test_rows"].sum() == 2 * 599
 
 
+@pytest.mark.slow
 @barely_trained
 def test_the_refitted_model_is_the_one_that_fit_gives(tmp_path):
     table = pd.DataFrame({"a": X[:, 0], "b": np.where(X[:, 1] > 0, "u", "v"), "y": Y})
@@ -153,6 +155,7 @@ def test_the_refitted_model_is_the_one_that_fit_gives(tmp_path):
     assert eb.load(tmp_path / "model").predict(table).guarantee
 
 
+@pytest.mark.slow
 @barely_trained
 def test_variance_finds_no_effect_of_a_start_that_never_changes():
     labels, net = Y > 0, nn.Sequential(nn.Linear(2, 8), nn.Tanh(), nn.Linear(8, 2))

@@ -138,6 +138,7 @@ def test_tasks_run_once_with_their_cargo_and_store_and_a_fault_stops_no_other(
     assert {path.name for path in folder.path.iterdir()} == {"notes", "results"}
 
 
+@pytest.mark.slow
 @on_ray
 def test_a_study_scores_the_same_on_every_engine(engine, cluster, tmp_path):
     study = {
@@ -166,6 +167,7 @@ def test_no_tasks_are_no_trouble(engine, folder):
     assert list(folder.path.iterdir()) == []
 
 
+@pytest.mark.slow
 @with_workers
 def test_a_death_is_the_fault_of_one_task(engine, folder):
     jobs = [
@@ -180,6 +182,7 @@ def test_a_death_is_the_fault_of_one_task(engine, folder):
     assert faults == {"beside": None, "later": None}
 
 
+@pytest.mark.slow
 @with_workers
 def test_closing_stops_the_workers_and_their_children(engine, folder):
     def wait_for_the_other(cargo, store):
@@ -196,6 +199,7 @@ def test_closing_stops_the_workers_and_their_children(engine, folder):
     assert not list(folder.path.glob("slurm-*"))
 
 
+@pytest.mark.slow
 @with_workers
 def test_a_task_may_share_its_store_with_children(engine, folder):
     def work(cargo, store):
@@ -225,6 +229,7 @@ class PrivateFolder:
         self.read, self.write = self.files.get, self.files.__setitem__
 
 
+@pytest.mark.slow
 @on_ray
 def test_both_nodes_work_with_no_shared_disk(engine):
     class OnDisk:
@@ -254,6 +259,7 @@ def test_both_nodes_work_with_no_shared_disk(engine):
     assert cargo.made == 1
 
 
+@pytest.mark.slow
 @on_ray
 def test_a_dead_actor_is_replaced_and_its_task_is_not_retried(engine, folder, capfd):
     def work(cargo, store):
@@ -269,6 +275,7 @@ def test_a_dead_actor_is_replaced_and_its_task_is_not_retried(engine, folder, ca
     assert capfd.readouterr().out == ""
 
 
+@pytest.mark.slow
 def test_the_callers_ray_is_used_and_left_running(cluster, folder):
     import ray
 
@@ -281,6 +288,7 @@ def test_the_callers_ray_is_used_and_left_running(cluster, folder):
         ray.shutdown()
 
 
+@pytest.mark.slow
 def test_a_request_waits_for_a_node_that_meets_it_whose_death_is_one_fault(
     cluster, folder, monkeypatch
 ):
@@ -343,6 +351,7 @@ print(json.dumps({"commands": commands, "hosts": list(hosts)}))
 """
 
 
+@pytest.mark.slow
 def test_our_own_ray_stays_on_loopback_with_no_api_server_and_is_stopped(tmp_path):
     pytest.importorskip("ray")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:

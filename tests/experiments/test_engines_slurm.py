@@ -102,6 +102,7 @@ def test_the_script_asks_for_the_resources_and_options(slurm, folder):
     assert {f"#SBATCH --{flag}" for flag in flags.split()} <= set(script)
 
 
+@pytest.mark.slow
 def test_many_tasks_share_few_jobs_in_arrays_of_limited_size(slurm, folder, monkeypatch):
     monkeypatch.setattr(slurm_fleet, "LARGEST_ARRAY", 2)
     faults = run(engine(3), [Job(i, use) for i in range(200)], folder)
@@ -112,6 +113,7 @@ def test_many_tasks_share_few_jobs_in_arrays_of_limited_size(slurm, folder, monk
     assert [path.name for path in folder.path.iterdir()] == ["results"]
 
 
+@pytest.mark.slow
 def test_a_job_that_slurm_ends_loses_one_task_and_keeps_its_log(slurm, folder):
     def work(cargo, store):
         print("last words")
@@ -126,6 +128,7 @@ def test_a_job_that_slurm_ends_loses_one_task_and_keeps_its_log(slurm, folder):
     assert [file for file in folder.path.glob("slurm-*/**/*") if file.is_file()] == [log]
 
 
+@pytest.mark.slow
 def test_closing_cancels_the_jobs(slurm, folder):
     ended = engine(2)((Job(i) for i in count()), {"data": Load()}, folder)
     next(ended)
@@ -142,6 +145,7 @@ def test_jobs_that_cannot_start_are_not_submitted_for_ever(slurm, folder):
     assert log.read_text() == "no such module\n"
 
 
+@pytest.mark.slow
 def test_a_refusal_ends_the_run_only_if_no_job_is_left(slurm, folder, monkeypatch):
     monkeypatch.setattr(slurm_fleet, "LARGEST_ARRAY", 1)
     monkeypatch.setenv("MOST_SUBMISSIONS", "1")

@@ -353,6 +353,7 @@ def test_critical_differences_are_those_of_demsar():
         assert found == pytest.approx(q, abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("candidates", [3, 4, 8])
 def test_equal_candidates_seldom_differ_on_the_fewest_sets(candidates, monkeypatch):
     monkeypatch.setattr(friedman, "critical_difference", lambda *_: math.nan)  # It is slow.

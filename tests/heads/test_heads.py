@@ -61,18 +61,21 @@ def test_the_point_head_has_one_noise_for_all():
     assert p.std[0] == p.std[1] == p.std[2] == pytest.approx(0.3, rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", ["normal", "student_t"])
 def test_noise_that_changes_with_the_input_is_found(head):
     p = fitted(head, lambda rng, x: rng.normal(0, 0.3 + 0.2 * x)).predict([-0.8, 0, 0.8])
     np.testing.assert_allclose(p.std, [0.14, 0.3, 0.46], rtol=0.15)
 
 
+@pytest.mark.slow
 def test_student_t_finds_heavy_tails():
     p = fitted("student_t", lambda rng, x: 0.1 * rng.standard_t(3, len(x))).predict([0.0])
     widths = [np.diff(p.interval(level), axis=0).item() / 2 for level in (0.5, 0.99)]
     np.testing.assert_allclose(widths, 0.1 * stats.t(3).ppf([0.75, 0.995]), rtol=0.2)
 
 
+@pytest.mark.slow
 def test_the_mixture_finds_two_modes():
     model = fitted("mixture", lambda rng, x: rng.normal(rng.choice([-1, 1], len(x)), 0.1))
     found = model.predict([0.0] * 4).cdf([-1.4, -0.6, 0.6, 1.4])

@@ -15,6 +15,7 @@ SMALL = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::errorbar._errors.ErrorbarWarning")
 @parametrize_with_checks([eb.sklearn.Regressor(**SMALL), eb.sklearn.Classifier(**SMALL)])
 def test_scikit_learns_own_checks(estimator, check):

@@ -41,6 +41,7 @@ def test_an_ensemble_of_a_base_method_adds_the_spread_within_to_that_between():
     assert_allclose(model.predict(known.new).epistemic_std, np.hypot(known.doubt, 0.1), rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "base", ["vbll", SWAG(samples=3, snapshots=3), TTA(base="mc_dropout")], ids=str
 )
@@ -155,6 +156,7 @@ def test_masksembles_is_the_mixture_over_its_masks():
     assert_allclose(model.predict(x).probs, expected.detach(), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
     [BatchEnsemble(), Masksembles(), Rank1(prior_std=1e-3, samples=1)],

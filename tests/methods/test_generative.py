@@ -50,6 +50,7 @@ def shares(model, x, number):
     return np.stack([draws[blob].mean((1, 2)) for blob in BLOBS[:number]], axis=1)
 
 
+@pytest.mark.slow
 def test_a_blob_is_drawn_whole_and_about_as_often_as_it_is_labelled():
     x, y = blobs([0.3], images=300)
     y[:200][np.random.default_rng(1).permutation(200) < 150, :4] = -1
@@ -66,6 +67,7 @@ def test_a_blob_is_drawn_whole_and_about_as_often_as_it_is_labelled():
     assert model.measure(x[:1], np.sum).std[0] == pytest.approx(16 * 0.21**0.5, rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "task", "tolerance"),
     [

@@ -13,6 +13,7 @@ from errorbar.methods import DensityLayers, Epinet
 NET = eb.nets.MLP(hidden=(32, 32), periodic=0, sparsity=0)
 
 
+@pytest.mark.slow
 def test_card_finds_two_branches_and_their_weights():
     model = eb.fit(*two_branches(), method="card", net=NET, training=eb.Training(epochs=60))
     p = model.predict([0.5] * 4)
@@ -20,6 +21,7 @@ def test_card_finds_two_branches_and_their_weights():
     assert_allclose(p.cdf([-0.9, -0.1, 1.1, 1.9]), [0, 0.3, 0.3, 1], atol=0.06)
 
 
+@pytest.mark.slow
 def test_card_draws_several_targets_together():
     x, y = two_branches()
     y = np.c_[y, x - y + 0.1 * np.random.default_rng(1).normal(size=len(x))]
@@ -54,6 +56,7 @@ def test_zigzag_learns_to_repeat_the_target_and_its_doubt_is_the_gap():
     assert_allclose(model.predict(new).epistemic_std, model.diagnostics["factor"] * gap, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_density_layers_variance_grows_with_the_mahalanobis_distance():
     rng = np.random.default_rng(0)
     x = (rng.normal(size=(400, 2)) @ [[1, 0.9], [0, 0.4]] + [0.5, 0])[:, None]
@@ -73,6 +76,7 @@ def test_a_density_layers_variance_grows_with_the_mahalanobis_distance():
     )
 
 
+@pytest.mark.slow
 def test_the_epinet_has_the_standard_error_of_a_mean_where_there_are_data():
     """Each of eight inputs has 10 or 40 rows. A ninth, far away, keeps the prior's spread."""
     sizes = np.array([10, 40] * 4)

@@ -21,6 +21,7 @@ def assert_is_the_posterior(p, known, draws, temperature=1.0):
     assert_allclose(p.epistemic_std, doubt, rtol=4 / (2 * draws) ** 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cls", "temperature"), [(SGLD, 1), (SGHMC, 1), (SGHMC, 0.25)])
 def test_chains_on_batches_draw_from_the_conjugate_posterior(cls, temperature):
     known = conjugate()
@@ -103,6 +104,7 @@ def test_the_directions_are_principal_components():
     assert_allclose(found.T @ found, vectors[:, -3:] * values[-3:] @ vectors[:, -3:].T, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_subspace_draws_from_the_tempered_posterior_of_its_subspace():
     known = conjugate()
     method = Subspace(rank=2, temperature=2, prior_std=3, learning_rate=0.05, samples=600)

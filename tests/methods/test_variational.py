@@ -43,6 +43,7 @@ def test_the_kl_term_is_torchs():
     torch.testing.assert_close(normal_kl(mean, log_std, 0.7), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", [VI, Radial])
 def test_it_finds_the_best_independent_posterior_of_a_linear_model(cls):
     """Its means are exact, and its variances are one over the diagonal of the precision.
@@ -65,6 +66,7 @@ def test_radial_noise_has_a_normal_length_in_any_dimension():
     assert stats.kstest(noise.flatten(1).norm(dim=1), stats.halfnorm.cdf).pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_the_alpha_energy_reaches_the_minimum_of_its_closed_form():
     """For normal laws, E[likelihood^alpha] is itself a normal density.
 
@@ -169,6 +171,7 @@ def test_dvi_has_the_moments_of_a_network_with_drawn_weights(activation):
     )
 
 
+@pytest.mark.slow
 def test_rank1_reaches_the_minimum_of_its_closed_form():
     """One component and one input: the function is r w s x, with r and s normal about 1."""
     rng = np.random.default_rng(0)
@@ -197,6 +200,7 @@ def test_rank1_reaches_the_minimum_of_its_closed_form():
     assert model.predict(np.ones((1, 1, 1))).epistemic_std[0] == pytest.approx(expected, rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_latent_input_finds_two_branches_and_calls_them_aleatoric():
     net = eb.nets.MLP(hidden=(32, 32), periodic=0, sparsity=0)
     method, training = VILatent(samples=4), eb.Training(epochs=40)

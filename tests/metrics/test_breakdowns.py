@@ -48,6 +48,7 @@ def test_the_paired_test_of_a_mean_is_scipys():
     assert eb.paired_test(P, P, Y, score="ause") == (0, 0, 0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["rmse", "coverage", "r2"])
 def test_equally_good_models_rarely_differ(name):
     rng, found = np.random.default_rng(0), []
@@ -69,6 +70,7 @@ def test_the_worst_slice_is_found_and_measured():
     assert found.coverage.value == pytest.approx(truth, abs=3 * 0.5 / found.n**0.5)
 
 
+@pytest.mark.slow
 def test_searching_many_features_does_not_bias_the_slice():
     rng, p = np.random.default_rng(0), eb.Normal(np.zeros(600), 1)
     slices = [eb.worst_slice(p, rng.normal(size=600), rng.normal(size=(600, 5))) for _ in range(60)]

@@ -97,6 +97,7 @@ def test_a_probability_on_an_edge_opens_its_bin(case):
     assert score("positive_ece", eb.Bernoulli(probs), [0, 1], bins=bins) == pytest.approx(0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_ten_million_narrow_confidences_do_not_drift(dtype):
     rng = np.random.default_rng(0)

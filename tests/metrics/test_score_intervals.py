@@ -44,6 +44,7 @@ def test_the_normal_approximation_can_be_asked_for():
     assert score == pytest.approx((0.9, 0.9 - 0.0588, 0.9 + 0.0588), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_named_units_keep_the_intervals_honest():
     rng, patient = np.random.default_rng(0), np.arange(100).repeat(5)
     truths, held = {"mae": np.sqrt(2 / np.pi), "coverage": 0.9}, {True: [], False: []}
@@ -56,6 +57,7 @@ def test_named_units_keep_the_intervals_honest():
     assert np.mean(held[False]) < 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mace", "ence", "ece", "equal_mass_ece", "mce"])
 def test_the_reference_is_what_a_calibrated_model_scores(name):
     rng, found = np.random.default_rng(0), []
@@ -70,6 +72,7 @@ def test_the_reference_is_what_a_calibrated_model_scores(name):
     assert reference == pytest.approx(observed, rel=0.12)  # Over three errors of the widest.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sites", [1, 4])
 def test_regression_intervals_hold_the_truth(sites):
     def draw(rng):
@@ -89,6 +92,7 @@ def test_regression_intervals_hold_the_truth(sites):
     assert shares_held(draw, truths) == pytest.approx(expected, abs=THREE_ERRORS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("excess", [0, 0.05, 0.2])
 def test_classification_intervals_hold_the_truth(excess):
     def draw(rng):

@@ -79,6 +79,7 @@ def test_a_calibrated_forecast_is_rarely_accused(kind):
     assert alarms <= stats.binom.ppf(0.9, 200, 0.05)
 
 
+@pytest.mark.slow
 def test_conditional_coverage_is_the_closed_form():
     def procedure(x, y, grid, seed):
         return {"fixed": eb.Normal(grid, 1), "fitted": eb.Normal(grid + np.mean(y - x), grid)}

@@ -68,6 +68,7 @@ def claims(rows, seed):
     return x, np.where(rng.random(rows) < 0.7, 0, rng.gamma(2, 100 * np.exp(0.5 * x[:, 0])))
 
 
+@pytest.mark.slow
 def test_a_target_that_is_mostly_zero_gets_its_mean_and_coverage():
     model = eb.fit(*claims(1000, seed=0), training=eb.Training(epochs=30))
     x, y = claims(4000, seed=1)

@@ -83,6 +83,7 @@ def test_images_beyond_memory_are_read_again_and_give_the_same_model(model, monk
     assert many.reads > few.reads + 2 * len(X)
 
 
+@pytest.mark.slow
 def test_the_default_counts_with_honest_intervals():
     (x, _, y), (x_new, _, y_new) = spots(200), spots(400, seed=1)
     noise = np.random.default_rng(0).normal(0, 0.3, 600)

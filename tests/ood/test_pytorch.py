@@ -307,6 +307,7 @@ def test_a_network_that_mixes_the_examples_of_a_batch_is_a_warning():
     eb.ood.layers(net, X)
 
 
+@pytest.mark.slow
 def test_a_network_that_was_compiled_in_place_runs_eagerly():
     net, graphs = small_cnn(), []
     net.compile(backend=lambda graph, _: graphs.append(graph) or graph)

@@ -36,6 +36,7 @@ def test_the_false_alarm_rate_is_exact_in_small_samples():
     assert np.mean(sure <= 0.1) == pytest.approx(stats.beta(2, 28).cdf(0.1), abs=0.036)
 
 
+@pytest.mark.slow
 def test_every_detector_keeps_its_rate_when_features_outnumber_half_the_rows():
     rates = []
     for seed in range(12):

@@ -290,6 +290,7 @@ def test_quantile_is_the_smallest_value_that_reaches_the_level(name):
     assert_allclose(p.cdf(np.inf), 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FULL)
 def test_draws_bear_out_the_moments_cdf_and_crps(name):
     p, y = make(name, (2, 3))

@@ -19,6 +19,7 @@ def images(page):
     return [base64.b64decode(data) for data in re.findall(r'base64,([^"]*)"', page)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("p", "y", "figures"),
     [

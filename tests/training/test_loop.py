@@ -43,6 +43,7 @@ def test_an_ensemble_of_one_is_a_single_network():
     np.testing.assert_array_equal(one, single)
 
 
+@pytest.mark.slow
 def test_training_on_noise_stops_early_and_claims_nothing(monkeypatch):
     steps, rate = [], Schedule.rate
     monkeypatch.setattr(Schedule, "rate", lambda self, step: steps.append(step) or rate(self, step))
@@ -58,6 +59,7 @@ def test_divergence_is_an_error_with_advice():
         eb.fit(*data("regression", 100), training=eb.Training(epochs=20, learning_rate=1e4))
 
 
+@pytest.mark.slow
 def test_overfitting_on_request_is_not_called_divergence():
     x, y = np.split(np.random.default_rng(0).normal(size=(40, 11)), [10], axis=1)
     training = eb.Training(epochs=400, early_stopping=False)

@@ -28,6 +28,7 @@ def covered(p, y, level):
     return (lower <= y) & (y <= upper)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "draw", "inside"),
     [

@@ -27,6 +27,7 @@ def unlisted(p, y, level):
     return 1 - np.take_along_axis(p.sets(level), y[..., None], -1).mean((1, 2, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "method", "loss"),
     [
