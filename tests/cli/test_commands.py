@@ -83,6 +83,7 @@ def test_classes_keep_their_names(run, beams, save, tmp_path):
     assert accuracy > 0.98
 
 
+@pytest.mark.slow
 def test_several_targets_keep_their_order(run, beams, save, tmp_path):
     data, model = save(beams.assign(cost=1000 - beams.cement)), tmp_path / "m"
     run("fit", data, "--target", "cost,strength", "--epochs", 20, "--out", model)

@@ -96,6 +96,7 @@ def test_a_replacement_gets_the_gpu_of_the_dead(folder):
     assert {result(folder, 0), result(folder, 1)} == {"4", "6"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_worker_has_exactly_its_threads(folder, threads, monkeypatch):
     def work(cargo, store):
@@ -109,6 +110,7 @@ def test_a_worker_has_exactly_its_threads(folder, threads, monkeypatch):
     assert set(result(folder, 0)) == {threads}
 
 
+@pytest.mark.slow
 def test_workers_start_only_for_tasks_and_tasks_are_taken_only_for_workers(folder):
     import psutil
 

@@ -33,6 +33,7 @@ def test_a_fold_scores_as_a_fit_on_its_own_images_does(y, task, net, score, tmp_
     assert scores(dataset, trials[:1], tmp_path)[0][score] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_masks_are_calibrated_refitted_and_sent_without_their_files(tmp_path):
     x, y = tmp_path / "data/x", tmp_path / "data/y"
     write(x, IMAGES), write(y, MASKS * 255)

@@ -43,6 +43,7 @@ def test_equal_infinite_and_lone_runs():
     assert Design(np.zeros(1, int), 0.5).contrast(a[:1], a[2:], 1)[:4] == (-1, -np.inf, np.inf, 1)
 
 
+@pytest.mark.slow
 def test_equally_good_learners_are_rarely_called_different():
     """Each regresses on one of two equally useful columns. The plain t test is fooled."""
     rng, trials, ours, plain = np.random.default_rng(0), 600, 0, 0
@@ -75,6 +76,7 @@ def test_each_source_of_variance_is_recovered():
     np.testing.assert_allclose(found["share"], stds**2 / (stds**2).sum(), atol=0.03)
 
 
+@pytest.mark.slow
 def test_the_intervals_of_the_sources_hold():
     rng, stds, hits, inside = np.random.default_rng(1), np.ones(5), [], []
     for _ in range(200):

@@ -267,6 +267,7 @@ def test_the_legend_of_long_names_fits_in_its_figure():
         assert ax.get_legend().get_window_extent().x1 <= ax.figure.bbox.x1
 
 
+@pytest.mark.slow
 def test_of_many_candidates_only_the_best_are_shown(report):
     scores = {f"m{i}": 1 + i / 1000 + LUCK[:2] for i in range(5000)}
     page = report(standings(scores, costs={"m4999": 0.5} | dict.fromkeys(list(scores)[:-1], 1)))

@@ -33,6 +33,7 @@ def steps(monkeypatch):
     return update
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::errorbar.ErrorbarWarning")
 def test_methods_that_share_a_network_score_as_if_fitted_alone(tmp_path):
     methods = [small(name) for name, cls in METHODS.items() if cls.wraps]
@@ -54,6 +55,7 @@ def test_a_base_network_is_trained_once(tmp_path, steps):
     assert steps.count <= alone
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "share"),
     [

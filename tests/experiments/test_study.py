@@ -61,6 +61,7 @@ def test_a_rerun_does_only_what_has_changed(study):
     assert run(study, dry_run=True).counts["missing"] == 6
 
 
+@pytest.mark.slow
 def test_shards_part_the_jobs_whatever_is_done(study):
     whole = run(study, out="whole").to_frame()
     assert run(study, shard="2/3").counts == {"done": 2, "reused": 0, "failed": 0, "missing": 4}

@@ -90,6 +90,7 @@ def test_features_get_the_right_areas_and_are_read_back(arrays):
         run(dry_run=True, **study).to_frame()
 
 
+@pytest.mark.slow
 def test_factories_give_nets_and_loaders():
     nets = ["ours:net", {"factory": "ours:net", "with": {"width": 4}, "label": "narrow"}]
     study = {"data": {"a": {"factory": "ours:data"}}, "nets": nets, "detectors": ["msp", "dknn"]}
@@ -99,6 +100,7 @@ def test_factories_give_nets_and_loaders():
     assert_travels(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["", ".csv", ".txt"])
 def test_a_model_file_and_its_images_travel(form):
     shutil.copy(FIXTURES / "images.errorbar", "in/model")

@@ -41,6 +41,7 @@ def assert_same_weights(first, second, atol=0.0):
         assert_allclose(second[name], value, rtol=0, atol=atol, err_msg=name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_both_engines_give_the_same_weights(method):
     settings = {"method": small(method), "net": stateful_net("regression"), "training": TRAINING}
@@ -146,6 +147,7 @@ def test_a_callback_stops_each_stage_on_its_own():
     assert own.global_step == 2 * 3 * 2  # Stages, epochs and steps in an epoch.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ensemble", "dkl", "vi", "sngp", "dvi", "epinet"])
 def test_mixed_precision_is_used_and_still_learns(method):
     x, y = data("regression", 300)

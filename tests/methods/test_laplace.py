@@ -113,6 +113,7 @@ def test_kronecker_factors_are_exact_for_a_linear_network_with_one_uncertain_mat
     assert_allclose(factored.predict(x).epistemic_std, full.predict(x).epistemic_std, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("modules", ["last", "all"])
 def test_the_default_tuning_does_a_good_classifier_no_harm(modules):
     x, y = load_digits(return_X_y=True)

@@ -78,6 +78,7 @@ def test_a_target_that_is_mostly_zero_gets_its_mean_and_coverage():
     assert model.held_out["coverage"].low > 0.87
 
 
+@pytest.mark.slow
 def test_a_head_that_does_not_suit_the_target_is_a_warning():
     with pytest.warns(eb.ErrorbarWarning, match="Try head='mixture'"):
         eb.fit(*claims(1000, seed=0), head="student_t", training=eb.Training(epochs=30))

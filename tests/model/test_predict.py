@@ -19,6 +19,7 @@ def wave():
     return eb.fit(table, y.rename("y"), training=eb.Training(epochs=100))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [-1, 1])
 def test_epistemic_uncertainty_grows_with_distance(wave, side):
     x = side * np.array([1.0, 2.5, 3.5, 6, 20, 1000])
@@ -45,6 +46,7 @@ def test_columns_match_by_name(wave):
     np.testing.assert_array_equal(summary(wave.predict(shuffled)), summary(wave.predict(table)))
 
 
+@pytest.mark.slow
 def test_a_large_file_comes_in_several_batches(wave, tmp_path):
     table = pd.DataFrame({"x": np.linspace(-2, 2, 120_000).round(5), "idle": 0.0})
     table.to_csv(tmp_path / "t.csv", index=False)
