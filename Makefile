@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PEERS_PYTHON ?= python3.12
 BIN := .venv/bin
 # With worksteal, neighbouring tests stay on one worker and share the models that they fit.
 PYTEST := -m pytest -q -n auto --maxprocesses 8 --dist worksteal
@@ -8,7 +9,7 @@ INSTALL := $(BIN)/uv pip install --quiet
 # Compiling every installed module takes minutes, so each is compiled and kept when first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test quick lint format docs lowest
+.PHONY: help demo test quick lint format docs lowest benchmarks
 
 help: ## List the targets. Each installs what it needs
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-11s %s\n", $$1, $$2}' Makefile
@@ -38,6 +39,9 @@ docs: .venv/installed ## Build the manual into site/
 lowest: .venv-lowest/installed ## Run every test on the oldest supported dependencies (Python 3.11)
 	.venv-lowest/bin/python $(PYTEST)
 
+benchmarks: .venv-peers/installed ## Rerun the comparisons with peers, or ONLY="speed uci" (Python 3.12)
+	.venv-peers/bin/python benchmarks/run.py $(ONLY)
+
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
@@ -58,4 +62,11 @@ $(BIN)/uv:
 		| sed 's/>=/==/' > $(@D)/bounds.txt
 	$(INSTALL) --python $(@D) --constraint $(@D)/bounds.txt --editable ".[$(EXTRAS),keras,tfds]" \
 		--group test
+	touch $@
+
+# The peers' pins conflict with ours. OODEEL asks for NumPy 1, but runs on NumPy 2.
+.venv-peers/installed: pyproject.toml benchmarks/requirements.txt
+	$(PEERS_PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --requirement benchmarks/requirements.txt --editable .
+	$(@D)/bin/pip install --quiet --no-deps oodeel==0.4.0
 	touch $@

@@ -23,7 +23,7 @@ def measure(net: str, data: str, cache: str | None) -> dict:
         network, train, images.test, images.outliers, held_out=images.held_out, **settings
     )
     rows = found.to_frame()[["detector", "outliers", "auroc", "false_alarms"]].to_dict("records")
-    return {"accuracy": found.accuracy["model"], "rows": rows}
+    return {"accuracy": found.accuracy["net"], "rows": rows}
 
 
 def main() -> None:

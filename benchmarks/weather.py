@@ -1,7 +1,7 @@
 """Calibrate Innsbruck's ensemble forecasts on the years to 2010, and score the later ones."""
 
 import pandas as pd
-from common import LEVEL, data_file, show
+from common import LEVEL, data_file, parser, show
 
 import errorbar as eb
 
@@ -12,6 +12,7 @@ METHODS = {
 
 
 def main() -> None:
+    parser(__doc__).parse_args()
     rows = {}
     for target, methods in METHODS.items():
         table = pd.read_csv(data_file(f"ensemble_weather/innsbruck_{target}.csv"))

@@ -212,7 +212,7 @@ def test_compare_takes_several_models(run, save, model, beams):
     far = save(beams[:20].assign(cement=50), "far.csv")
     words = ["--outliers", far, "--net", model, "copy", "--detectors", "dknn(k=3)", "msp", "--json"]
     found = run("ood", "compare", *sets, *words).json()
-    assert [(row["model"], row["outliers"]) for row in found["results"]] == [
+    assert [(row["net"], row["outliers"]) for row in found["results"]] == [
         (str(model), "far"),
         ("copy", "far"),
     ]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +23,8 @@ def registry(monkeypatch):
     monkeypatch.setattr(eb.methods.Method.registry, "classes", dict(METHODS))
 
 
-def test_the_table_in_the_docs_is_that_of_the_command(capsys):
-    assert main(["methods", "--markdown"]) == 0
+def test_the_table_in_the_docs_follows_the_declarations(capsys):
+    runpy.run_path(DOCS.parent / "tools" / "method_table.py", run_name="__main__")
     assert capsys.readouterr().out in (DOCS / "methods.md").read_text(encoding="utf-8")
 
 

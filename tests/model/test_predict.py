@@ -122,3 +122,17 @@ def test_no_row_of_a_file_goes_without_a_word(tmp_path, last, kept):
     skips = last != "Average,1"
     with pytest.warns(eb.ErrorbarWarning, match="line 4") if skips else nullcontext():
         assert len(model.predict(path)) == 2 + kept
+
+
+def test_conformal_calibration_on_rows_that_share_a_group_is_called_approximate():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=180), "patient": np.arange(180) // 3})
+    table["y"] = table.x + rng.normal(size=180)
+    model = eb.fit(
+        table[:90], "y", group="patient", method="single", training=eb.Training(epochs=20)
+    )
+    with pytest.warns(eb.ErrorbarWarning, match="90 rows come from 30 units.* only approximate"):
+        model.calibrate(table[90:])
+    # Warnings are errors here, so these give none.
+    model.calibrate(table[90::3])
+    model.calibrate(table[90:], method="std_scaling")

@@ -79,7 +79,7 @@ def test_a_faulty_detector_is_named(score, message):
 
 def test_every_label_names_its_detector():
     found = eb.ood.compare(CASE.head, layered(CASE.x), layered(CASE.test), {"a": layered(CASE.far)})
-    every = [*found._trials["model"].detectors.values(), eb.ood.Gram(aggregation="fisher")]
+    every = [*found._trials["net"].detectors.values(), eb.ood.Gram(aggregation="fisher")]
     every.append(eb.ood.Combined(detectors=["msp+react(quantile=0.5)", "rmds++(layers=[1, 'a'])"]))
     assert [resolve(label(detector)) for detector in every] == every
     assert [resolve(detector.spec()) for detector in every] == every
@@ -128,7 +128,7 @@ def test_a_comparison_holds_what_single_monitors_give():
     found = eb.ood.compare(
         nets, TRAIN, TEST, outliers, detectors=["energy", "rmds"], metrics=f1_score, seed=3
     )
-    table = found.to_frame().set_index(["model", "detector", "outliers"])
+    table = found.to_frame().set_index(["net", "detector", "outliers"])
     assert table["group"].tolist() == ["far", "far", "near"] * 3
     assert "logits" in found.skipped["bare"]["energy"]
     predicted = (CASE.test @ CASE.head[0].T + CASE.head[1]).argmax(1)

@@ -145,7 +145,7 @@ def test_labels_come_from_the_column_of_training_if_they_are_all_classes():
 
     comparison = eb.ood.compare(classifier(), people(200, 4), new, ODD, detectors="mahalanobis")
     right = classifier().predict(new).to_frame()["label"] == new["size"]
-    assert comparison.accuracy == {"model": pytest.approx(right.mean())}
+    assert comparison.accuracy == {"net": pytest.approx(right.mean())}
     assert comparison.to_frame()["auroc"].tolist() == [1]
 
 

@@ -233,7 +233,7 @@ const enter = (id, value) => {
   $(id).value = value;
   $(id).dispatchEvent(new Event("input", { bubbles: true }));
 };
-enter("model", 1); look();
+enter("net", 1); look();
 $("defaults").click(); enter("text", "REACT energy"); enter("sets", $("sets").options[1].value);
 $("variants").querySelector("[aria-sort] button").click(); look();
 enter("sets", ""); $("average").click(); look();
@@ -262,7 +262,7 @@ def test_a_browser_sorts_and_filters_the_table(report, tmp_path):
     check(seen[1], sorted(row for row in every if "react" in row[1] and row[2] != "near"))
     check(seen[2], sorted((by_group(TAG, d).mean(), d, "3 sets") for d in SHIFTS if "react" in d))
     name, _, where, _, *cells, counts = seen[0][0]
-    row = compared().to_frame().set_index(["model", "detector", "outliers"]).loc[TAG, name, where]
+    row = compared().to_frame().set_index(["net", "detector", "outliers"]).loc[TAG, name, where]
     keys = ["fpr95_ood_positive", "fpr95_id_positive", "aupr_out", "aupr_in", "false_alarms"]
     assert_allclose(np.array(cells, float), row[[*keys, "detected", TAG]].astype(float), atol=6e-4)
     assert counts == f"{SIZES[where][1]} / 200"

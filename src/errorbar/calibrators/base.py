@@ -46,12 +46,14 @@ class CalibrationMethod(Named):
             pixels, `fit` gets a sample of them as rows, unless it is a `PerImage` method.
         takes: Which of "groups", "weights" and "features" it can use.
         needs: "folds" if calibration needs them; "y" if application needs the outcomes so far.
+        promises: Whether it makes a promise that needs exchangeable rows.
         fewest: The fewest examples from which it can learn.
     """
 
     kinds: ClassVar[tuple[str, ...]]
     takes: ClassVar[tuple[str, ...]] = ()
     needs: ClassVar[tuple[str, ...]] = ()
+    promises: ClassVar[bool] = False
     fewest: ClassVar[int] = 1
 
     @abstractmethod

@@ -86,6 +86,12 @@ def calibrate(
 
     if overlap := training_overlap(p):
         warn(f"{overlap} Calibrate on others, or the error bars will be too small.")
+    if chosen.promises and p._units is not None and (units := len(set(p._units))) < len(p):
+        warn(
+            f"These {len(p):,} rows come from {count(units, 'unit')} of the model's group column, "
+            f"so the guarantee of {chosen.name} is only approximate for new units. For an exact "
+            "one, calibrate on one random row of each."
+        )
 
     labels = groups if folds is None else folds
     facts = Facts(

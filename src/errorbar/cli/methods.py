@@ -12,19 +12,13 @@ _FAMILIES = (
     *("Ensembles", "Dropout", "After training", "Variational"),
     *("Gaussian processes", "Sampling", "Generative", "Others"),
 )
-_ROWS, _PIXELS = (
-    ("regression", "classification", "multilabel"),
-    ("segmentation", "pixel_regression"),
-)
-_TASK_SETS = {_ROWS + _PIXELS: "all", _ROWS: "all but pixels", _PIXELS: "pixels"}
 
 
-def methods(name: str | None = None, /, *, markdown: bool = False, as_json: Json = False) -> None:
+def methods(name: str | None = None, /, *, as_json: Json = False) -> None:
     """List the methods, with their tasks, their cost and the uncertainty that they capture.
 
     Args:
         name: Describe this method and its settings.
-        markdown: Print the list as a Markdown table.
     """
     from errorbar.methods import Method
 
@@ -42,9 +36,7 @@ def methods(name: str | None = None, /, *, markdown: bool = False, as_json: Json
         Method.registry.classes.values(), key=lambda c: order.get(c.family, len(order))
     )
     rows = [_declarations(cls) for cls in classes]
-    return Result(_table(rows) if markdown else _listing(rows), {"methods": rows}).show(
-        as_json=as_json
-    )
+    return Result(_listing(rows), {"methods": rows}).show(as_json=as_json)
 
 
 def _declarations(cls: Any) -> dict[str, Any]:
@@ -94,14 +86,3 @@ def _listing(rows: list[dict[str, Any]]) -> str:
     return "\n\n".join(
         [*parts, "Costs are for training; then for prediction. For settings: errorbar methods NAME"]
     )
-
-
-def _table(rows: list[dict[str, Any]]) -> str:
-    lines = [["Name", "Tasks", "Heads", "Wraps", "Training; prediction", "Captures"], ["---"] * 6]
-    for row in rows:
-        tasks = _TASK_SETS.get(tuple(row["tasks"]), ", ".join(row["tasks"]))
-        wraps = "yes" if row["wraps"] else "no"
-        lines.append(
-            [f"`{row['name']}`", tasks, row["head_rule"], wraps, row["cost"], row["captures"]]
-        )
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

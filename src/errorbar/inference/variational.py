@@ -138,7 +138,6 @@ class MeanField(Method):
     modules: Modules = ("layers",)
     prior_std: PositiveFloat | None = None
     kl_weight: PositiveFloat | None = None
-    particles: PositiveInt = 1
     samples: PositiveInt = 50
 
     def fit(self, problem: Problem, train: Train) -> Fitted:
@@ -169,7 +168,7 @@ class MeanField(Method):
         elbo = self.objective(
             prior=prior,
             kl_scale=weight / problem.rows,
-            particles=self.particles,
+            particles=dict(self).get("particles", 1),
             alpha=alpha,
             stops_early=many and problem.holds_out,
         )

@@ -3,6 +3,7 @@
 from typing import final
 
 import torch
+from pydantic import PositiveInt
 from torch import Tensor
 
 from errorbar.inference.variational import Elbo, MeanField
@@ -35,3 +36,5 @@ class Radial(MeanField):
     name = "radial"
     cost = "2 trainings; a pass for each draw"
     objective = _RadialElbo
+
+    particles: PositiveInt = 1

@@ -28,7 +28,7 @@ class Rank1(Method):
     Args:
         prior_std: That of each factor, about 1.
         kl_weight: As for `VI`.
-        samples: Draws from each member.
+        samples: In all. It is rounded up, so that the members have equally many.
         members, modules: As for `BatchEnsemble`.
     """
 
@@ -42,7 +42,7 @@ class Rank1(Method):
     modules: Modules = ("layers",)
     prior_std: PositiveFloat = 0.1
     kl_weight: PositiveFloat | None = None
-    samples: PositiveInt = 10
+    samples: PositiveInt = 40
 
     def fit(self, problem: Problem, train: Train) -> Fitted:
         start = problem.untrained()
@@ -62,7 +62,8 @@ class Rank1(Method):
             component = index % self.members
             return _draw(fitted.members, slice(component, component + 1))
 
-        return WeightDraws(fitted.members, draw, self.members * self.samples, seed)
+        number = self.members * math.ceil(self.samples / self.members)
+        return WeightDraws(fitted.members, draw, number, seed)
 
 
 def _draw(members: Members, components: slice) -> State:

@@ -2,6 +2,8 @@
 
 from typing import final
 
+from pydantic import PositiveInt
+
 from errorbar.inference.variational import MeanField
 
 
@@ -20,3 +22,5 @@ class VI(MeanField):
 
     name = "vi"
     cost = "2 trainings; a pass for each draw"
+
+    particles: PositiveInt = 1

@@ -1,7 +1,7 @@
 """Bayesian networks with a latent input."""
 
 from dataclasses import replace
-from typing import Literal, final
+from typing import final
 
 import numpy as np
 import torch
@@ -64,7 +64,6 @@ class VILatent(MeanField):
 
     Args:
         modules, prior_std, kl_weight, samples: As for `VI`.
-        particles: Always 1.
     """
 
     name = "vi_latent"
@@ -76,7 +75,6 @@ class VILatent(MeanField):
     objective = _LatentElbo
 
     samples: PositiveInt = 10
-    particles: Literal[1] = 1
 
     def adapt(self, net: nn.Module, x: Tensor) -> nn.Module:
         return add_side_input(net, x, 1, self.name)

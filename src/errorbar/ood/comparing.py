@@ -53,7 +53,7 @@ def compare(
         metrics: Further ones, as in `evaluate`.
         false_alarm_rate: That of the thresholds, for the shares that they flag.
     """
-    nets = net if isinstance(net, Mapping) else {"model": net}
+    nets = net if isinstance(net, Mapping) else {"net": net}
     sets = _sets(test, outliers)
     if not nets:
         raise InputError("net is an empty dictionary. Give at least one network.")

@@ -68,23 +68,23 @@ class Comparison:
         """For each network, the detectors that do not suit it, and why."""
         return {name: dict(trial.skipped) for name, trial in self._trials.items()}
 
-    def scores(self, detector: Choice, model: str | None = None) -> dict[str, Floats]:
+    def scores(self, detector: Choice, net: str | None = None) -> dict[str, Floats]:
         """Return one detector's scores of "test" and of each set of outliers.
 
         Args:
             detector: Its label in the table.
-            model: The name of the network, if there are several.
+            net: The name of the network, if there are several.
         """
-        trial, name = self._trial(model), label(resolve(detector))
+        trial, name = self._trial(net), label(resolve(detector))
         if name not in trial.detectors:
             reason = trial.skipped.get(name) or suggest(name, trial.detectors)
             raise InputError(f"{name} was not compared. {reason}")
         index = list(trial.detectors).index(name)
         return {name: read_only(scores[index]) for name, scores in trial.scores.items()}
 
-    def features(self, model: str | None = None) -> dict[str, Floats]:
+    def features(self, net: str | None = None) -> dict[str, Floats]:
         """Return a random few hundred of each set's features, for `eb.plots.feature_projection`."""
-        if not (features := self._trial(model).features):
+        if not (features := self._trial(net).features):
             raise InputError("There are only logits here. Give the features too.")
         return {name: read_only(sample) for name, sample in features.items()}
 
@@ -104,21 +104,21 @@ class Comparison:
 
         return write_report(self, path)
 
-    def _trial(self, model: str | None) -> Trial:
-        if model is None and len(self._trials) == 1:
+    def _trial(self, net: str | None) -> Trial:
+        if net is None and len(self._trials) == 1:
             return next(iter(self._trials.values()))
-        if model not in self._trials:
-            raise InputError(f"model must be one of {listing(self._trials)}, but got {model!r}.")
-        return self._trials[model]
+        if net not in self._trials:
+            raise InputError(f"net must be one of {listing(self._trials)}, but got {net!r}.")
+        return self._trials[net]
 
     @cached_property
     def _table(self) -> "pd.DataFrame":
         import pandas as pd
 
         rows = []
-        for model, trial in self._trials.items():
+        for net, trial in self._trials.items():
             for index, (name, detector) in enumerate(trial.detectors.items()):
-                start = {"model": model, "detector": name} | _description(detector)
+                start = {"net": net, "detector": name} | _description(detector)
                 rows += [start | found for found in self._judged(trial, index)]
         return pd.DataFrame(rows)
 
@@ -146,24 +146,24 @@ class Comparison:
     def _areas(self) -> dict[str, "pd.DataFrame"]:
         """Each network's mean AUROC by detector and group, from the best mean of groups down."""
         found = {}
-        for model, rows in self._table.groupby("model", sort=False):
+        for net, rows in self._table.groupby("net", sort=False):
             areas = rows.pivot_table("auroc", "detector", "group", sort=False)
             order = areas.mean(axis=1).sort_values(ascending=False, kind="stable").index
-            found[str(model)] = areas.loc[order]
+            found[str(net)] = areas.loc[order]
         return found
 
-    def _headline(self, model: str) -> "pd.DataFrame":
+    def _headline(self, net: str) -> "pd.DataFrame":
         """The areas of the detectors that were named, or else of each one's defaults.
 
         The best of many variants has been tuned on these very outliers, so they are left out.
         """
-        areas, detectors = self._areas[model], self._trials[model].detectors
+        areas, detectors = self._areas[net], self._trials[net].detectors
         wanted = self._named or {name for name, one in detectors.items() if _is_standard(one)}
         return areas.loc[[name for name in areas.index if name in wanted] or areas.index]
 
-    def _margin(self, model: str | None = None) -> float:
+    def _margin(self, net: str | None = None) -> float:
         """Half the width of a typical interval of AUROC."""
-        rows = self._table if model is None else self._table[self._table["model"] == model]
+        rows = self._table if net is None else self._table[self._table["net"] == net]
         return float((rows["auroc_high"] - rows["auroc_low"]).median() / 2)
 
     def _caveats_of(self, detectors: Iterable[Detector]) -> list[str]:
@@ -172,17 +172,17 @@ class Comparison:
         return list(dict.fromkeys(caveat for caveats in each for caveat in caveats))
 
     def __repr__(self) -> str:
-        return "\n\n".join(self._summary(model) for model in self._trials)
+        return "\n\n".join(self._summary(net) for net in self._trials)
 
-    def _summary(self, model: str) -> str:
-        trial, shown = self._trials[model], self._headline(model)
+    def _summary(self, net: str) -> str:
+        trial, shown = self._trials[net], self._headline(net)
         shown = shown if len(self._trials) <= _FULL_SUMMARIES else shown.head(_SHORT_SUMMARY)
-        title = "AUROC" if len(self._trials) == 1 else f"AUROC of {model}"
+        title = "AUROC" if len(self._trials) == 1 else f"AUROC of {net}"
         width = len(shown.columns) + (len(shown.columns) > 1)
         rows = [[title, *[*shown.columns, "mean"][:width]]]
         for name, areas in zip(shown.index, shown.to_numpy(), strict=True):
             rows.append([name, *(f"{area:.3f}" for area in [*areas, areas.mean()][:width])])
-        notes = [f"One set's 95% interval is about ±{self._margin(model):.3f}."]
+        notes = [f"One set's 95% interval is about ±{self._margin(net):.3f}."]
         if trial.accuracy is not None:
             notes[0] += f" The network's accuracy is {trial.accuracy:.3f}."
         if more := len(trial.detectors) - len(shown):

@@ -23,7 +23,7 @@ _RATES = ("tpr", "fpr", "tnr", "fnr")
 _AT = re.compile(r"(tpr|fpr|tnr|fnr)@(\d\d?(?:\.\d+)?|100)(tpr|fpr|tnr|fnr)")
 _NAMED = {"fpr95_ood_positive": "fpr@95tpr", "fpr95_id_positive": "fnr@95tnr"}
 _TAKEN = {
-    *("model", "detector", "family", "shaping", "aggregation", "default", "group", "outliers"),
+    *("net", "detector", "family", "shaping", "aggregation", "default", "group", "outliers"),
     *("auroc", "auroc_low", "auroc_high", *_NAMED, "aupr_out", "aupr_in", "detection_accuracy"),
     *("n_normal", "n_outliers", "false_alarms", "detected"),
 }

@@ -173,3 +173,9 @@ def test_risk_control_explains_what_it_cannot_do():
         assert eb.control_risk(lambda t: np.zeros(8), [1, 2, 3]) == 3
     with pytest.raises(eb.InputError, match="most cautious setting last"):
         eb.control_risk(lambda t: np.full(99, t / 100), [1, 2, 3])
+
+
+@pytest.mark.parametrize("setting", ["never_empty", "include_crossing"])
+def test_adaptive_refuses_a_base_whose_sets_cannot_shrink_to_nothing(setting):
+    with pytest.raises(eb.InputError, match=f"cannot keep its bound with {setting}"):
+        calibrators.Adaptive(base=calibrators.APS(**{setting: True}))

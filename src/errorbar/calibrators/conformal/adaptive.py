@@ -48,6 +48,10 @@ class Adaptive(CalibrationMethod):
             raise InputError(
                 "base must be a split conformal method with one threshold, such as cqr."
             )
+        # Its bound needs sets that can shrink to nothing when too many outcomes are covered.
+        for name in ("never_empty", "include_crossing"):
+            if getattr(base, name, False):
+                raise InputError(f"adaptive cannot keep its bound with {name}. Leave that out.")
         return base.spec()
 
     def _base_for(self, p: Prediction) -> Any:

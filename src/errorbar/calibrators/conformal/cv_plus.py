@@ -25,6 +25,7 @@ class CVPlus(CalibrationMethod):
     name = "cv_plus"
     kinds = ("numbers", "labels")
     needs = ("folds",)
+    promises = True
 
     def fit(self, p: Any, y: Array, given: Given) -> State:
         numbers = isinstance(p, Continuous)

@@ -28,6 +28,7 @@ class CPD(CalibrationMethod):
     name = "cpd"
     kinds = ("numbers",)
     takes = ("groups",)
+    promises = True
 
     normalise: bool = True
     floor: NonNegativeFloat = 0.0

@@ -26,6 +26,7 @@ class SplitIntervals(CalibrationMethod):
 
     kinds: ClassVar[tuple[str, ...]] = ("numbers",)
     takes = ("groups", "weights")
+    promises = True
     precision: ClassVar[float] = 0.0  # The relative error of `ends`, apart from rounding.
 
     two_tailed: bool = False

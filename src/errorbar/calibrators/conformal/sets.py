@@ -28,6 +28,7 @@ class SplitSets(CalibrationMethod):
 
     kinds: ClassVar[tuple[str, ...]] = ("labels",)
     takes = ("groups", "weights")
+    promises = True
 
     by_class: bool = False
     never_empty: bool = False

@@ -105,7 +105,7 @@ class OodJob:
         whole = {name: np.ascontiguousarray(one) for name, one in arrays.items()}
         bench.store.write(self.scores_name, safetensors.numpy.save(whole))
         return {
-            "rows": found.to_frame().drop(columns="model").to_dict("records"),
+            "rows": found.to_frame().drop(columns="net").to_dict("records"),
             "detectors": {label: one.spec() for label, one in trial.detectors.items()},
             "sets": list(trial.scores),
             "accuracy": trial.accuracy,

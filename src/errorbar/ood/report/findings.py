@@ -28,8 +28,8 @@ class Standings(NamedTuple):
 
 
 def standings(comparison: Comparison) -> Standings:
-    areas = {model: comparison._headline(model) for model in comparison._trials}
-    by_model = pd.DataFrame({model: part.mean(axis=1) for model, part in areas.items()})
+    areas = {net: comparison._headline(net) for net in comparison._trials}
+    by_model = pd.DataFrame({net: part.mean(axis=1) for net, part in areas.items()})
     keys = pd.DataFrame({"models": by_model.count(axis=1), "mean": by_model.mean(axis=1)})
     order = keys.sort_values(["models", "mean"], ascending=False).index
     by_group = pd.concat(areas.values()).groupby(level=0).mean()
@@ -52,8 +52,8 @@ def changes(comparison: Comparison, modifier: Modifier) -> dict[str, pd.DataFram
     There is a row for each network and detector. Grid points of a shaping are left out.
     """
     gains = defaultdict(list)
-    for model, trial in comparison._trials.items():
-        areas = comparison._areas[model]
+    for net, trial in comparison._trials.items():
+        areas = comparison._areas[net]
         for name, detector in trial.detectors.items():
             if (pair := _without(detector, modifier)) and pair[1] in trial.detectors:
                 gains[pair[0]].append(areas.loc[name] - areas.loc[pair[1]])

@@ -32,7 +32,7 @@ def write_report(comparison: Comparison, path: StrPath) -> Path:
                 found.by_group.iterrows(), found.by_model.count(axis=1), strict=True
             )
         ],
-        models=[_model(comparison, model) for model in models],
+        models=[_model(comparison, net) for net in models],
         drawn={m: list(pictures.of_model(comparison, m, leaders)) for m in models[:_MOST_DRAWN]},
         sections={
             "Ranks": list(pictures.of_ranks(comparison, found)),
@@ -57,12 +57,12 @@ def _size(comparison: Comparison) -> str:
     return " · ".join(parts)
 
 
-def _model(comparison: Comparison, model: str) -> dict[str, Any]:
-    trial = comparison._trials[model]
-    headline, every = comparison._headline(model), comparison._areas[model]
+def _model(comparison: Comparison, net: str) -> dict[str, Any]:
+    trial = comparison._trials[net]
+    headline, every = comparison._headline(net), comparison._areas[net]
     caveats = ((name, caveat) for name, some in trial.caveats.items() for caveat in some)
     return {
-        "name": model,
+        "name": net,
         "accuracy": trial.accuracy,
         "leader": (headline.index[0], headline.iloc[0].mean()),
         "best": (every.index[0], every.iloc[0].mean()),

@@ -19,10 +19,10 @@ Shown: TypeAlias = Iterator[Picture | str]
 _MOST_SETS, _MOST_POINTS, _HEIGHT = 6, 300, 3.7
 
 
-def of_model(comparison: Comparison, model: str, leaders: int) -> Shown:
-    trial = comparison._trials[model]
+def of_model(comparison: Comparison, net: str, leaders: int) -> Shown:
+    trial = comparison._trials[net]
     pooled = " Sets are pooled, as there are many." * (len(trial.scores) > 1 + _MOST_SETS)
-    for name in comparison._headline(model).index[:leaders]:
+    for name in comparison._headline(net).index[:leaders]:
         index = list(trial.detectors).index(name)
         normal, sets = _few({key: scores[index] for key, scores in trial.scores.items()})
         threshold = comparison._threshold(trial, index)
@@ -78,7 +78,7 @@ def of_tradeoffs(comparison: Comparison, found: Standings) -> Shown:
         yield _picture(draw, f"Outliers: {first} against {second}", caption)
     else:
         yield "To see near against far, name two groups of outliers, as in near/a and far/b."
-    accuracy = {model: value for model, value in comparison.accuracy.items() if value is not None}
+    accuracy = {net: value for net, value in comparison.accuracy.items() if value is not None}
     if len(accuracy) > 1:
         draw = partial(charts.against_accuracy, found.by_model, accuracy)
         caption = "A column of points for each network, with the leading detectors in colour."

@@ -12,11 +12,11 @@ const spell = (value, digits) =>
 const mean = (values) => (values.includes(null) ? null : values.reduce((a, b) => a + b) / values.length);
 
 const everyRow = codes.detector.map((detector, i) => {
-  const [model, set] = [codes.model[i], codes.outliers[i]];
+  const [net, set] = [codes.net[i], codes.outliers[i]];
   return {
-    model, detector, set,
+    net, detector, set,
     outliers: names.outliers[set],
-    counts: counts[model][set],
+    counts: counts[net][set],
     interval: interval.map((ends) => spell(unpack(ends[i], 4), 3)).join(" to "),
     values: metrics.map((metric) => unpack(metric.values[i], metric.digits)),
   };
@@ -25,7 +25,7 @@ const everyRow = codes.detector.map((detector, i) => {
 const words = (title, value) => ({ title, value, cell: (row) => [value(row)], words: true, ascending: true });
 const columns = [
   words("Detector", (row) => names.detector[row.detector]),
-  ...(names.model.length > 1 ? [words("Network", (row) => names.model[row.model])] : []),
+  ...(names.net.length > 1 ? [words("Network", (row) => names.net[row.net])] : []),
   words("Outliers", (row) => row.outliers),
   ...metrics.map(({ title, digits, ascending }, i) => ({
     title, ascending,
@@ -51,7 +51,7 @@ function gathered(rows, key) {
 
 // Each group has equal weight, as in the ranking.
 function averaged(rows) {
-  return gathered(rows, (row) => `${row.model} ${row.detector}`).map((own) => {
+  return gathered(rows, (row) => `${row.net} ${row.detector}`).map((own) => {
     if (own.length === 1) return own[0];
     const parts = gathered(own, (row) => groups[row.set]);
     return {
@@ -66,13 +66,13 @@ function averaged(rows) {
 
 function chosen() {
   const terms = $("text").value.toLowerCase().split(/\s+/).filter(Boolean);
-  const model = $("model").value;
+  const net = $("net").value;
   const sets = $("sets").value && new Set(JSON.parse($("sets").value));
   const onlyDefaults = $("defaults").checked;
   const rows = everyRow.filter((row) => {
-    if ((model && +model !== row.model) || (sets && !sets.has(row.set))) return false;
+    if ((net && +net !== row.net) || (sets && !sets.has(row.set))) return false;
     if (onlyDefaults && !defaults[row.detector]) return false;
-    const network = names.model.length > 1 ? names.model[row.model] : "";
+    const network = names.net.length > 1 ? names.net[row.net] : "";
     const text = `${names.detector[row.detector]} ${network} ${row.outliers}`.toLowerCase();
     return terms.every((term) => text.includes(term));
   });
@@ -131,7 +131,7 @@ for (const column of columns) {
   column.header.addEventListener("click", () => sortBy(column));
 }
 $("variants").tHead.append(element("tr", ...columns.map((column) => column.header)));
-names.model.forEach((name, i) => $("model").add(new Option(name, i)));
+names.net.forEach((name, i) => $("net").add(new Option(name, i)));
 for (const sets of gathered([...groups.keys()], (set) => groups[set])) {
   if (sets.length > 1) $("sets").add(new Option(`${groups[sets[0]]}: all ${sets.length} sets`, JSON.stringify(sets)));
   for (const set of sets) $("sets").add(new Option(names.outliers[set], JSON.stringify([set])));

@@ -57,10 +57,10 @@ def columns(comparison: Comparison) -> Iterator[Column]:
 def packed(comparison: Comparison, shown: list[Column]) -> dict[str, Any]:
     """Names are stored once, and shares as whole numbers, since there may be 100,000 rows."""
     table = comparison._table
-    names = {key: pd.factorize(table[key]) for key in ("model", "detector", "outliers")}
+    names = {key: pd.factorize(table[key]) for key in ("net", "detector", "outliers")}
     sets = table.drop_duplicates("outliers")
     settled = table.drop_duplicates("detector")
-    counts = table.drop_duplicates(["model", "outliers"])[["n_normal", "n_outliers"]]
+    counts = table.drop_duplicates(["net", "outliers"])[["n_normal", "n_outliers"]]
     return {
         "names": {key: found.tolist() for key, (_, found) in names.items()},
         "codes": {key: codes.tolist() for key, (codes, _) in names.items()},

@@ -1,0 +1,194 @@
+"""Time what users wait for, beside a peer and beside the least that the job could take.
+
+That floor is the same arithmetic in bare PyTorch, or for start-up the import of torch and pandas.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from common import LEVEL, Journal, parser, show, uci_split
+from study_peers import ngboost
+
+import errorbar as eb
+
+MEMBERS, WIDTHS, STEPS, BATCH = 15, (40, 64, 64, 64, 2), 2000, 64  # The default on concrete.
+Job = dict[str, Callable[[], object]]
+_FOLDER = tempfile.TemporaryDirectory()
+FOLDER = Path(_FOLDER.name)
+
+
+@cache
+def concrete() -> tuple[pd.DataFrame, np.ndarray]:
+    train = uci_split("concrete", 0)[0]
+    return pd.DataFrame(train[:, :-1]).add_prefix("x"), train[:, -1]
+
+
+@cache
+def fitted() -> tuple[eb.Model, Callable]:
+    x, y = concrete()
+    return eb.fit(x, y), ngboost(x.to_numpy(), y, 0)
+
+
+def rows_like_concrete(rows: int) -> tuple[pd.DataFrame, np.ndarray]:
+    (x, y), rng = concrete(), np.random.default_rng(0)
+    picked = rng.integers(len(x), size=rows)
+    return x.iloc[picked].reset_index(drop=True) * rng.uniform(0.99, 1, (rows, 8)), y[picked]
+
+
+def bare_members() -> tuple[list[torch.Tensor], Callable]:
+    """The default's matrices and activations, without its first layer of features or its loss."""
+    shapes = zip(WIDTHS[1:], WIDTHS, strict=False)
+    weights = [torch.randn(MEMBERS, *shape).div(8).requires_grad_() for shape in shapes]
+
+    def forward(h: torch.Tensor) -> torch.Tensor:
+        for weight in weights[:-1]:
+            h = torch.nn.functional.silu(weight.bmm(h))
+        return weights[-1].bmm(h)
+
+    return weights, forward
+
+
+def python(*words: object) -> Callable[[], object]:
+    command = [sys.executable, *map(str, words)]
+    return lambda: subprocess.run(command, check=True, capture_output=True)
+
+
+def help_text() -> Job:
+    return {
+        "errorbar": python("-m", "errorbar", "--help"),
+        "uq_box": python("-c", "from lightning_uq_box.main import main; main()", "--help"),
+    }
+
+
+def one_row_command() -> Job:
+    model, row = FOLDER / "model.errorbar", FOLDER / "row.csv"
+    fitted()[0].save(model)
+    concrete()[0][:1].to_csv(row, index=False)
+    return {
+        "errorbar": python("-m", "errorbar", "predict", model, row),
+        "floor": python("-c", "import gc, pandas, torch; gc.freeze()"),
+        "uq_box, import only": python("-c", "import lightning_uq_box.uq_methods"),
+    }
+
+
+def default_fit() -> Job:
+    (x, y), (weights, forward) = concrete(), bare_members()
+    optimiser = torch.optim.AdamW(weights, fused=True)
+    batch = torch.randn(MEMBERS, WIDTHS[0], BATCH)
+
+    def floor() -> None:
+        for _ in range(STEPS):
+            optimiser.zero_grad()
+            forward(batch).square().mean().backward()
+            optimiser.step()
+
+    peer = lambda: ngboost(x.to_numpy(), y, 0)  # noqa: E731
+    return {"errorbar": lambda: eb.fit(x, y), "floor": floor, "ngboost": peer}
+
+
+def intervals(rows: int) -> Job:
+    (model, peer), x, forward = fitted(), rows_like_concrete(rows)[0], bare_members()[1]
+    batch = torch.randn(MEMBERS, WIDTHS[0], min(rows, 250))
+
+    @torch.no_grad()
+    def floor() -> None:
+        for _ in range(rows // batch.shape[-1]):
+            forward(batch)
+
+    return {
+        "errorbar": lambda: model.predict(x).interval(LEVEL),
+        "floor": floor,
+        "ngboost": lambda: peer(x.to_numpy()).interval(LEVEL),
+    }
+
+
+def segmentation() -> Job:
+    rng = np.random.default_rng(0)
+    x, new = (rng.integers(256, size=(n, s, s), dtype=np.uint8) for n, s in [(12, 128), (1, 1024)])
+    model = eb.fit(x, x > 127, training=eb.Training(epochs=1))
+    net, image = model._members.stack.network.template.eval(), torch.randn(1, 1, 1024, 1024)
+
+    def ours() -> object:
+        p = model.predict(new)
+        return p.probs, p.entropy, p.mutual_information
+
+    floor = torch.no_grad(lambda: [net(image) for _ in range(len(model._members))])
+    return {"errorbar": ours, "floor": floor}
+
+
+def report() -> Job:
+    import matplotlib.pyplot as plt
+    import uncertainty_toolbox as toolbox
+
+    x, y = rows_like_concrete(20_000)
+    whole = fitted()[0].predict(x)
+    mean, std = np.array(whole.mean), np.array(whole.std)
+
+    def peer() -> None:
+        toolbox.get_all_metrics(mean, std, y, verbose=False)
+        figure, (left, middle, right) = plt.subplots(1, 3)
+        toolbox.plot_calibration(mean, std, y, ax=left)
+        toolbox.plot_intervals(mean, std, y, n_subset=300, ax=middle)
+        toolbox.plot_sharpness(std, ax=right)
+        figure.savefig(FOLDER / "report.svg")
+
+    path = FOLDER / "report.html"
+    return {
+        "errorbar": lambda: eb.report(eb.Normal(mean, std), y, path, features=x),
+        "errorbar, 15 t laws": lambda: eb.report(whole[:], y, path, features=x),
+        "uncertainty_toolbox": peer,
+    }
+
+
+JOBS: dict[str, tuple[Callable[[], Job], int]] = {
+    "help": (help_text, 3),
+    "predict command, 1 row": (one_row_command, 3),
+    "default fit": (default_fit, 3),
+    "1 interval": (lambda: intervals(1), 101),
+    "1,000,000 intervals": (lambda: intervals(1_000_000), 1),
+    "segment 1024 x 1024": (segmentation, 3),
+    "report, 20,000 rows": (report, 3),
+}
+
+
+def measure(job: str) -> dict[str, dict[str, float]]:
+    """Return each contender's median seconds. They take turns, so that all meet the same noise."""
+    prepare, repeats = JOBS[job]
+    contenders = prepare()
+    times = {name: [] for name in contenders}
+    for _ in range(repeats):
+        for name, run in contenders.items():
+            start = time.perf_counter()
+            run()
+            times[name].append(time.perf_counter() - start)
+    return {"seconds": {name: float(np.median(each)) for name, each in times.items()}}
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    given = options.parse_args()
+    warnings.simplefilter("ignore")
+    journal = Journal(given.journal)
+    for job in given.jobs:
+        journal.run(measure, job=job)
+    rows = [
+        {"job": job, "library": name, "seconds": time, "ratio": time / seconds["errorbar"]}
+        for job, seconds in journal.frame().itertuples(index=False)
+        for name, time in seconds.items()
+    ]
+    peers = ["lightning-uq-box", "ngboost", "uncertainty-toolbox"]
+    show(pd.DataFrame(rows).set_index(["job", "library"]), peers)
+
+
+if __name__ == "__main__":
+    main()
