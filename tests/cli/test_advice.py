@@ -42,7 +42,8 @@ def test_the_group_column_of_fitting_gives_the_units(grouped, save):
     assert model.evaluate(test)["mae"] == pytest.approx(related["mae"])
     assert eb.evaluate(p, test.y, units=test.index)["mae"] == pytest.approx(apart["mae"], rel=0.02)
 
-    later = eb.calibrate(p[:200], test.y[:200])(p[200:])
+    with pytest.warns(eb.ErrorbarWarning, match="200 rows come from 20 units"):
+        later = eb.calibrate(p[:200], test.y[:200])(p[200:])
     rest = test[200:]
     assert (
         eb.evaluate(later, rest.y)["mae"] == eb.evaluate(later, rest.y, units=rest.patient)["mae"]

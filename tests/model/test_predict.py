@@ -1,4 +1,5 @@
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from torch import nn
 from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
 
 import errorbar as eb
+from errorbar.model.predicting.extrapolation import measure_importance
 
 
 @pytest.fixture(scope="module")
@@ -136,3 +138,17 @@ def test_conformal_calibration_on_rows_that_share_a_group_is_called_approximate(
     # Warnings are errors here, so these give none.
     model.calibrate(table[90::3])
     model.calibrate(table[90:], method="std_scaling")
+
+
+def test_the_few_columns_that_matter_among_very_many_are_found_in_few_passes():
+    rng, passes = np.random.default_rng(0), []
+    x = torch.from_numpy(rng.normal(size=(32, 20_000)))
+
+    def posterior(x):
+        passes.append(len(x))
+        return SimpleNamespace(centres=(2 * x[:, 7] - x[:, 19_999]).numpy()[None, :, None])
+
+    found = measure_importance(posterior, x, [slice(i, i + 1) for i in range(20_000)], rng)[:, 0]
+    assert found[[7, -1]] == pytest.approx([2, 1], rel=0.35)  # From 32 rows.
+    assert (np.delete(found, [7, -1]) == 0.05).all()
+    assert len(passes) < 600

@@ -16,6 +16,7 @@ from errorbar.prediction.draws import Draws
 
 # A column that did nothing within its range may still do something outside it.
 _LEAST_IMPORTANCE = 0.05
+_MOST_TRIED_SINGLY = 512
 
 
 def measure_importance(
@@ -24,13 +25,23 @@ def measure_importance(
     """Return `(column, output)`: the standard deviation that a column's values cause."""
     rows = rng.choice(len(x), min(len(x), max(32, min(256, 8192 // len(blocks)))), replace=False)
     x = x[rows]
-    before, importance = posterior(x).centres.mean(0), []
-    for block in blocks:
-        changed = x.clone()
-        changed[:, block] = x[:, block].roll(1, dims=0)
+    before = posterior(x).centres.mean(0)
+    importance = np.full((len(blocks), *before.shape[1:]), _LEAST_IMPORTANCE)
+    # A pass for each of very many columns would outlast the training. Few of them can matter, so
+    # neighbours are tried together, and parted only if together they do.
+    size = -(-len(blocks) // _MOST_TRIED_SINGLY)
+    waiting = [range(len(blocks))[first : first + size] for first in range(0, len(blocks), size)]
+    while waiting:
+        some = waiting.pop()
+        changed, inputs = x.clone(), slice(blocks[some[0]].start, blocks[some[-1]].stop)
+        changed[:, inputs] = x[:, inputs].roll(1, dims=0)
         after = posterior(changed).centres.mean(0)
-        importance.append(np.sqrt(0.5 * np.mean((after - before) ** 2, axis=0)))
-    return np.maximum(importance, _LEAST_IMPORTANCE)
+        found = np.sqrt(0.5 * np.mean((after - before) ** 2, axis=0))
+        if len(some) == 1:
+            importance[some[0]] = np.maximum(found, _LEAST_IMPORTANCE)
+        elif (found > _LEAST_IMPORTANCE).any():
+            waiting += [some[: len(some) // 2], some[len(some) // 2 :]]
+    return importance
 
 
 def widen(draws: Draws, distance: Floats, importance: Floats) -> Draws:
