@@ -33,6 +33,8 @@ def probe(reader: Reader) -> Array | None:
         return None
     if (signature := reader.extractor.signature()) is not None:
         return signature
+    if any(np.dtype(kind).kind not in "biuf" for _, _, kind in reader.anatomy.inputs):
+        return None
     inputs = _made_up(reader.anatomy)
     try:
         return np.hstack(list(reader.columns(inputs, ()).values())).astype(np.float64)
