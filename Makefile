@@ -67,6 +67,6 @@ $(BIN)/uv:
 # The peers' pins conflict with ours. OODEEL asks for NumPy 1, but runs on NumPy 2.
 .venv-peers/installed: pyproject.toml benchmarks/requirements.txt
 	$(PEERS_PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --no-compile --requirement benchmarks/requirements.txt --editable .
-	$(@D)/bin/pip install --quiet --no-deps oodeel==0.4.0
+	$(@D)/bin/python -m pip install --quiet --no-compile -r benchmarks/requirements.txt -e .
+	$(@D)/bin/python -m pip install --quiet --no-deps oodeel==0.4.0
 	touch $@
