@@ -13,6 +13,7 @@ from types import ModuleType
 
 _ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
 _IN_STUDY = ContextVar("in_study", default=False)
+_SILENT = ContextVar("silent", default=False)
 _PACKAGE = Path(__file__).parent
 
 
@@ -38,10 +39,22 @@ class ErrorbarWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue an `ErrorbarWarning` that points at the user's line, not at ours."""
+    if _SILENT.get():
+        return
     frame, depth = currentframe(), 1
     while frame is not None and Path(frame.f_code.co_filename).is_relative_to(_PACKAGE):
         frame, depth = frame.f_back, depth + 1
     warnings.warn(message, ErrorbarWarning, stacklevel=depth)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Make `warn` do nothing in this thread. Python's filters are those of the whole process."""
+    token = _SILENT.set(True)
+    try:
+        yield
+    finally:
+        _SILENT.reset(token)
 
 
 @contextmanager

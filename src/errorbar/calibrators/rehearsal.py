@@ -1,6 +1,5 @@
 """Use what was loaded on made-up examples, so that a faulty file fails now and not later."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from errorbar._errors import InputError
+from errorbar._errors import InputError, silenced
 from errorbar.calibrators.base import CalibrationMethod, Given, State
 from errorbar.calibrators.facts import Facts
 from errorbar.calibrators.pixels import apply_to_images
@@ -20,7 +19,7 @@ ROWS = 7  # Unlike the length of most states, so that a wrong one does not broad
 @contextmanager
 def rehearsing() -> Iterator[None]:
     """A refusal may be the fault of the made-up examples. If not, it will come again in use."""
-    with warnings.catch_warnings(action="ignore"), suppress(InputError):
+    with silenced(), np.errstate(all="ignore"), suppress(InputError):
         yield
 
 

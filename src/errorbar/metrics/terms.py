@@ -1,11 +1,11 @@
 """What each predicted value contributes to the scores. Terms never depend on other examples."""
 
-from functools import cached_property
 from typing import Any, final
 
 import numpy as np
 
 from errorbar._arrays import Array, Floats, row_blocks
+from errorbar._caching import cached_property
 from errorbar.prediction import (
     Bernoulli,
     Categorical,

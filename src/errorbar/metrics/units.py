@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal, Self, final
 
 import numpy as np
 from scipy import special
 
 from errorbar._arrays import Array, Floats
+from errorbar._caching import cached_property
 
 RESAMPLES = 200
 # A bootstrap of more units than hold this many values runs on a subsample, and is scaled.

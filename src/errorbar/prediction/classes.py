@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from operator import itemgetter
 from typing import Any, ClassVar, Self, final
 
@@ -21,6 +20,7 @@ from errorbar._arrays import (
     refuse,
     row_blocks,
 )
+from errorbar._caching import cached_property
 from errorbar._errors import InputError, listing, warn
 from errorbar.prediction.base import Prediction, UnanswerableError
 from errorbar.prediction.class_arrays import (

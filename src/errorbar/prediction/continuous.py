@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from errorbar._arrays import Array, Floats, Shape, check_level, floats, read_only, refuse, spread
+from errorbar._caching import cached_property
 from errorbar._errors import InputError
 from errorbar.prediction.base import Prediction, UnanswerableError
 from errorbar.prediction.bisection import bisect

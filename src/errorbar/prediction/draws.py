@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self, final
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from errorbar._arrays import Array, Floats
+from errorbar._caching import cached_property
 from errorbar.prediction import Continuous, Mixture, Quantiles, affine, centre_of, concatenate
 
 

@@ -1,7 +1,6 @@
 """Predictions that are given as values, not as a formula: points, quantiles and draws."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Self, final
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from errorbar._arrays import Array, Floats, Shape, floats, refuse, to_numpy
+from errorbar._caching import cached_property
 from errorbar._errors import InputError, count, warn
 from errorbar.prediction.base import UnanswerableError
 from errorbar.prediction.continuous import Continuous, Moments

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Protocol, final
 
 import numpy as np
 from scipy import special
 
 from errorbar._arrays import Floats
+from errorbar._caching import cached_property
 
 _PIECES = 4096
 

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self, final
 
 import numpy as np
 
 from errorbar._arrays import Array, Floats
+from errorbar._caching import cached_property
 from errorbar._errors import count, listing, warn
 from errorbar.calibrators.base import Given, State
 

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Literal, Self, final
 
 import numpy as np
 
 from errorbar._arrays import Array, Floats, factorise
+from errorbar._caching import cached_property
 from errorbar.metrics.pixels.sketches import Products, Ranked
 from errorbar.metrics.pixels.totals import Totals
 from errorbar.metrics.scores import Score
