@@ -152,3 +152,15 @@ def test_the_few_columns_that_matter_among_very_many_are_found_in_few_passes():
     assert found[[7, -1]] == pytest.approx([2, 1], rel=0.35)  # From 32 rows.
     assert (np.delete(found, [7, -1]) == 0.05).all()
     assert len(passes) < 600
+
+
+def test_neighbouring_columns_that_nearly_cancel_both_matter():
+    rng = np.random.default_rng(0)
+    x = torch.from_numpy(rng.normal(size=(32, 2000)))
+    x[:, 1] = x[:, 0] + 0.01 * x[:, 1]  # As in a spectrum, whose slope is the signal.
+
+    def posterior(x):
+        return SimpleNamespace(centres=(x[:, 0] - x[:, 1]).numpy()[None, :, None])
+
+    found = measure_importance(posterior, x, [slice(i, i + 1) for i in range(2000)], rng)[:, 0]
+    assert found[:2] == pytest.approx(x[:, :2].std(0).numpy(), rel=0.3)

@@ -33,15 +33,23 @@ def measure_importance(
     waiting = [range(len(blocks))[first : first + size] for first in range(0, len(blocks), size)]
     while waiting:
         some = waiting.pop()
-        changed, inputs = x.clone(), slice(blocks[some[0]].start, blocks[some[-1]].stop)
-        changed[:, inputs] = x[:, inputs].roll(1, dims=0)
-        after = posterior(changed).centres.mean(0)
+        after = posterior(_shuffled(x, blocks[some.start : some.stop])).centres.mean(0)
         found = np.sqrt(0.5 * np.mean((after - before) ** 2, axis=0))
         if len(some) == 1:
             importance[some[0]] = np.maximum(found, _LEAST_IMPORTANCE)
         elif (found > _LEAST_IMPORTANCE).any():
             waiting += [some[: len(some) // 2], some[len(some) // 2 :]]
     return importance
+
+
+def _shuffled(x: Tensor, blocks: Sequence[slice]) -> Tensor:
+    """Roll each of some adjacent columns by its own amount, so that twins do not cancel."""
+    rows, inputs = np.arange(len(x)), np.arange(blocks[0].start, blocks[-1].stop)
+    shifts = 1 + np.arange(len(blocks)) % max(len(x) - 1, 1)
+    shifts = shifts.repeat([block.stop - block.start for block in blocks])
+    changed = x.clone()
+    changed[:, inputs] = x[(rows[:, None] - shifts) % len(x), inputs]
+    return changed
 
 
 def widen(draws: Draws, distance: Floats, importance: Floats) -> Draws:
