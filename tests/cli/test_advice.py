@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import errorbar as eb
 from errorbar.data.image_files import write_png, write_stack
@@ -169,3 +170,25 @@ def test_a_model_of_pixels_keeps_its_group_column_too(run, save, tmp_path):
     brier = model.evaluate(table, "mask")["brier"]
     assert width() == width("--units", "patient") == pytest.approx(brier.high - brier.low)
     assert width() > 1.5 * width("--units", "file")
+
+    masks = np.stack([np.array(Image.open(tmp_path / row["mask"])) for row in rows])
+    inputs = save(pd.DataFrame(rows).drop(columns="mask"), "inputs.csv")
+    p, patients = model.predict(inputs), [row["patient"] for row in rows]
+    assert eb.evaluate(p, masks)["brier"] == pytest.approx(brier)
+    assert eb.evaluate(model.predict_batches(inputs), masks)["brier"] == pytest.approx(brier)
+    assert eb.verdict(p, masks) == eb.verdict(p, masks, units=patients)
+    apart = eb.evaluate(p, masks, units=range(len(p)))["brier"]
+    assert apart.high - apart.low == pytest.approx(width("--units", "file"))
+
+    with pytest.warns(eb.ErrorbarWarning) as caught:  # They are its training images too.
+        model.calibrate(table, "mask")
+    assert "18 images come from 6 units" in str(caught[-1].message)
+    words = "calibrate", path, table, "--target", "mask", "--save", tmp_path / "c.errorbar"
+    assert "18 images come from 6 units" in " ".join(run(*words).err.split())
+
+
+def test_a_refitted_guarantee_warns_of_rows_that_share_a_group():
+    settings = {"methods": ["single"], "calibrators": ["conformal"], "folds": 2, "workers": 1}
+    found = eb.compare(visits(0), "y", group="patient", training=QUICK["training"], **settings)
+    with pytest.warns(eb.ErrorbarWarning, match="80 rows come from 8 units"):
+        found.refit()

@@ -1,12 +1,14 @@
 """What every calibration method provides."""
 
 from abc import abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, ClassVar, final
 
 import numpy as np
 
 from errorbar._arrays import Array, Floats, refuse
+from errorbar._errors import count, warn
 from errorbar._settings import Named, Registry
 from errorbar.prediction import Continuous, Prediction
 
@@ -69,6 +71,16 @@ class CalibrationMethod(Named):
 
 
 CALIBRATORS: Registry[CalibrationMethod] = Registry("calibration method")
+
+
+def warn_of_shared_units(method: CalibrationMethod, units: Collection[Any], noun: str) -> None:
+    """`units` holds each example's value in its model's group column."""
+    if method.promises and (distinct := len(set(units))) < len(units):
+        warn(
+            f"These {count(len(units), noun)} come from {count(distinct, 'unit')} of the model's "
+            f"group column, so the guarantee of {method.name} is only approximate for new units. "
+            f"For an exact one, calibrate on one random {noun} of each."
+        )
 
 
 def spread_of(p: Continuous, floor: float) -> Floats:

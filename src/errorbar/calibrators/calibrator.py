@@ -13,7 +13,7 @@ from errorbar._container import opening, read_file, require_kind, require_number
 from errorbar._errors import InputError, count, listing, option, warn
 from errorbar._files import StrPath
 from errorbar._keywords import explains_keywords
-from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, State
+from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, State, warn_of_shared_units
 from errorbar.calibrators.choice import MethodChoice as MethodChoice
 from errorbar.calibrators.choice import check_extras, kind_of
 from errorbar.calibrators.choice import resolve_method as resolve_method
@@ -86,12 +86,8 @@ def calibrate(
 
     if overlap := training_overlap(p):
         warn(f"{overlap} Calibrate on others, or the error bars will be too small.")
-    if chosen.promises and p._units is not None and (units := len(set(p._units))) < len(p):
-        warn(
-            f"These {len(p):,} rows come from {count(units, 'unit')} of the model's group column, "
-            f"so the guarantee of {chosen.name} is only approximate for new units. For an exact "
-            "one, calibrate on one random row of each."
-        )
+    if p._units is not None:
+        warn_of_shared_units(chosen, p._units, "row")
 
     labels = groups if folds is None else folds
     facts = Facts(

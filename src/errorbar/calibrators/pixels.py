@@ -9,7 +9,7 @@ import numpy as np
 
 from errorbar._arrays import Array, compact, is_missing
 from errorbar._errors import InputError, warn
-from errorbar.calibrators.base import CalibrationMethod, Given, State
+from errorbar.calibrators.base import CalibrationMethod, Given, State, warn_of_shared_units
 from errorbar.calibrators.conformal.per_image import PerImage
 from errorbar.calibrators.facts import Facts, class_names, label_text
 from errorbar.metrics.pixels.images import Image
@@ -34,7 +34,7 @@ def fit_images(
     method: CalibrationMethod, kind: Any, corner: Any, images: Iterable[Image], seed: Any
 ) -> tuple[Facts, State]:
     """Learn from one pass over the images, of which `corner` is a pixel."""
-    groups, seen = dict[str, int](), list[Array | None]()
+    groups, seen, units = dict[str, int](), list[Array | None](), list[Any]()
 
     def usable() -> Iterator[Image]:
         for image in images:
@@ -42,6 +42,7 @@ def fit_images(
                 raise InputError(f"groups has no label for image {image.position}. Fill it in.")
             if image.known.any():
                 seen.append(image.p._seen)
+                units.extend(() if image.p._units is None else image.p._units)
                 names = {k: label_text(label) for k, label in image.labels.items()}
                 numbers = {k: groups.setdefault(name, len(groups)) for k, name in names.items()}
                 yield replace(image, labels=numbers)
@@ -63,6 +64,7 @@ def fit_images(
         state = method.fit(p, y, nothing)
     if overlap := overlap_of(seen):
         warn(f"{overlap} Calibrate on others, or the error bars will be too small.")
+    warn_of_shared_units(method, units, "image")
     facts = Facts(
         method=method.spec(),
         kind=kind,

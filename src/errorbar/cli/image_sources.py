@@ -58,7 +58,8 @@ class LabelledPixels:
 
     def _rows(self) -> Iterator[tuple[Any, ...]]:
         with progress_bar("Predicting", None) as report:
-            for done, (picture, p, *_) in enumerate(imaging.pixels(self.model, self.pictures), 1):
+            results = imaging.pixels(self.model, self.pictures, units=self.units)
+            for done, (picture, p, *_) in enumerate(results, 1):
                 self.flagged += bool(p.flags[0])
                 truth = imaging.truth_of(self.model, picture, self.ignore)
                 yield p, truth, picture.pixels, short_name(picture.name, self.data)

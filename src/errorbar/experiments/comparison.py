@@ -12,6 +12,7 @@ import pandas as pd
 
 from errorbar._errors import ErrorbarError, InputError
 from errorbar._files import StrPath
+from errorbar.calibrators.base import warn_of_shared_units
 from errorbar.experiments.engines.base import Engine
 from errorbar.experiments.fitting import training
 from errorbar.experiments.fitting.candidates import Candidate
@@ -101,7 +102,10 @@ class Comparison:
         if chosen.calibrator is None:
             return model
         p, y = training.held_out(model, dataset, aside)
-        return calibrated(model, p, y, chosen.calibrator, None, None)[0]
+        refitted, calibrator = calibrated(model, p, y, chosen.calibrator, None, None)
+        if (group := dataset.examples.group) is not None:
+            warn_of_shared_units(calibrator.method, group[aside], model._record.example)
+        return refitted
 
     def variance(
         self, candidate: str | None = None, *, folds: int | None = None, seeds: int = 2

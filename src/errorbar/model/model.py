@@ -145,7 +145,7 @@ class Model:
             return calibrated(self, p, y, method, groups, labels)[0]
         if groups is not None:
             raise InputError("A model of pixels cannot keep groups. Calibrate one for each.")
-        p, y = imaging.labelled_pixels(self, x, y, columns, ignore)
+        p, y = self._labelled_pixels(x, y, columns, ignore)
         return calibrated(self, p, y, method, None, None)[0]
 
     def with_monitor(self, monitor: "Monitor | None", false_alarm_rate: float = 0.05) -> "Model":
@@ -176,8 +176,7 @@ class Model:
         has the `group` column of fitting, that gives the `units`.
         """
         if self._is_dense(ignore):
-            p, y = imaging.labelled_pixels(self, x, y, columns, ignore)
-            return evaluate(p, y, level=level, units=rows.units_in(self, x, columns))
+            return evaluate(*self._labelled_pixels(x, y, columns, ignore), level=level)
         return evaluate(*rows.with_truth(self, x, y, columns, None)[:2], level=level)
 
     def draws(self, x: Any) -> Iterator[Array]:
@@ -226,9 +225,11 @@ class Model:
         if not self._record.dense:
             raise InputError(f"Only a model of pixels draws images, but this one does {self.task}.")
         options = rows.reading_options(self, columns)
-        return imaging.pixels(
-            self, imaging.pictures_of(self, x, None, options, labelled=False), wanted
-        )
+        pictures = imaging.pictures_of(self, x, None, options, labelled=False)
+        return imaging.pixels(self, pictures, wanted, units=rows.units_in(self, x, columns))
+
+    def _labelled_pixels(self, x: Any, y: Any, columns: Columns | None, ignore: Any) -> Any:
+        return imaging.labelled_pixels(self, x, y, columns, ignore, rows.units_in(self, x, columns))
 
     def _decoded(self, x: Tensor, distance: Floats | None = None) -> Prediction:
         """Predict one row for each encoded input, before any calibration."""

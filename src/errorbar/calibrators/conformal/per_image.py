@@ -24,6 +24,7 @@ class PerImage(CalibrationMethod):
     """
 
     takes = ("groups",)
+    promises = True
 
     confidence: float | None = Field(default=None, gt=0, lt=1)
 

@@ -71,7 +71,8 @@ def read_images(p: Any, y: Any, ignore: Any = None, **alongside: Any) -> Iterato
     """Yield each image in turn, reading nothing ahead of it.
 
     Args:
-        alongside: Sequences or iterables with one item for each image, or None.
+        alongside: Sequences or iterables with one item for each image, or None. For `units`,
+            None stands for those that the predictions know.
     """
     whole, ignored = isinstance(p, Prediction), _ignored(ignore)
     if whole and len(getattr(y, "shape", ())) not in (0, len(p.shape)):
@@ -91,6 +92,8 @@ def read_images(p: Any, y: Any, ignore: Any = None, **alongside: Any) -> Iterato
                 name: reader.take(position, {"y": len(batch.shape), "images": 4}.get(name))
                 for name, reader in readers.items()
             }
+            if "units" in alongside and batch._units is not None:
+                found.setdefault("units", batch._units[row])
             yield _image(position, batch[row], found.pop("y"), ignored, found)
             position += 1
     for reader in readers.values():

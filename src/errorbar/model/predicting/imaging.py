@@ -105,25 +105,33 @@ def whole_images(
 
 
 def pixels(
-    model: "Model", pictures: Iterable[Picture], wanted: Wanted = ("prediction",)
+    model: "Model",
+    pictures: Iterable[Picture],
+    wanted: Wanted = ("prediction",),
+    *,
+    units: Array | None = None,
 ) -> Iterator[Result]:
-    """Yield each image's result. Its prediction is calibrated."""
+    """Yield each image's result. Its prediction is calibrated, and knows its unit."""
     inputs, targets = model._record.inputs, model._record.targets
     assert isinstance(inputs, ImageInputs)
     assert isinstance(targets, PixelTargets)
-    for result in Tiler(inputs, targets, model._posterior, wanted)(pictures):
+    for row, result in enumerate(Tiler(inputs, targets, model._posterior, wanted)(pictures)):
         if result.p is not None:
             image = result.picture.pixels
             p = _noted(model, result.p, [inputs.flag(image)], [fingerprint(image)])
             for calibrator, _ in model._calibrators:
                 p = calibrator(p)
-            result = result._replace(p=p)
+            result = result._replace(p=p if units is None else p._with(_units=units[[row]]))
         yield result
 
 
-def labelled_pixels(model: "Model", x: Any, y: Any, columns: Columns | None, ignore: Any) -> Any:
+def labelled_pixels(
+    model: "Model", x: Any, y: Any, columns: Columns | None, ignore: Any, units: Array | None
+) -> Any:
     """Return a stream of predictions, and one of their true values."""
-    results = pixels(model, pictures_of(model, x, y, columns or Columns(), labelled=True))
+    results = pixels(
+        model, pictures_of(model, x, y, columns or Columns(), labelled=True), units=units
+    )
     marks = Images(ignore=ignore).ignore or ()
     return unzip((result.p, truth_of(model, result.picture, marks)) for result in results)
 
