@@ -2,9 +2,11 @@
 
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
+from torch import nn
 
 import errorbar as eb
 from errorbar.calibrators.conformal.intervals import Absolute
@@ -44,3 +46,28 @@ def test_loading_leaves_the_filters_of_warnings_alone(monkeypatch, tmp_path):
     assert during == [before]
     with pytest.warns(eb.ErrorbarWarning):
         assert np.isinf(calibrator(p).interval(0.9)).all()
+
+
+def test_a_load_leaves_the_draws_of_a_running_prediction_alone(tmp_path):
+    """Both borrow torch's one generator."""
+    x, path, loads = np.random.default_rng(0).normal(size=(60, 3)), tmp_path / "m.errorbar", []
+    quick = {"head": "normal", "training": eb.Training(epochs=1)}
+    eb.fit(x, x[:, 0], method="single", **quick).save(path)
+    interrupt = []
+
+    class Interrupted(nn.Module):
+        def forward(self, x):
+            if interrupt:
+                loads.append(interrupt.pop().submit(eb.load, path))
+                loads.append(wait(loads, timeout=0.5).done)
+            return x
+
+    net = nn.Sequential(nn.Linear(3, 8), Interrupted(), nn.Dropout(0.5), nn.Linear(8, 2))
+    model = eb.fit(x, x[:, 0], method="mc_dropout", net=net, **quick)
+    expected = model.predict(x).std
+    with ThreadPoolExecutor(1) as pool:
+        interrupt.append(pool)
+        assert (model.predict(x).std == expected).all()
+        load, finished_meanwhile = loads
+        assert not finished_meanwhile
+        assert load.result(10).task == "regression"

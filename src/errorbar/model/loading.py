@@ -20,6 +20,7 @@ from errorbar.model.consistency import require_consistent, require_usable
 from errorbar.model.familiarity import Fingerprints
 from errorbar.model.model import Model
 from errorbar.model.monitoring.watching import Watch
+from errorbar.model.predicting.running import running
 from errorbar.model.probe import probe_input, probe_output
 from errorbar.model.record import Record
 from errorbar.nets.base import Architecture, restore
@@ -42,8 +43,11 @@ def load(path: StrPath, *, net: Net | None = None, device: str = "auto") -> Mode
     content, arrays = read_file(path)
     require_kind(content, "record", path)
     where = choose_device(device)
-    with opening(path, "model"), seeded(0, where), torch.inference_mode(False), torch.no_grad():
-        return _assemble(content, arrays, net, where)
+    with opening(path, "model"), torch.inference_mode(False), torch.no_grad():
+        with running(), seeded(0, where):
+            model = _assemble(content, arrays, net, where)
+        # A monitor has a lock of its own, which must never be awaited inside `running`.
+        return replace(model, _watch=Watch.unpack(content, arrays, model))
 
 
 def _assemble(
@@ -103,7 +107,7 @@ def _assemble(
     with Allowance(arrays, weights_only=True):  # The method's own tensors must fit too.
         first = next(each(model._posterior, probe)) if record.dense else model._posterior(probe)
     require_usable(model, first)
-    return replace(model, _watch=Watch.unpack(content, arrays, model))
+    return model
 
 
 def _saved_net(record: Record) -> Any:
