@@ -253,10 +253,11 @@ def test_planning_is_linear(study):
     assert seconds(100, 20) < 30 * seconds(50, 4)
 
 
-def test_results_of_format_1_are_still_found_and_read(tmp_path):
+@pytest.mark.parametrize(("name", "jobs"), [("study", 4), ("ood_study", 1)])
+def test_results_of_format_1_are_still_found_and_read(tmp_path, name, jobs):
     """A failure means that every user's finished jobs would be done again, or misread."""
-    fixture = Path(__file__).parents[1] / "fixtures" / "format_1" / "study"
+    fixture = Path(__file__).parents[1] / "fixtures" / "format_1" / name
     found = run(shutil.copytree(fixture, tmp_path / "copy") / "study.yaml")
-    assert found.counts == {"done": 0, "reused": 4, "failed": 0, "missing": 0}
+    assert found.counts == {"done": 0, "reused": jobs, "failed": 0, "missing": 0}
     before, after = (pd.read_csv(one / "results.csv") for one in (fixture / "kept", found.folder))
     pd.testing.assert_frame_equal(after[before.columns], before)
