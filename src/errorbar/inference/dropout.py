@@ -1,6 +1,6 @@
 """Find a network's dropout by running it, and give all examples the same masks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple, final
@@ -15,10 +15,16 @@ from errorbar.nets.seeding import has_drawn, random_state, seeded, substream
 from errorbar.nets.stack import NUMBERS_AT_ONCE, Stack
 from errorbar.nets.surgery.tracing import batch_axis, hooked, rows_of
 
-_MASKING = (
-    *(functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d),
-    *(functional.alpha_dropout, functional.feature_alpha_dropout),
-)
+# For each kind of dropout, along how many of an input's axes its mask varies, from the first on.
+_MASKING: dict[Any, Callable[[int], int]] = {
+    functional.dropout: lambda axes: axes,
+    functional.dropout1d: lambda axes: axes - 1,
+    functional.dropout2d: lambda axes: 2,
+    functional.dropout3d: lambda axes: axes - 3,
+    functional.alpha_dropout: lambda axes: axes,
+    functional.feature_alpha_dropout: lambda axes: 2,
+}
+_SELU_FLOOR = -1.7580993408473766
 # These draw their masks inside one kernel, so each example gets its own.
 _FUSED = ("dropout", "attention", "lstm", "gru", "rnn")
 # These have a fast path for evaluation that skips the dropout of the modules inside them.
@@ -121,13 +127,26 @@ def _draw_masks(network: Network, number: int, seed: int) -> list[_Mask | None]:
             masks.append(None)
             continue
         shape = (*site.shape[:axis], number, *site.shape[axis + 1 :])
-        ends = []
-        for value in (0.0, 1.0):
-            with seeded(seed + index, torch.device("cpu")):
-                end = site.function(torch.full(shape, value), site.rate, training=True)
-            ends.append(end.movedim(axis, 0).to(network.example.device))
-        masks.append(_Mask(axis, ends[1] - ends[0], ends[0] if ends[0].any() else None))
+        with seeded(seed + index, torch.device("cpu")):
+            kept = _kept(site, shape).movedim(axis, 0).to(network.example.device)
+        masks.append(_Mask(axis, *_gain_and_offset(site, kept)))
     return masks
+
+
+def _kept(site: _Site, shape: tuple[int, ...]) -> Tensor:
+    """Draw from uniforms, as torch's Bernoulli draws differ between its versions and builds."""
+    free = _MASKING[site.function](len(shape))
+    luck = torch.rand(*shape[:free], *[1] * (len(shape) - free))
+    return (luck >= site.rate).float().expand(shape)
+
+
+def _gain_and_offset(site: _Site, kept: Tensor) -> tuple[Tensor, Tensor | None]:
+    rate = site.rate
+    if site.function not in (functional.alpha_dropout, functional.feature_alpha_dropout):
+        return kept / (1 - rate), None
+    # Dropped values go to SELU's floor, and all are then given their old mean and variance.
+    stretch = ((1 - rate) * (1 + rate * _SELU_FLOOR**2)) ** -0.5
+    return stretch * kept, stretch * _SELU_FLOOR * (1 - kept - rate)
 
 
 @contextmanager
