@@ -4,7 +4,7 @@ BIN := .venv/bin
 # With worksteal, neighbouring tests stay on one worker and share the models that they fit.
 PYTEST := -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 EXTRAS := hf,lightning,ray,slurm,tables,vision
-INSTALL := $(BIN)/uv pip install --quiet
+INSTALL := -m pip install --quiet --no-compile
 
 # Compiling every installed module takes minutes, so each is compiled and kept when first imported.
 unexport PYTHONDONTWRITEBYTECODE
@@ -42,31 +42,32 @@ lowest: .venv-lowest/installed ## Run every test on the oldest supported depende
 benchmarks: .venv-peers/installed ## Rerun the comparisons with peers, or ONLY="speed uci" (Python 3.12)
 	.venv-peers/bin/python benchmarks/run.py $(ONLY)
 
-$(BIN)/uv:
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
-
-.venv/package: pyproject.toml constraints.txt | $(BIN)/uv
-	$(INSTALL) --python .venv --constraint constraints.txt --editable .
+# Dependency groups need pip 25.1.
+.venv/created .venv-lowest/created:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) "pip>=25.1"
 	touch $@
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/uv
-	$(INSTALL) --python .venv --constraint constraints.txt --editable ".[$(EXTRAS)]" \
+.venv/package: pyproject.toml constraints.txt | .venv/created
+	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable .
+	touch $@
+
+.venv/installed: pyproject.toml constraints.txt | .venv/created
+	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable ".[$(EXTRAS)]" \
 		--group docs --group lint --group tensorflow --group test
 	touch $@
 
 # Each ">=" becomes "==". A resolver asked for the lowest versions may silently settle for newer ones.
-.venv-lowest/installed: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv venv --quiet --clear --python 3.11 $(@D)
+.venv-lowest/installed: pyproject.toml | .venv-lowest/created
 	sed -n '/^dependencies/,/^\[project.scripts/p' $< | grep -oE '[a-z0-9-]+>=[0-9.]+' \
 		| sed 's/>=/==/' > $(@D)/bounds.txt
-	$(INSTALL) --python $(@D) --constraint $(@D)/bounds.txt --editable ".[$(EXTRAS),keras,tfds]" \
+	$(@D)/bin/python $(INSTALL) --constraint $(@D)/bounds.txt --editable ".[$(EXTRAS),keras,tfds]" \
 		--group test
 	touch $@
 
 # The peers' pins conflict with ours. OODEEL asks for NumPy 1, but runs on NumPy 2.
 .venv-peers/installed: pyproject.toml benchmarks/requirements.txt
 	$(PEERS_PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --no-compile -r benchmarks/requirements.txt -e .
-	$(@D)/bin/python -m pip install --quiet --no-deps oodeel==0.4.0
+	$(@D)/bin/python $(INSTALL) -r benchmarks/requirements.txt --editable .
+	$(@D)/bin/python $(INSTALL) --no-deps oodeel==0.4.0
 	touch $@

@@ -12,10 +12,6 @@ concurrency:
   group: ${{ github.workflow }}-${{ github.ref }}
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
-env:
-  # The runners have no GPU, and the CPU build of torch is gigabytes smaller.
-  UV_TORCH_BACKEND: cpu
-
 jobs:
   make:
     name: ${{ matrix.target }} (Python ${{ matrix.python }})
