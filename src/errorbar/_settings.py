@@ -1,6 +1,7 @@
 """Frozen, validated settings that serve Python calls and saved files alike."""
 
 import ast
+import re
 from collections.abc import Mapping
 from inspect import Parameter, Signature, signature
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 else:
     ModelMetaclass = type(BaseModel)
 
+_CALL = re.compile(r"\s*([\w-]+)\s*\((.*)\)\s*", re.DOTALL)
 _FLATTEN = "Put fewer settings one inside another."
 
 
@@ -142,6 +144,12 @@ def read_keywords(text: str | None) -> dict[str, Any]:
     raise InputError(f"Cannot read the settings {text!r:.200}. Write them as size=10, kind='text'.")
 
 
+def read_call(text: str) -> dict[str, Any]:
+    """Undo `as_call`: return the JSON form of "swag" or "ensemble(members=3)"."""
+    call = _CALL.fullmatch(text)
+    return read_keywords(call[2]) | {"name": call[1]} if call else {"name": text}
+
+
 T = TypeVar("T", bound=Named)
 C = TypeVar("C", bound=type[Named])
 
@@ -165,9 +173,9 @@ class Registry(Generic[T]):
         return cls
 
     def resolve(self, choice: T | str | Mapping[str, Any]) -> T:
-        """Turn a name, a JSON form or a settings object into a settings object."""
+        """Turn a text, a JSON form or a settings object into a settings object."""
         if isinstance(choice, str):
-            choice = {"name": choice}
+            choice = read_call(choice)
         if isinstance(choice, Mapping):
             values = dict(choice)
             name = str(values.pop("name", None))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from errorbar._errors import InputError, listing
+from errorbar._settings import read_call
 from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod
 from errorbar.prediction import Continuous, Prediction
 
@@ -26,7 +27,7 @@ def resolve_method(method: MethodChoice, kind: str) -> CalibrationMethod:
     """Turn a name or settings into a method that suits a `kind_of` prediction."""
     names = _ALIASES | {"conformal": _CONFORMAL[kind]}
     if isinstance(method, str | Mapping):
-        spec = {"name": method} if isinstance(method, str) else dict(method)
+        spec = read_call(method) if isinstance(method, str) else dict(method)
         method = spec | {"name": names.get(spec.get("name", ""), spec.get("name"))}
     found = CALIBRATORS.resolve(method)
     if kind not in found.kinds:

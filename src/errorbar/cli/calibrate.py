@@ -14,7 +14,7 @@ from errorbar.cli.common import (
     Result,
     Set,
     check_model_path,
-    read_settings,
+    read_method,
     refuse_overwriting,
     wants_pixels,
 )
@@ -79,9 +79,9 @@ def calibrate(
     if save is not None:
         refuse_overwriting(save, source, data, apply, flag="--save")
         check_model_path(save, "--save")
-    if method == "cv_plus":
+    chosen = read_method(method, settings)
+    if chosen["name"] == "cv_plus":
         raise InputError("cv_plus needs a prediction from each fold's model. Use it from Python.")
-    chosen = read_settings(settings) | {"name": method}
     if dense:
         from errorbar.cli.image_sources import read_pixels
         from errorbar.cli.maps import check_folder, write_maps

@@ -135,9 +135,11 @@ def is_for_pixels(model: Path) -> bool:
         return False
 
 
-def read_settings(texts: list[str] | None) -> dict[str, Any]:
-    """Read the values of --set as JSON where they are, and else as text."""
-    settings = {}
+def read_method(method: str, texts: list[str] | None) -> dict[str, Any]:
+    """Join --method and --set, whose values are read as JSON where they are, and else as text."""
+    from errorbar._settings import read_call
+
+    settings, spelt = {}, read_call(method)
     for text in texts or ():
         name, equals, value = text.partition("=")
         if not equals:
@@ -145,7 +147,7 @@ def read_settings(texts: list[str] | None) -> dict[str, Any]:
         with suppress(RecursionError, ValueError):
             value = json.loads(value)
         settings[name.replace("-", "_")] = value
-    return settings
+    return spelt | settings | {"name": spelt["name"]}
 
 
 def split_names(names: list[str], data: Path, reading: Reading) -> list[str]:

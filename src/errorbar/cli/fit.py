@@ -14,7 +14,7 @@ from errorbar.cli.common import (
     Result,
     Set,
     check_model_path,
-    read_settings,
+    read_method,
     refuse_overwriting,
 )
 from errorbar.cli.fit_flags import (
@@ -62,7 +62,7 @@ def fit(
     from errorbar.model.fitting.fit import fit_quietly
     from errorbar.model.model import record_of
 
-    chosen = METHODS.resolve(read_settings(settings) | {"name": method})
+    chosen = METHODS.resolve(read_method(method, settings))
     model = fit_quietly(data, method=chosen, images=images.settings(), seed=seed, **arguments)
     model.save(out)
     record = record_of(model)

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from errorbar._errors import InputError, suggest
+from errorbar._settings import read_call
 from errorbar.nets.base import NETS, Architecture
 from errorbar.nets.mlp import MLP
 from errorbar.nets.pretrained.smp import SMP
@@ -119,9 +120,9 @@ def _parse(text: str) -> Architecture:
         return SMP(architecture=architecture, encoder=encoder or SMP().encoder)
     if name in ("timm", "hf") and rest:
         return NETS.resolve({"name": name, "model": rest})
-    if text in NETS.classes and text not in ("timm", "hf"):
-        return NETS.resolve(text)
-    near = suggest(name, NETS.classes)
+    if (spec := read_call(text))["name"] in NETS.classes and text not in ("timm", "hf"):
+        return NETS.resolve(spec)
+    near = suggest(spec["name"].partition(":")[0], NETS.classes)
     raise InputError(
         f"There is no net {text!r}. {'' if name in NETS.classes else f'{near} '}Name a pretrained "
         "one as in 'timm:resnet18', 'smp:unet/resnet18' or 'hf:microsoft/resnet-50'."

@@ -1,6 +1,5 @@
 """What is compared: a network, a method and perhaps a calibrator."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple, final
 
 import errorbar.methods  # noqa: F401 (It registers their names.)
 from errorbar._errors import InputError, listing
-from errorbar._settings import Named, as_call, changed, read_keywords
+from errorbar._settings import Named, as_call, changed, read_call
 from errorbar.calibrators.base import CALIBRATORS
 from errorbar.calibrators.choice import resolve_method
 from errorbar.experiments.user_code import Code, is_reference
@@ -22,7 +21,6 @@ from errorbar.nets.factory import resolve_net
 from errorbar.training.settings import Training
 
 NONE = "none"
-_CALL = re.compile(r"\s*([\w-]+)\s*\((.*)\)\s*", re.DOTALL)
 
 
 @final
@@ -117,7 +115,7 @@ def method_entry(given: Any, folder: Path = Path()) -> Entry:
     if isinstance(given, Code) or callable(given):
         code = given if isinstance(given, Code) else Code.of(given)
         return Entry(code.label, code)
-    method = METHODS.resolve(_spelt(given))
+    method = METHODS.resolve(given)
     return Entry(label_of(method), method)
 
 
@@ -125,7 +123,7 @@ def net_entry(given: Any, folder: Path = Path()) -> Entry:
     if given is None:
         return Entry("default", None)
     net = Code.named(given, folder) if is_reference(given) else given
-    net = net if isinstance(net, Code) else resolve_net(_spelt(net))
+    net = net if isinstance(net, Code) else resolve_net(net)
     if isinstance(net, Architecture):
         return Entry(given if isinstance(given, str) else label_of(net), net)
     code = net if isinstance(net, Code) else Code.of(net)
@@ -136,7 +134,7 @@ def calibrator_entry(given: Any) -> Entry:
     """Read a name or settings. What "conformal" stands for is settled by each data set."""
     if given is None or given == NONE:
         return Entry(NONE, None)
-    spec = {"name": given} if isinstance(given := _spelt(given), str) else given
+    spec = read_call(given) if isinstance(given, str) else given
     if isinstance(spec, Mapping) and spec.get("name") in ("conformal", "normalized"):
         resolve_method(spec, "numbers")
         return Entry(as_call(spec["name"], {k: v for k, v in spec.items() if k != "name"}), spec)
@@ -155,13 +153,3 @@ def label_of(settings: Named) -> str:
 
 def spec_of(part: Named | Code | None) -> Any:
     return part.spec() if isinstance(part, Named) else part and part.spec
-
-
-def _spelt(given: Any) -> Any:
-    """Undo `label_of`."""
-    if not (isinstance(given, str) and (call := _CALL.fullmatch(given))):
-        return given
-    settings = read_keywords(call[2])
-    return (
-        settings | {k: _spelt(settings[k]) for k in {"base"} & settings.keys()} | {"name": call[1]}
-    )
