@@ -31,6 +31,39 @@ def grouped(tmp_path_factory):
     return path
 
 
+def test_scores_say_when_the_groups_of_new_rows_are_unknown(grouped):
+    train, test = visits(0), visits(1)
+    by_array = eb.fit(train[["x", "y"]], "y", group=train.patient.to_numpy(), **QUICK)
+    for model in (by_array, eb.load(grouped)):
+        with pytest.warns(eb.ErrorbarWarning, match="take them as independent"):
+            model.evaluate(test[["x", "y"]])
+    with pytest.warns(eb.ErrorbarWarning, match="400 rows have no value in the model's group"):
+        assert model.evaluate(test.assign(patient=None))["mae"].high == np.inf
+
+
+def test_settings_are_spelt_alike_everywhere(run, save, tmp_path):
+    table, path = visits(0).drop(columns="patient"), tmp_path / "m.errorbar"
+    texts = {
+        "method": "tta(base='ensemble(members=2)')",
+        "net": "mlp(hidden=[8])",
+        "head": "normal()",
+    }
+    objects = {
+        "method": eb.methods.TTA(base=eb.methods.Ensemble(members=2)),
+        "net": eb.nets.MLP(hidden=(8,)),
+        "head": "normal",
+    }
+    spelt, built = (eb.fit(table, "y", **QUICK | one) for one in (texts, objects))
+    flags = [f"--{name}={text}" for name, text in texts.items()]
+    run("fit", save(table), "--target", "y", "--epochs", 3, "--out", path, *flags)
+    for model in (spelt, eb.load(path)):
+        assert model.predict(table).std == pytest.approx(built.predict(table).std, rel=1e-4)
+
+    p, y = eb.Normal(table.x, 1.0), table.y
+    spelt = eb.calibrate(p, y, method="conformal(two_tailed=True)").method
+    assert spelt == eb.calibrators.Absolute(two_tailed=True)
+
+
 def test_the_group_column_of_fitting_gives_the_units(grouped, save):
     model, test = eb.load(grouped), visits(1)
     bare = model.predict(test[["x"]])
@@ -190,5 +223,6 @@ def test_a_model_of_pixels_keeps_its_group_column_too(run, save, tmp_path):
 def test_a_refitted_guarantee_warns_of_rows_that_share_a_group():
     settings = {"methods": ["single"], "calibrators": ["conformal"], "folds": 2, "workers": 1}
     found = eb.compare(visits(0), "y", group="patient", training=QUICK["training"], **settings)
+    assert any("only approximate" in note for note in found.notes)
     with pytest.warns(eb.ErrorbarWarning, match="80 rows come from 8 units"):
         found.refit()

@@ -28,7 +28,14 @@ def require_prediction(p: object, user: str) -> None:
 
 def units_of(p: Prediction, given: Any) -> Any:
     """Return the user's units, or else the groups that the model found in its table."""
-    return p._units if given is None else given
+    if given is not None or p._units is None:
+        return given
+    if (blank := int((p._units == "").sum())) > 1:
+        warn(
+            f"{blank:,} rows have no value in the model's group column, so they count as one unit, "
+            "which widens the scores' intervals. Fill them in."
+        )
+    return p._units
 
 
 def training_overlap(p: Prediction) -> str | None:

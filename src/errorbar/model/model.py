@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from errorbar._arrays import Array, Floats, floats
-from errorbar._errors import InputError, count
+from errorbar._errors import InputError, count, warn
 from errorbar._files import StrPath
 from errorbar._keywords import explains_keywords
 from errorbar.calibrators.calibrator import Calibrator, MethodChoice, calibrate, resolve_method
@@ -176,8 +176,19 @@ class Model:
         has the `group` column of fitting, that gives the `units`.
         """
         if self._is_dense(ignore):
-            return evaluate(*self._labelled_pixels(x, y, columns, ignore), level=level)
-        return evaluate(*rows.with_truth(self, x, y, columns, None)[:2], level=level)
+            units = rows.units_in(self, x, columns)
+            p, y = imaging.labelled_pixels(self, x, y, columns, ignore, units)
+        else:
+            p, y, _ = rows.with_truth(self, x, y, columns, None)
+            units = p._units
+        scores = evaluate(p, y, level=level)
+        if self._record.grouped and units is None:
+            warn(
+                f"The model was fitted with groups, but those of these {self._record.example}s are "
+                "unknown, so the scores' intervals take them as independent. If they are not, use "
+                "eb.evaluate(model.predict(x), y, units=...)."
+            )
+        return scores
 
     def draws(self, x: Any) -> Iterator[Array]:
         """For a model of pixels, yield each image's draws: `(draw, height, width)`, and channels.

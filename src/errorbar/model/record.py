@@ -24,7 +24,8 @@ class Record(Settings):
     Attributes:
         columns: The user's overrides that also hold for later tables.
         names: The names of the targets, if they had any.
-        group: The column whose groups were held out whole, if there was one.
+        grouped: Whether groups were held out whole.
+        group: The column that gave them, if one did.
         net: A built-in network's settings, or a description of an `nn.Sequential`. None if only
             the user's code can build the network.
         frozen: The names of its parameters that were not trained.
@@ -39,6 +40,7 @@ class Record(Settings):
     targets: AnyTargets = Field(discriminator="task")
     columns: Columns = Field(default_factory=Columns)
     names: tuple[str, ...] | None
+    grouped: bool = False
     group: str | None = None
     method: dict[str, Any]
     head: dict[str, Any]

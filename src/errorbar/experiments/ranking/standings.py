@@ -194,6 +194,9 @@ class Standings:
             found.append("The intervals cover the luck of training, but not that of the one split.")
         if self._has_conformal and self.score != "interval_score":
             found.append(f"Conformal calibration changes intervals and sets, not the {self.score}.")
+        group = self.dataset.examples.group
+        if self._has_conformal and group is not None and len(self.dataset.units) < len(group):
+            found.append("Examples share groups, so conformal guarantees are only approximate.")
         versions = {one.record["versions"]["errorbar"] for one in self.outcomes if one.record}
         if len(versions) > 1:
             found.append(f"The results come from errorbar {listing(sorted(versions))}.")

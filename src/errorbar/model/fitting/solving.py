@@ -67,6 +67,7 @@ def solve(posed: Posed, train: Train, columns: Columns) -> Model:
         targets=posed.encoding.targets,
         columns=columns.for_later_files(),
         names=examples.names,
+        grouped=examples.group is not None,
         group=examples.group_column,
         method=method.spec(),
         head=problem.head.spec(),
