@@ -28,7 +28,7 @@ from torch import nn
 
 import errorbar as eb
 from errorbar import _container
-from errorbar.cli.common import read_settings
+from errorbar.cli.common import read_method
 from errorbar.data.features import CategoryFeature
 from errorbar.data.image_files import read_image, read_npz
 from errorbar.data.images.inputs import ImageInputs
@@ -39,6 +39,7 @@ from errorbar.data.targets import fit_targets
 from errorbar.experiments.fitting.candidates import method_entry
 from errorbar.experiments.jobs import records
 from errorbar.experiments.jobs.store import Folder
+from errorbar.inference.method import METHODS
 
 SPARE_MEMORY, MOST_SECONDS = 2**30, 120
 FILE = Path("file")
@@ -265,7 +266,7 @@ CASES = {
     ),
     "deep settings": later(method_entry, ensembles(8)),
     "very deep settings": later(method_entry, ensembles(5000)),
-    "deep flag": lambda: lambda: eb.methods.Ensemble(**read_settings(["base=" + "[" * 10**5])),
+    "deep flag": lambda: lambda: METHODS.resolve(read_method("tta", ["base=" + "[" * 10**5])),
     "draws": later(method_entry, "ensemble(members=1000, base='swag(samples=1000)')"),
     "steps": later(method_entry, "card(steps=1000000000)"),
     "vast network": later(model, net=eb.nets.MLP(hidden=(10**12,))),
