@@ -30,6 +30,7 @@ ELEMENTWISE = (
 _MOST_STACKED_WEIGHTS = 1_000_000
 # Numbers in the widest layer of one pass, summed over members. Small passes stay in the cache.
 NUMBERS_AT_ONCE = 2**20
+_CACHED_NUMBERS = 2**18  # Plain products have so little overhead that one core's cache pays.
 _FEWEST_ROWS, _MOST_ROWS = 8, 1024
 _MOST_NUMBERS = 2**25  # Not even the fewest rows may have more.
 _MOST_FEATURES = 2**28
@@ -114,6 +115,8 @@ class Stack:
             return torch.cat([self(x[part].to(device)) for part in parts], dim=1)
         stack, x = self.after_start(x) if len(self) > 1 and self.engine != "matmul" else (self, x)
         size = stack.rows_at_once(len(stack))
+        if stack.engine == "matmul" and device.type == "cpu":
+            size = min(size, max(_CACHED_NUMBERS // (len(stack) * stack.network.width), 256))
         step = max(NUMBERS_AT_ONCE // (size * stack.network.width), 1)
         groups = [stack[first : first + step] for first in range(0, len(stack), step)]
         parts = (part.to(device, copy=True)[None] for part in x.split(size))
