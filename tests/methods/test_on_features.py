@@ -97,6 +97,16 @@ def test_with_inducing_points_at_the_data_it_is_the_exact_gaussian_process(metho
     assert bound == pytest.approx(exact.log_marginal_likelihood_value_, abs=0.02)
 
 
+def test_the_functions_that_dkl_draws_have_its_moments():
+    method, classes, new = DKL(inducing=8), np.digitize(Y, [-1, 1]), tensor(NEW[:, 0])
+    members = fit(method, classes, head="categorical", task="classification")._members
+    with torch.no_grad():
+        mean, variance = method.moments(members, new)
+        centre, basis, root = method.expand(members, new)
+    assert_allclose(centre, mean, atol=1e-5)
+    assert_allclose((basis @ root).square().sum(-1).T, variance, rtol=1e-4)
+
+
 def test_sngp_is_bayesian_regression_on_its_random_features():
     model = fit(SNGP(features=2000, length_scale=1.0, output_scale=1.5), epochs=2)
     (shift, unit), p = units(model), model.predict(NEW)

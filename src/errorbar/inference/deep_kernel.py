@@ -31,12 +31,20 @@ def _kernel(name: Kernel, device: torch.device) -> Any:
     from gpytorch import kernels
 
     with torch.inference_mode(False):
-        if name.startswith("matern"):
-            kernel = kernels.MaternKernel(nu=int(name[-2]) / 2).double()
-        else:
-            kernel = (kernels.RBFKernel() if name == "rbf" else kernels.RQKernel()).double()
+        kind = kernels.RQKernel() if name == "rq" else kernels.MaternKernel(nu=int(name[-2]) / 2)
+        kernel = kind.double()
         kernel.lengthscale = 1.0
         return kernel.requires_grad_(False).to(device)
+
+
+def _covariances(name: Kernel, x: Tensor, first: int) -> Tensor:
+    """Return the kernel between the `first` rows of `x` and all of them."""
+    if name != "rbf":
+        return _kernel(name, x.device).forward(x[:first], x)
+    # The default is written out, which makes a training step a tenth faster.
+    x = x - x.detach()[:first].mean(0)
+    half = -0.5 * (x * x).sum(1)
+    return torch.addmm(half[:first, None] + half, x[:first], x.T).exp()
 
 
 class DeepKernel(OnFeatures):
@@ -56,12 +64,12 @@ class DeepKernel(OnFeatures):
         """Return L^-1 k(inducing, features), and the share of the variance that it leaves out."""
         points, length = members.extras["points"][0], members.extras["log_length"].exp()
         # Kernel matrices are too ill-conditioned for float32.
-        both = torch.cat([points, features.float()]).double() / length.double()
-        matrix = _kernel(self.kernel, both.device).forward(both[: len(points)], both)
+        both = torch.cat([points, features.float()]).double() * length.double().reciprocal()
+        matrix = _covariances(self.kernel, both, len(points))
         own, cross = matrix.split([len(points), len(features)], dim=1)
         root = torch.linalg.cholesky_ex(own + _JITTER * torch.eye(len(own), device=own.device)).L
         projected = torch.linalg.solve_triangular(root, cross, upper=False).T
-        return projected.float(), (1 - projected.square().sum(1)).clamp(min=0).float()
+        return projected.float(), (1 - (projected * projected).sum(1)).clamp(min=0).float()
 
     def expand(self, members: Members, features: Tensor) -> Expansion:
         """What the inducing points leave out is one more function of the basis."""
@@ -72,6 +80,13 @@ class DeepKernel(OnFeatures):
         basis = torch.cat([projected, (left_out[:, None] + 1e-12).sqrt()], dim=1)
         mean = extras["offset"] + scale * (projected @ extras["mean"][0].T)
         return Expansion(mean, basis, scale[0, :, None, None] * root)
+
+    def moments(self, members: Members, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Those of `expand`, without building its larger basis."""
+        extras, (projected, left_out) = members.extras, self.project(members, features)
+        scale, root = extras["log_scale"].exp(), linear.root_from(extras["root"][0])
+        mean = torch.addcmul(extras["offset"], scale, projected @ extras["mean"][0].T)
+        return mean, scale * scale * (linear.variances(projected, root) + left_out[:, None])
 
     def fit(self, problem: Problem, train: Train) -> Fitted:
         start = self._start(problem)

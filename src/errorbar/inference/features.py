@@ -152,14 +152,14 @@ def raw_from(root: Tensor) -> Tensor:
 def whitened_kl(mean: Tensor, raw: Tensor) -> Tensor:
     """Return the KL divergence from N(mean, R R') to the standard normal, summed over outputs."""
     log_determinant = raw.diagonal(dim1=-2, dim2=-1).sum()
-    return (
-        0.5 * (mean.square().sum() + root_from(raw).square().sum() - mean.numel()) - log_determinant
-    )
+    both = torch.cat([mean.flatten(), root_from(raw).flatten()])
+    return 0.5 * (both @ both - mean.numel()) - log_determinant
 
 
 def variances(features: Tensor, root: Tensor) -> Tensor:
     """Return `(example, output)`, given each output's root."""
-    return (features @ root).square().sum(-1).T
+    spread = features @ root
+    return (spread * spread).sum(-1).T  # The gradient of `square` is slower.
 
 
 def first_length_scale(features: Tensor) -> float:

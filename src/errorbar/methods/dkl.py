@@ -10,7 +10,7 @@ class DKL(DeepKernel):
     """A Gaussian process on the network's features, trained with them (Wilson et al., 2016).
 
     Args:
-        kernel: One of GPyTorch's: "rbf", "matern12", "matern32", "matern52" or "rq".
+        kernel: "rbf", or one of GPyTorch's "matern12", "matern32", "matern52" and "rq".
         inducing: The number of inducing points. With no more rows than this, a regression is exact.
     """
 
