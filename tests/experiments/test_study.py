@@ -36,6 +36,13 @@ def refusal(study, *changes, **options):
     return str(caught.value)
 
 
+@pytest.mark.parametrize("head", ["'mixture(components=5)'", "{name: 'mixture(components=5)'}"])
+def test_a_head_keeps_the_settings_in_its_text(study, head):
+    run(study, f"methods=[{{name: single, head: {head}}}]", "training={epochs: 1}")
+    labels = pd.read_csv(study.parent / "study" / "results.csv")["candidate"]
+    assert set(labels) == {"single(head='mixture(components=5)')"}
+
+
 def test_scores_are_right_and_written(study):
     found = run(study)
     assert found.folder == study.parent / "study"

@@ -46,8 +46,10 @@ def size_of(node: Node) -> int:
 def read_head(node: Node, faults: Faults) -> Head | None:
     if node.value is not None:
         with faults.at(name := node["name"] if node.is_mapping else node):
-            cls = type(HEADS.resolve(str(name.value)))
-            return fill(cls, node, faults, also=["name"]) if node.is_mapping else cls()
+            head = HEADS.resolve(str(name.value))
+            if not node.is_mapping:
+                return head
+            return fill(type(head), node, faults, base=changed(head), also=["name"])
     return None
 
 
