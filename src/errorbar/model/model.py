@@ -145,7 +145,8 @@ class Model:
             return calibrated(self, p, y, method, groups, labels)[0]
         if groups is not None:
             raise InputError("A model of pixels cannot keep groups. Calibrate one for each.")
-        p, y = self._labelled_pixels(x, y, columns, ignore)
+        units = rows.units_in(self, x, columns)
+        p, y = imaging.labelled_pixels(self, x, y, columns, ignore, units)
         return calibrated(self, p, y, method, None, None)[0]
 
     def with_monitor(self, monitor: "Monitor | None", false_alarm_rate: float = 0.05) -> "Model":
@@ -238,9 +239,6 @@ class Model:
         options = rows.reading_options(self, columns)
         pictures = imaging.pictures_of(self, x, None, options, labelled=False)
         return imaging.pixels(self, pictures, wanted, units=rows.units_in(self, x, columns))
-
-    def _labelled_pixels(self, x: Any, y: Any, columns: Columns | None, ignore: Any) -> Any:
-        return imaging.labelled_pixels(self, x, y, columns, ignore, rows.units_in(self, x, columns))
 
     def _decoded(self, x: Tensor, distance: Floats | None = None) -> Prediction:
         """Predict one row for each encoded input, before any calibration."""
