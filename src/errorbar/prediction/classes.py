@@ -239,11 +239,14 @@ class Categorical(Discrete):
         """The labels, in the order of the last axis of `probs`."""
         return read_only(self._classes)
 
-    def sets(self, level: float = 0.9) -> Array:
+    def sets(self, level: float = 0.9, *, by_class: bool = True) -> Array:
         """Mark the fewest classes whose probability reaches `level`, in a mask like `probs`.
 
-        The sets are only as good as the probabilities: they carry no coverage guarantee.
-        A conformal prediction returns its calibrated sets instead.
+        These carry no guarantee. A conformal prediction returns its calibrated sets instead.
+
+        Args:
+            by_class: If the prediction comes from `fit` or `wrap`, add the labels that it takes to
+                cover each class on their held-out rows.
         """
         reach = check_level(level) * (1 - 1e-12)  # The margin lets 0.6 + 0.3 reach 0.9.
         return self._blockwise(

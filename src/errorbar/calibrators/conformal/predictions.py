@@ -7,6 +7,7 @@ from typing import Any, Protocol, Self, final
 import numpy as np
 
 from errorbar._arrays import Array, Floats, Shape, check_level, compact
+from errorbar._errors import InputError
 from errorbar.calibrators.base import Given
 from errorbar.prediction import Categorical, Continuous, Discrete, Prediction
 from errorbar.prediction.continuous import Moments
@@ -32,6 +33,10 @@ class IntervalRule(Rule, Protocol):
 
 
 class SetRule(Rule, Protocol):
+    @property
+    def class_examples(self) -> Floats | None:
+        """The `examples` of each class. None if the classes share a threshold."""
+
     def sets(self, p: "ConformalSets", level: float) -> Array:
         """Return shape `(n, classes)` for a 1-D prediction."""
 
@@ -62,6 +67,14 @@ def _context(p: Prediction, rule: object, given: Given, cell: Array | None) -> d
 
 def guarantee_of(p: Any) -> str:
     return next((rule.guarantee for rule in compact(p._rule).flat), "There are no examples.")
+
+
+def check_by_class(p: Any, by_class: bool, method: str) -> None:
+    if not by_class and any(rule.class_examples is not None for rule in compact(p._rule).flat):
+        raise InputError(
+            "These sets were calibrated by class, and their guarantee is for that. Calibrate with "
+            f"by_class=False instead, as in method=eb.calibrators.{method}(by_class=False)."
+        )
 
 
 def hold_as_classes(p: Categorical, base: Discrete) -> None:
@@ -191,9 +204,10 @@ class ConformalSets(Categorical):
     def guarantee(self) -> str:
         return guarantee_of(self)
 
-    def sets(self, level: float = 0.9) -> Array:
-        """Mark the classes of each conformal set, in a mask like `probs`. A set may be empty."""
+    def sets(self, level: float = 0.9, *, by_class: bool = True) -> Array:
+        """Mark the classes of each conformal set, in a mask like `probs`."""
         level = check_level(level)
+        check_by_class(self, by_class, "LAC")
         parts = [(sites, rule.sets(part, level)) for rule, sites, part in by_rule(self)]
         if len(parts) == len(self.shape) == 1:
             return parts[0][1]

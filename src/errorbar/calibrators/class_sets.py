@@ -1,0 +1,83 @@
+"""Sets that cover each class, from the rows that a model held out. They carry no guarantee."""
+
+from typing import final
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from errorbar._arrays import Array
+from errorbar.calibrators.base import State
+from errorbar.calibrators.conformal.pooling import ClassRanks
+from errorbar.calibrators.conformal.predictions import by_rule, everywhere
+from errorbar.calibrators.conformal.ranks import Ranks
+from errorbar.prediction import Categorical
+
+_MOST_SCORES = 1000
+# Batches of one model share a rule, so that joining them costs nothing. A rule keeps its key alive.
+_RULES = WeakValueDictionary[int, "_Rule"]()
+
+
+def fit_class_sets(p: Categorical, y: Array) -> State:
+    """Learn from a held-out prediction of shape `(n,)`, and the positions of its true classes.
+
+    A large class keeps the highest of each run of its sorted scores, weighted by the run's length.
+    """
+    y = np.asarray(y, dtype=np.intp)
+    ranks = Ranks.of(-p._blockwise(Categorical._log_prob, y), y, len(p._classes))
+    kept = np.concatenate(
+        [
+            np.linspace(start, end, min(end - start, _MOST_SCORES) + 1)[1:].round().astype(np.intp)
+            for start, end in zip(ranks.starts[:-1], ranks.starts[1:], strict=True)
+        ]
+    )
+    starts = kept.searchsorted(ranks.starts, "right")
+    return Ranks(ranks.scores[kept - 1], starts, np.diff(kept, prepend=0.0)).save()
+
+
+def with_class_sets(state: State, p: Categorical) -> Categorical:
+    """Return `p` with sets that cover each class, as they did where `state` was learnt."""
+    if not len(state["scores"]):
+        return p
+    rule = _RULES.setdefault(id(state["scores"]), _Rule(state, len(p._classes)))
+    result = object.__new__(ClassConditional)
+    vars(result).update(vars(p._with()), _rule=everywhere(rule, len(p)))
+    result._scored = p._map(lambda array: array)
+    return result
+
+
+@final
+class _Rule:
+    def __init__(self, state: State, classes: int) -> None:
+        self.ranks = ClassRanks(Ranks.load(state), classes)
+        self.class_examples = self.ranks.examples
+
+    def needed(self, p: Categorical, level: float) -> Array:
+        """Mark the labels that reach the threshold of their class, if there were enough rows."""
+        limit = self.ranks.threshold(level, np.zeros(1), np.ones(1))
+        limit[limit == np.inf] = -np.inf
+        return p._blockwise(
+            lambda block: -block._log_probs <= limit, dtype=bool, last=limit[0].shape
+        )
+
+
+@final
+class ClassConditional(Categorical):
+    """Classes whose sets hold the likeliest labels, and any others that covering a class needs.
+
+    Thresholds alone would put all the misses of a common class where a rare one is plausible, and
+    there give sets that are mostly wrong.
+
+    Attributes:
+        _scored: The probabilities that the thresholds are for, which recalibration leaves alone.
+    """
+
+    _sitewise = (*Categorical._sitewise, "_rule", "_scored")
+    _rule: Array
+    _scored: Categorical
+
+    def sets(self, level: float = 0.9, *, by_class: bool = True) -> Array:
+        """Mark the labels of each set, in a mask like `probs`. A set is never empty."""
+        result = super().sets(level)
+        for rule, sites, part in by_rule(self) if by_class else ():
+            result[sites] |= rule.needed(part._scored, level)
+        return result
