@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from errorbar.calibrators.out_of_fold import fit_correction, read_correction
+from errorbar.calibrators.held_out.corrections import fit_correction, read_correction
 from errorbar.data.targets import ClassTarget, NumberTargets, Scale
 from errorbar.model.predicting.extrapolation import widen
 from errorbar.prediction import (

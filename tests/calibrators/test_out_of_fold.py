@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from errorbar.calibrators.out_of_fold import SpreadCorrection, TemperatureCorrection
+from errorbar.calibrators.held_out.corrections import SpreadCorrection, TemperatureCorrection
 from errorbar.prediction.draws import ClassDraws, NumberDraws
 
 ROWS = 8000

@@ -17,6 +17,7 @@ from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, State, war
 from errorbar.calibrators.choice import MethodChoice as MethodChoice
 from errorbar.calibrators.choice import check_extras, kind_of
 from errorbar.calibrators.choice import resolve_method as resolve_method
+from errorbar.calibrators.conformal.predictions import ConformalIntervals
 from errorbar.calibrators.facts import (
     Facts,
     class_names,
@@ -38,6 +39,7 @@ from errorbar.prediction import (
     UnanswerableError,
     side_by_side,
 )
+from errorbar.prediction.bounded import Bounded, bounded
 
 
 @explains_keywords()
@@ -187,7 +189,9 @@ class Calibrator:
                 self._states, outcomes, zip(*map(each_target, members), strict=True), strict=True
             )
         ]
-        result = side_by_side(parts) if len(first.shape) > 1 else parts[0]
+        result: Any = side_by_side(parts) if len(first.shape) > 1 else parts[0]
+        if isinstance(first, Bounded) and not isinstance(result, ConformalIntervals):
+            result = bounded(result, first._low, first._high, first._step)
         return result._with(_names=first.names, **first._row_notes())
 
     def _members(self, p: Any) -> list[Prediction]:

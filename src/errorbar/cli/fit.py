@@ -37,9 +37,11 @@ def fit(
     targets: Targets = NO_TARGETS,
     reading: Reading = DETECT,
     images: ImageFlags = NO_IMAGE_FLAGS,
-    method: Annotated[str, _TRAINING] = "cv_ensemble",
+    method: Annotated[str | None, _TRAINING] = None,
     settings: Annotated[Set, _TRAINING] = None,
     training: TrainingFlags = USUAL_TRAINING,
+    bounds: Annotated[tuple[float, float] | None, Parameter(allow_leading_hyphen=True)] = None,
+    calibrate: Annotated[bool, _TRAINING, Parameter(negative="--no-calibrate")] = True,
     seed: Annotated[int, _TRAINING] = 0,
     as_json: Json = False,
 ) -> None:
@@ -49,7 +51,11 @@ def fit(
         data: A CSV, TSV, Parquet or xlsx file. For images, a folder, an .npz file or a table of
             file names. With no --target or --masks, a folder needs a folder for each class.
         out: Where to save the model.
-        method: Any that `errorbar methods` lists.
+        method: Any that `errorbar methods` lists. By default cv_ensemble, or gp for a regression
+            on fewer than 50 rows.
+        bounds: The target's least and greatest value, as in 0 100 or 0 inf. By default, bounds
+            and counts are recognised.
+        calibrate: Correct the method on held-out rows, and look for units, dates and bounds.
         settings: A setting of the method, such as members=3. Can be repeated.
         seed: The same seed gives the same model.
     """
@@ -60,9 +66,12 @@ def fit(
 
     from errorbar.inference.method import METHODS
     from errorbar.model.fitting.fit import fit_quietly
+    from errorbar.model.fitting.posing import DEFAULT_METHOD
     from errorbar.model.model import record_of
 
-    chosen = METHODS.resolve(read_method(method, settings))
+    named = method or settings
+    chosen = METHODS.resolve(read_method(method or DEFAULT_METHOD, settings)) if named else None
+    arguments |= {"bounds": bounds, "calibrate": calibrate}
     model = fit_quietly(data, method=chosen, images=images.settings(), seed=seed, **arguments)
     model.save(out)
     record = record_of(model)
@@ -79,6 +88,7 @@ def fit(
         **record.model_dump(
             include={"notes", "caveats", "method", "head", "net", "seed", "held_out"}
         ),
+        "backtests": [s.model_dump(include={"columns", "note", "scores"}) for s in record.shifts],
     }
     text = f"{record.describe(caveats=False)}\n\nSaved the model to {out}."
     Result(text, summary).show(as_json=as_json)

@@ -27,8 +27,9 @@ class Targets:
         drop: Columns to leave out.
         categorical: Columns whose numbers are codes.
         numeric: Columns to read as numbers, even if they look like IDs or dates.
-        group: A column, such as a patient, whose rows are held out together.
-        time: A column of dates or numbers. Rows are held out in unbroken periods.
+        group: A column, such as a patient, whose rows are held out together. By default, such
+            units are found unasked.
+        time: A column of dates or numbers, by which later rows are told. By default, a date.
     """
 
     target: list[str] | None = None

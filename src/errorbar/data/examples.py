@@ -1,6 +1,7 @@
 """Gather the user's inputs, targets, groups and times, in whatever form they came."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
@@ -13,6 +14,7 @@ from errorbar._arrays import Array, refuse, require_same_order, to_numpy
 from errorbar._errors import InputError, count, listing, option
 from errorbar.data.batches import augmenting_loader, collect, is_batched
 from errorbar.data.tables import (
+    Column,
     Columns,
     Schema,
     Table,
@@ -26,7 +28,9 @@ if TYPE_CHECKING:
     from errorbar.data.images.maps import MapReading
     from errorbar.data.images.survey import Survey
 
-FEWEST_ROWS = 10
+FEWEST_ROWS = 3
+FEWEST_TO_SPLIT = 10  # For a method that holds out one part of its rows.
+_UNIT_NAME = re.compile(r"(?i:(^|[^a-z])id$|subject|patient|participant|animal)|[a-z]I[Dd]$")
 
 
 @final
@@ -45,6 +49,7 @@ class Examples:
         augmenting: The loader of the other rows, if it gives different inputs each time.
         column: The column that named the image files.
         group_column: The column that gave `group`.
+        ids: The columns that were left out as IDs, which may tell which rows are related.
     """
 
     x: "Array | pd.DataFrame | Survey"
@@ -61,6 +66,7 @@ class Examples:
     reading: "MapReading | None" = None
     pixel_inputs: Any = None
     group_column: str | None = None
+    ids: dict[str, Array] = field(default_factory=dict)
 
 
 def is_table(x: object) -> bool:
@@ -181,7 +187,18 @@ def _from_table(
         )
     if not named:
         _require_separate(values, found.y)
-    return replace(found, x=values if labelled.all() else values[labelled], schema=schema)
+    left_out = [column.name for column in schema.columns if _may_name_units(column)]
+    ids = {name: read_ids(table, name, columns)[labelled] for name in left_out}
+    return replace(found, x=values if labelled.all() else values[labelled], schema=schema, ids=ids)
+
+
+def _may_name_units(column: Column) -> bool:
+    dropped = column.description.endswith("on request") and _UNIT_NAME.search(column.name)
+    return bool(column.is_guessed_useless or dropped)
+
+
+def read_ids(table: Table, name: str, columns: Columns) -> Array:
+    return read_column(table, name, columns, kind="category", role="group")[1]
 
 
 def _as_name(key: Any, source: Any) -> Any:
@@ -294,10 +311,10 @@ def key_array(key: Any, role: str, rows: int) -> Array | None:
     return array
 
 
-def require_rows(rows: int, unlabelled: int = 0) -> None:
-    if rows < FEWEST_ROWS:
+def require_rows(rows: int, unlabelled: int = 0, fewest: int = FEWEST_ROWS) -> None:
+    if rows < fewest:
         others = f" ({unlabelled:,} more had no target)" if unlabelled else ""
         raise InputError(
-            f"An error bar needs at least {FEWEST_ROWS} rows to learn from, but got "
-            f"{rows}{others}. Add more rows."
+            f"An error bar needs at least {fewest} rows to learn from, but got "
+            f"{rows}{others}. Add more rows{', or use the default method' * (rows >= FEWEST_ROWS)}."
         )

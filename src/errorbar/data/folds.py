@@ -1,6 +1,6 @@
 """Hold rows out in such a way that nothing about them leaks into training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, final
 
 import numpy as np
@@ -28,11 +28,14 @@ class Units:
         of_row: The number of each row's unit, counted from zero.
         strata: A class for each unit. Every fold gets its share of each class.
         ordered: The units are numbered in order of time, and a fold is an unbroken run of them.
+        counted: A mask of the rows that may be held out, if not all may. The others are trained
+            on, unless their unit is held out.
     """
 
     of_row: Rows
     strata: NDArray[Any] | None = None
     ordered: bool = False
+    counted: NDArray[np.bool_] | None = None
 
     @classmethod
     def find(
@@ -67,6 +70,10 @@ class Units:
 
         `folds` is lowered to the number of units, if there are fewer.
         """
+        if self.counted is not None:
+            rows = np.flatnonzero(self.counted)
+            parts = replace(self, counted=None).among(rows).splits(number, folds, rng)
+            return [self._holding_out(rows[part.held_out]) for part in parts]
         folds, sizes, splits = min(folds, len(self)), np.bincount(self.of_row), []
         for index in range(number):
             if index % folds == 0:
@@ -74,6 +81,28 @@ class Units:
             held_out = fold == index % folds
             splits.append(Split(np.flatnonzero(~held_out), np.flatnonzero(held_out)))
         return splits
+
+    def among(self, rows: Rows) -> Self:
+        """Return the units of some rows, as if there were no others."""
+        kept, of_row = np.unique(self.of_row[rows], return_inverse=True)
+        strata = None if self.strata is None else self.strata[kept]
+        return type(self)(
+            of_row, strata, self.ordered, None if self.counted is None else self.counted[rows]
+        )
+
+    def counting(self, rows: NDArray[np.bool_]) -> Self:
+        """Hold out none but these rows, unless too few would be left."""
+        rows = rows if self.counted is None else rows & self.counted
+        enough = len(np.unique(self.of_row[rows])) >= FEWEST_UNITS
+        return replace(self, counted=rows) if enough and not rows.all() else self
+
+    def periods(self, number: int) -> Self:
+        """Join ordered units into at most so many periods, which are dealt like any other units."""
+        of_row = self.of_row * min(number, len(self)) // len(self)
+        return type(self)(of_row, counted=self.counted)
+
+    def _holding_out(self, rows: Rows) -> Split:
+        return Split(np.flatnonzero(~np.isin(self.of_row, self.of_row[rows])), rows)
 
     def _deal(self, sizes: Rows, folds: int, rng: np.random.Generator) -> Rows:
         """Sort by class and size, and deal each run of `folds` units out in random order."""
@@ -119,6 +148,20 @@ def _repeated_rows(x: NDArray[Any], y: NDArray[Any]) -> Rows:
     copies = _number_rows(np.column_stack([units, y])).max() + 1 <= 1.1 * distinct
     measured = any(len(np.unique(column)) > 20 for column in x.T)
     return units if copies and measured else np.arange(len(x))
+
+
+def first_copies(x: NDArray[Any] | pd.DataFrame, y: NDArray[Any]) -> NDArray[np.bool_]:
+    """Mark the rows that are no copy of an earlier one.
+
+    Rows that are equal by chance are not copies. They show in equal inputs with other targets, or
+    in inputs that take few values.
+    """
+    table = x if isinstance(x, pd.DataFrame) else pd.DataFrame(x.reshape(len(x), -1))
+    head = table.iloc[:, :: table.shape[1] // 256 + 1]
+    inputs = pd.util.hash_pandas_object(head, index=False)
+    again = pd.DataFrame(y.reshape(len(y), -1)).assign(inputs=inputs.to_numpy()).duplicated()
+    copied = again.sum() >= 0.9 * inputs.duplicated().sum() > 0
+    return ~again.to_numpy() if copied and head.nunique().max() > 20 else np.ones(len(y), bool)
 
 
 def _number_rows(values: NDArray[Any]) -> Rows:

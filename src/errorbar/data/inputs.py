@@ -1,6 +1,6 @@
 """Encode all the inputs of a model, in the same way for training and prediction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, Literal, NamedTuple, Self, final
 
@@ -93,13 +93,21 @@ class ColumnInputs(Settings):
             feature.encode(data, x[:, block])
         return x
 
-    def encode(self, values: pd.DataFrame | NDArray[Any]) -> Encoded:
+    def named(self, values: Any) -> dict[str, NDArray[Any]]:
+        names = (feature.name for feature in self.features)
+        return dict(zip(names, _columns_of(values), strict=True))
+
+    def encode(self, values: Any, spared: Mapping[str, NDArray[np.bool_]]) -> Encoded:
+        """`spared` marks, for some columns, the rows whose values are not to count as novel."""
         distance = np.empty((len(values), len(self.features)))
         flags = np.full(len(values), "", dtype=object)
         for index, (feature, data) in enumerate(
             zip(self.features, _columns_of(values), strict=True)
         ):
             distance[:, index], reasons = feature.novelty(data)
+            if (known := spared.get(feature.name)) is not None:
+                distance[known, index] = 0
+                reasons = [(reason, rows & ~known) for reason, rows in reasons]
             for reason, rows in reasons:
                 flags[rows] = [f"{flag}; {reason}" if flag else reason for flag in flags[rows]]
         return Encoded(self.transform(values), distance, flags)
@@ -130,7 +138,10 @@ class RawInputs(Settings):
     def transform(self, values: Any) -> NDArray[Any]:
         return np.array(values, dtype=np.int64 if self.tokens else np.float32, order="C")
 
-    def encode(self, values: Any) -> Encoded:
+    def named(self, values: Any) -> dict[str, NDArray[Any]]:
+        return {}
+
+    def encode(self, values: Any, spared: object) -> Encoded:
         n = len(values)
         return Encoded(self.transform(values), np.zeros((n, 0)), np.full(n, "", dtype=object))
 

@@ -7,12 +7,13 @@ from typing import Any, Literal, Self, final
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pydantic import PositiveFloat, StrictBool, StrictFloat, StrictInt, StrictStr
+from pydantic import Field, PositiveFloat, StrictBool, StrictFloat, StrictInt, StrictStr
 
 from errorbar import _limits
 from errorbar._arrays import Floats
 from errorbar._errors import InputError, count, listing, option
 from errorbar._settings import Settings
+from errorbar.data.target_range import Bounds, Range, without_strays
 from errorbar.data.tasks import FEW_VALUES
 from errorbar.prediction import (
     Bernoulli,
@@ -26,12 +27,15 @@ from errorbar.prediction import (
     Warped,
     affine,
 )
+from errorbar.prediction.bounded import bounded
+from errorbar.prediction.copula import CopulaMixture
 from errorbar.prediction.draws import ClassDraws, Draws, LawDraws, NumberDraws
 
 _LEAST_SKEW = 1.5
 _LEAST_GAIN = 0.1  # Nats a row. A lopsided target with no long tail gains less.
 _POLE_MARGIN = 0.02
 _FURTHEST = 1e9  # In standard units. Squares of much more overflow float32.
+_NO_EDGE = 1e30
 _LARGEST_COUNT = 1e12  # Beyond it, a log probability is mostly rounding error.
 
 
@@ -42,15 +46,27 @@ class Scale(Settings):
     Attributes:
         warp: The arguments of `LogWarp`.
         floor: In standard units, the spread that the target's own rounding causes.
+        range: The values that predictions keep to.
+        censored: Whether training had values on a bound.
+        usual: If training had strays, the ends of its other values. Strays are moved onto them.
     """
 
     warp: tuple[float, float, float] | None
     shift: float
     scale: PositiveFloat
     floor: PositiveFloat
+    range: Range = Field(default_factory=Range)
+    censored: bool = False
+    usual: tuple[float, float] | None = None
 
     @classmethod
-    def fit(cls, y: Floats, *, may_warp: bool) -> Self:
+    def fit(cls, y: Floats, *, may_warp: bool, within: Range | None = None) -> Self:
+        """Only a target that is given a range is rid of its strays."""
+        if y.min() == y.max():  # So high a floor leaves the network nothing to learn.
+            return cls(warp=None, shift=y[0], scale=1, floor=1, range=Range(low=y[0], high=y[0]))
+        ends = y.min(), y.max()
+        usual = ends if within is None else without_strays(y)
+        y = y.clip(*usual)
         warp = _find_warp(y) if may_warp else None
         if warp is not None and _gain(LogWarp(*warp), y) < _LEAST_GAIN:
             warp = None
@@ -61,17 +77,36 @@ class Scale(Settings):
         scale = min(reach * ((z - median) / reach).std(), high - low or np.inf)
         step = np.quantile(np.diff(np.unique(z)), 0.1)
         floor = max(step / 12**0.5 / scale, 1e-3) if is_rounded(z) else 1e-3
-        return cls(warp=warp, shift=median, scale=scale, floor=min(floor, 0.5))
+        own: Any = {"range": within or Range(), "usual": None if usual == ends else usual}
+        own["censored"] = bool(np.isin(ends, own["range"].limits[:2]).any())
+        return cls(warp=warp, shift=median, scale=scale, floor=min(floor, 0.5), **own)
 
     def encode(self, y: Floats) -> Floats:
+        return self._standardise(y if self.usual is None else y.clip(*self.usual))
+
+    def decode(self, z: Floats) -> Floats:
+        z = self.shift + self.scale * z
+        return z if self.warp is None else LogWarp(*self.warp).inverse(z)
+
+    def _standardise(self, y: Floats) -> Floats:
         z = y if self.warp is None else LogWarp(*self.warp).forward(y)
         return (z - self.shift) / self.scale
+
+    @property
+    def edges(self) -> Floats:
+        """In standard units, the values beyond which a draw ends up on a bound."""
+        low, high, step = self.range.limits
+        ends = np.array([low + step / 2, high - step / 2] if self.censored else [-np.inf, np.inf])
+        finite = np.isfinite(ends)
+        return np.where(
+            finite, self._standardise(np.where(finite, ends, 0)), np.sign(ends) * _NO_EDGE
+        )
 
 
 def piles_up(y: NDArray[Any]) -> bool:
     """Whether a numeric target often takes one exact value, as rainfall and grades do."""
-    most = max(np.bincount(pd.factorize(column)[0]).max() for column in _as_columns(y))
-    return most >= max(10, len(y) / 10)
+    most = (np.bincount(pd.factorize(column)[0]).max() for column in _as_columns(y))
+    return any(max(10, len(y) / 10) <= rows < len(y) for rows in most)
 
 
 def is_rounded(y: Floats) -> bool:
@@ -125,24 +160,40 @@ class NumberTargets(Settings):
         columns = [scale.encode(column.astype(np.float64)) for scale, column in pairs]
         return np.stack(columns, axis=1).astype(np.float32)
 
-    def decode(self, draws: Draws) -> Prediction:
+    @property
+    def edges(self) -> NDArray[np.float32] | None:
+        """Shape `(2, target)`, rounded as the encoded targets are; None if no target is censored."""
+        edges = np.array([scale.edges for scale in self.scales], np.float32).T
+        return edges if (np.abs(edges) < np.float32(_NO_EDGE)).any() else None
+
+    def decode(self, draws: Draws, copula: Floats | None = None) -> Prediction:
+        """Return the prediction in the user's units. `copula` is a `CopulaMixture`'s factor."""
+        return self.within_range(self.unbounded(draws, copula))
+
+    def within_range(self, p: Continuous) -> Continuous:
+        if not any(scale.range for scale in self.scales):
+            return p
+        limits = np.array([scale.range.limits for scale in self.scales]).T
+        return bounded(p, *(limits[:, 0] if self.size == 1 else limits))
+
+    def unbounded(self, draws: Draws, copula: Floats | None = None) -> Continuous:
         shift, unit = np.array([(s.shift, s.scale) for s in self.scales]).T
         if isinstance(draws, LawDraws):
-            law = affine(draws.combined(), shift[None], unit[None])
+            law = draws.combined() if copula is None else CopulaMixture([*draws.laws], copula)
+            law = affine(law, shift[None], unit[None])
             return law[:, 0] if self.flat else law
         assert isinstance(draws, NumberDraws)
         shift, unit = shift[:, None], unit[:, None]
-        loc, scale = shift + unit * draws.loc, unit * draws.scale
+        loc, scale = shift + unit * draws.loc, unit * draws.total_scale
+        doubt = 0.0 if draws.doubt is None else unit * draws.doubt
         target = 0 if self.flat else slice(None)
         # All components are checked at once, which matters when there are few rows.
         every: Continuous
-        if draws.doubt is not None:
-            doubt = unit * draws.doubt
-            every = Normal(loc, np.hypot(scale, doubt), epistemic_std=doubt)
-        elif draws.df is None:
-            every = Normal(loc, scale)
+        if draws.df is None:
+            every = Normal(loc, scale, epistemic_std=doubt)
         else:
-            every = StudentT(loc, scale, draws.df[:, None, :, None])
+            share = 0.0 if draws.doubt is None else np.minimum(doubt / scale, 1) ** 2
+            every = StudentT(loc, scale, draws.df[:, None, :, None], epistemic_share=share)
 
         def member(m: int) -> Continuous:
             places = (np.s_[m, :, target, k] for k in range(loc.shape[-1]))
@@ -152,7 +203,11 @@ class NumberTargets(Settings):
             weights = np.moveaxis(draws.weight[m][:, target], -1, 0)
             return Mixture(parts, weights, epistemic=False, joint=draws.joint)
 
-        law = Mixture([member(m) for m in range(len(loc))]) if len(loc) > 1 else member(0)
+        members = [member(m) for m in range(len(loc))]
+        if copula is not None:
+            law = CopulaMixture(members, copula)
+        else:
+            law = Mixture(members) if len(members) > 1 else members[0]
         warps = [scale.warp and LogWarp(*scale.warp) for scale in self.scales]
         return Warped(law, warps) if any(warps) else law
 
@@ -206,20 +261,28 @@ Targets = NumberTargets | ClassTarget | LabelTargets
 
 
 def fit_targets(
-    y: NDArray[Any], names: Sequence[str], task: str, *, may_warp: bool, counts: bool = False
+    y: NDArray[Any],
+    names: Sequence[str],
+    task: str,
+    *,
+    may_warp: bool,
+    counts: bool = False,
+    bounds: Sequence[Bounds | None] = (),
 ) -> Targets:
     """Check `y`, shaped `(example,)` or `(example, target)`, and learn how to encode it.
 
     Args:
         counts: Numeric targets must be counts, and are left as they are.
+        bounds: For each numeric target, its stated bounds, or None to recognise them. Without
+            this list, no target has a range.
     """
-    columns = _as_columns(y)
-    for name, column in zip(names, columns, strict=True):
-        if (column == column[0]).all():
-            raise InputError(
-                f"The target {name} is {column[:1].tolist()[0]!r} in every row, so there is "
-                "nothing to learn. Check that it is the right column."
-            )
+    columns, constant = _as_columns(y), (y == y[0]).reshape(len(y), -1).all(0)
+    if constant.all() or (constant.any() and task != "regression"):
+        name, value = names[constant.argmax()], columns[constant.argmax()][:1].tolist()[0]
+        raise InputError(
+            f"The target {name} is {value!r} in every row, so there is nothing to learn. "
+            "Check that it is the right column."
+        )
     if task == "classification":
         return _fit_classes(y, names)
     if y.dtype.kind not in "biuf":
@@ -233,9 +296,11 @@ def fit_targets(
         unchanged = Scale(warp=None, shift=0, scale=1, floor=1e-3)
         return NumberTargets(scales=(unchanged,) * len(columns), flat=y.ndim == 1)
     if task == "regression":
-        scales = [Scale.fit(column.astype(np.float64), may_warp=may_warp) for column in columns]
-        for name, column, scale in zip(names, columns, scales, strict=True):
-            _require_tame(name, column.astype(np.float64), scale)
+        scales = []
+        for index, (name, column) in enumerate(zip(names, columns.astype(np.float64), strict=True)):
+            within = Range.of(column, name, bounds[index]) if bounds else None
+            scales.append(Scale.fit(column, may_warp=may_warp, within=within))
+            _require_tame(name, column, scales[-1])
         return NumberTargets(scales=tuple(scales), flat=y.ndim == 1)
     if not np.isin(y, (0, 1)).all():
         raise InputError("For multilabel, each target must hold only 0 and 1, or true and false.")

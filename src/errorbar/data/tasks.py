@@ -47,6 +47,8 @@ def choose_task(y: NDArray[Any], names: Sequence[str], task: str | None) -> str:
         return "regression"
     if len(values) <= 2:
         return "classification"
+    if len(values) > 0.7 * len(y):  # As classes, most would have one example.
+        return "regression"
     raise InputError(
         f"The target {names[0]} holds {len(values)} whole numbers, from {values[0]:g} to "
         f"{values[-1]:g}, which could be amounts or classes. Say which, with "

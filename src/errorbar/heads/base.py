@@ -32,6 +32,8 @@ class Head(Named):
             that Bayes' rule applies to it.
         counts: Whether the targets are counts. They are then checked, and not standardised.
         pixels: Whether it also serves for each pixel of an image.
+        censors: Whether it heeds the constant "edges", `(member, 2, target)`, which targets with
+            bounds have: a target at or beyond an edge stands for all values beyond it.
     """
 
     registry = HEADS
@@ -40,6 +42,7 @@ class Head(Named):
     likelihood: ClassVar[bool] = True
     counts: ClassVar[bool] = False
     pixels: ClassVar[bool] = True
+    censors: ClassVar[bool] = False
 
     def for_task(self, task: str) -> Self:
         """Return the head to train and to save, once it is known which of `tasks` is meant."""

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from errorbar import prediction
+from errorbar._arrays import Floats
 from errorbar.heads.base import Head, standard_deviations, to_floats
 from errorbar.prediction.draws import NumberDraws
 
@@ -56,7 +57,7 @@ class Point(Head):
         return {"log_noise": noise.clamp(min=torch.finfo(noise.dtype).eps).log()}
 
     def draws(self, out: Tensor, constants: dict[str, Tensor]) -> NumberDraws:
-        return _single_component(out, constants["log_noise"].exp()[:, None].expand_as(out))
+        return _single_component(out, constants["log_noise"].exp()[:, None].expand_as(out), {})
 
     def information(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
         return (-2 * constants["log_noise"]).exp()[:, None].expand_as(out).diag_embed()
@@ -80,6 +81,10 @@ class _LocationScale(Head):
     def _standard_information(self, constants: dict[str, Tensor]) -> tuple[Tensor | float, ...]:
         """Return the Fisher information of the location, and of the scale, at a scale of 1."""
 
+    def _normal_score(self, z: Tensor, constants: dict[str, Tensor]) -> Tensor:
+        """Return the normal z-score that has the same CDF."""
+        return z
+
     def _scale(self, raw: Tensor) -> Tensor:
         return softplus(raw)
 
@@ -97,21 +102,32 @@ class _LocationScale(Head):
     def constants(self, floor: Tensor) -> dict[str, Tensor]:
         return {"floor": floor}
 
+    def _each_nll(
+        self, loc: Tensor, scale: Tensor, constants: dict[str, Tensor], y: Tensor
+    ) -> Tensor:
+        z = (y - loc) / scale
+        nll = self._standard_nll(z, constants) + scale.log()
+        if "edges" not in constants:
+            return nll
+        return _censored(nll, self._normal_score(z, constants), _sides(y, constants))
+
     def nll(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
-        loc, scale = self._split(out, constants)
-        return (self._standard_nll((y - loc) / scale, constants) + scale.log()).sum(-1)
+        return self._each_nll(*self._split(out, constants), constants, y).sum(-1)
 
     def loss(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
         loc, scale = self._split(out, constants)
-        nll = self._standard_nll((y - loc) / scale, constants) + scale.log()
+        nll = self._each_nll(loc, scale, constants, y)
         weight = scale.detach() ** (2 * self.beta)
         return (nll * (weight / weight.sum(1, keepdim=True))).sum()
 
     def calibrated_nll(
         self, out: Tensor, constants: dict[str, Tensor], y: Tensor, share: Tensor
     ) -> Tensor:
-        # The loss of a t law with 4 degrees of freedom, at the best common factor on the scales.
         loc, scale = self._split(out, constants)
+        if "edges" in constants:  # The best factor on the scales has no formula then.
+            each = [self._each_nll(loc, 1.3**k * scale, constants, y) for k in range(6)]
+            return (torch.stack(each) * share[..., None]).sum(2).amin(0).sum(1)
+        # The loss of a t law with 4 degrees of freedom, at the best common factor on the scales.
         squares, share = ((y - loc) / scale).square(), share[..., None]
         factor = (squares**0.25 * share).sum(1, keepdim=True) ** 4 + 1e-6
         for _ in range(4):  # Expectation-maximisation for the squared factor.
@@ -139,6 +155,7 @@ class Normal(_LocationScale):
     """
 
     name = "normal"
+    censors = True
 
     scale: Literal["softplus", "log_std", "log_variance", "std", "variance"] = "softplus"
 
@@ -163,7 +180,7 @@ class Normal(_LocationScale):
         return 0.5 * z.square() + _LOG_ROOT_2PI
 
     def draws(self, out: Tensor, constants: dict[str, Tensor]) -> NumberDraws:
-        return _single_component(*self._split(out, constants))
+        return _single_component(*self._split(out, constants), constants)
 
     def marginal(self, mean: Tensor, spread: Tensor, constants: dict[str, Tensor]) -> NumberDraws:
         """The doubt about each mean is exact. The outputs for the scales stay at their mean."""
@@ -202,6 +219,7 @@ class StudentT(_LocationScale):
     """
 
     name = "student_t"
+    censors = True
 
     warp: bool = True
 
@@ -215,12 +233,18 @@ class StudentT(_LocationScale):
         constant = half.lgamma() - power.lgamma() + 0.5 * (math.pi * df).log()
         return torch.addcmul(constant, power, torch.log1p(z.square() / df))
 
+    def _normal_score(self, z: Tensor, constants: dict[str, Tensor]) -> Tensor:
+        """Torch has no CDF of t, so this is Wallace's (1959) approximation."""
+        df = _df(constants)[:, None]
+        ratio = z.square() / df + 1e-6
+        return z * (8 * df + 1) / (8 * df + 3) * (ratio.log1p() / ratio).sqrt()
+
     def _standard_information(self, constants: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         df = _df(constants)[:, None]
         return (df + 1) / (df + 3), 2 * df / (df + 3)
 
     def draws(self, out: Tensor, constants: dict[str, Tensor]) -> NumberDraws:
-        return _single_component(*self._split(out, constants), df=_df(constants))
+        return _single_component(*self._split(out, constants), constants, df=_df(constants))
 
 
 @final
@@ -234,6 +258,7 @@ class Mixture(Head):
     """
 
     name = "mixture"
+    censors = True
     tasks = ("regression",)
 
     components: int = Field(default=3, ge=2)
@@ -246,13 +271,18 @@ class Mixture(Head):
 
     def nll(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
         loc, scale, log_weight = self._components(out, constants)
-        each = log_weight - 0.5 * ((y[..., None] - loc) / scale).square() - scale.log()
-        return (_LOG_ROOT_2PI - each.logsumexp(-1)).sum(-1)
+        z = (y[..., None] - loc) / scale
+        each = 0.5 * z.square() + scale.log() + _LOG_ROOT_2PI
+        if "edges" in constants:
+            each = _censored(each, z, _sides(y, constants)[..., None])
+        return -(log_weight - each).logsumexp(-1).sum(-1)
 
     def draws(self, out: Tensor, constants: dict[str, Tensor]) -> NumberDraws:
         loc, scale, log_weight = map(to_floats, self._components(out, constants))
         weight = np.exp(log_weight)
-        return NumberDraws(loc, scale, weight / weight.sum(-1, keepdims=True))
+        return NumberDraws(
+            loc, scale, weight / weight.sum(-1, keepdims=True), edges=_edges(constants)
+        )
 
     def _components(self, out: Tensor, constants: dict[str, Tensor]) -> tuple[Tensor, ...]:
         loc, scale, weight = out.unflatten(-1, (3, -1, self.components)).unbind(-3)
@@ -266,7 +296,29 @@ def _df(constants: dict[str, Tensor]) -> Tensor:
     return 2.05 + constants["tails"].clamp(max=5).exp()
 
 
-def _single_component(loc: Tensor, scale: Tensor, df: Tensor | None = None) -> NumberDraws:
+def _sides(y: Tensor, constants: dict[str, Tensor]) -> Tensor:
+    """Return 1 for a target on its lower bound, -1 for one on its upper bound, and else 0."""
+    low, high = constants["edges"][:, None].unbind(2)
+    return (y <= low).to(y.dtype) - (y >= high).to(y.dtype)
+
+
+def _censored(nll: Tensor, z: Tensor, sides: Tensor) -> Tensor:
+    """Give a target on a bound the probability of all beyond it (Tobin, 1958)."""
+    z = sides * z
+    # The tail is exp(-z^2 / 2) / -z far out, where the CDF underflows. MPS has no log_ndtr.
+    near, far = z.clamp(min=-8), z.clamp(max=-8)
+    tail = 0.5 * (far.square() - 64) + (far / -8).log() - (0.5 * (near * -(0.5**0.5)).erfc()).log()
+    return torch.where(sides == 0, nll, tail)
+
+
+def _edges(constants: dict[str, Tensor]) -> Floats | None:
+    return to_floats(constants["edges"][0]) if "edges" in constants else None
+
+
+def _single_component(
+    loc: Tensor, scale: Tensor, constants: dict[str, Tensor], df: Tensor | None = None
+) -> NumberDraws:
     weight = np.broadcast_to(1.0, (*loc.shape, 1))
     tails = None if df is None else to_floats(df)
-    return NumberDraws(to_floats(loc)[..., None], to_floats(scale)[..., None], weight, tails)
+    centre, spread = to_floats(loc)[..., None], to_floats(scale)[..., None]
+    return NumberDraws(centre, spread, weight, tails, edges=_edges(constants))

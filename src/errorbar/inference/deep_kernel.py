@@ -26,13 +26,14 @@ _LIKELIHOOD_DRAWS = 8
 
 
 @cache
-def _kernel(name: Kernel, device: torch.device) -> Any:
+def unit_kernel(name: Kernel, device: torch.device) -> Any:
     """Return GPyTorch's kernel with a length scale of 1."""
     from gpytorch import kernels
 
     with torch.inference_mode(False):
-        kind = kernels.RQKernel() if name == "rq" else kernels.MaternKernel(nu=int(name[-2]) / 2)
-        kernel = kind.double()
+        plain = {"rbf": kernels.RBFKernel, "rq": kernels.RQKernel}
+        kernel = plain[name]() if name in plain else kernels.MaternKernel(nu=int(name[-2]) / 2)
+        kernel = kernel.double()
         kernel.lengthscale = 1.0
         return kernel.requires_grad_(False).to(device)
 
@@ -40,7 +41,7 @@ def _kernel(name: Kernel, device: torch.device) -> Any:
 def _covariances(name: Kernel, x: Tensor, first: int) -> Tensor:
     """Return the kernel between the `first` rows of `x` and all of them."""
     if name != "rbf":
-        return _kernel(name, x.device).forward(x[:first], x)
+        return unit_kernel(name, x.device).forward(x[:first], x)
     # The default is written out, which makes a training step a tenth faster.
     x = x - x.detach()[:first].mean(0)
     half = -0.5 * (x * x).sum(1)

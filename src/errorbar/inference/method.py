@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Self, final
 
@@ -36,8 +36,9 @@ class Fitted:
     Attributes:
         facts: JSON values, which users see as `Model.diagnostics`.
         base: The plain network that the method started from. Doing worse than it is a warning.
-        held_out: If the method has them, some rows and honest predictions for those rows.
-        unseen: If it has them, rows that none of its draws was trained on.
+        held_out: If the method cross-validates, some rows and honest predictions for those rows.
+        unseen: If it does, any rows that none of its draws was trained on.
+        backtest: If it does, gives what stands in for it on one of the problem's `backtests`.
         notes: Choices that it made, for the model's description.
         caveats: Reasons to distrust the result.
         members: The networks, and any tensors of your own.
@@ -48,6 +49,7 @@ class Fitted:
     base: Members | None = None
     held_out: tuple[Rows, Draws] | None = None
     unseen: Rows | None = None
+    backtest: Callable[[int], Posterior] | None = None
     notes: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
 
@@ -61,10 +63,13 @@ class Method(Named):
         heads: The heads that it can use, if not all. The first that suits a task is the default.
         needs_likelihood: Whether it applies Bayes' rule to the head's loss.
         wraps: Whether it can start from a trained network.
+        uses_network: False if it works on the encoded inputs themselves.
         replaces_last_layer: Whether the width of the network's last layer is then no matter.
         sets_noise: Whether it sees to the noise of the point head. If not, that is estimated on
             held-out rows, as what the method's own spread leaves unexplained.
         widens: Whether the model adds epistemic uncertainty outside the training range.
+        cross_validates: Whether it calibrates itself on all the rows. Any other method holds out
+            one split, on which the model calibrates it.
     """
 
     registry = METHODS
@@ -76,9 +81,11 @@ class Method(Named):
     heads: ClassVar[tuple[str, ...]] = ()
     needs_likelihood: ClassVar[bool] = False
     wraps: ClassVar[bool] = False
+    uses_network: ClassVar[bool] = True
     replaces_last_layer: ClassVar[bool] = False
     sets_noise: ClassVar[bool] = False
     widens: ClassVar[bool] = False
+    cross_validates: ClassVar[bool] = False
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:

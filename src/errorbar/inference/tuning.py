@@ -71,9 +71,7 @@ def noise_beside(draws: Draws, y: Tensor, *, honest: bool) -> Tensor:
 
 
 def _noise(draws: NumberDraws, y: Floats, target: int, error: float) -> float:
-    at = np.s_[:, :, target : target + 1]
-    doubt = None if draws.doubt is None else draws.doubt[at]
-    one = NumberDraws(draws.loc[at], draws.scale[at], draws.weight[at], doubt=doubt)
+    one = draws.of_target(target)
 
     def loss(noise: float) -> float:
         trial = replace(one, scale=np.broadcast_to(noise, one.loc.shape))

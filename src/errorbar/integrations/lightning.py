@@ -32,6 +32,8 @@ def fit(
     images: Any = None,
     group: Any = None,
     time: Any = None,
+    bounds: Any = None,
+    calibrate: bool = True,
     seed: int = 0,
     ckpt_path: Any = None,
 ) -> Model:
@@ -75,6 +77,8 @@ def fit(
         images=images,
         group=group,
         time=time,
+        bounds=bounds,
+        calibrate=calibrate,
         seed=seed,
         held_out=held_out,
         train=Train(engine, engine.steps),

@@ -20,7 +20,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     """Arguments are those of `eb.fit`, with `random_state` for its seed. Inputs are numbers.
 
     Args:
-        method, head, net, training: As in `eb.fit`.
+        method, head, net, training, bounds, calibrate: As in `eb.fit`.
         random_state: Its `seed`.
 
     Attributes:
@@ -31,15 +31,18 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        method: Any = "cv_ensemble",
+        method: Any = None,
         *,
         head: Any = None,
         net: Any = None,
         training: Any = None,
+        bounds: Any = None,
+        calibrate: bool = True,
         random_state: Any = 0,
     ) -> None:
         self.method, self.head, self.net = method, head, net
         self.training, self.random_state = training, random_state
+        self.bounds, self.calibrate = bounds, calibrate
 
     def predict_distribution(self, X: Any) -> Prediction:
         """Return the whole prediction, with its intervals or sets and its parts of uncertainty."""
@@ -50,7 +53,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
-        choices = {name: getattr(self, name) for name in ("method", "head", "net", "training")}
+        choices = self.get_params(deep=False)
+        del choices["random_state"]
         self.model_ = fit(X, y, task=task, group=groups, seed=seed, **choices)
 
 

@@ -11,6 +11,7 @@ from errorbar.methods.due import DUE
 from errorbar.methods.dvi import DVI
 from errorbar.methods.ensemble import Ensemble
 from errorbar.methods.epinet import Epinet
+from errorbar.methods.gp import GP
 from errorbar.methods.hmc import HMC
 from errorbar.methods.laplace import Laplace
 from errorbar.methods.masksembles import Masksembles
@@ -38,6 +39,7 @@ __all__ = [
     "DKL",
     "DUE",
     "DVI",
+    "GP",
     "HMC",
     "SGHMC",
     "SGLD",

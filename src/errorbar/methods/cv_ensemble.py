@@ -1,21 +1,20 @@
 """The default: an ensemble that calibrates itself by cross-validation."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 from typing import final
 
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor
 
-from errorbar.calibrators.out_of_fold import fit_correction, read_correction
+from errorbar.calibrators.held_out.corrections import read_correction
+from errorbar.calibrators.held_out.evidence import HeldOut
 from errorbar.data.folds import Rows, Split
 from errorbar.data.lazy import subset
-from errorbar.heads.base import to_floats
+from errorbar.inference.calibration import correction_for, held_out_of
 from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.streams import Networks
-from errorbar.prediction.draws import Draws
 from errorbar.training.loop import Train
 from errorbar.training.members import Members
 from errorbar.training.objective import BeforeCalibration
@@ -24,6 +23,7 @@ from errorbar.training.problem import Problem
 
 _MOST_CALIBRATION_ROWS = 20_000
 _MOST_TILES = 1024
+_PAIR = 2  # Members for each backtest. It takes two to disagree.
 
 
 @final
@@ -46,6 +46,7 @@ class CVEnsemble(Method):
     captures = "aleatoric and epistemic, calibrated"
     sets_noise = True
     widens = True
+    cross_validates = True
 
     folds: int = Field(default=5, ge=2)
     repeats: int = Field(default=3, ge=2)
@@ -56,21 +57,26 @@ class CVEnsemble(Method):
         folds = min(self.folds, len(problem.units))
         if rotate := problem.x.ndim < 4 if self.rotate is None else self.rotate:
             splits = problem.units.splits(folds * self.repeats, folds, rng)
-            rows = rng.permutation(len(problem.units.of_row))
+            rows = rng.permutation(np.concatenate([split.held_out for split in splits[:folds]]))
         else:
             splits = problem.splits(1, folds) * self.repeats
             rows = rng.permutation(splits[0].held_out)
-        members = train(problem, BeforeCalibration(), splits=splits)
+        # Small networks train faster together, and all then stop at the same step.
+        more = [split for split in problem.backtests for _ in range(_PAIR)]
+        every = train(problem, BeforeCalibration(), splits=[*splits, *more])
+        members, others = every[: len(splits)].map(torch.clone), every[len(splits) :]
 
         rows = rows[: _MOST_TILES if problem.dense else _MOST_CALIBRATION_ROWS]
-        draws, y = held_out_draws(members, problem, splits, rows)
-        floor = np.array(problem.blueprint.floor)
-        correction = fit_correction(draws, to_floats(y), members=len(members), floor=floor)
-        unseen = None if rotate else splits[0].held_out
-        fitted = Fitted(members, correction.model_dump(mode="json"), unseen=unseen)
-        if problem.dense:
-            return fitted
-        return replace(fitted, held_out=(rows, correction(draws, members=len(members))))
+        held = held_out_draws(members, problem, splits, rows)
+        correction = correction_for(problem, held)
+        correct = partial(correction, members=len(members))
+        return Fitted(
+            members,
+            correction.model_dump(mode="json"),
+            held_out=None if problem.dense else (rows, correct(held.draws)),
+            unseen=None if rotate else splits[0].held_out,
+            backtest=lambda index: Networks(others[_PAIR * index : _PAIR * (index + 1)], correct),
+        )
 
     def posterior(self, fitted: Fitted, seed: int) -> Posterior:
         return Networks(fitted.members, read_correction(fitted.facts))
@@ -78,13 +84,13 @@ class CVEnsemble(Method):
 
 def held_out_draws(
     members: Members, problem: Problem, splits: Sequence[Split], rows: Rows
-) -> tuple[Draws, Tensor]:
+) -> HeldOut:
     """Return the targets of `rows`, or of some pixels, and the draws that held them out."""
     holds = np.stack([np.isin(rows, split.held_out) for split in splits])
     who = np.nonzero(holds.T)[1].reshape(len(rows), -1).T
     x, y = subset(problem.x, rows), subset(problem.y, rows)
     if not problem.dense:
-        return members.draws(x).of_members(who), y[:]
+        return held_out_of(problem, members.draws(x).of_members(who), y[:], rows, len(members))
     outs, targets, owners, done = [], [], [], 0
     for tiles, maps in members.stack.batches(x, y):
         pixels, known = some_known(maps, -(-_MOST_CALIBRATION_ROWS * len(tiles) // len(x)))
@@ -92,5 +98,6 @@ def held_out_draws(
         targets.append(known)
         owners.append(done + pixels.cpu().numpy() // tiles[0, 0].numel())
         done += len(tiles)
-    draws = members.law(torch.cat(outs, dim=1)).of_members(who[:, np.concatenate(owners)])
-    return draws, torch.cat(targets)
+    tile = np.concatenate(owners)
+    draws = members.law(torch.cat(outs, dim=1)).of_members(who[:, tile])
+    return held_out_of(problem, draws, torch.cat(targets), rows[tile], len(members))

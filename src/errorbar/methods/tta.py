@@ -68,7 +68,7 @@ class TTA(Composite):
 
         def using(transforms: Sequence[str], noise: float) -> Fitted:
             facts = {"transforms": list(transforms), "noise": noise, "base": fitted.facts}
-            return replace(fitted, members=members, facts=facts, held_out=None, unseen=None)
+            return replace(fitted, members=members, facts=facts, held_out=None, backtest=None)
 
         def loss(transforms: Sequence[str], noise: float = 0.0) -> float:
             return loss_of(self.posterior(using(transforms, noise), problem.seed), x, y)

@@ -13,9 +13,9 @@ from errorbar.data.inputs import ColumnInputs
 from errorbar.data.targets import ClassTarget
 from errorbar.inference.streams import Outputs
 from errorbar.model.model import Model
-from errorbar.model.predicting.extrapolation import widen
+from errorbar.model.predicting.encoded import predict_encoded
+from errorbar.model.probe import probe_input
 from errorbar.model.record import Record
-from errorbar.prediction import annotate
 from errorbar.prediction.draws import Draws
 
 
@@ -43,6 +43,15 @@ def require_consistent(record: Record, content: dict[str, Any], arrays: dict[str
         agreeing["columns"] = read == [(f.name, f.kind == "category") for f in inputs.features]
     if isinstance(targets, PixelTargets):
         agreeing["channels"] = targets.channels == columns and len(targets.baseline) in (0, columns)
+    names = {f.name for f in getattr(inputs, "features", ()) if f.kind == "number"}
+    agreeing["shifts"] = len(record.shifts) <= 3 and all(
+        {*shift.columns} <= names
+        if shift.end is not None
+        else arrays[f"learnt.shifts.{index}.known"].ndim == 1
+        and arrays[f"learnt.shifts.{index}.known"].size
+        for index, shift in enumerate(record.shifts)
+    )
+    require_numbers({name: array for name, array in arrays.items() if name.startswith("learnt.")})
     if importance is not None:
         require_numbers({"importance": importance})
         agreeing["importances"] = importance.shape[:1] == (len(inputs.blocks),)
@@ -58,9 +67,10 @@ def require_usable(model: Model, first: Draws | Outputs) -> None:
     # A network may well have no answer for made-up inputs. Prediction checks its answers.
     if record.dense or not np.isfinite(draws.centres).all():
         return
+    x, shifts = probe_input(record), len(record.shifts)
+    distance = None if model._importance is None else np.ones((len(x), len(model._importance)))
+    # Each row but the first is shifted in one way.
+    reaches = np.where(np.eye(shifts, len(x), 1), 0.5, np.nan)
     with rehearsing():
-        if model._importance is not None:
-            distance = np.ones((draws.centres.shape[1], len(model._importance)))
-            draws = widen(draws, distance, model._importance)
-        targets: Any = record.targets
-        read_off(annotate(targets.decode(draws), names=record.names))
+        read_off(p := predict_encoded(model, x, distance, reaches))
+        p.sample(1, seed=0)

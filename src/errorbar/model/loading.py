@@ -73,6 +73,7 @@ def _assemble(
         targets.floor,
         probe.to(device),
         dense=record.dense,
+        edges=getattr(targets, "edges", None),
         frozen=record.frozen,
         needs_raw=False,  # The stored outputs are a stricter check.
         adapt=method.core.adapt,
@@ -103,7 +104,8 @@ def _assemble(
         for index, step in enumerate(content["calibrators"])
     )
     fingerprints = Fingerprints(arrays["fingerprints"], content["twins"], arrays.get("spared"))
-    model = Model(record, members, arrays.get("importance"), fingerprints, calibrators)
+    learnt = {k.removeprefix("learnt."): v for k, v in arrays.items() if k.startswith("learnt.")}
+    model = Model(record, members, arrays.get("importance"), fingerprints, learnt, calibrators)
     with Allowance(arrays, weights_only=True):  # The method's own tensors must fit too.
         first = next(each(model._posterior, probe)) if record.dense else model._posterior(probe)
     require_usable(model, first)

@@ -1,37 +1,35 @@
 """A fitted model."""
 
 import copy
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from torch import Tensor
 from torch.utils.data import DataLoader
 
 from errorbar._arrays import Array, Floats, floats
-from errorbar._errors import InputError, count, warn
+from errorbar._errors import InputError, warn
 from errorbar._files import StrPath
 from errorbar._keywords import explains_keywords
 from errorbar.calibrators.calibrator import Calibrator, MethodChoice, calibrate, resolve_method
+from errorbar.calibrators.held_out.corrections import read_correction
 from errorbar.data.batches import in_order
 from errorbar.data.images.opening import is_indexable
 from errorbar.data.tables import Columns
+from errorbar.inference.calibration import Corrected
 from errorbar.inference.method import METHODS, Fitted, Posterior
 from errorbar.metrics import Scores, evaluate
 from errorbar.model.familiarity import Fingerprints
 from errorbar.model.monitoring.watching import Watch
 from errorbar.model.predicting import imaging, rows
-from errorbar.model.predicting.extrapolation import widen
-from errorbar.model.predicting.running import running
 from errorbar.model.predicting.tiling import Result, Wanted
-from errorbar.model.probe import probe_input
 from errorbar.model.record import Record
 from errorbar.model.saving import save_model
-from errorbar.prediction import Prediction, Samples, annotate, concatenate
+from errorbar.prediction import Prediction, Samples, concatenate
 from errorbar.training.members import Members
 
 if TYPE_CHECKING:
@@ -56,6 +54,8 @@ class Model:
     _members: Members
     _importance: Floats | None
     _fingerprints: Fingerprints
+    # What held-out rows taught, besides the record's numbers: a copula, class sets, known units.
+    _learnt: Mapping[str, Array] = field(default_factory=dict)
     # In the order of use, each with the name of the column that holds its groups.
     _calibrators: tuple[tuple[Calibrator, str | None], ...] = ()
     _watch: Watch | None = None
@@ -67,9 +67,9 @@ class Model:
 
     @property
     def held_out(self) -> Scores | None:
-        """Scores on the training rows, each predicted by members that did not train on it.
+        """Scores on the rows that calibrated it, each predicted by members that did not train on it.
 
-        None unless the method cross-validates, as the default does. `calibrate` leaves them alone.
+        None if it was not calibrated on such rows. `calibrate` leaves them alone.
         """
         return self._record.held_out_scores
 
@@ -86,7 +86,9 @@ class Model:
     @cached_property
     def _posterior(self) -> Posterior:
         fitted = Fitted(self._members, self._record.facts)
-        return METHODS.resolve(self._record.method).posterior(fitted, self._record.seed)
+        raw = METHODS.resolve(self._record.method).posterior(fitted, self._record.seed)
+        correction = self._record.correction
+        return raw if correction is None else Corrected(raw, read_correction(correction))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_posterior"}
@@ -239,22 +241,6 @@ class Model:
         options = rows.reading_options(self, columns)
         pictures = imaging.pictures_of(self, x, None, options, labelled=False)
         return imaging.pixels(self, pictures, wanted, units=rows.units_in(self, x, columns))
-
-    def _decoded(self, x: Tensor, distance: Floats | None = None) -> Prediction:
-        """Predict one row for each encoded input, before any calibration."""
-        if not len(x):  # Not every network takes an empty batch, so cut a made-up one down.
-            return self._decoded(probe_input(self._record))[:0]
-        with running():
-            draws = self._posterior(x.clone() if x.is_inference() else x)
-        if broken := int((~np.isfinite(draws.centres).all(axis=(0, 2))).sum()):
-            raise InputError(
-                f"The network gave NaN or infinity for {count(broken, 'example')}. "
-                "Check that x is in the same units as in training."
-            )
-        if self._importance is not None and distance is not None:
-            draws = widen(draws, distance, self._importance)
-        targets: Any = self._record.targets
-        return annotate(targets.decode(draws), names=self._record.names)
 
     def __repr__(self) -> str:
         return f"<Model. {self._record.headline()}>"

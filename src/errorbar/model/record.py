@@ -12,6 +12,7 @@ from errorbar.data.inputs import ColumnInputs, RawInputs
 from errorbar.data.tables import Column, Columns
 from errorbar.data.targets import ClassTarget, LabelTargets, NumberTargets
 from errorbar.metrics import Scores
+from errorbar.model.predicting.shifts import Shift
 
 AnyInputs = ColumnInputs | RawInputs | ImageInputs
 AnyTargets = NumberTargets | ClassTarget | LabelTargets | PixelTargets
@@ -34,6 +35,10 @@ class Record(Settings):
         caveats: Reasons to distrust the model, which `fit` warned of.
         held_out: `Scores.to_dict()` for the held-out predictions, if the method makes them.
         facts: What the method found, besides its tensors.
+        correction: What held-out rows taught about the draws, unless the method keeps that itself.
+        shifts: What backtests taught about new units, and then about later rows.
+        keeps_mean: Whether caution outside the training range leaves the mean where it is, and
+            reaches every head. Format 1 has False.
     """
 
     inputs: AnyInputs = Field(discriminator="kind")
@@ -53,6 +58,9 @@ class Record(Settings):
     caveats: tuple[str, ...] = ()
     held_out: dict[str, Any] | None = None
     facts: dict[str, Any] = Field(default_factory=dict)
+    correction: dict[str, Any] | None = None
+    shifts: tuple[Shift, ...] = ()
+    keeps_mean: bool = False
 
     @property
     def table_columns(self) -> tuple[Column, ...]:
@@ -94,5 +102,6 @@ class Record(Settings):
             lines += ["", *(f"  {c.name:<{width}}  {c.description}" for c in self.table_columns)]
         if self.held_out:
             lines += ["", f"On {self.example}s that were held out:", str(self.held_out_scores)]
+        lines += [f"\n{shift}" for shift in self.shifts]
         lines += [f"\nWarning: {caveat}" for caveat in self.caveats] * caveats
         return "\n".join(lines)

@@ -18,6 +18,7 @@ def save_model(model: "Model", path: StrPath) -> None:
     with running():
         tensors["probe.output"] = probe_output(model._members, x)
     arrays = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+    arrays |= {f"learnt.{name}": array for name, array in model._learnt.items()}
     if model._importance is not None:
         arrays["importance"] = model._importance
     if model._fingerprints.spared is not None:

@@ -183,6 +183,10 @@ class Continuous(Prediction):
         """Like `_pit`, for `interval`: it holds `y` from level `|2 * result - 1|` upwards."""
         return self._pit(y)
 
+    def _within(self, ends: Floats) -> Floats:
+        """Leave out of intervals, `(2, *shape)`, the values that the target cannot take."""
+        return ends
+
     def _normal_score(self, y: Floats) -> Floats:
         """Return the CDF as a z-score, which some kinds can give far into the tails."""
         return special.ndtri(np.clip(self._cdf(y), _LEAST_TAIL, 1 - _LEAST_TAIL))

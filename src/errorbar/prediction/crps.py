@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import combinations
 
 import numpy as np
+from numpy.polynomial import legendre
 
 from errorbar._arrays import Array, Floats
 from errorbar.prediction.continuous import Continuous
@@ -19,6 +20,7 @@ _PANELS = np.array([-6.2, -2.8, -1.2, 1.2, 2.8, 6.2])[:, None]
 # a component's scale apart. Past the largest grid, adaptive panels are cheaper.
 _REACH, _SPACING = 3.3, 0.7
 _GRIDS = np.array([32, 40, 48, 64, 88, 120, 180])
+_TAIL_REACH, (_TAIL_NODES, _TAIL_WEIGHTS) = 5.0, legendre.leggauss(20)
 
 
 def mixture_crps(mixture: Continuous, y: Floats) -> Floats:
@@ -131,29 +133,56 @@ def crps_by_quadrature(
             map. The result is then the CRPS after that map.
         kinks: Where `slope` is not smooth.
     """
+    return integrate_cdf(p, lambda gap, cdf: (cdf - (gap > 0)) ** 2, y, slope=slope, kinks=kinks)
+
+
+def integrate_cdf(
+    p: Continuous,
+    term: Callable[[Floats, Floats], Floats],
+    at: Floats,
+    low: Floats | float = -np.inf,
+    high: Floats | float = np.inf,
+    *,
+    slope: Callable[[Array, Floats], Floats] | None = None,
+    kinks: Sequence[Floats] = (),
+) -> Floats:
+    """Integrate a nonnegative `term(x - at, cdf(x))`, which may jump at 0, from `low` to `high`."""
     weights, leaves = zip(*p._leaves(), strict=True)
     lower, locs, upper = np.stack([leaf._quantiles(_ONE_SIGMA) for leaf in leaves], axis=1)
     centre = (weights * locs).sum(0)
     offsets, widths = locs - centre, (upper - lower) / 2
     width = (weights * np.hypot(offsets, widths)).sum(0)
-    width = np.where(width > 0, width, np.where(y == centre, 1, np.abs(y - centre)))
+    width = np.where(width > 0, width, np.where(at == centre, 1, np.abs(at - centre)))
     # Centred, so that nodes keep their precision when the targets are near 1e9.
     centred = p._affine(-centre, np.broadcast_to(1.0, p.shape))
 
     narrow = np.abs(_RINGS) * widths < np.hypot(offsets, width) / 2
     rings = np.where(narrow, offsets + _RINGS * widths, 0)[narrow.any(-1)]
-    target = _squeeze((y - centre) / width)
-    marks = np.vstack([rings, *(kink - centre for kink in kinks)])
-    panels = np.broadcast_to(_PANELS, (len(_PANELS), len(y)))
-    edges = np.sort(np.vstack([panels, target, _squeeze(marks / width)]), axis=0)
+    marks = np.vstack([rings, *(kink - centre for kink in (at, *kinks))])
+    panels = np.broadcast_to(_PANELS, (len(_PANELS), len(at)))
+    edges = np.sort(np.vstack([panels, _squeeze(marks / width)]), axis=0)
+    edges = edges.clip(_squeeze((low - centre) / width), _squeeze((high - centre) / width))
 
     def integrand(rows: Array, u: Floats) -> Floats:
         x, stretch = _stretch(u)
         x *= width[rows]
-        value = (centred._take(rows)._cdf(x) - (u > target[rows])) ** 2 * stretch
+        value = term(x - (at - centre)[rows], centred._take(rows)._cdf(x)) * stretch
         return value if slope is None else value * slope(rows, x + centre[rows])
 
     return width * integrate(integrand, edges)
+
+
+def tail_moments(p: Continuous, bound: Floats, width: Floats) -> Floats:
+    """Return the probability beyond `bound`, and the mean excess over it and its mean square.
+
+    Args:
+        width: About the std of `p`, and negative for the lower tail.
+    """
+    x, stretch = _stretch(_TAIL_REACH * (1 + _TAIL_NODES) / 2)
+    cdf = p._cdf(bound + width * np.append(0, x)[:, None])
+    tail, weights = np.where(width > 0, 1 - cdf, cdf), _TAIL_REACH / 2 * _TAIL_WEIGHTS * stretch
+    first, second = np.stack([weights, 2 * x * weights]) @ tail[1:]
+    return np.stack([tail[0], np.abs(width) * first, width**2 * second])
 
 
 def _stretch(u: Floats) -> tuple[Floats, Floats]:

@@ -12,6 +12,9 @@ from errorbar._arrays import Array, Floats
 from errorbar._caching import cached_property
 from errorbar.prediction import Continuous, Mixture, Quantiles, affine, centre_of, concatenate
 
+_PARTS = ("loc", "scale", "weight", "doubt")
+_MASK = 700.0  # The exponential of a lower logit underflows.
+
 
 @final
 @dataclass(frozen=True)
@@ -22,9 +25,9 @@ class NumberDraws:
         loc: Shape `(member, example, target, component)`, as are `scale` and `weight`.
         weight: Sums to one over components. Most heads have a single component.
         df: Shape `(member, target)`, or None for normal components.
-        doubt: Shaped like `loc`: a normal component's own standard deviation of `loc`, which is
-            epistemic and comes on top of `scale`.
+        doubt: Shaped like `loc`: an epistemic scale, whose square adds to that of `scale`.
         joint: A component stands for all the targets of an example at once.
+        edges: Shape `(2, target)`. A value at or beyond one of them stands for all beyond it.
     """
 
     loc: Floats
@@ -33,11 +36,19 @@ class NumberDraws:
     df: Floats | None = None
     doubt: Floats | None = None
     joint: bool = False
+    edges: Floats | None = None
 
     @property
     def centres(self) -> Floats:
         """Each member's mean, shaped `(member, example, target)`."""
-        return (self.weight * self.loc).sum(-1)
+        return (self.weight * self._places).sum(-1)
+
+    @property
+    def _places(self) -> Floats:
+        """It says nothing how far beyond an edge one of several components lies."""
+        if self.edges is None or self.loc.shape[-1] == 1:
+            return self.loc
+        return self.loc.clip(*self.edges[..., None])
 
     def moved_to(self, centres: Floats) -> Self:
         return replace(self, loc=self.loc + (centres - self.centres)[..., None])
@@ -46,20 +57,62 @@ class NumberDraws:
         """Keep other members for each example; `who` is `(kept, example)`. They share one df."""
         pick = who, np.arange(who.shape[1])
         df = None if self.df is None else np.tile(np.median(self.df, axis=0), (len(who), 1))
-        doubt = None if self.doubt is None else self.doubt[pick]
-        return type(self)(
-            self.loc[pick], self.scale[pick], self.weight[pick], df, doubt, self.joint
-        )
+        return replace(_indexed(self, pick, *_PARTS), df=df)
+
+    def of_target(self, target: int) -> Self:
+        one = slice(target, target + 1)
+        return _indexed(_indexed(self, np.s_[:, :, one], *_PARTS), np.s_[:, one], "df", "edges")
+
+    def at(self, rows: Any) -> Self:
+        return _indexed(self, np.s_[:, rows], *_PARTS)
+
+    @property
+    def total_scale(self) -> Floats:
+        return self.scale if self.doubt is None else np.hypot(self.scale, self.doubt)
+
+    @property
+    def widths(self) -> Floats:
+        """Each member's own spread, as the std that normal components would give it."""
+        places = self._places
+        squares = (places == self.loc) * self.total_scale**2 + (
+            places - self.centres[..., None]
+        ) ** 2
+        return np.sqrt((self.weight * squares).sum(-1))
+
+    def widened(self, variance: Floats) -> Self:
+        """Add an epistemic `variance`, `(example, target)`, to the square of each width."""
+        own = 0 if self.doubt is None else self.doubt**2
+        doubt = np.sqrt(own + variance[..., None])
+        return replace(self, doubt=np.broadcast_to(doubt, self.loc.shape))
 
     def log_densities(self, y: Floats) -> Floats:
         """Return each component's log density at `y`, `(example, target)`, shaped like `loc`."""
-        scale = self.scale if self.doubt is None else np.hypot(self.scale, self.doubt)
+        scale, df = self.total_scale, None if self.df is None else self.df[:, None, :, None]
         z = (y[..., None] - self.loc) / scale
-        if self.df is None:
-            return -0.5 * (z**2 + np.log(2 * np.pi)) - np.log(scale)
-        df = self.df[:, None, :, None]
-        constant = special.betaln(df / 2, 0.5) + 0.5 * np.log(df)
-        return -(df + 1) / 2 * np.log1p(z**2 / df) - constant - np.log(scale)
+        if df is None:
+            result = -0.5 * (z**2 + np.log(2 * np.pi)) - np.log(scale)
+        else:
+            constant = special.betaln(df / 2, 0.5) + 0.5 * np.log(df)
+            result = -(df + 1) / 2 * np.log1p(z**2 / df) - constant - np.log(scale)
+        if self.edges is not None:
+            side = (y <= self.edges[0]) * 1 - (y >= self.edges[1])
+            rows, targets = side.nonzero()
+            z = side[rows, targets, None] * z[:, rows, targets]
+            result[:, rows, targets] = (
+                special.log_ndtr(z)
+                if df is None
+                else np.log(special.stdtr(df[:, 0, targets], z) + 1e-300)
+            )
+        return result
+
+    def cdf_bounds(self, y: Floats) -> Floats:
+        """Return the least and greatest CDF of the values that `y` stands for."""
+        at = y if self.edges is None else y.clip(*self.edges)
+        z = (at[..., None] - self.loc) / self.total_scale
+        each = special.ndtr(z) if self.df is None else special.stdtr(self.df[:, None, :, None], z)
+        cdf = (self.weight * each).sum(-1).mean(0)
+        low, high = (-np.inf, np.inf) if self.edges is None else self.edges
+        return np.stack([np.where(y <= low, 0, cdf), np.where(y >= high, 1, cdf)])
 
     def _loss(self, y: Floats) -> Floats:
         each, weight = self.log_densities(y), self.weight
@@ -94,16 +147,28 @@ class ClassDraws:
 
     @property
     def centres(self) -> Floats:
-        """The logits, less the constant that a softmax ignores."""
-        return self.logits - self.logits.mean(-1, keepdims=True) if self.exclusive else self.logits
+        """The logits, less the constant that a softmax ignores. A masked class counts as 0."""
+        if not self.exclusive:
+            return self.logits
+        possible = ~self.masked
+        with np.errstate(invalid="ignore"):
+            mean = self.logits.mean(-1, keepdims=True, where=possible)
+            return np.where(possible, self.logits - mean, 0)
+
+    @property
+    def masked(self) -> Array:
+        """Mark the logits that are too low to be anything but a network's way to say "never"."""
+        with np.errstate(invalid="ignore"):
+            return self.exclusive & (self.logits - self.logits.max(-1, keepdims=True) < -_MASK)
 
     def moved_to(self, centres: Floats) -> Self:
-        return replace(self, logits=centres)
+        return replace(self, logits=np.where(self.masked, -np.inf, centres))
 
     def of_members(self, who: NDArray[np.intp]) -> Self:
-        pick = who, np.arange(who.shape[1])
-        strength = None if self.strength is None else self.strength[pick]
-        return replace(self, logits=self.logits[pick], strength=strength)
+        return _indexed(self, (who, np.arange(who.shape[1])), "logits", "strength")
+
+    def at(self, rows: Any) -> Self:
+        return _indexed(self, np.s_[:, rows], "logits", "strength")
 
     def _loss(self, y: Array) -> Floats:
         if self.exclusive:
@@ -128,15 +193,35 @@ class LawDraws:
         return np.stack([centre_of(law) for law in self.laws])
 
     def moved_to(self, centres: Floats) -> Self:
-        """Counts cannot be shifted, so they stay where they are."""
         if self.laws[0]._counts:
-            return self
+            pairs = zip(self.laws, centres.clip(1e-8), strict=True)
+            return type(self)(tuple(law._with(_mean=mean) for law, mean in pairs))
         shifts = zip(self.laws, centres - self.centres, strict=True)
         return type(self)(tuple(affine(law, shift, 1) for law, shift in shifts))
 
     def of_members(self, who: NDArray[np.intp]) -> Self:
         stacked, examples = concatenate(self.laws), who.shape[1]
         return type(self)(tuple(stacked[rows] for rows in who * examples + np.arange(examples)))
+
+    def of_target(self, target: int) -> Self:
+        return type(self)(tuple(law[:, target : target + 1] for law in self.laws))
+
+    def at(self, rows: Any) -> Self:
+        return type(self)(tuple(law[rows] for law in self.laws))
+
+    @cached_property
+    def widths(self) -> Floats:
+        """The std of the normal law that shares two central quantiles; infinite for a point."""
+        return np.stack([_width(law) for law in self.laws])
+
+    def widened(self, variance: Floats) -> Self:
+        """Add `variance`, `(example, target)`, to the square of each member's width."""
+        if self.laws[0]._counts:
+            counts: Any = self.laws
+            more = ((law, variance / law._mean.clip(1e-8) ** 2) for law in counts)
+            return type(self)(tuple(p._with(_dispersion=p._dispersion + d) for p, d in more))
+        own = np.sqrt(1 + variance / self.widths**2)
+        return type(self)(tuple(map(affine, self.laws, (1 - own) * self.centres, own)))
 
     def combined(self) -> Continuous:
         """Return the members' equal mixture, or the mean of their quantiles at each level."""
@@ -161,6 +246,18 @@ class LawDraws:
         return type(self)(tuple(law for part in parts for law in part.laws))
 
 
+def _width(law: Continuous) -> Floats:
+    levels = np.array([0.16, 0.84])
+    if isinstance(law, Quantiles):
+        levels = levels.clip(law._levels[0], law._levels[-1])
+    if law._counts:
+        return law.std
+    if law._obstacle("quantile"):
+        return np.full(law.shape, np.inf)
+    width = np.diff(law.quantile(levels), axis=0)[0] / np.diff(special.ndtri(levels))
+    return np.where(width > 0, width, np.inf)  # No factor can widen a point.
+
+
 Draws = NumberDraws | ClassDraws | LawDraws
 
 
@@ -168,6 +265,22 @@ def join(parts: Sequence[Draws]) -> Draws:
     """Put the members of several draws of one kind, for the same examples, one after another."""
     first: Any = parts[0]
     return first if len(parts) == 1 else first._join(parts)
+
+
+def one_after_another(parts: Sequence[Draws]) -> Draws:
+    """Put the examples of draws with equally many members together. They share one df."""
+    first: Any = parts[0]
+    if isinstance(first, LawDraws):
+        each = zip(*(part.laws for part in parts), strict=True)  # type: ignore[union-attr]
+        return LawDraws(tuple(map(concatenate, each)))
+    return replace(first, **_concatenated(parts, *_PARTS, "logits", "strength", axis=1))
+
+
+def average(parts: Sequence[Draws]) -> Draws:
+    """Average what the same members say of the same examples. Of other laws, take the first."""
+    first: Any = parts[0]
+    names = _present(first, (*_PARTS, "logits"))
+    return replace(first, **{k: np.mean([getattr(p, k) for p in parts], axis=0) for k in names})
 
 
 def held_out_loss(draws: Draws, y: Array) -> Floats:
@@ -187,6 +300,14 @@ def _mixture_loss(log_probs: Floats) -> Floats:
     return np.log(len(log_probs)) - special.logsumexp(log_probs, axis=0)
 
 
-def _concatenated(parts: Sequence[object], *names: str) -> dict[str, Any]:
-    present = [name for name in names if getattr(parts[0], name) is not None]
-    return {name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
+def _present(draws: object, names: Sequence[str]) -> list[str]:
+    return [name for name in names if getattr(draws, name, None) is not None]
+
+
+def _indexed(draws: Any, index: Any, *names: str) -> Any:
+    return replace(draws, **{name: getattr(draws, name)[index] for name in _present(draws, names)})
+
+
+def _concatenated(parts: Sequence[object], *names: str, axis: int = 0) -> dict[str, Any]:
+    each = {name: [getattr(part, name) for part in parts] for name in _present(parts[0], names)}
+    return {name: np.concatenate(arrays, axis) for name, arrays in each.items()}

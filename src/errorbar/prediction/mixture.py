@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Self, final
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +19,6 @@ from errorbar.prediction.roots import mixture_quantiles
 _NEAR = 5.0  # Within this z-score, the CDF itself is precise enough.
 
 
-@final
 class Mixture(Continuous):
     """The exact mixture of some predictions, not a normal fitted to them. Mixtures can nest.
 
@@ -165,7 +164,7 @@ class Mixture(Continuous):
             if whole:
                 # Not part.mean, which would cache three arrays for every member.
                 offset = part._blockwise(lambda p: p._moments().mean) - self.mean
-                total += weight[..., None] * (part._dependence() + _outer(offset))
+                total += weight[..., None] * (self._member_dependence(part) + _outer(offset))
             else:  # Two values depend on each other only when both pick this component.
                 total += _outer(weight) * part._dependence()
         return total
@@ -180,9 +179,16 @@ class Mixture(Continuous):
             above = below + compact(weight) if index < len(self._weights) else np.array(np.inf)
             chosen = (below <= luck) & (luck < above)
             draws = np.flatnonzero(chosen.any(axis=sites))
-            result[draws] = np.where(chosen[draws], part._sample(len(draws), rng), result[draws])
+            drawn = self._member_sample(part, len(draws), rng)
+            result[draws] = np.where(chosen[draws], drawn, result[draws])
             below = above
         return result
+
+    def _member_dependence(self, member: Continuous) -> Floats:
+        return member._dependence()
+
+    def _member_sample(self, member: Continuous, n: int, rng: np.random.Generator) -> Floats:
+        return member._sample(n, rng)
 
     def _affine(self, shift: Floats, scale: Floats) -> Self:
         return self._with(_components=tuple(p._affine(shift, scale) for p in self._components))

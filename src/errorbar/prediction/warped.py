@@ -13,7 +13,7 @@ from errorbar.prediction.crps import crps_by_quadrature
 from errorbar.prediction.empirical import Empirical
 from errorbar.prediction.log_warp import Curve, LogWarp, bent_expm1
 from errorbar.prediction.mixture import Mixture
-from errorbar.prediction.parametric import LocationScale, Normal, normal
+from errorbar.prediction.parametric import LocationScale, Normal, StudentT, normal
 from errorbar.prediction.quadrature import node_groups
 
 _NODES, _WEIGHTS = legendre.leggauss(20)
@@ -118,6 +118,8 @@ def _warped_moments(base: Continuous, curve: Curve) -> Moments:
     if isinstance(base, Normal) and base._epistemic.any():
         share = _epistemic_share(base, curve)
         return Moments(mean, (1 - share) * variance, share * variance)
+    if isinstance(base, StudentT) and base._share.any():
+        return Moments(mean, (1 - base._share) * variance, base._share * variance)
     return Moments(mean, variance, np.zeros(base.shape))
 
 

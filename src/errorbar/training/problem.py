@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from errorbar._arrays import Array
 from errorbar._errors import InputError, count
 from errorbar.data.folds import Rows, Split, Units
 from errorbar.data.lazy import Data, subset
@@ -42,6 +43,7 @@ class Blueprint:
         needs_raw: False if the outputs are in the targets' own units, and so may be bounded.
         start: The head's constants that depend on the targets.
         dense: Each pixel of an input has outputs of its own.
+        edges: Shape `(2, target)`, if targets have bounds: where those lie in standard units.
     """
 
     factory: Factory
@@ -55,6 +57,7 @@ class Blueprint:
     needs_raw: bool = True
     start: State = field(default_factory=dict)
     dense: bool = False
+    edges: Array | None = None
 
     def members(self, number: int) -> Members:
         """Draw new members from torch's global generator."""
@@ -68,8 +71,12 @@ class Blueprint:
             self._check(net, x)
         if self.adapt is not None:
             nets = [self.adapt(net, x).to(x.device) for net in nets]
-        start = {**self.head.constants(torch.tensor(self.floor)), **self.start}.items()
-        constants = {k: torch.stack([v.detach().to(x.device)] * len(nets)) for k, v in start}
+        start = {**self.head.constants(torch.tensor(self.floor)), **self.start}
+        if self.edges is not None and self.head.censors:
+            start["edges"] = torch.from_numpy(self.edges)
+        constants = {
+            k: torch.stack([v.detach().to(x.device)] * len(nets)) for k, v in start.items()
+        }
         return Members(Stack.of(nets, x), self.head, constants)
 
     def _check(self, net: nn.Module, x: Tensor) -> None:
@@ -119,6 +126,9 @@ class Problem:
         known: For pixels, how many of each tile's are known.
         start, order: Other numbers than 0 change only the first weights, or only the order of the
             batches and the random numbers of each step.
+        calibrate: Whether held-out rows are to correct the draws.
+        backtests: Splits for more networks, which show how errors grow on new units and later
+            rows. A method may train them along with its own.
     """
 
     x: Data
@@ -133,6 +143,8 @@ class Problem:
     known: Rows | None = None
     start: int = 0
     order: int = 0
+    calibrate: bool = False
+    backtests: tuple[Split, ...] = ()
 
     @property
     def head(self) -> Head:

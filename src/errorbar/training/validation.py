@@ -38,16 +38,17 @@ class Validation:
 
     def loss(self, members: Members, *, calibrated: bool) -> Tensor:
         """Return each member's mean loss, over rows or known pixels."""
-        out, y, share = self._outputs(members)
+        out, y, share = self.outputs(members)
         if calibrated:
             return members.head.calibrated_nll(out, members.constants_for(out), y, share)
         return (members.nll(out, y) * share).sum(1)
 
     def settle(self, members: Members) -> Members:
         """Fill in the constants that the head estimates on held-out rows."""
-        return members.updated(prefixed(members.head.settle(*self._outputs(members)), "head"))
+        return members.updated(prefixed(members.head.settle(*self.outputs(members)), "head"))
 
-    def _outputs(self, members: Members) -> tuple[Tensor, Tensor, Tensor]:
+    def outputs(self, members: Members) -> tuple[Tensor, Tensor, Tensor]:
+        """Return each member's outputs and targets as rows, and each row's share of its mean."""
         out = members.stack.evaluate(self._x, self._rows)
         y, share = self._y.to(out.device), self._share.to(out.device)
         if not is_dense(out):

@@ -10,6 +10,7 @@ from errorbar._arrays import Array, Floats, refuse
 from errorbar._errors import InputError
 from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, Given, State
 from errorbar.prediction import CensoredNormal, Continuous, Mixture, Normal, Samples
+from errorbar.prediction.bounded import unbounded
 from errorbar.prediction.censored import standard_crps
 
 _NO_EDGE = -1e9
@@ -82,8 +83,8 @@ class EMOS(CalibrationMethod):
         mean, variance = mean_and_variance(p)
         if self.exchangeable:
             return mean[:, None], variance
-        if isinstance(p, Mixture):
-            return np.column_stack([part.mean for part in p._components]), variance
+        if isinstance(whole := unbounded(p), Mixture):
+            return np.column_stack([part.mean for part in whole._components]), variance
         if not isinstance(p, Samples) or p._has_gaps:
             raise InputError("A slope for each member needs eb.Samples with no NaN, or eb.Mixture.")
         return p._values, variance

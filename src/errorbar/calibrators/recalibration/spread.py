@@ -10,6 +10,7 @@ from errorbar._arrays import Array, refuse
 from errorbar._errors import InputError
 from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, Given, State, spread_of
 from errorbar.prediction import Continuous, Normal, Recalibrated, affine
+from errorbar.prediction.bounded import latent_values, unbounded
 
 
 @CALIBRATORS.register
@@ -29,12 +30,14 @@ class StdScaling(CalibrationMethod):
     floor: NonNegativeFloat = 0.0
 
     def fit(self, p: Continuous, y: Array, given: Given) -> State:
+        p, y = unbounded(p), latent_values(p, y)
         z = (y - p.mean) / np.maximum(spread_of(p, self.floor), self.floor)
         if not z.any():
             raise InputError("Every error is 0. Calibrate on examples that were not trained on.")
         return {"factor": np.array(np.sqrt(np.mean(z**2)))}
 
     def apply(self, state: State, p: Continuous, given: Given) -> Continuous:
+        p = unbounded(p)
         factor, std = state["factor"], spread_of(p, self.floor)
         if self.floor:
             return Normal(p.mean, factor * np.maximum(std, self.floor))
@@ -44,7 +47,8 @@ class StdScaling(CalibrationMethod):
 
 def fit_quantile_map(p: Continuous, y: Array) -> State:
     """Sample the empirical CDF of the PIT values at knots that are evenly spaced z-scores."""
-    z = _smooth(p)._blockwise(type(p)._normal_score, y)
+    p, y = _smooth(p), latent_values(p, y)
+    z = p._blockwise(type(p)._normal_score, y)
     refuse(np.isinf(z), "y", "impossible value", "Its CDF is 0 or 1. Try std_scaling or emos.")
     # The outermost values are too noisy to set the slope of a tail.
     reach = -special.ndtri(min(3 / (len(y) + 1), 0.2))
@@ -59,6 +63,7 @@ def apply_quantile_map(state: State, p: Continuous) -> Continuous:
 
 
 def _smooth(p: Continuous) -> Continuous:
+    p = unbounded(p)
     p._require("cdf")
     if p._has_atoms:
         raise InputError(

@@ -136,7 +136,7 @@ def open_dataset(
     mark = _fingerprint(described, [*content, units.of_row, np.array(units.ordered), *tests])
     given = tuple(Split(np.delete(np.arange(size), rows), rows) for rows in tests)
     caveats = (*_caveats(examples), *_of_folds(examples, units), *_of_targets(examples.y, task))
-    examples = replace(examples, augmenting=None, unlabelled=0)
+    examples = replace(examples, augmenting=None, unlabelled=0, ids={})
     return Dataset(name, examples, task, reading, options, units, given, mark, caveats)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from errorbar import _limits
 from errorbar._errors import InputError, count, option
-from errorbar.data.examples import FEWEST_ROWS
+from errorbar.data.examples import FEWEST_TO_SPLIT
 from errorbar.data.folds import FEWEST_UNITS, Rows, Split, Units
 from errorbar.experiments.fitting.datasets import Dataset
 
@@ -62,10 +62,10 @@ def runs_of(dataset: Dataset, folds: int | None, seeds: list[int]) -> list[Run]:
             f"A fold of {dataset.name} would train on {kept} groups or times, but a fit needs "
             f"{FEWEST_UNITS} to hold some out. Name finer ones, or add more."
         )
-    if rows < FEWEST_ROWS and not dataset.kind.startswith("pixel"):
+    if rows < FEWEST_TO_SPLIT and not dataset.kind.startswith("pixel"):
         raise InputError(
             f"A fold of {dataset.name} would train on {count(rows, 'row')}, but an error bar needs "
-            f"at least {FEWEST_ROWS}. Add more rows."
+            f"at least {FEWEST_TO_SPLIT}. Add more rows."
         )
     return runs
 
@@ -97,11 +97,10 @@ def _forward(units: Units, fold: int, folds: int) -> Split:
 
 def calibration_split(dataset: Dataset, rows: Rows, seed: int) -> Split:
     """Set a fifth of `rows` aside, or the latest fifth. Every class stays among the rest."""
-    whole = dataset.units
-    kept, of_row = np.unique(whole.of_row[rows], return_inverse=True)
-    if len(kept) < 2:
+    units = dataset.units.among(rows)
+    if len(units) < 2:
         raise InputError("A calibrator needs rows of its own, but there is only one group or time.")
-    units = Units(of_row, None if whole.strata is None else whole.strata[kept], whole.ordered)
+    of_row = units.of_row
     train, aside = units.splits(1, _CALIBRATION_FOLDS, np.random.default_rng([seed, 2]))[0]
     needed = of_row[aside[~learnable(dataset, Split(rows[train], rows[aside]))]]
     held = np.isin(of_row, np.setdiff1d(of_row[aside], needed))

@@ -1,14 +1,16 @@
 """Reasons to distrust a model that its own training data reveal."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from errorbar._arrays import Array, Floats
-from errorbar._errors import DivergenceError, count, listing, option
+from errorbar._errors import DivergenceError, listing, option
 from errorbar.data.examples import Examples
 from errorbar.metrics.summaries import rate
+from errorbar.model.fitting.posing import target_labels
 from errorbar.prediction import Continuous, centre_of
 from errorbar.prediction.draws import Draws, held_out_loss
 
@@ -17,8 +19,27 @@ _LEAST_COVERAGE = 0.87
 _LEAST_HARM = 0.1
 
 
-def of_data(examples: Examples) -> Iterator[str]:
-    """Point out values such as -999 that stand far from all the others in their column."""
+def of_data(examples: Examples, targets: Any) -> Iterator[str]:
+    """Point out stray targets, and values such as -999 that stand far from the rest of a column."""
+    columns = examples.y.reshape(len(examples.y), -1).T
+    strays = [
+        (name, y[y != y.clip(*scale.usual)], scale.usual)
+        for name, y, scale in zip(
+            target_labels(examples), columns, getattr(targets, "scales", ()), strict=False
+        )
+        if scale.usual is not None
+    ]
+    for name, values, (low, high) in strays[:3]:
+        if not np.isin(values, _SENTINELS).all() or not isinstance(examples.x, pd.DataFrame):
+            yield (
+                f"The target {name} has {listing(f'{value:.12g}' for value in np.unique(values))}, "
+                f"far from its other values, which lie from {low:g} to {high:g}. Training took the "
+                "nearer of those in its place. If it is a mistake, correct it."
+            )
+    yield from _of_marks(examples)
+
+
+def _of_marks(examples: Examples) -> Iterator[str]:
     if not isinstance(examples.x, pd.DataFrame):
         return
     columns = {str(name): values.to_numpy() for name, values in examples.x.items()}
@@ -41,10 +62,8 @@ def _stands_apart(values: Array, mark: int) -> bool:
     return gap > np.ptp(others)
 
 
-def of_predictions(
-    p: Continuous, y: Floats, examples: Examples, rows: Array, head: str
-) -> Iterator[str]:
-    """Check held-out predictions for the `rows` of `examples`, whose targets are `y`."""
+def of_predictions(p: Continuous, y: Floats, examples: Examples, head: str) -> Iterator[str]:
+    """Check held-out predictions for some of the `examples`, whose targets are `y`."""
     advice = f"Try {option('head', 'student_t' if head == 'mixture' else 'mixture')}."
     for target in range(y.size // len(y)):
         one, truth = (p[:, target], y[:, target]) if y.ndim > 1 else (p, y)
@@ -65,28 +84,23 @@ def of_predictions(
                 f"On held-out rows the mean{of} averages {one.mean.mean():.4g}, but the truth "
                 f"averages {truth.mean():.4g}. {advice}"
             )
-        if examples.time is not None:
-            latest = np.argsort(examples.time[rows], kind="stable")[-max(len(y) // 7, 1) :]
-            coverage = rate(covered[latest])
-            if coverage.high < _LEAST_COVERAGE:
-                yield (
-                    f"Forecast from earlier rows, the 90% intervals{of} hold only "
-                    f"{coverage.value:.0%} of the latest {count(len(latest), 'row')}, so do not "
-                    "trust them for later times. Try predicting the change from a recent value."
-                )
 
 
-def of_harm(draws: Draws, base: Draws, y: Array, method: str) -> Iterator[str]:
-    """Compare a method's predictions with those of the plain network that it started from."""
+def require_finite(draws: Draws, method: str) -> None:
     if not np.isfinite(draws.centres).all():
         raise DivergenceError(
             f"{method} gave NaN or infinity. Use a narrower prior or a lower rate."
         )
+
+
+def of_harm(draws: Draws, base: Draws, y: Array, method: str) -> Iterator[str]:
+    """Compare a method's predictions with those of the plain network that it started from."""
+    require_finite(draws, method)
     ours, plain = held_out_loss(draws, y), held_out_loss(base, y)
     harm = ours - plain
     if harm.mean() > _LEAST_HARM + 2 * harm.std() / len(y) ** 0.5:
         yield (
             f"{method} predicts worse than the network that it started from: the loss of a row is "
             f"{harm.mean():.2f} higher, on average. Give it a narrower prior, or a smaller scale "
-            "or step, name fewer modules, or calibrate the model."
+            "or step, or name fewer modules."
         )

@@ -1,20 +1,26 @@
 """From the user's data to a fitted model."""
 
+from dataclasses import replace
 from typing import Any
 
 from errorbar._keywords import explains_keywords
-from errorbar.data.examples import gather, with_held_out
+from errorbar.data.examples import Examples, gather, with_held_out
 from errorbar.data.images.settings import Images
 from errorbar.data.tables import Columns
+from errorbar.data.tasks import choose_task
 from errorbar.heads.base import Head
 from errorbar.inference.method import Method
+from errorbar.methods import GP
 from errorbar.model.fitting.image_posing import ImageRequest, gather_images
-from errorbar.model.fitting.posing import Choices, pose, settings, standardise
+from errorbar.model.fitting.posing import Choices, pose, settings, standardise, target_labels
 from errorbar.model.fitting.solving import announce, isolated, solve
 from errorbar.model.model import Model
 from errorbar.nets.factory import Net, resolve_net
 from errorbar.training.loop import Train
 from errorbar.training.settings import Training
+
+_FEWEST_FOR_NETWORKS = 50
+_MOST_TINY_TARGETS = 256
 
 
 @explains_keywords()
@@ -22,7 +28,7 @@ def fit(
     x: Any,
     y: Any = None,
     *,
-    method: str | Method = "cv_ensemble",
+    method: str | Method | None = None,
     head: str | Head | None = None,
     net: Net | None = None,
     task: str | None = None,
@@ -31,6 +37,8 @@ def fit(
     images: Images | None = None,
     group: Any = None,
     time: Any = None,
+    bounds: Any = None,
+    calibrate: bool = True,
     seed: int = 0,
 ) -> Model:
     """Train a model that predicts a distribution. The defaults need no tuning.
@@ -42,7 +50,8 @@ def fit(
         y: Targets shaped `(n,)` or `(n, targets)`. For a table, also the name of a column or a
             list of names; rows in which they are missing are left out, with a warning. For pixels,
             a folder or an array of masks or maps. A folder with a folder for each class needs none.
-        method: A name, or settings from `eb.methods`. `errorbar methods` lists them.
+        method: A name, or settings from `eb.methods`. `errorbar methods` lists them. The default
+            is "cv_ensemble", or "gp" for a regression on fewer than 50 rows.
         head: A name, or settings from `eb.heads`. For regression the default is "student_t", or
             "mixture" for a target that piles up on one value, such as zero. For pixels: "normal".
         net: A name such as "timm:resnet18", settings from `eb.nets`, a module, or a function that
@@ -52,9 +61,15 @@ def fit(
             Needed only where whole numbers could be classes or amounts.
         columns: Overrides how a table is read.
         images: Overrides how images are read.
-        group: A column name or an array. Rows of one group, such as a patient, are held out
-            together, so that the error bars hold for new groups. The column is not a feature.
-        time: A column name or an array. Rows are held out in unbroken periods.
+        group: A column name or an array, in place of the units that are found unasked. Rows of one
+            group, such as a patient, are held out together, and all error bars are for new groups.
+            The column is not a feature.
+        time: A column name or an array, in place of a table's date. Later rows get the error bars
+            that forecasts from earlier times had, and rows are held out in unbroken periods.
+        bounds: The target's range as `(low, high)`, where None leaves an end open, or a dictionary
+            of such pairs by the targets' names. By default, bounds and counts are recognised.
+        calibrate: False gives the method as its paper has it: held-out rows correct nothing, and
+            no units, dates or bounds are looked for.
         seed: The same seed gives the same model on the same machine.
         training: The settings of the training loop, as `eb.Training(...)`.
     """
@@ -65,7 +80,7 @@ def fit_quietly(
     x: Any,
     y: Any,
     *,
-    method: str | Method,
+    method: str | Method | None,
     head: str | Head | None,
     net: Net | None,
     task: str | None,
@@ -75,12 +90,14 @@ def fit_quietly(
     group: Any,
     time: Any,
     seed: int,
+    bounds: Any = None,
+    calibrate: bool = True,
     held_out: Any = None,
     train: Train | None = None,
 ) -> Model:
     """Do what `fit` does, for a caller who will show the model's description."""
-    choices, source = Choices.read(method, head, task, training, seed, images), resolve_net(net)
-    columns = settings(columns, Columns)
+    choices = Choices.read(method, head, task, training, seed, images, calibrate, bounds)
+    source, columns = resolve_net(net), settings(columns, Columns)
     with isolated(choices):  # Data sets and factories may draw random numbers too.
         named, show = None if net is None else source, choices.training.progress
         request = ImageRequest(
@@ -92,5 +109,20 @@ def fit_quietly(
             x, y = request.x, request.y
             examples = gather(x, y, columns=columns, task=choices.task, group=group, time=time)
             examples = with_held_out(examples, held_out)
+        if method is None and net is None and head is None and _is_tiny(examples, choices):
+            choices = replace(choices, method=GP(features=512))
         posed = pose(examples, choices, source, *standardise(examples, choices, source))
         return solve(posed, train or Train(), columns)
+
+
+def _is_tiny(examples: Examples, choices: Choices) -> bool:
+    """Whether networks would learn too little, and the user has not said how to train them."""
+    training = choices.training
+    asked = training != Training(device=training.device, progress=training.progress)
+    if asked or getattr(examples.x, "ndim", 0) != 2 or len(examples.y) >= _FEWEST_FOR_NETWORKS:
+        return False
+    labels = target_labels(examples)
+    return (
+        len(labels) <= _MOST_TINY_TARGETS
+        and choose_task(examples.y, labels, choices.task) == "regression"
+    )

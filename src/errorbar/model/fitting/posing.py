@@ -5,17 +5,20 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Self, final
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import nn
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError, listing
-from errorbar.data.examples import Examples
+from errorbar.data.examples import FEWEST_TO_SPLIT, Examples, require_rows
+from errorbar.data.folds import Rows, first_copies
 from errorbar.data.images.maps import pixel_targets
 from errorbar.data.images.settings import Images
 from errorbar.data.images.survey import Survey
 from errorbar.data.inputs import ColumnInputs, RawInputs
+from errorbar.data.target_range import Bounds, read_bounds
 from errorbar.data.targets import fit_targets, piles_up
 from errorbar.data.tasks import choose_task, task_of_rows
 from errorbar.heads import Mixture, Normal, StudentT
@@ -32,6 +35,7 @@ from errorbar.training.devices import choose_device
 from errorbar.training.problem import Blueprint, Problem
 from errorbar.training.settings import Training
 
+DEFAULT_METHOD = "cv_ensemble"
 DEFAULT_HEADS = {
     "regression": "student_t",
     "classification": "categorical",
@@ -51,19 +55,45 @@ class Choices:
     seed: int
     device: torch.device
     images: Images | None = None
+    calibrate: bool = True
+    bounds: Any = None
 
     @classmethod
     def read(
-        cls, method: Any, head: Any, task: str | None, training: Any, seed: Any, images: Any
+        cls,
+        method: Any,
+        head: Any,
+        task: str | None,
+        training: Any,
+        seed: Any,
+        images: Any,
+        calibrate: Any = True,
+        bounds: Any = None,
     ) -> Self:
-        method, training = METHODS.resolve(method), settings(training, Training)
+        if not isinstance(calibrate, bool | np.bool_):
+            raise InputError(
+                f"calibrate must be True or False, but got {calibrate!r:.60}. For a calibrator, "
+                "call model.calibrate afterwards."
+            )
+        method, training = METHODS.resolve(method or DEFAULT_METHOD), settings(training, Training)
         head = None if head is None else HEADS.resolve(head)
         if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
             raise InputError(f"seed must be a whole number from 0 up, but got {seed!r}.")
         if task is None and head is not None and len(head.tasks) == 1:
             task = head.tasks[0]
         images = None if images is None else settings(images, Images)
-        return cls(method, head, task, training, int(seed), choose_device(training.device), images)
+        device = choose_device(training.device)
+        return cls(method, head, task, training, int(seed), device, images, bool(calibrate), bounds)
+
+    def bounds_for(self, examples: Examples, task: str) -> list[Bounds | None]:
+        """Return them as `fit_targets` takes them."""
+        if self.bounds is not None and task != "regression":
+            raise InputError(f"bounds are for a regression on rows or images, but this is {task}.")
+        if task != "regression":
+            return []
+        targets = examples.y.size // len(examples.y)
+        stated = read_bounds(self.bounds, examples.names, targets)
+        return stated if self.calibrate else [own or (None, None) for own in stated]
 
     def head_for(self, task: str, *preferred: Head, wrapping: bool = False) -> Head:
         """Return the user's head, or else the first that suits both the task and the method."""
@@ -100,6 +130,7 @@ class Posed:
 
     Attributes:
         net: The JSON form of the network, if it has one.
+        retrained: For a wrapped network with no held-out rows, what `retrained_centres` gives.
     """
 
     problem: Problem
@@ -109,6 +140,7 @@ class Posed:
     net: dict[str, Any] | None
     data: Prepared
     caveats: tuple[str, ...] = ()
+    retrained: tuple[Rows, Array] | None = None
 
 
 def target_labels(examples: Examples) -> list[str]:
@@ -119,8 +151,13 @@ def target_labels(examples: Examples) -> list[str]:
 
 def standardise(examples: Examples, choices: Choices, source: Any) -> tuple[Head, Encoding]:
     """Choose the head, and the units in which a new network trains well."""
-    y, labels, inputs = examples.y, target_labels(examples), _fit_inputs(examples, source)
+    y, labels = examples.y, target_labels(examples)
+    if isinstance(x := examples.x, pd.DataFrame) or (isinstance(x, np.ndarray) and x.ndim == 2):
+        first = first_copies(x, y)  # Many copies of a row would pass for a peak, or a bound.
+        examples = examples if first.all() else replace(examples, x=x[first], y=(y := y[first]))
+    inputs = _fit_inputs(examples, source)
     if (reading := examples.reading) is not None:
+        choices.bounds_for(examples, reading.task)
         head = choices.head_for(reading.task, Normal())
         targets = pixel_targets(reading, examples.pixel_inputs, y, counts=head.counts)
         return head, Encoding(inputs, targets)
@@ -129,9 +166,9 @@ def standardise(examples: Examples, choices: Choices, source: Any) -> tuple[Head
     piled = task == "regression" and isinstance(source, MLP) and piles_up(y)
     head = choices.head_for(task, *[Mixture()] * int(piled))
     may_warp = isinstance(head, StudentT) and head.warp
-    return head, Encoding(
-        inputs, fit_targets(y, labels, task, may_warp=may_warp, counts=head.counts)
-    )
+    bounds = choices.bounds_for(examples, task)
+    targets = fit_targets(y, labels, task, may_warp=may_warp, counts=head.counts, bounds=bounds)
+    return head, Encoding(inputs, targets)
 
 
 def pose(
@@ -142,9 +179,17 @@ def pose(
     encoding: Encoding,
     *,
     needs_raw: bool = True,
+    wrapping: bool = False,
 ) -> Posed:
     inputs, targets, core = encoding.inputs, encoding.targets, choices.method.core
-    data = prepare(examples, encoding, choices.device, choices.images)
+    if not core.uses_network and source != MLP():
+        raise InputError(
+            f"{core.name} has no network, and takes only tables. Leave net out, or use dkl."
+        )
+    if examples.reading is None and not choices.method.cross_validates:
+        require_rows(len(examples.x) - examples.held_out, fewest=FEWEST_TO_SPLIT)
+    seed = choices.seed if choices.calibrate else None
+    data = prepare(examples, encoding, choices.device, choices.images, seed)
     factory = Factory(source, inputs.shape[0], head.outputs(targets.size), inputs.continuous)
     scales = getattr(getattr(targets, "rows", targets), "scales", ())
     blueprint = Blueprint(
@@ -157,6 +202,7 @@ def pose(
         needs_raw=needs_raw,
         start=head.start(torch.from_numpy(data.answers), torch.tensor([s.scale for s in scales])),
         dense=examples.reading is not None,
+        edges=getattr(targets, "edges", None),
     )
     network = blueprint.of(factory.make(1)).stack.network
     frozen = network.frozen | _to_freeze(
@@ -172,7 +218,13 @@ def pose(
         given=data.given,
         redraw=data.redraw,
         known=data.known,
+        calibrate=choices.calibrate,
     )
+    if choices.method.cross_validates:
+        problem = replace(problem, backtests=tuple(f.split for p in data.plans for f in p.folds))
+    elif choices.calibrate and not (core.cross_validates or wrapping):
+        # Rows can calibrate only if none of the method's networks trains on them.
+        problem = replace(problem, given=problem.splits(1, getattr(choices.method, "folds", 10))[0])
     net = source.saved() if isinstance(source, Architecture) else describe(network.template)
     return Posed(problem, choices.method, examples, encoding, net, data, data.caveats)
 

@@ -1,5 +1,6 @@
 """Turn examples into the tensors that a problem holds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, final
@@ -10,17 +11,20 @@ import torch
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count
 from errorbar.data.batches import Redraw
-from errorbar.data.examples import FEWEST_ROWS, Examples
-from errorbar.data.folds import Rows, Split, Units
+from errorbar.data.examples import Examples
+from errorbar.data.folds import Rows, Split, Units, first_copies
 from errorbar.data.images.maps import PixelTargets
 from errorbar.data.images.rows import ImageRows, flipping
 from errorbar.data.images.settings import Images, setting
 from errorbar.data.images.survey import Survey
+from errorbar.data.inputs import ColumnInputs
 from errorbar.data.lazy import Data
+from errorbar.model.fitting.backtests import Plan, plan_backtests
 from errorbar.model.record import AnyInputs, AnyTargets
 from errorbar.training.batching import take
 
-_FEWEST_IMAGES = 5
+_FEWEST_IMAGES, _FEWEST_TILES = 5, 10
+_PERIODS = 40
 
 
 @final
@@ -41,7 +45,8 @@ class Prepared:
 
     Attributes:
         answers: Encoded targets as rows: all, or a sample of the pixels'.
-        seen: What identifies each training example.
+        seen: What identifies each example.
+        plans: The backtests that a table's units and times call for.
         image_of_row: For tiles, unless they are held out singly.
     """
 
@@ -55,11 +60,17 @@ class Prepared:
     known: Rows | None = None
     image_of_row: Rows | None = None
     caveats: tuple[str, ...] = ()
+    plans: Sequence[Plan] = ()
 
 
 def prepare(
-    examples: Examples, encoding: Encoding, device: torch.device, options: Images | None
+    examples: Examples,
+    encoding: Encoding,
+    device: torch.device,
+    options: Images | None,
+    backtest_seed: int | None,
 ) -> Prepared:
+    """`backtest_seed` is None if there are to be no backtests."""
     if isinstance(examples.x, Survey):
         return _of_images(examples, examples.x, encoding.targets, device, options or Images())
     features, answers = encoding(examples.x, examples.y)
@@ -67,7 +78,21 @@ def prepare(
     own = len(features) - examples.held_out
     units = Units.find(features[:own], answers[:own], group=examples.group, time=examples.time)
     redraw = None if examples.augmenting is None else Redraw(examples.augmenting, encoding)
-    return Prepared(x, y, units, _given(own, len(x)), redraw, answers, features[:own])
+    units, plans = units.counting(first_copies(features[:own], answers[:own])), []
+    inputs, plain = encoding.inputs, own == len(x) and redraw is None
+    if backtest_seed is not None and isinstance(inputs, ColumnInputs) and plain:
+        # Backtests see to later rows, so the other folds may lie anywhere in time.
+        within = (
+            units.periods(_PERIODS if examples.group is None else len(units))
+            if units.ordered
+            else units
+        )
+        plans = plan_backtests(examples, inputs, features, answers, within, backtest_seed)
+        units = within if any(plan.known is None for plan in plans) else units
+        for plan in plans:  # A row that is alone in its unit says nothing of known units.
+            if plan.known is not None:
+                units = units.counting(np.bincount(plan.blocks)[plan.blocks] > 1)
+    return Prepared(x, y, units, _given(own, len(x)), redraw, answers, features, plans=plans)
 
 
 def _given(own: int, rows: int) -> Split | None:
@@ -78,7 +103,7 @@ def _of_images(
     examples: Examples, survey: Survey, targets: Any, device: torch.device, options: Images
 ) -> Prepared:
     rows, own = ImageRows(survey, targets), len(survey) - examples.held_out
-    dense, seen = isinstance(targets, PixelTargets), survey.hashes[:own, None]
+    dense, seen = isinstance(targets, PixelTargets), survey.hashes[:, None]
     if "rotate" in options.augment and len({*survey.inputs.shape[1:]}) > 1:
         raise InputError(
             f"'rotate' needs a square, as in {setting('tile' if dense else 'size', 64)}."
@@ -93,18 +118,19 @@ def _of_images(
     redraw: Any = rows.fresh if survey.changing else None
     if options.augment:
         redraw = flipping(redraw or partial(take, x, y), options.augment)
-    units = Units.find(seen, labels, group=examples.group, time=examples.time)
+    units = Units.find(seen[:own], labels, group=examples.group, time=examples.time)
     if not dense:
+        units = units.counting(first_copies(seen[:own], labels))
         return Prepared(x, y, units, _given(own, len(x)), redraw, answers, seen)
 
     images, known = rows.image_of_row, np.array([number for *_, number in rows.tiles])
     tiles, caveats = int((images < own).sum()), []
     of_row = np.unique(units.of_row[images[:tiles]], return_inverse=True)[1]
     units, singly = Units(of_row, ordered=units.ordered), False
-    if tiles < FEWEST_ROWS:
+    if tiles < _FEWEST_TILES:
         raise InputError(
-            f"An error bar needs at least {FEWEST_ROWS} images or tiles with known pixels, but got "
-            f"{tiles}. Add images, or make the tiles smaller, as in {setting('tile', 32)}."
+            f"An error bar needs at least {_FEWEST_TILES} images or tiles with known pixels, but "
+            f"got {tiles}. Add images, or make the tiles smaller, as in {setting('tile', 32)}."
         )
     if len(units) < _FEWEST_IMAGES and tiles == len(x) and examples.group is None:
         caveats.append(

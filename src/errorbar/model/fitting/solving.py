@@ -9,16 +9,19 @@ import numpy as np
 import torch
 
 from errorbar._errors import count, listing, warn
+from errorbar.calibrators.held_out.corrections import read_correction
 from errorbar.data.examples import Examples
 from errorbar.data.folds import Rows
 from errorbar.data.tables import Columns
+from errorbar.inference.calibration import Corrected
 from errorbar.inference.streams import Networks
 from errorbar.inference.tuning import judged
 from errorbar.metrics import evaluate
 from errorbar.metrics.evaluating import answerable
 from errorbar.model.familiarity import Fingerprints
 from errorbar.model.fitting import caveats
-from errorbar.model.fitting.posing import Choices, Posed
+from errorbar.model.fitting.calibrating import calibration_of
+from errorbar.model.fitting.posing import Choices, Posed, target_labels
 from errorbar.model.model import Model, record_of
 from errorbar.model.predicting import imaging
 from errorbar.model.predicting.extrapolation import measure_importance
@@ -51,9 +54,14 @@ def solve(posed: Posed, train: Train, columns: Columns) -> Model:
     posterior = method.posterior(fitted, problem.seed)
 
     scores = importance = None
-    doubts = [*caveats.of_data(examples), *posed.caveats, *fitted.caveats]
-    if fitted.held_out is not None:
-        scores, found = _score(posed, *fitted.held_out)
+    doubts = [*caveats.of_data(examples, posed.encoding.targets), *posed.caveats, *fitted.caveats]
+    if fitted.base is not None:
+        caveats.require_finite(judged(posterior, *problem.held_out_data(64))[0], method.name)
+    calibration = calibration_of(posed, fitted, posterior, train)
+    if calibration.correction is not None:
+        posterior = Corrected(posterior, read_correction(calibration.correction))
+    if calibration.held_out is not None:
+        scores, found = _score(posed, *calibration.held_out)
         doubts += found
     if fitted.base is not None:
         x, y = problem.held_out_data(1024)
@@ -76,16 +84,22 @@ def solve(posed: Posed, train: Train, columns: Columns) -> Model:
         seed=problem.seed,
         rows=len(examples.x),
         unlabelled=examples.unlabelled,
-        notes=(*examples.notes, *_how_held_out(examples), *fitted.notes),
+        notes=(*examples.notes, *_of_ranges(posed), *_how_held_out(examples), *fitted.notes),
         caveats=tuple(doubts),
         held_out=scores,
         facts=dict(fitted.facts),
+        correction=calibration.correction,
+        shifts=calibration.shifts,
+        keeps_mean=True,
     )
-    fingerprints = Fingerprints.of(posed.data.seen, None if record.dense else fitted.unseen)
-    model = Model(record, fitted.members, importance, fingerprints)
-    if fitted.unseen is None or posed.data.image_of_row is None:
+    unseen = fitted.unseen
+    if problem.given is not None and problem.holds_out:
+        unseen = problem.given.held_out
+    fingerprints = Fingerprints.of(posed.data.seen, None if record.dense else unseen)
+    model = Model(record, fitted.members, importance, fingerprints, calibration.arrays)
+    if unseen is None or posed.data.image_of_row is None:
         return model
-    scores = _score_pixels(model, examples.x, np.unique(posed.data.image_of_row[fitted.unseen]))
+    scores = _score_pixels(model, examples.x, np.unique(posed.data.image_of_row[unseen]))
     return replace(model, _record=record.model_copy(update={"held_out": scores}))
 
 
@@ -107,14 +121,14 @@ def announce(model: Model) -> Model:
 def _score(posed: Posed, rows: Rows, draws: Draws) -> tuple[dict[str, object], list[str]]:
     examples, rows = posed.examples, rows[:_MOST_SCORED_ROWS]
     targets: Any = posed.encoding.targets
-    p = annotate(targets.decode(draws), names=examples.names)[:_MOST_SCORED_ROWS]
+    p = annotate(targets.decode(draws.at(slice(len(rows)))), names=examples.names)
     truth = examples.y[rows].reshape(p.shape)
     names = answerable(p, truth, _NUMBER_SCORES if isinstance(p, Continuous) else _LABEL_SCORES)
     units = None if examples.group is None else examples.group[rows]
     scores = evaluate(p, truth, scores=names, units=units).to_dict()
     if not (isinstance(p, Continuous) and "coverage" in names):
         return scores, []
-    doubts = list(caveats.of_predictions(p, truth, examples, rows, posed.problem.head.name))
+    doubts = list(caveats.of_predictions(p, truth, examples, posed.problem.head.name))
     if len(doubts) > _MOST_CAVEATS:
         doubts[_MOST_CAVEATS - 1 :] = [
             f"There are {len(doubts) - _MOST_CAVEATS + 1} more such doubts, of other targets."
@@ -130,6 +144,17 @@ def _score_pixels(model: Model, survey: Any, images: Rows) -> dict[str, object]:
     # They were held out, although the model knows them as images that it was given.
     p, y = unzip((r.p._with(_seen=None), imaging.truth_of(model, r.picture)) for r in results)
     return evaluate(p, y).to_dict()
+
+
+def _of_ranges(posed: Posed) -> list[str]:
+    scales = getattr(posed.encoding.targets, "scales", ())
+    ranges = [
+        (name, s.range)
+        for name, s in zip(target_labels(posed.examples), scales, strict=False)
+        if s.range
+    ]
+    notes = [f"The target {name} is taken to be {range_}." for name, range_ in ranges]
+    return notes if len(notes) <= 5 else [*notes[:4], f"{len(notes) - 4} more targets have bounds."]
 
 
 def _how_held_out(examples: Examples) -> list[str]:

@@ -28,6 +28,7 @@ from errorbar.inference.tuning import judged
 from errorbar.model.fitting.image_posing import ImageRequest, gather_images
 from errorbar.model.fitting.posing import Choices, pose, takes_tokens, target_labels
 from errorbar.model.fitting.preparing import Encoding
+from errorbar.model.fitting.retraining import retrained_centres
 from errorbar.model.fitting.solving import announce, isolated, solve
 from errorbar.model.model import Model
 from errorbar.model.record import AnyInputs
@@ -52,6 +53,8 @@ def wrap(
     held_out: Any = None,
     training: Training | None = None,
     images: Images | None = None,
+    bounds: Any = None,
+    calibrate: bool = True,
     seed: int = 0,
 ) -> Model:
     """Add uncertainty to a trained network, which stays untouched.
@@ -66,12 +69,12 @@ def wrap(
             several networks. Methods that train further do so on a copy.
         head: What its outputs mean. By default one number for each target, or logits. Class i is
             output i if the labels are numbers, and otherwise the i-th in sorted order.
-        held_out: Examples that it was not trained on, as `(x, y)`, a data set or a loader. They set
-            the noise and check the spread. Without them the training rows must, and an overfitted
-            network then gets error bars that are too narrow.
+        held_out: Examples that it was not trained on, as `(x, y)`, a data set or a loader. They
+            calibrate the model. Without them, copies of a small network are trained again in
+            folds to show its errors, and a large one is refused.
         training: For the methods that train further.
         images: The labels to ignore and the size of tiles, or how to prepare image files.
-        task, seed: As in `fit`.
+        task, bounds, calibrate, seed: As in `fit`.
     """
     return announce(wrap_quietly(**locals(), train=Train()))
 
@@ -87,6 +90,8 @@ def wrap_quietly(
     held_out: Any,
     training: Any,
     images: Any,
+    bounds: Any,
+    calibrate: bool,
     seed: int,
     train: Train,
 ) -> Model:
@@ -96,7 +101,7 @@ def wrap_quietly(
             f"net must be a trained torch.nn.Module, or a list of them, not {net!r:.60}."
         )
     method = method or ("laplace" if len(nets) == 1 else "ensemble")
-    choices = Choices.read(method, head, task, training, seed, images)
+    choices = Choices.read(method, head, task, training, seed, images, calibrate, bounds)
     if _is_ensemble(choices.method) != (len(nets) > 1):
         raise InputError(
             f"{choices.method.name} cannot wrap {count(len(nets), 'network')}. An ensemble takes a "
@@ -112,12 +117,18 @@ def wrap_quietly(
         if examples.reading is not None:
             targets = PixelTargets(**examples.reading.model_dump(), rows=targets)
         encoding, needs_raw = Encoding(inputs, targets), not isinstance(head, Point)
-        posed = pose(examples, choices, copies[0], head, encoding, needs_raw=needs_raw)
+        posed = pose(
+            examples, choices, copies[0], head, encoding, needs_raw=needs_raw, wrapping=True
+        )
         problem = _with_networks(posed.problem, copies)
-        note = "No rows were held out, so the spread was set on rows that the network has seen."
-        examples = replace(examples, notes=examples.notes + [note] * (not problem.holds_out))
-        posed = replace(posed, problem=problem, examples=examples, caveats=tuple(_doubts(problem)))
-        return solve(posed, train, Columns())
+        if not problem.holds_out:
+            retrained = retrained_centres(problem, train) if choices.calibrate else None
+            how = "the training examples" if retrained is None else "copies trained again in folds"
+            notes = [*examples.notes, f"Nothing was held out, so {how} set the spread."]
+            posed = replace(posed, examples=replace(examples, notes=notes), retrained=retrained)
+        return solve(
+            replace(posed, problem=problem, caveats=tuple(_doubts(problem))), train, Columns()
+        )
 
 
 def _gather(
@@ -154,10 +165,10 @@ def _as_trained(examples: Examples, choices: Choices, outputs: int) -> tuple[Hea
     task = task or ("classification" if numbered and outputs > 2 else None)
     task = examples.reading.task if examples.reading else choose_task(y, labels, task)
     head = choices.head_for(task, Point(), *[Binary()] * (outputs == 1), wrapping=True)
-    task = task_of_rows(task)
+    bounds, task = choices.bounds_for(examples, task), task_of_rows(task)
     if task == "classification" and numbered:
         return head, ClassTarget(classes=tuple(range(max(outputs, 2))))
-    targets = fit_targets(y, labels, task, may_warp=False, counts=head.counts)
+    targets = fit_targets(y, labels, task, may_warp=False, counts=head.counts, bounds=bounds)
     if isinstance(targets, ClassTarget) and head.outputs(targets.size) != outputs:
         raise InputError(
             f"net has {count(outputs, 'output')}, but the classes are {listing(targets.classes)}. "
@@ -169,7 +180,7 @@ def _as_trained(examples: Examples, choices: Choices, outputs: int) -> tuple[Hea
                 "The targets are so far from zero that float32, in which the network runs, cannot "
                 "tell them apart. Subtract a constant from them and from the network's last bias."
             )
-        own_units = {"shift": 0.0, "scale": 1.0}
+        own_units = {"shift": 0.0, "scale": 1.0, "usual": None}
         scales = [
             s.model_copy(update=own_units | {"floor": 1e-6 * s.scale}) for s in targets.scales
         ]
@@ -216,13 +227,6 @@ def _doubts(problem: Problem) -> Iterator[str]:
     draws, y = judged(Networks(problem.trained), *problem.held_out_data())
     if not isinstance(draws, NumberDraws) or getattr(problem.head, "noise", None):
         return
-    weights = sum(p.numel() for p in problem.trained.stack.network.template.parameters())
-    if not problem.holds_out and 3 * weights > problem.y.numel():
-        yield (
-            f"A network of {count(weights, 'weight')} can fit {count(problem.rows, 'row')} too "
-            "well, and its error bars are then too narrow. Pass rows that it was not trained on as "
-            "held_out=(x, y), or calibrate the model on such rows."
-        )
     ratio = np.median(np.abs(y.cpu().numpy() - draws.centres) / draws.scale.max(-1)) / 0.67
     if not isinstance(problem.head, Point) and not 0.5 < ratio < 2:
         yield (

@@ -11,8 +11,11 @@ import numpy as np
 from torch import Tensor
 
 from errorbar._arrays import Floats
+from errorbar.data.targets import Scale
 from errorbar.inference.method import Posterior
-from errorbar.prediction.draws import Draws
+from errorbar.model.record import Record
+from errorbar.prediction.bisection import bisect
+from errorbar.prediction.draws import Draws, LawDraws
 
 # A column that did nothing within its range may still do something outside it.
 _LEAST_IMPORTANCE = 0.05
@@ -52,7 +55,7 @@ def _shuffled(x: Tensor, blocks: Sequence[slice]) -> Tensor:
     return changed
 
 
-def widen(draws: Draws, distance: Floats, importance: Floats) -> Draws:
+def widen(draws: Draws, distance: Floats, importance: Floats, record: Record) -> Draws:
     """Move the members apart, about their mean, by the variance that `distance` adds.
 
     Args:
@@ -62,6 +65,24 @@ def widen(draws: Draws, distance: Floats, importance: Floats) -> Draws:
         return draws
     # Quadratic at first, since new rows often lie just outside the range, and then linear.
     added = (np.hypot(1, distance) - 1) ** 2 @ importance**2
-    centres = draws.centres
-    stretch = np.sqrt(1 + added / np.maximum(centres.var(0), 1e-20))
-    return draws.moved_to(centres + (stretch - 1) * (centres - centres.mean(0)))
+    if isinstance(draws, LawDraws) and (draws.laws[0]._counts or draws.laws[0]._obstacle("cdf")):
+        return draws.widened(added * record.keeps_mean)  # Their members cannot stand apart.
+    before = draws.centres
+    stretch = np.sqrt(1 + added / np.maximum(before.var(0), 1e-20))
+    after = before + (stretch - 1) * (before - before.mean(0))
+    for target, scale in enumerate(getattr(record.targets, "scales", ())):
+        if record.keeps_mean and scale.warp is not None:
+            rows = np.flatnonzero(added[:, target])
+            after[:, rows, target] = _same_mean(
+                after[:, rows, target], before[:, rows, target], scale
+            )
+    return draws.moved_to(after)
+
+
+def _same_mean(after: Floats, before: Floats, scale: Scale) -> Floats:
+    """Shift centres on a log scale, `(member, example)`, so that their mean on the plain one stays."""
+    moves = before - after
+    wanted = scale.decode(before).mean(0)
+    return after + bisect(
+        lambda s: scale.decode(after + s).mean(0), wanted, moves.min(0), moves.max(0)
+    )

@@ -21,6 +21,7 @@ from errorbar.data.images.sets import ImageSet, Picture, of_files
 from errorbar.data.images.settings import Images
 from errorbar.data.images.survey import fingerprint
 from errorbar.data.tables import Columns, Table, find_column, read_table
+from errorbar.model.predicting.encoded import predict_encoded
 from errorbar.model.predicting.tiling import Result, Tiler, Wanted
 from errorbar.prediction import Prediction, annotate, concatenate
 
@@ -100,7 +101,7 @@ def whole_images(
         x, flags, hashes, bare = zip(*chunk, strict=True) if chunk else [()] * 4
         batch = np.array(x, np.float32).reshape(-1, *inputs.shape)
         reasons = model._watch.marked(batch, flags) if model._watch else flags
-        p = model._decoded(torch.from_numpy(batch))
+        p = predict_encoded(model, torch.from_numpy(batch))
         yield list(bare), _noted(model, p, list(reasons), list(hashes))
 
 

@@ -1,7 +1,7 @@
 """Predict one value or a few for each example: a row of a table or an array, or a whole image."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,23 +9,23 @@ import pandas as pd
 import torch
 from torch.utils.data import DataLoader
 
-from errorbar._arrays import Array
+from errorbar._arrays import Array, row_blocks
 from errorbar._errors import InputError, count, warn
 from errorbar._files import StrPath
 from errorbar.data.batches import batches_of, collect, is_batched, split_batch
-from errorbar.data.examples import column_names, input_array, is_table
+from errorbar.data.examples import column_names, input_array, is_table, read_ids
 from errorbar.data.images.inputs import ImageInputs
 from errorbar.data.tables import (
     Columns,
     Table,
     find_column,
-    read_column,
     read_table,
     stream_table,
     warn_of_skipped_rows,
 )
 from errorbar.data.tables.table import match_column
 from errorbar.model.predicting import imaging
+from errorbar.model.predicting.encoded import predict_encoded
 from errorbar.model.predicting.truth import read_truth, target_names
 from errorbar.prediction import Prediction, annotate, concatenate
 
@@ -89,7 +89,7 @@ def groups_of(table: Any, column: str | None, options: Columns) -> Array | None:
             "A model finds its groups in a table, by the name of their column. For arrays, use "
             "eb.calibrate on its predictions."
         )
-    return read_column(table, column, options, kind="category", role="group")[1]
+    return read_ids(table, column, options)
 
 
 def units_in(model: "Model", x: Any, columns: Columns | None) -> Array | None:
@@ -101,7 +101,7 @@ def units_in(model: "Model", x: Any, columns: Columns | None) -> Array | None:
         x = read_table(x, options)
     if not isinstance(x, Table) or match_column(x, name) is None:
         return None
-    units = read_column(x, name, options, kind="category", role="group")[1]
+    units = read_ids(x, name, options)
     return np.where(pd.isna(units), "", units)
 
 
@@ -116,16 +116,27 @@ def predict_rows(model: "Model", x: Any, columns: Columns | None) -> Prediction:
         p = concatenate(p for _, p in imaging.whole_images(model, pictures))
     else:
         values = inputs.read(x if isinstance(x, Table) else input_array(x), options)
-        p = predict_values(model, values)
+        p = predict_values(model, values, _ids_in(model, x, options))
     p = annotate(_calibrated(model, p, x, options), index=index)
     return p._with(_units=units_in(model, x, columns))
 
 
-def predict_values(model: "Model", values: pd.DataFrame | Array) -> Prediction:
+def _ids_in(model: "Model", x: Any, options: Columns) -> dict[str, Array]:
+    """Read the columns that tell units apart, but that the network does not see."""
+    unseen = {column.name for column in model._record.table_columns if column.kind == "ignored"}
+    wanted = {name for shift in model._record.shifts for name in shift.columns} & unseen
+    return {name: read_ids(x, name, options) for name in wanted if match_column(x, name)}
+
+
+def predict_values(
+    model: "Model", values: pd.DataFrame | Array, ids: Mapping[str, Array] | None = None
+) -> Prediction:
     """Predict rows that have been read already, before any calibration."""
     size = max(_NUMBERS_AT_ONCE // max(math.prod(model._record.inputs.shape), 32), 1)
-    starts = range(0, max(len(values), 1), size)
-    return concatenate(_predict_block(model, values[start : start + size]) for start in starts)
+    return concatenate(
+        _predict_block(model, values[rows], {name: v[rows] for name, v in (ids or {}).items()})
+        for rows in row_blocks(len(values), cells=size)
+    )
 
 
 def _calibrated(
@@ -136,11 +147,30 @@ def _calibrated(
     return p
 
 
-def _predict_block(model: "Model", values: pd.DataFrame | Array) -> Prediction:
+def _predict_block(model: "Model", values: Any, ids: dict[str, Array]) -> Prediction:
     inputs: Any = model._record.inputs
-    x, distance, flags = inputs.encode(values)
-    flags = model._watch.marked(x, flags) if model._watch else flags
-    p = annotate(model._decoded(torch.from_numpy(x), distance), flags=flags)
+    shifts, spared = model._record.shifts, dict[str, Array]()
+    columns = inputs.named(values) | ids if shifts else {}
+    reaches = np.empty((len(shifts), len(values)))
+    for index, shift in enumerate(shifts):
+        reaches[index] = shift.reach(
+            columns, len(values), model._learnt.get(f"shifts.{index}.known")
+        )
+        spared |= {name: (reaches[index] >= 0) | spared.get(name, False) for name in shift.spared}
+    x, distance, flags = inputs.encode(values, spared)
+    usual = torch.from_numpy(x)
+    for shift, reach in zip(shifts, reaches, strict=True):
+        if (late := reach > 1 + 1e-9).any():
+            reason = f"later than the backtest of {shift.columns[0]} reached"
+            flags[late] = [f"{flag}; {reason}" if flag else reason for flag in flags[late]]
+            # A horizon is about two quarters of the training range.
+            distance[late, list(columns).index(shift.columns[0])] = 2 * (reach[late] - 1)
+        if shift.stand_ins is not None and model._watch:
+            usual = usual.where(
+                torch.from_numpy(np.isnan(reach))[:, None], shift.stand_ins.into(usual, -1)
+            )
+    flags = model._watch.marked(usual.numpy(), flags) if model._watch else flags
+    p = annotate(predict_encoded(model, torch.from_numpy(x), distance, reaches), flags=flags)
     return p._with(_seen=model._fingerprints.seen(x))
 
 

@@ -1,0 +1,279 @@
+"""Correct a method's draws by what they got wrong on held-out rows.
+
+In cross-validation a row is held out by only k of the M members, and k members err more than M do:
+the variance of their mean is larger by (1/k - 1/M) S^2, where S^2 is the variance between members.
+Calibrating on them as they are gives intervals that are too wide. So the fit lends them that
+variance, and the whole ensemble, which does not need it, goes without.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, Protocol, Self, final
+
+import numpy as np
+import scipy
+from pydantic import PositiveFloat
+from scipy import special
+
+from errorbar._arrays import Floats
+from errorbar._settings import Settings
+from errorbar.calibrators.held_out.evidence import HeldOut, allowance
+from errorbar.calibrators.held_out.excess import Excess
+from errorbar.prediction import affine
+from errorbar.prediction.draws import ClassDraws, Draws, LawDraws, NumberDraws, held_out_loss
+
+# Nearer to 2, the standard deviation would say more about the tails than about the errors.
+_LEAST_DF = 2.5
+
+
+@final
+class Freedom(NamedTuple):
+    """What a correction of numbers may change.
+
+    Attributes:
+        noise: False if the user stated it.
+        disagreement: False if the draws come one at a time, so that their mean is unknown.
+        tails: Normal laws may become Student t laws.
+        edges: Those of a bounded target, if the head ignores them. The centres may then move.
+    """
+
+    noise: bool = True
+    disagreement: bool = True
+    tails: bool = False
+    edges: Floats | None = None
+
+
+_ALL = Freedom()
+
+
+class Correction(Protocol):
+    """What held-out rows taught about an ensemble's draws."""
+
+    def __call__(self, draws: Any, *, members: int | None = None) -> Draws:
+        """Correct the whole ensemble, or a few held-out members that stand in for `members`."""
+
+    def model_dump(self, *, mode: str) -> dict[str, Any]:
+        """With `mode="json"`, return the facts that `read_correction` takes."""
+
+
+def fit_correction(held: HeldOut, freedom: Freedom = _ALL) -> Correction:
+    """Fit the correction that suits the kind of draws."""
+    if isinstance(held.draws, NumberDraws):
+        return SpreadCorrection.fit(held, freedom)
+    if isinstance(held.draws, ClassDraws):
+        return TemperatureCorrection.fit(held.draws, held.y)
+    if held.draws.laws[0]._counts:  # No stretch would leave them whole.
+        return Excess.fit(held, disagreement=False)
+    return StretchCorrection.fit(held, freedom)
+
+
+def read_correction(facts: Mapping[str, Any]) -> Correction:
+    """Rebuild a correction from its JSON form."""
+    kinds: dict[str, Any] = {
+        "spread": SpreadCorrection,
+        "temperature": TemperatureCorrection,
+        "stretch": StretchCorrection,
+        "excess": Excess,
+        "none": NoCorrection,
+    }
+    return kinds[facts["kind"]](**facts)
+
+
+@final
+class SpreadCorrection(Settings):
+    """Factors for the noise and for the members' disagreement, and the weight of the tails.
+
+    Each field has one entry for each target.
+
+    Attributes:
+        floor: No scale goes below this, or whole-number targets would attract spikes.
+        line: If the centres move, the shift and the slope that do it.
+    """
+
+    kind: Literal["spread"] = "spread"
+    noise: tuple[PositiveFloat, ...]
+    disagreement: tuple[PositiveFloat, ...]
+    df: tuple[PositiveFloat, ...] | None
+    floor: tuple[float, ...]
+    line: tuple[tuple[float, PositiveFloat], ...] | None = None
+
+    @classmethod
+    def fit(cls, held: HeldOut, freedom: Freedom = _ALL) -> Self:
+        """Maximise each target's likelihood under weak priors, and allow for how few rows there are."""
+        fits = []
+        for target in range(held.y.shape[1]):
+            edges = None if freedom.edges is None else freedom.edges[:, [target]]
+            fits.append(_fit_target(held.of_target(target), freedom._replace(edges=edges)))
+        each = {
+            name: [getattr(fit, name) for fit in fits]
+            for name in cls.model_fields.keys() - {"kind"}
+        }
+        return cls(**{name: parts[0] and sum(parts, ()) for name, parts in each.items()})
+
+    def __call__(self, draws: NumberDraws, *, members: int | None = None) -> NumberDraws:
+        """Correct the whole ensemble, or a few held-out members that stand in for `members`."""
+        k, centres = len(draws.loc), draws.centres[..., None]
+        mean = centres.mean(0)
+        noise, spread, floor = (
+            np.array(value)[:, None] for value in (self.noise, self.disagreement, self.floor)
+        )
+        df = None if self.df is None else np.tile(self.df, (k, 1))
+        scale = np.maximum(noise * draws.scale, floor)
+        doubt = None if draws.doubt is None else spread * draws.doubt
+        if members is not None and 1 < k < members:
+            spread = spread * np.sqrt((1 - 1 / members) / (1 - 1 / k))
+            scale = np.sqrt(scale**2 + (1 / k - 1 / members) * centres.var(0, ddof=1))
+        shift, slope = (0, 1) if self.line is None else np.array(self.line).T[..., None]
+        loc = shift + slope * mean + spread * (centres - mean) + noise * (draws.loc - centres)
+        return replace(draws, loc=loc, scale=scale, df=df, doubt=doubt)
+
+
+def _fit_target(held: HeldOut, freedom: Freedom) -> SpreadCorrection:
+    draws, y = held.draws, held.y
+    tails = draws.df is not None or (freedom.tails and freedom.noise and draws.loc.shape[-1] == 1)
+    edges = draws.edges if freedom.edges is None else freedom.edges
+    # Only values on a bound can tell where the draws beyond it belong.
+    moves = freedom.edges is not None and bool(((y <= edges[0]) | (y >= edges[1])).any())
+    free = np.array([freedom.noise, freedom.disagreement, tails, moves, moves])
+
+    def correction(theta: Floats, factor: float = 1.0) -> SpreadCorrection:
+        noise, ratio, excess, _, slope = np.exp(theta).tolist()
+        noise *= factor
+        return SpreadCorrection.model_construct(
+            noise=(noise if freedom.noise else 1.0,),
+            disagreement=(
+                noise**TIE * ratio * factor ** (1 - TIE) if freedom.disagreement else 1.0,
+            ),
+            df=(_LEAST_DF + excess,) if tails else None,
+            floor=(float(held.floor),),
+            line=None if freedom.edges is None else ((float(theta[3]), slope),),
+        )
+
+    def corrected(theta: Floats) -> NumberDraws:
+        return replace(correction(theta)(draws, members=held.members), edges=edges)
+
+    usual = np.array([0, 0, np.log(DF0), 0, 0])
+    typical = np.median(np.abs(y - draws.centres) / draws.widths) / 0.7
+    start = usual + np.eye(5)[0] * np.log(np.clip(typical, 0.1, 100)) * freedom.noise
+    size = held.size(corrected(start))
+
+    def loss(values: Floats) -> float:
+        theta = start.copy()
+        theta[free] = values
+        z = (theta - usual) / (S0, S1, S2, 1.0, 0.5)
+        prior = (NU + 1) / 2 * np.log1p(z[0] ** 2 / NU) + 0.5 * z[1:] @ z[1:]
+        return float(prior / size + held_out_loss(corrected(theta), y).mean())
+
+    best, bounds = start.copy(), np.array([(-5, 7), (-3, 3), (-5, 5), (-5, 5), (-2, 2)])[free]
+    if free.any():
+        best[free] = scipy.optimize.minimize(loss, start[free], method="L-BFGS-B", bounds=bounds).x
+    return correction(best, allowance(size * SHARE))
+
+
+S0, S1, S2, NU, DF0, TIE, SHARE = 0.4, 0.5, 1.5, 3, 4.0, 0.5, 1.0
+
+
+@final
+class TemperatureCorrection(Settings):
+    """One temperature that divides every member's logits."""
+
+    kind: Literal["temperature"] = "temperature"
+    temperature: PositiveFloat
+
+    @classmethod
+    def fit(cls, held_out: ClassDraws, y: Floats) -> Self:
+        """Minimise the log loss of the members' mean probability.
+
+        Args:
+            y: Class numbers `(example,)`, or zeros and ones `(example, class)` for multilabel.
+        """
+        if held_out.exclusive:
+            # As in Platt scaling, a label is trusted only as far as its class has been seen.
+            # Otherwise a sample with no errors would drive the probabilities to 0 and 1.
+            classes = held_out.logits.shape[-1]
+            doubt = 1 / (len(y) + 2)
+            truth = np.full((len(y), classes), doubt / (classes - 1))
+            truth[np.arange(len(y)), y.astype(int)] = 1 - doubt
+            # No temperature changes what a masked class gets.
+            logits, masked = np.where(held_out.masked, -1e9, held_out.logits), held_out.masked
+            truth[masked.all(0)] = 0
+        else:
+            yes = (y * len(y) + 1) / (len(y) + 2)
+            truth = np.stack([1 - yes, yes], axis=-1)
+            logits = np.stack([np.zeros_like(held_out.logits), held_out.logits], axis=-1)
+
+        def loss(log_temperature: float) -> float:
+            each = special.log_softmax(logits * np.exp(-log_temperature), axis=-1)
+            return 0.5 * log_temperature**2 - np.sum(truth * special.logsumexp(each, axis=0))
+
+        best = scipy.optimize.minimize_scalar(loss, bounds=(-4, 5), method="bounded")
+        return cls(temperature=np.exp(best.x))
+
+    def __call__(self, draws: ClassDraws, *, members: int | None = None) -> ClassDraws:
+        return replace(draws, logits=draws.logits / self.temperature)
+
+
+@final
+class StretchCorrection(Settings):
+    """For each target, one factor that stretches the whole ensemble about its centre.
+
+    Attributes:
+        floor: No member shrinks below this width, or whole-number targets would attract spikes.
+    """
+
+    kind: Literal["stretch"] = "stretch"
+    factor: tuple[PositiveFloat, ...]
+    floor: tuple[float, ...]
+
+    @classmethod
+    def fit(cls, held: HeldOut, freedom: Freedom = _ALL) -> Self:
+        """Minimise each target's own `held_out_loss`, under a weak prior."""
+        parts = [held.of_target(target) for target in range(held.y.shape[1])]
+        factors = tuple(_fit_factor(part, freedom) for part in parts)
+        return cls(factor=factors, floor=tuple(float(part.floor) for part in parts))
+
+    def __call__(self, draws: LawDraws, *, members: int | None = None) -> LawDraws:
+        return _stretch(draws, np.array(self.factor), np.array(self.floor), members)
+
+
+def _fit_factor(held: HeldOut, freedom: Freedom) -> float:
+    is_distance, size = held.draws.laws[0]._obstacle("log_prob") is not None, held.size(held.draws)
+
+    def loss(log_factor: float) -> float:
+        factor, together = np.exp(log_factor), freedom.disagreement
+        stretched = _stretch(held.draws, factor, held.floor, held.members, together=together)
+        mean = held_out_loss(stretched, held.y).mean()
+        # A mean distance is the scale of a Laplace law, whose likelihood goes by its log.
+        return 0.5 * log_factor**2 + size * (np.log(mean + 1e-300) if is_distance else mean)
+
+    # A law with bounded support has an infinite loss where it is too narrow.
+    with np.errstate(invalid="ignore"):
+        best = scipy.optimize.minimize_scalar(loss, bounds=(-5, 7), options={"xatol": 1e-3})
+    return float(np.exp(best.x)) * allowance(size)
+
+
+def _stretch(
+    draws: LawDraws,
+    factor: Floats | float,
+    floor: Floats | float,
+    members: int | None,
+    *,
+    together: bool = True,
+) -> LawDraws:
+    k, centres, widths = len(draws.laws), draws.centres, draws.widths
+    mean, own = centres.mean(0), np.maximum(factor, np.minimum(floor / widths, 1))
+    if members is not None and 1 < k < members:
+        factor = factor * np.sqrt((1 - 1 / members) / (1 - 1 / k))
+        own = np.sqrt(own**2 + (1 / k - 1 / members) * centres.var(0, ddof=1) / widths**2)
+    shifts = mean + (factor if together else 1) * (centres - mean) - own * centres
+    return LawDraws(tuple(map(affine, draws.laws, shifts, own)))
+
+
+@final
+class NoCorrection(Settings):
+    """For a method that was asked not to calibrate."""
+
+    kind: Literal["none"] = "none"
+
+    def __call__(self, draws: Draws, *, members: int | None = None) -> Draws:
+        return draws

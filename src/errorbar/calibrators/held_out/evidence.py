@@ -1,0 +1,82 @@
+"""Held-out predictions, and how much they can tell."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self, final
+
+import numpy as np
+from scipy import special
+
+from errorbar._arrays import Array, Floats
+from errorbar.metrics.units import Sampling
+from errorbar.prediction.draws import Draws, NumberDraws, held_out_loss
+
+LEVEL = 0.9
+_MOST_VALUES = 60_000  # With many targets, each is fitted on fewer rows.
+
+
+@final
+@dataclass(frozen=True)
+class HeldOut:
+    """The draws for some rows, from members that did not train on them.
+
+    Attributes:
+        y: Encoded targets `(example, target)`, or class numbers `(example,)`.
+        units: A number that rows share if they are not independent.
+        members: The size of the whole ensemble, if these are only some of it.
+        floor: The smallest scale of each numeric target.
+    """
+
+    draws: Any
+    y: Floats
+    units: Array | None = None
+    members: int | None = None
+    floor: Any = 0.0
+
+    def of_target(self, target: int) -> Self:
+        one = replace(
+            self,
+            draws=self.draws.of_target(target),
+            y=self.y[:, [target]],
+            floor=np.broadcast_to(self.floor, self.y.shape[1])[target],
+        )
+        return one.first(max(_MOST_VALUES // self.y.shape[1], 500) if self.y.shape[1] > 3 else None)
+
+    def first(self, rows: int | None) -> Self:
+        if rows is None or rows >= len(self.y):
+            return self
+        units = None if self.units is None else self.units[:rows]
+        return replace(self, draws=self.draws.at(slice(rows)), y=self.y[:rows], units=units)
+
+    def size(self, draws: Draws) -> float:
+        """Return how many independent rows would say as much about the spread of `draws`."""
+        if self.units is None:
+            return len(self.y)
+        losses = held_out_loss(draws, self.y)
+        losses = losses.clip(*np.quantile(losses[np.isfinite(losses)], [0.01, 0.99]))
+        sampling = Sampling(len(losses), np.unique(self.units, return_inverse=True)[1])
+        if len(sampling) < 3:  # So few cannot show how alike their rows are.
+            return min(len(losses), 30)
+        ratio = sampling.standard_error(losses) / (losses.std() / len(losses) ** 0.5 or 1)
+        return max(len(losses) / max(ratio, 1) ** 2, len(sampling))
+
+
+def allowance(size: float) -> float:
+    """Return the factor by which an interval must widen if its scale comes from so few rows."""
+    return float(special.stdtrit(max(size, 2), (1 + LEVEL) / 2) / special.ndtri((1 + LEVEL) / 2))
+
+
+def coverage(draws: Draws, y: Floats) -> float:
+    """Return the share of `y` within the central intervals. One on an atom counts in part."""
+    if isinstance(draws, NumberDraws):
+        low, high = draws.cdf_bounds(y)
+    else:
+        law: Any = draws.combined()  # type: ignore[union-attr]
+        if law._obstacle("cdf"):
+            lower, upper = law.interval(
+                min(LEVEL, 2 * min(law._levels[-1], 1 - law._levels[0]) - 1)
+            )
+            return float(np.mean((lower <= y) & (y <= upper)))
+        low, high = law._blockwise(type(law)._pit, y, lead=(2,))
+    ends = np.array([1 - LEVEL, 1 + LEVEL])[:, None, None] / 2
+    below, reached = np.clip((ends - low) / np.maximum(high - low, 1e-12), 0, 1)
+    return float(np.mean(reached - below))

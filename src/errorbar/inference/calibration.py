@@ -1,0 +1,90 @@
+"""Calibrate any method's posterior on the rows that it held out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self, final
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from errorbar._arrays import Array
+from errorbar.calibrators.held_out.corrections import (
+    Correction,
+    Freedom,
+    NoCorrection,
+    TemperatureCorrection,
+    fit_correction,
+)
+from errorbar.calibrators.held_out.evidence import HeldOut
+from errorbar.data.folds import Rows
+from errorbar.heads import Categorical
+from errorbar.heads.base import to_floats
+from errorbar.inference.streams import Outputs, Posterior, Streaming, each
+from errorbar.inference.tuning import JUDGED_PIXELS, judged
+from errorbar.prediction.draws import Draws
+from errorbar.training.pixels import affordable, some_known
+from errorbar.training.problem import Problem
+
+_MOST_ROWS, _MOST_NUMBERS = 5000, 2**25
+
+
+def held_out_of(
+    problem: Problem, draws: Draws, y: Tensor, rows: Rows, members: int | None = None
+) -> HeldOut:
+    """Gather what a correction learns from. `rows` has the row, or the tile, of each target."""
+    known = problem.units.of_row
+    units = np.append(known, len(known) + np.arange(len(problem.x) - len(known)))[rows]
+    shared = None if len(np.unique(units)) == len(units) else units
+    return HeldOut(draws, to_floats(y), shared, members, np.array(problem.blueprint.floor))
+
+
+def held_out_by(posterior: Posterior, problem: Problem) -> tuple[Rows, HeldOut]:
+    """Run a posterior on a sample of the held-out rows of the problem's one split."""
+    rows = np.random.default_rng(problem.seed).permutation(problem.split.held_out)
+    most = affordable(2048 if problem.x.ndim > 2 else _MOST_ROWS, problem.x, problem.y)
+    if not problem.dense:
+        most = min(most, _MOST_NUMBERS // posterior(problem.blueprint.example[:1]).centres.size)
+    rows = rows[: max(most, 8)]
+    x, y = (data[torch.from_numpy(rows)].to(problem.device) for data in (problem.x, problem.y))
+    owners = rows
+    if problem.dense:
+        owners = rows[some_known(y, JUDGED_PIXELS)[0].cpu().numpy() // y.shape[1:3].numel()]
+    return rows, held_out_of(problem, *judged(posterior, x, y), owners)
+
+
+def correction_for(problem: Problem, held: HeldOut) -> Correction:
+    if not problem.calibrate:
+        return NoCorrection()
+    freedom = Freedom(
+        noise=getattr(problem.head, "noise", None) is None,
+        disagreement=not problem.dense or held.members is not None,
+        tails=not problem.dense,
+        edges=None if problem.head.censors else problem.blueprint.edges,
+    )
+    return fit_correction(held, freedom)
+
+
+@final
+@dataclass(frozen=True)
+class Corrected(Streaming):
+    """A posterior whose draws are corrected: for rows all at once, and for pixels one by one."""
+
+    posterior: Posterior
+    correction: Correction
+    corners: Array | None = None
+
+    def placed(self, corners: Array) -> Self:
+        return replace(self, corners=corners)
+
+    def __call__(self, x: Tensor) -> Draws:
+        return self.correction(self.posterior(x))
+
+    def each(self, x: Tensor) -> Iterator[Outputs]:
+        for part in each(self.posterior, x, self.corners):
+            logits = isinstance(part.members.head, Categorical)
+            if logits and isinstance(self.correction, TemperatureCorrection):
+                yield part.changed(partial(torch.div, other=self.correction.temperature))
+            else:
+                yield part._replace(correct=self.correction)

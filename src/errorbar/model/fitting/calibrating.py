@@ -1,0 +1,219 @@
+"""Learn from held-out rows and backtests all that makes a method's error bars hold."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, final
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+from errorbar._arrays import Array, Floats
+from errorbar._errors import count
+from errorbar.calibrators.class_sets import fit_class_sets
+from errorbar.calibrators.held_out.copula import fit_copula
+from errorbar.calibrators.held_out.corrections import Correction
+from errorbar.calibrators.held_out.excess import Excess
+from errorbar.data.folds import Rows
+from errorbar.data.targets import ClassTarget, NumberTargets
+from errorbar.heads.base import to_floats
+from errorbar.inference.calibration import Corrected, correction_for, held_out_by, held_out_of
+from errorbar.inference.method import Fitted, Posterior
+from errorbar.inference.streams import Networks
+from errorbar.metrics import evaluate
+from errorbar.metrics.evaluating import answerable
+from errorbar.model.fitting.backtests import Fold, Plan
+from errorbar.model.fitting.posing import Posed
+from errorbar.model.predicting.shifts import Shift
+from errorbar.nets import MLP
+from errorbar.prediction import MultivariateNormal, Quantiles
+from errorbar.prediction.draws import ClassDraws, Draws, LawDraws, held_out_loss, one_after_another
+from errorbar.training.loop import Train
+from errorbar.training.objective import BeforeCalibration
+
+_LEAST_GAIN = 0.02  # Nats a row. Units that matter less are not kept.
+_CLEARLY_BETTER = 0.97
+_SCORES = ("rmse", "coverage", "width", "accuracy", "nll")
+
+
+@final
+@dataclass(frozen=True)
+class Calibration:
+    """What was learnt.
+
+    Attributes:
+        held_out: Some rows, and their corrected draws from members that did not train on them.
+        arrays: As `Model` keeps them.
+    """
+
+    held_out: tuple[Rows, Draws] | None
+    correction: dict[str, Any] | None = None
+    shifts: tuple[Shift, ...] = ()
+    arrays: dict[str, Array] = field(default_factory=dict)
+
+
+def calibration_of(posed: Posed, fitted: Fitted, posterior: Posterior, train: Train) -> Calibration:
+    problem, found = posed.problem, Calibration(fitted.held_out)
+    if not problem.calibrate:
+        return found
+    if not posed.method.core.cross_validates:
+        correction: Correction
+        if posed.retrained is None:
+            rows, held = held_out_by(posterior, problem)
+            correction = correction_for(problem, held)
+        else:
+            rows, centres = posed.retrained
+            x, y = (
+                data[torch.from_numpy(rows)].to(problem.device) for data in (problem.x, problem.y)
+            )
+            held = held_out_of(problem, _centred(posterior(x), centres), y, rows)
+            correction = Excess.fit(held, disagreement=False)
+        posterior = Corrected(posterior, correction)
+        held_out = None if problem.dense else (rows, correction(held.draws))
+        found = Calibration(held_out, correction.model_dump(mode="json"))
+    arrays: dict[str, Array] = {}
+    if found.held_out is not None:
+        arrays |= _copula(posed, *found.held_out) | _class_sets(posed, *found.held_out, "")
+
+    shifts: list[tuple[Plan, Shift]] = []
+    stand_in, first = fitted.backtest or _plain_networks(posed, train), 0
+    for plan in posed.data.plans:
+        posteriors = [stand_in(first + index) for index in range(len(plan.folds))]
+        first += len(plan.folds)
+        own = None if fitted.backtest else posterior
+        if result := _backtest(posed, plan, posteriors, own, shifts):
+            prefix, (shift, *held_out) = f"shifts.{len(shifts)}.", result
+            arrays |= _class_sets(posed, *held_out, prefix)
+            arrays |= {} if plan.known is None else {f"{prefix}known": plan.known}
+            shifts.append((plan, shift))
+    return replace(found, shifts=tuple(shift for _, shift in shifts), arrays=arrays)
+
+
+def _copula(posed: Posed, rows: Rows, draws: Draws) -> dict[str, Array]:
+    targets = posed.encoding.targets
+    if not isinstance(targets, NumberTargets) or targets.size < 2:
+        return {}
+    own = isinstance(draws, LawDraws) and isinstance(draws.laws[0], MultivariateNormal | Quantiles)
+    if own or getattr(draws, "joint", False):
+        return {}
+    rows, some = rows[:2000], draws.at(slice(2000))
+    p: Any = targets.decode(some)
+    return {} if p._obstacle("cdf") else {"copula": fit_copula(p, posed.examples.y[rows] * 1.0)}
+
+
+def _class_sets(posed: Posed, rows: Rows, draws: Draws, prefix: str) -> dict[str, Array]:
+    targets = posed.encoding.targets
+    if not isinstance(targets, ClassTarget):
+        return {}
+    p: Any = targets.decode(draws)
+    state = fit_class_sets(p, posed.data.answers[rows])
+    return {f"{prefix}sets.{name}": array for name, array in state.items()}
+
+
+def _plain_networks(posed: Posed, train: Train) -> Callable[[int], Posterior]:
+    """Train one for each fold, since few methods are cheap enough to be fitted again and again."""
+    problem, splits = posed.problem, [f.split for plan in posed.data.plans for f in plan.folds]
+    blueprint = replace(problem.blueprint, adapt=None)
+    if not blueprint.checks_width:
+        blueprint = replace(blueprint, factory=replace(blueprint.factory, source=MLP()), frozen=())
+    problem = replace(problem.reseeded(2), blueprint=replace(blueprint, checks_width=True))
+    members = splits and train(problem, BeforeCalibration(), splits=splits)
+    return lambda index: Networks(members[index : index + 1])
+
+
+def _backtest(
+    posed: Posed,
+    plan: Plan,
+    posteriors: Sequence[Posterior],
+    own: Posterior | None,
+    earlier: list[tuple[Plan, Shift]],
+) -> tuple[Shift, Rows, Draws] | None:
+    """Fit a shift, and return it with the rows tested and their draws.
+
+    Args:
+        own: The method's posterior, if the `posteriors` give only the centres for its draws.
+    """
+    problem, folds = posed.problem, plan.folds
+    rows, reach = (np.concatenate(each) for each in zip(*(f[1:3] for f in folds), strict=True))
+    x, y = problem.x[torch.from_numpy(rows)], problem.y[torch.from_numpy(rows)]
+
+    def predict(fold: Fold, posterior: Posterior, option: int) -> Draws:
+        if (stand_ins := fold.options[option]) is not None:
+            posterior = stand_ins.around(posterior, fold.reach)
+        return posterior(problem.x[torch.from_numpy(fold.tested)])
+
+    def tried(option: int) -> Draws:
+        return one_after_another(
+            [predict(*pair, option) for pair in zip(folds, posteriors, strict=True)]
+        )
+
+    errors = np.array([_error(tried(option), y) for option in range(len(plan.options))])
+    chosen = int(np.argmax(_CLEARLY_BETTER * errors <= errors.min()))
+    draws = tried(chosen)
+    if own is not None:
+        draws = _centred(own(x), draws.centres.mean(0))
+    for other, shift in earlier:
+        new = [~np.isin(other.blocks[f.tested], other.blocks[f.split.train]) for f in folds]
+        draws = shift.excess(draws, np.where(np.concatenate(new), 0, np.nan))
+
+    order = np.random.default_rng(0).permutation(len(rows))
+    rows, reach, draws, y = rows[order], reach[order], draws.at(order), y[order]
+    held = replace(held_out_of(problem, draws, y, rows), units=plan.blocks[rows])
+    excess = Excess.fit(held, reach if reach.any() else None, disagreement=own is None)
+    widened = excess(draws, reach)
+    gain = np.mean(held_out_loss(draws, held.y) - held_out_loss(widened, held.y))
+    if plan.known is not None and plan.options[chosen] is None and gain < _LEAST_GAIN:
+        return None
+    how = (
+        "in folds that held out whole units"
+        if plan.known is not None
+        else f"in forecasts from {count(len(folds), 'earlier time')}"
+    )
+    fields = plan.fields | {"note": f"{plan.fields['note']} get the error bars found {how}:"}
+    if plan.options[chosen] is None and plan.known is not None:
+        fields["spared"] = ()
+    scores = _scores(posed, plan, rows, reach, widened)
+    return (
+        Shift(**fields, stand_ins=plan.options[chosen], excess=excess, scores=scores),
+        rows,
+        widened,
+    )
+
+
+def _centred(draws: Draws, centres: Floats) -> Draws:
+    """Give a method's draws for rows that it trained on the errors of a network that did not."""
+    return draws.moved_to(draws.centres - draws.centres.mean(0) + centres)
+
+
+def _error(draws: Draws, y: Tensor) -> float:
+    """Return a loss that neither the spread of the draws nor a few wild rows decide."""
+    truth, centres = to_floats(y), draws.centres.mean(0)
+    if not isinstance(draws, ClassDraws):
+        edges = getattr(draws, "edges", None)
+        centres = centres if edges is None else centres.clip(*edges)
+        return float(np.sqrt(np.abs(centres - truth)).mean() ** 2)
+    if not draws.exclusive:
+        return float(np.mean((special.expit(centres) - truth) ** 2))
+    hits = np.equal.outer(truth, np.arange(centres.shape[1]))
+    return float(np.mean((special.softmax(centres, axis=1) - hits) ** 2))
+
+
+def _scores(posed: Posed, plan: Plan, rows: Rows, reach: Floats, draws: Draws) -> dict[str, Any]:
+    """Score the rows tested: for time, in a few bands of how far ahead they lay."""
+    some = slice(max(20_000 // posed.problem.blueprint.size, 200))
+    targets: Any = posed.encoding.targets
+    p, reach = targets.decode(draws.at(some)), reach[some]
+    y = posed.examples.y[rows[some]].reshape(p.shape)
+    kinds = _SCORES[3:] if isinstance(draws, ClassDraws) else _SCORES[:3]
+    names, bands = answerable(p, y, kinds), np.searchsorted([1 / 16, 1 / 4, 1 / 2], reach)
+    scores = {}
+    for band in (bands == number for number in np.unique(bands)):
+        label = "new units" if plan.known is not None else "later rows"
+        if reach.any():
+            label = f"up to {plan.fields['horizon'] * reach[band].max():,.4g}{plan.unit} ahead"
+        found = evaluate(p[band], y[band], scores=names)
+        scores[label] = {"rows": int(band.sum())} | {
+            k: found[k].value for k in names if np.isfinite(found[k].value)
+        }
+    return scores

@@ -1,0 +1,72 @@
+"""From encoded inputs to a prediction in the user's units, before any later calibrator."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import Tensor
+
+from errorbar._arrays import Array, Floats
+from errorbar._errors import InputError, count
+from errorbar.calibrators.class_sets import with_class_sets
+from errorbar.model.predicting.extrapolation import widen
+from errorbar.model.predicting.running import running
+from errorbar.model.probe import probe_input
+from errorbar.prediction import Prediction, annotate, concatenate
+
+if TYPE_CHECKING:
+    from errorbar.model.model import Model
+
+
+def predict_encoded(
+    model: "Model", x: Tensor, distance: Floats | None = None, reaches: Floats | None = None
+) -> Prediction:
+    """Predict one row for each input.
+
+    Args:
+        distance: Shape `(example, column)`: how far outside the training range each value is.
+        reaches: Shape `(shift, example)`: what `Shift.reach` gives for each of the model's.
+    """
+    if not len(x):  # Not every network takes an empty batch, so cut a made-up one down.
+        return predict_encoded(model, probe_input(model._record))[:0]
+    x = x.clone() if x.is_inference() else x
+    if reaches is None or np.isnan(reaches).all():
+        return _alike(model, x, distance, {})
+    assert distance is not None
+    kinds = 2 ** np.arange(len(reaches)) @ ~np.isnan(reaches)
+    parts = []
+    for rows in (np.flatnonzero(kinds == kind) for kind in np.unique(kinds)):
+        shifts = {i: reach[rows] for i, reach in enumerate(reaches) if reach[rows[0]] >= 0}
+        parts.append(_alike(model, x[rows], distance[rows], shifts))
+    return concatenate(parts)[np.argsort(np.argsort(kinds, kind="stable"))]
+
+
+def _alike(
+    model: "Model", x: Tensor, distance: Floats | None, reaches: Mapping[int, Floats]
+) -> Prediction:
+    """Predict rows to which the same shifts apply, given the reaches of those."""
+    record, posterior = model._record, model._posterior
+    for index, reach in reaches.items():
+        if (stand_ins := record.shifts[index].stand_ins) is not None:
+            posterior = stand_ins.around(posterior, reach)
+    with running():
+        draws = posterior(x)
+    if broken := int((~np.isfinite(draws.centres).all(axis=(0, 2))).sum()):
+        raise InputError(
+            f"The network gave NaN or infinity for {count(broken, 'example')}. "
+            "Check that x is in the same units as in training."
+        )
+    for index, reach in reaches.items():
+        draws = record.shifts[index].excess(draws, reach)
+    if model._importance is not None and distance is not None:
+        draws = widen(draws, distance, model._importance, record)
+    targets: Any = record.targets
+    copula = model._learnt.get("copula")
+    p = targets.decode(draws) if copula is None else targets.decode(draws, copula)
+    if sets := _section(model._learnt, f"shifts.{max(reaches)}.sets." if reaches else "sets."):
+        p = with_class_sets(sets, p)
+    return annotate(p, names=record.names)
+
+
+def _section(arrays: Mapping[str, Array], prefix: str) -> dict[str, Array]:
+    return {k.removeprefix(prefix): array for k, array in arrays.items() if k.startswith(prefix)}

@@ -1,0 +1,112 @@
+"""Rows of new units and later rows, on which a model errs more than on the others."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any, Self, final
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import NonNegativeInt, PositiveFloat, model_validator
+from torch import Tensor
+
+from errorbar._arrays import Array, Floats, row_hashes
+from errorbar._settings import Settings
+from errorbar.calibrators.held_out.excess import Excess
+from errorbar.inference.method import Posterior
+from errorbar.prediction.draws import Draws, average
+
+
+@final
+class StandIns(Settings):
+    """Values from training that take the place of a new ID or a later date.
+
+    A network has learnt nothing of the new value, and would extrapolate at random. So it predicts
+    at each of these, and the results are averaged, or continued along their trend.
+
+    Attributes:
+        inputs: The positions of the encoded inputs that are replaced.
+        values: Shape `(stand-in, input)`.
+        reaches: For a trend, the time of each, on the scale of `Shift.reach`.
+    """
+
+    inputs: tuple[NonNegativeInt, ...]
+    values: tuple[tuple[float, ...], ...]
+    reaches: tuple[float, ...] | None = None
+
+    @model_validator(mode="after")
+    def _alike(self) -> Self:
+        if not 0 < len(self.values) == len(self.reaches or self.values) <= 64:
+            raise ValueError("its stand-ins do not fit together")
+        return self
+
+    def into(self, x: Tensor, index: int) -> Tensor:
+        changed = x.clone()
+        changed[:, list(self.inputs)] = torch.tensor(self.values[index]).to(x)
+        return changed
+
+    def around(self, posterior: Posterior, reach: Floats) -> Posterior:
+        def draws(x: Tensor) -> Draws:
+            parts = [posterior(self.into(x, index)) for index in range(len(self.values))]
+            weights = np.full((len(parts), len(x)), 1 / len(parts))
+            if self.reaches is not None and np.ptp(times := np.array(self.reaches)):
+                offsets = times - times.mean()
+                weights += np.outer(offsets / (offsets @ offsets), reach - times.mean())
+            centres = sum(w[:, None] * part.centres for w, part in zip(weights, parts, strict=True))
+            return average(parts).moved_to(centres)
+
+        return draws
+
+
+@final
+class Shift(Settings):
+    """One way in which a new row can differ from the training rows, and what a backtest found.
+
+    Attributes:
+        columns: Those that tell a row's unit, or its time. With none, every row counts as later.
+        end, horizon: For time, the latest in training, and how far beyond that was tested.
+        spared: The columns whose new values it answers for, so that they raise no flag.
+        note: What was found, in a sentence.
+        scores: Those of the backtest, for each of some kinds of row.
+    """
+
+    columns: tuple[str, ...]
+    end: float | None = None
+    horizon: PositiveFloat = 1.0
+    spared: tuple[str, ...] = ()
+    stand_ins: StandIns | None = None
+    excess: Excess
+    note: str
+    scores: dict[str, dict[str, float]]
+
+    def reach(self, columns: Mapping[str, Array], rows: int, known: Array | None) -> Floats:
+        """Return NaN for a usual row, 0 for one of a new unit, and else how late it is in horizons.
+
+        Args:
+            known: The sorted hashes of the units in training.
+        """
+        if not self.columns or not {*self.columns} <= columns.keys():
+            return np.zeros(rows)
+        if self.end is not None:
+            reach = np.minimum((columns[self.columns[0]] - self.end) / self.horizon, 1e6)
+            return np.where(reach > 0, reach, np.nan)
+        assert known is not None
+        hashes = unit_hashes([columns[name] for name in self.columns])
+        return np.where(known.take(known.searchsorted(hashes), mode="clip") == hashes, np.nan, 0)
+
+    def __str__(self) -> str:
+        table = pd.DataFrame(self.scores).T.to_string(float_format="{:,.4g}".format)
+        return f"{self.note}\n{table}"
+
+
+def unit_hashes(columns: list[Array]) -> Array:
+    return row_hashes(np.column_stack([_as_numbers(values) for values in columns])).view(np.int64)
+
+
+def _as_numbers(values: Any) -> Floats:
+    if values.dtype != object:
+        return np.nan_to_num(values, nan=-np.pi)
+    codes, found = pd.factorize(values, use_na_sentinel=False)
+    texts = ("" if pd.isna(level) else str(level) for level in found)
+    digests = (hashlib.blake2b(text.encode(errors="replace"), digest_size=6) for text in texts)
+    return np.array([int.from_bytes(digest.digest()) for digest in digests], np.float64)[codes]
