@@ -81,7 +81,8 @@ def mixture_crps_scoringrules(means, stds, y):
 def aps_errorbar(probs, y):
     """Calibrate on one half, and give the mean size of the other half's sets."""
     half = len(y) // 2
-    calibrator = eb.calibrate(eb.Categorical(probs[:half]), y[:half], method="aps")
+    method = eb.calibrators.APS(by_class=False)  # As in MAPIE.
+    calibrator = eb.calibrate(eb.Categorical(probs[:half]), y[:half], method=method)
     return np.count_nonzero(calibrator(eb.Categorical(probs[half:])).sets(0.9)) / half
 
 

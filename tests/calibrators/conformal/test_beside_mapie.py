@@ -54,7 +54,7 @@ def test_sets_and_their_scores():
         .conformalize(X[CAL], labels[CAL])
         .predict_set(X[TEST])[1]
     )
-    p = eb.calibrate(past, labels[CAL])(new)
+    p = eb.calibrate(past, labels[CAL], method=eb.calibrators.LAC(by_class=False))(new)
     assert_array_equal(p.sets(0.9), theirs[..., 0])
     scores = eb.evaluate(p, labels[TEST], level=0.9)
     assert (

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from label_cases import imbalanced
 from scipy import special, stats
 
 import errorbar as eb
@@ -36,8 +37,8 @@ def covered(p, y, level):
         (calibrators.DCP(shortest_at=0.8), numbers, 25),
         (calibrators.CQR(two_tailed=True), numbers, 25),
         ("cpd", numbers, 25),
-        *((name, labels, 25) for name in ("conformal", "aps")),
-        (calibrators.RAPS(penalty=0.1, free=1), labels, 25),
+        *((f"{name}(by_class=False)", labels, 25) for name in ("conformal", "aps")),
+        (calibrators.RAPS(penalty=0.1, free=1, by_class=False), labels, 25),
     ],
 )
 def test_coverage_follows_the_beta_law(method, draw, inside):
@@ -65,7 +66,7 @@ def test_each_group_or_class_has_its_own_coverage(draw):
         if draw is numbers:
             new = eb.calibrate(p[rows], y[rows], groups=group[rows])(p[rest], groups=group[rest])
         else:
-            new = eb.calibrate(p[rows], y[rows], method=calibrators.LAC(by_class=True))(p[rest])
+            new = eb.calibrate(p[rows], y[rows], method=calibrators.LAC(never_empty=False))(p[rest])
         found.append(covered(new, y[rest], 0.65).mean())
     assert np.mean(found) == pytest.approx(7 / 10, abs=3.5 * stats.beta(7, 3).std() / 200**0.5)
 
@@ -88,7 +89,8 @@ def test_weights_restore_coverage_under_covariate_shift():
 @pytest.mark.parametrize("draw", [numbers, labels])
 def test_adaptive_coverage_meets_its_bound_on_any_sequence(draw, level):
     rng = np.random.default_rng(0)
-    calibrator = eb.calibrate(*draw(rng, 200), method=calibrators.Adaptive(step=0.05))
+    base = "lac(by_class=False)" if draw is labels else None
+    calibrator = eb.calibrate(*draw(rng, 200), method=calibrators.Adaptive(base=base, step=0.05))
     p, y = draw(rng, 3000)
     y = (
         y * np.repeat([1, 20, 0.01], 1000)
@@ -137,10 +139,14 @@ def test_cv_plus_covers_an_overfitted_model():
     assert 0.88 < np.mean(found) < 0.96
 
 
-def test_cv_plus_with_one_model_is_split_conformal():
-    p, y = labels(np.random.default_rng(0), 100)
-    found = eb.calibrate(p[:60], y[:60], method="cv_plus", folds=np.arange(60) % 3)([p] * 3)
-    np.testing.assert_array_equal(found.sets(0.8), eb.calibrate(p[:60], y[:60])(p).sets(0.8))
+@pytest.mark.parametrize("level", [0.5, 0.8, 0.9, 0.95])
+@pytest.mark.parametrize("by_class", [False, True])
+def test_cv_plus_with_one_model_is_split_conformal(by_class, level):
+    p, y = imbalanced(np.random.default_rng(0), 400, [50, 30, 12, 4, 3, 1, 0.01])
+    method, fold = calibrators.CVPlus(by_class=by_class), np.arange(100) % 3
+    found = eb.calibrate(p[:100], y[:100], method=method, folds=fold)([p] * 3)
+    split = eb.calibrate(p[:100], y[:100], method=calibrators.LAC(by_class=by_class))(p)
+    np.testing.assert_array_equal(found.sets(level), split.sets(level))
 
 
 def misses(rng, n):
@@ -178,4 +184,4 @@ def test_risk_control_explains_what_it_cannot_do():
 @pytest.mark.parametrize("setting", ["never_empty", "include_crossing"])
 def test_adaptive_refuses_a_base_whose_sets_cannot_shrink_to_nothing(setting):
     with pytest.raises(eb.InputError, match=f"cannot keep its bound with {setting}"):
-        calibrators.Adaptive(base=calibrators.APS(**{setting: True}))
+        calibrators.Adaptive(base=calibrators.APS(by_class=False, **{setting: True}))

@@ -23,7 +23,9 @@ def test_cumulative_sets_are_their_definition_even_with_ties(seed, by_class, pen
     scores += penalty * np.maximum(ranks + 1 - 2, 0)
     own = scores[np.arange(120), y]
     limit = np.sort(own.reshape(30, 4), axis=0)[15] if by_class else np.sort(own)[60]
-    method = calibrators.RAPS(penalty=penalty, free=2, randomise=False, by_class=by_class)
+    method = calibrators.RAPS(
+        penalty=penalty, free=2, randomise=False, by_class=by_class, never_empty=False
+    )
     p = eb.Categorical(probs)
     assert_array_equal(eb.calibrate(p, y, method=method)(p).sets(0.5), scores <= limit + 1e-12)
 
@@ -52,7 +54,11 @@ def test_the_options_that_add_a_label():
     p = eb.Categorical(RNG.dirichlet([1, 1, 1, 1], 200))
 
     def sizes(**options):
-        return eb.calibrate(p, p.label, method=calibrators.APS(**options))(p).sets(0.5).sum(1)
+        return (
+            eb.calibrate(p, p.label, method=calibrators.APS(by_class=False, **options))(p)
+            .sets(0.5)
+            .sum(1)
+        )
 
     assert sizes().min() == 0
     assert_array_equal(sizes(never_empty=True), np.maximum(sizes(), 1))
@@ -63,8 +69,8 @@ def test_a_class_that_calibration_lacked():
     p, y = eb.Categorical(RNG.dirichlet([3, 3, 0.1], 100), classes=[*"abc"]), [*"ab"] * 50
     assert eb.calibrate(p, y)(p).sets(0.9).shape == (100, 3)
     assert eb.calibrate(p, y, method="temperature")(p).probs.shape == (100, 3)
-    with pytest.warns(eb.ErrorbarWarning, match=r"'c \(0\)'"):
-        assert eb.calibrate(p, y, method=calibrators.LAC(by_class=True))(p).sets(0.9)[:, 2].all()
+    marginal = eb.calibrate(p, y, method=calibrators.LAC(by_class=False, never_empty=True))
+    assert_array_equal(eb.calibrate(p, y)(p).sets(0.9)[:, 2], marginal(p).sets(0.9)[:, 2])
 
 
 @pytest.mark.parametrize("p", [P, eb.Mixture([P, P])], ids=["normal", "mixture"])

@@ -34,7 +34,7 @@ def unlisted(p, y, level):
         (numbers, "conformal", outside),
         (labels, "conformal", unmasked),
         (labels, Masks(adaptive=True), unmasked),
-        (labels, "conformal", unlisted),
+        (labels, Masks(by_class=False), unlisted),
     ],
 )
 def test_the_mean_risk_is_within_the_bound_and_near_it(make, method, loss):

@@ -11,6 +11,7 @@ from errorbar._arrays import Array, Floats
 from errorbar._errors import InputError
 from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, Given, State
 from errorbar.calibrators.conformal.intervals import Absolute, SplitIntervals
+from errorbar.calibrators.conformal.pooling import POOLING, ClassRanks
 from errorbar.calibrators.conformal.predictions import ConformalIntervals, ConformalSets
 from errorbar.calibrators.conformal.ranks import Ranks, rank
 from errorbar.calibrators.conformal.sets import LAC, SplitSets
@@ -26,7 +27,8 @@ class Adaptive(CalibrationMethod):
     those not yet known. Each interval depends only on the outcomes before it.
 
     Args:
-        base: The split conformal method whose score is used.
+        base: The split conformal method whose score is used. If it is by class, as it is for labels
+            by default, each class has a level of its own.
         step: How fast it adapts.
     """
 
@@ -43,14 +45,11 @@ class Adaptive(CalibrationMethod):
         if value is None or value == "conformal":
             return None
         base = CALIBRATORS.resolve(value)
-        plain = not (getattr(base, "two_tailed", False) or getattr(base, "by_class", False))
-        if not (isinstance(base, SplitIntervals | SplitSets) and plain):
-            raise InputError(
-                "base must be a split conformal method with one threshold, such as cqr."
-            )
-        # Its bound needs sets that can shrink to nothing when too many outcomes are covered.
+        if not isinstance(base, SplitIntervals | SplitSets) or getattr(base, "two_tailed", False):
+            raise InputError("base must be a split conformal method with one tail, such as cqr.")
+        # A bound from above needs sets that can shrink to nothing when too many are covered.
         for name in ("never_empty", "include_crossing"):
-            if getattr(base, name, False):
+            if getattr(base, name, False) and not getattr(base, "by_class", False):
                 raise InputError(f"adaptive cannot keep its bound with {name}. Leave that out.")
         return base.spec()
 
@@ -70,52 +69,90 @@ class Adaptive(CalibrationMethod):
         base, position = self._base_for(p), np.arange(len(p))
         if isinstance(p, Continuous):
             later = np.where(given.known, base.scores(p, given.y).max(0), np.nan)
-            rule = _Rule(base, Ranks.load(state, "0.").scores, later, self.step)
+            rule = _Rule(base, Ranks.load(state, "0."), None, later, 0 * position, self.step)
             return ConformalIntervals(p, rule, given, position)
         luck = base.luck(p, given)
         later = np.where(given.known, base.scores(p, given.y, luck), np.nan)
-        rule = _Rule(base, Ranks.load(state).scores, later, self.step)
+        ranks = Ranks.load(state)
+        classes = ClassRanks(ranks, len(p._classes)) if "pooled" in state else None
+        rule = _Rule(base, ranks, classes, later, given.y if classes else 0 * position, self.step)
         return ConformalSets(p, rule, given, luck, position)
 
 
 @final
 @dataclass(frozen=True, eq=False)
 class _Rule:
-    """It holds the whole sequence, so that a slice of a prediction keeps its history."""
+    """It holds the whole sequence, so that a slice of a prediction keeps its history.
+
+    Attributes:
+        later: The score of each outcome, and `labels` its class, or 0 if there are no `classes`.
+    """
 
     base: Any
-    calibration: Floats
+    ranks: Ranks
+    classes: ClassRanks | None
     later: Floats
+    labels: Array
     step: float
-    _last: dict[float, Floats] = field(default_factory=dict)
+    _last: dict[float, tuple[Floats, Array]] = field(default_factory=dict)
 
     examples = math.inf
 
     @property
+    def class_examples(self) -> Floats | None:
+        return self.classes.examples if self.classes else None
+
+    @property
     def guarantee(self) -> str:
+        claim = "Over any T steps, coverage differs from"
+        if self.classes:
+            claim = "Over any T examples in a row of one class, its coverage falls short of"
         return (
-            "Over any T steps, coverage differs from the level by at most "
-            f"{(1 + self.step) / self.step:g} / T. No single step has a guarantee."
+            f"{claim} the level by at most {(1 + self.step) / self.step:g} / T. "
+            "No single step has a guarantee." + f" {POOLING}" * bool(self.classes)
         )
 
-    def _thresholds(self, level: float) -> Floats:
+    def _thresholds(self, level: float, steps: Array) -> Floats:
+        """Return shape `(len(steps), classes)`, or one column if there are no classes."""
         if level not in self._last:
-            scores, now, found = [-math.inf, *self.calibration.tolist(), math.inf], level, []
-            for score in self.later.tolist():
-                # Beyond 0 and 1 the level still counts, for clipping it would void the bound.
-                found.append(scores[min(max(rank(len(scores) - 2, now), 0), len(scores) - 1)])
-                if not math.isnan(score):
-                    now += self.step * (level - (score <= found[-1]))
             self._last.clear()
-            self._last[level] = np.array(found)
-        return self._last[level]
+            self._last[level] = self._track(level)
+        found, column = self._last[level]
+        return found[steps][:, column]
+
+    def _track(self, level: float) -> tuple[Floats, Array]:
+        """Return the threshold of each cell at each step, and the cell of each class."""
+        ranks, cells = self.classes.pools(level) if self.classes else (self.ranks, np.zeros(1, int))
+        used, column = np.unique(cells.ravel(), return_inverse=True)
+        each = [
+            [-math.inf, *x.tolist(), math.inf] for x in np.split(ranks.scores, ranks.starts[1:-1])
+        ]
+
+        def pick(scores: list[float], now: float) -> float:
+            # Beyond 0 and 1 the level still counts, for clipping it would void the bound.
+            return scores[min(max(rank(len(scores) - 2, now), 0), len(scores) - 1)]
+
+        def threshold(scores: list[float], now: float) -> float:
+            own = pick(scores, now)
+            return own if own < math.inf else max(scores[-2], pick(each[-1], now))
+
+        levels, found = [level] * len(used), np.empty((len(self.later), len(used)))
+        current = np.array([threshold(each[cell], level) for cell in used])
+        outcomes = zip(self.later.tolist(), column[self.labels].tolist(), strict=True)
+        for position, (score, k) in enumerate(outcomes):
+            found[position] = current
+            if not math.isnan(score):
+                levels[k] += self.step * (level - (score <= current.item(k)))
+                current[k] = threshold(each[used[k]], levels[k])
+        return found, column
 
     def interval(self, p: ConformalIntervals, level: float) -> Floats:
-        return self.base.interval(p._unconformal, np.tile(self._thresholds(level)[p._cell], (2, 1)))
+        thresholds = np.tile(self._thresholds(level, p._cell).T, (2, 1))
+        return self.base.interval(p._unconformal, thresholds)
 
     def level_to_hold(self, p: ConformalIntervals, y: Floats) -> Floats:
         raise UnanswerableError("Adaptive intervals of different levels are not nested.")
 
     def sets(self, p: ConformalSets, level: float) -> Array:
-        thresholds = self._thresholds(level)[p._cell, None]
-        return self.base.sets(p, thresholds.__getitem__)
+        pooled = self.classes is not None
+        return self.base.sets(p, lambda rows: self._thresholds(level, p._cell[rows]), pooled=pooled)

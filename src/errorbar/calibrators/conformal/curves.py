@@ -80,6 +80,13 @@ class RiskCurve:
             warn(f"{trivial} at level {level:g}{self.where}, since {remedy}")
         return float(self.thresholds[min(first, len(self.losses) - 1)])
 
+    def best_effort(self, level: float) -> float:
+        """Like `threshold`, but with too few images, hold the risk on those that there are."""
+        first = bisect_left(self.losses, True, key=lambda loss: self._holds(loss, level))
+        if first == len(self.losses):
+            first = bisect_left(self.losses, True, key=lambda x: x <= (1 - level) * self.images)
+        return float(self.thresholds[first])
+
     def _holds(self, loss: float, level: float) -> bool:
         return self.images > 0 and is_safe(loss, self.images, 1 - level, self.confidence)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from errorbar._arrays import Array, Floats, row_blocks
 from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, Given, State
+from errorbar.calibrators.conformal.pooling import POOLED, POOLING, ClassRanks
 from errorbar.calibrators.conformal.predictions import ConformalIntervals, ConformalSets
 from errorbar.calibrators.conformal.ranks import FEW_ULPS, Ranks, rank
 from errorbar.prediction import Categorical, Continuous, Mixture, Prediction
@@ -20,6 +21,9 @@ class CVPlus(CalibrationMethod):
     Calibrate on the out-of-fold predictions, with `folds=` naming each example's fold. Apply it to
     a list with each fold's model's prediction, in the sorted order of the folds. The scores are
     those of "absolute" and "lac".
+
+    Args:
+        by_class: For labels, as in `LAC`: cover each class, and always hold the likeliest label.
     """
 
     name = "cv_plus"
@@ -27,13 +31,23 @@ class CVPlus(CalibrationMethod):
     needs = ("folds",)
     promises = True
 
+    by_class: bool = True
+
     def fit(self, p: Any, y: Array, given: Given) -> State:
         numbers = isinstance(p, Continuous)
         scores = np.abs(y - p.mean) if numbers else -p._probs[np.arange(len(y)), y]
-        return Ranks.of(scores, given.group, given.known_groups).save()
+        if numbers or not self.by_class:
+            return Ranks.of(scores, given.group, given.known_groups).save()
+        classes = len(p._classes)
+        ranks = Ranks.of(scores, given.group * classes + y, given.known_groups * classes)
+        return ranks.save() | POOLED
 
     def apply(self, state: State, p: Any, given: Given) -> Prediction:
-        rule, members = _Rule(Ranks.load(state)), list[Any](given.members)
+        ranks, members = Ranks.load(state), list[Any](given.members)
+        cells = (
+            ClassRanks(ranks, len(p._classes), across_groups=True) if "pooled" in state else None
+        )
+        rule = _Rule(ranks, cells)
         if isinstance(p, Continuous):
             return ConformalIntervals(Mixture(members), rule, given)
         logits = np.stack([member._log_probs for member in members])
@@ -44,13 +58,24 @@ class CVPlus(CalibrationMethod):
 @final
 @dataclass(frozen=True, eq=False)
 class _Rule:
-    """Its cells are the folds."""
+    """The cells of `ranks` are the folds, or else the `classes` of each fold."""
 
     ranks: Ranks
-    guarantee = (
-        "For exchangeable examples, coverage is on average at least 2 * level - 1, less a term "
-        "below sqrt(2 / n). In practice it is near the level."
-    )
+    classes: ClassRanks | None
+
+    @property
+    def guarantee(self) -> str:
+        where, less = "", "a term below sqrt(2 / n)"
+        if self.classes:
+            where, less = " within each class", "2 * folds / n, for a class or pool of n examples"
+        return (
+            f"For exchangeable examples, coverage{where} is on average at least 2 * level - 1, "
+            f"less {less}. In practice it is near the level." + f" {POOLING}" * bool(self.classes)
+        )
+
+    @property
+    def class_examples(self) -> Floats | None:
+        return self.classes.examples if self.classes else None
 
     @property
     def examples(self) -> float:
@@ -89,8 +114,27 @@ class _Rule:
         return np.max(below, axis=0) / (len(self.ranks.scores) + 1)
 
     def sets(self, p: ConformalSets, level: float) -> Array:
-        below = sum(fold.searchsorted(-p._extra[:, i]) for i, fold in enumerate(self._folds()))
-        return np.less(below, self._rank(level, "The sets hold every label"))
+        k = self._rank(level, "The sets hold every label")
+        if not self.classes:
+            below = sum(fold.searchsorted(-p._extra[:, i]) for i, fold in enumerate(self._folds()))
+            return np.less(below, k)
+        ranks, cells = self.classes.pools(level)
+        sizes = np.diff(ranks.starts)
+        # Complex numbers are ordered by their real part first, so one search serves all cells.
+        keys = np.arange(len(sizes)).repeat(sizes) + 1j * ranks.scores
+
+        def count_below(cell: Array) -> Array:
+            found = keys.searchsorted(cell - 1j * p._extra)
+            return (found - ranks.starts[cell]).sum(1)
+
+        n = sizes[cells].sum(0)
+        own = np.array([rank(size, level) for size in n.tolist()])
+        result = count_below(cells) < np.minimum(own, n)
+        if (own > n).any():
+            shared = np.arange(1, len(cells) + 1)[:, None] * (self.classes.classes + 2) - 1
+            result |= (own > n) & (count_below(shared) < k)
+        result[np.arange(len(p)), p._held.argmax(1)] = True
+        return result
 
 
 def _means(p: Any) -> Floats:

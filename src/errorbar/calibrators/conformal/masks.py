@@ -1,6 +1,6 @@
 """Masks that miss a bounded share of an image's foreground, and sets for each of its pixels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, final
 
 import numpy as np
@@ -11,7 +11,7 @@ from errorbar._errors import InputError, listing
 from errorbar.calibrators.base import CALIBRATORS, Given, State
 from errorbar.calibrators.conformal.curves import RiskCurve
 from errorbar.calibrators.conformal.per_image import PerImage
-from errorbar.calibrators.conformal.predictions import guarantee_of, hold_as_classes
+from errorbar.calibrators.conformal.predictions import check_by_class, guarantee_of, hold_as_classes
 from errorbar.metrics.pixels.images import Image
 from errorbar.prediction import Categorical, Discrete
 
@@ -19,6 +19,10 @@ _CLAIM = (
     "The share of an image's foreground ({}) that its mask misses is at most 1 - level, on "
     "average over the images that have any. So is the share of an image's pixels whose set lacks "
     "the true class, on average over all images."
+)
+_BY_CLASS = (
+    " So is that share among the pixels of each class, over the images that have it, if enough "
+    "calibration images did for the level."
 )
 _REMEDY = "too many true classes have a probability of 0. Give logits, or apply temperature first."
 
@@ -36,6 +40,8 @@ class Masks(PerImage):
         adaptive: Give each image its own threshold: the mask is the smallest that holds a
             calibrated share of the image's summed probability of foreground (after Luo and Zhou,
             2025). Risk is then more even between images, but no mask is empty.
+        by_class: Widen the sets so that the bound holds for the pixels of each class too, and so
+            that they hold the likeliest class. It does not change the mask.
     """
 
     name = "masks"
@@ -43,6 +49,7 @@ class Masks(PerImage):
 
     foreground: tuple[bool | int | float | str, ...] | None = None
     adaptive: bool = False
+    by_class: bool = True
 
     @field_validator("foreground", mode="before")
     @classmethod
@@ -75,12 +82,18 @@ class Masks(PerImage):
 
     def pixel_scores(self, image: Image) -> dict[str, Array]:
         foreground = self.chosen(image.p)[image.truth] & image.known
-        sets = [np.abs(block._log_prob(truth)) for block, truth in image.blocks()]
-        return {"mask": self.mask_scores(image.p)[0][foreground], "sets": np.concatenate(sets)}
+        parts = [(np.abs(block._log_prob(truth)), truth) for block, truth in image.blocks()]
+        sets, truth = map(np.concatenate, zip(*parts, strict=True))
+        present = np.flatnonzero(np.bincount(truth)) if self.by_class else ()
+        each = {f"class.{k}": sets[truth == k] for k in present}
+        return {"mask": self.mask_scores(image.p)[0][foreground], "sets": sets, **each}
 
     def rule(self, state: State, group: int, given: Given) -> object:
         mask = self.curve(state, "mask", group, given, " with foreground")
-        return _Rule(mask, self.curve(state, "sets", group, given), self.promise(_CLAIM, given))
+        seen = {int(name.split(".")[2]) for name in state if ".class." in name}
+        classes = {k: self.curve(state, f"class.{k}", group, given) for k in seen}
+        promise = self.promise(_CLAIM + _BY_CLASS * bool(classes), given)
+        return _Rule(mask, self.curve(state, "sets", group, given), classes, promise)
 
     def apply(self, state: State, p: Discrete, given: Given) -> Discrete:
         return ConformalMasks(p, self.rules(state, p, given), self.mask_scores(p), self.chosen(p))
@@ -114,11 +127,25 @@ def _adapted(surprise: Array) -> Floats:
 class _Rule:
     mask: RiskCurve
     sets: RiskCurve
+    classes: dict[int, RiskCurve]
     guarantee: str
+    _own: dict[float, list[float]] = field(default_factory=dict)
 
     @property
     def examples(self) -> float:
         return self.mask.images
+
+    @property
+    def class_examples(self) -> dict[int, int] | None:
+        return {k: curve.images for k, curve in self.classes.items()} or None
+
+    def class_thresholds(self, level: float, classes: int) -> Floats:
+        """None is below the one for all pixels, whose bound therefore holds as well."""
+        found = np.full(classes, self.sets.threshold(level, "The sets hold every class", _REMEDY))
+        if level not in self._own:
+            self._own[level] = [curve.best_effort(level) for curve in self.classes.values()]
+        found[list(self.classes)] = np.maximum(found[0], self._own[level])
+        return found
 
 
 @final
@@ -143,21 +170,25 @@ class ConformalMasks(Categorical):
 
     def mask(self, level: float = 0.9) -> Array:
         """Mark the pixels that hold the share `level` of an image's foreground, on average."""
-        return self._score <= self._thresholds("mask", level, "The masks hold every pixel")
-
-    def sets(self, level: float = 0.9) -> Array:
-        """Mark each pixel's classes, in a mask like `probs`. A set may be empty."""
-        return self._blockwise(
-            lambda block, limit: np.abs(block._log_probs) <= limit[:, None],
-            self._thresholds("sets", level, "The sets hold every class"),
-            dtype=bool,
-            last=self._classes.shape,
-        )
-
-    def _thresholds(self, curve: str, level: float, trivial: str) -> Floats:
         level, rules = check_level(level), compact(self._rule)
         found = {
-            rule: getattr(rule, curve).threshold(level, trivial, _REMEDY)
+            rule: rule.mask.threshold(level, "The masks hold every pixel", _REMEDY)
             for rule in dict.fromkeys(rules.flat)
         }
-        return np.broadcast_to(np.vectorize(found.get, otypes=[float])(rules), self.shape)
+        return self._score <= np.vectorize(found.get, otypes=[float])(rules)
+
+    def sets(self, level: float = 0.9, *, by_class: bool = True) -> Array:
+        """Mark each pixel's classes, in a mask like `probs`."""
+        check_by_class(self, by_class, "Masks")
+        level, rules = check_level(level), compact(self._rule)
+        position = {rule: i for i, rule in enumerate(dict.fromkeys(rules.flat))}
+        limits = np.array([rule.class_thresholds(level, len(self._classes)) for rule in position])
+        never_empty = np.array([bool(rule.classes) for rule in position])
+
+        def members(block: Discrete, rule: Array) -> Array:
+            found = np.abs(block._log_probs) <= limits[rule]
+            found[np.arange(len(rule)), block._held.argmax(1)] |= never_empty[rule]
+            return found
+
+        which = np.broadcast_to(np.vectorize(position.get, otypes=[int])(rules), self.shape)
+        return self._blockwise(members, which, dtype=bool, last=self._classes.shape)

@@ -11,6 +11,10 @@ from errorbar.calibrators.conformal.ranks import Ranks, rows_needed
 
 # In the state of a calibrator whose classes are pooled. Older files lack it.
 POOLED = {"pooled": np.array([True])}
+POOLING = (
+    "Classes with too few calibration examples for the level (under 9 for 90%) are pooled, and "
+    "covered together rather than each."
+)
 
 
 @final

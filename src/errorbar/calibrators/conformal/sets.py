@@ -10,28 +10,32 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 from errorbar._arrays import Array, Floats, row_hashes
 from errorbar._errors import warn
 from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, Given, State
+from errorbar.calibrators.conformal.pooling import POOLED, POOLING, ClassRanks
 from errorbar.calibrators.conformal.predictions import ConformalSets
 from errorbar.calibrators.conformal.ranks import Ranks, effective_size, guarantee
 from errorbar.prediction import Categorical, Discrete
 
 # Sums taken in another order differ by this much, which must not break a tie.
 _SLACK = 1e-13
+_FEW = "If even their pool is too small, with m examples, its coverage is at least m / (m + 1)."
+_LIGHT = "A class or pool whose weight is too small beside a new example's may be covered less."
 
 
 class SplitSets(CalibrationMethod):
     """A score for how badly each label fits.
 
     Args:
-        by_class: Calibrate each class on its own examples, so that each is covered.
-        never_empty: Give an empty set the likeliest label. That raises coverage.
+        by_class: Calibrate each class on its own examples, so that each is covered. Those that are
+            too rare for the level are pooled. False gives all one threshold, and smaller sets.
+        never_empty: Put the likeliest label in every set. By default it follows `by_class`.
     """
 
     kinds: ClassVar[tuple[str, ...]] = ("labels",)
     takes = ("groups", "weights")
     promises = True
 
-    by_class: bool = False
-    never_empty: bool = False
+    by_class: bool = True
+    never_empty: bool | None = None
 
     @abstractmethod
     def score_of(self, p: Discrete, luck: Floats, y: Array) -> Floats:
@@ -51,25 +55,29 @@ class SplitSets(CalibrationMethod):
         parts = [self.score_of(block, luck[rows], y[rows]) for rows, block in p._blocks()]
         return np.concatenate(parts)
 
-    def sets(self, p: ConformalSets, thresholds: Any) -> Array:
+    def sets(self, p: ConformalSets, thresholds: Any, *, pooled: bool) -> Array:
         """Apply the thresholds that `thresholds(rows)` gives for each block of rows."""
         result = np.empty(p._held.shape, dtype=bool)
         for rows, block in p._blocks():
             result[rows] = found = self.members(block, block._extra, thresholds(rows))
-            if self.never_empty:
-                empty = np.flatnonzero(~found.any(1))
-                result[rows][empty, block._probs[empty].argmax(1)] = True
+            if pooled if self.never_empty is None else self.never_empty:
+                lacking = np.arange(len(found)) if pooled else np.flatnonzero(~found.any(1))
+                result[rows][lacking, block._held[lacking].argmax(1)] = True
         return result
 
     def fit(self, p: Discrete, y: Array, given: Given) -> State:
         classes = len(p._classes) if self.by_class else 1
         cell = given.group * classes + (y if self.by_class else 0)
         scores = self.scores(p, y, self.luck(p, given))
-        return Ranks.of(scores, cell, given.known_groups * classes, given.weights).save()
+        state = Ranks.of(scores, cell, given.known_groups * classes, given.weights).save()
+        return state | POOLED if self.by_class else state
 
     def apply(self, state: State, p: Discrete, given: Given) -> Discrete:
+        ranks = ClassRanks(Ranks.load(state), len(p._classes) if self.by_class else 1)
         promise = guarantee(given, by_class=self.by_class)
-        rule = _Rule(self, Ranks.load(state), given.labels, promise)
+        if pooled := "pooled" in state:
+            promise += f" {POOLING} {_FEW if given.weights is None else _LIGHT}"
+        rule = _Rule(self, ranks, pooled, given.labels, promise)
         return ConformalSets(p, rule, given, self.luck(p, given))
 
     def parameters(self, state: State) -> dict[str, float]:
@@ -80,36 +88,46 @@ class SplitSets(CalibrationMethod):
 @dataclass(frozen=True, eq=False)
 class _Rule:
     method: SplitSets
-    ranks: Ranks
+    cells: ClassRanks
+    pooled: bool
     groups: tuple[object, ...]
     guarantee: str
 
     @property
     def examples(self) -> float:
-        return effective_size(self.ranks.weights)
+        return effective_size(self.cells.ranks.weights)
+
+    @property
+    def class_examples(self) -> Floats | None:
+        return self.cells.examples if self.method.by_class else None
 
     def sets(self, p: ConformalSets, level: float) -> Array:
-        classes = len(p.classes) if self.method.by_class else 1
-        infinite, finite = [], []
+        classes, ranks = self.cells.classes, self.cells.ranks
+        own, stride, infinite, lowest = np.arange(classes), classes, [], []
+        if self.pooled:  # Only the cell of all a group's examples can be short.
+            ranks, own, stride = self.cells.pools(level)[0], np.array([classes + 1]), classes + 2
 
         def thresholds(rows: slice) -> Floats:
-            cell = p._cell[rows, None] * classes + np.arange(classes)
-            found = self.ranks.threshold(level, cell, p._weight[rows, None])
-            infinite.append(
-                cell[found == np.inf] if classes == 1 else np.unique(cell[found == np.inf])
-            )
-            finite.append(found[found < np.inf].max(initial=0))
+            cell = p._cell[rows, None] * stride + own
+            if self.pooled:
+                found = self.cells.threshold(level, p._cell[rows], p._weight[rows])
+            else:
+                found = ranks.threshold(level, cell, p._weight[rows, None])
+            short = cell[found[:, : len(own)] == np.inf]
+            infinite.append(short if len(own) == 1 else np.unique(short))
+            least = found.min(1)
+            lowest.append(least[least < np.inf].max(initial=0))
             return found
 
         def name(cell: int) -> str:
-            group = [self.groups[cell // classes]] if self.groups else []
-            return ", ".join(map(str, group + [p.classes[cell % classes]] * (classes > 1)))
+            group = [self.groups[cell // stride]] if self.groups else []
+            return ", ".join(map(str, group + ([p.classes[cell % stride]] if len(own) > 1 else [])))
 
-        result = self.method.sets(p, thresholds)
-        outcome = "The sets always hold the label" if classes > 1 else "The sets hold every label"
-        names = name if self.groups or classes > 1 else None
-        self.ranks.warn_if_short(level, level, np.concatenate(infinite), names, outcome)
-        self.method.check(np.array(finite))
+        result = self.method.sets(p, thresholds, pooled=self.pooled)
+        outcome = "The sets always hold the label" if len(own) > 1 else "The sets hold every label"
+        names = name if self.groups or len(own) > 1 else None
+        ranks.warn_if_short(level, level, np.concatenate(infinite), names, outcome)
+        self.method.check(np.array(lowest))
         return result
 
 
@@ -175,8 +193,9 @@ class _Cumulative(SplitSets):
             scores = whole - (1 - luck[:, None]) * ranked
             if self.include_crossing:
                 scores = np.column_stack([np.full(n, -np.inf), scores[:, :-1]])
-            places = np.argsort(-probs, axis=1, kind="stable").argsort(1)
-            return np.take_along_axis(scores, places, 1) <= limit * total
+            by_label = np.empty(probs.shape)
+            by_label.put(_order(probs, ranked) + classes * np.arange(n)[:, None], scores)
+            return by_label <= limit * total
         # Luck can decide only the first label that does not fit whole.
         outside = whole > limit * total
         last = np.arange(n), np.where(outside[:, -1], outside.argmax(1), classes - 1)
@@ -196,6 +215,13 @@ class _Cumulative(SplitSets):
 def _unnormalised(p: Discrete) -> Array:
     """Use probabilities as they were given, since float32 sorts twice as fast."""
     return p._held if isinstance(p, Categorical) and not p._holds_logits else p._probs
+
+
+def _order(probs: Floats, ranked: Floats) -> Array:
+    """Sort from the likeliest. A stable sort is much slower, and only rows with ties need it."""
+    order, tied = np.argsort(-probs, axis=1), (ranked[:, 1:] == ranked[:, :-1]).any(1)
+    order[tied] = np.argsort(-probs[tied], axis=1, kind="stable")
+    return order
 
 
 def _likeliest(probs: Floats, ranked: Floats, sizes: Array) -> Array:
