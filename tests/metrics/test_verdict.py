@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from label_cases import imbalanced
 from scipy import special, stats
 
 import errorbar as eb
+from errorbar.calibrators.class_sets import fit_class_sets, with_class_sets
 from errorbar.prediction import CensoredNormal
 
 N = 2000
@@ -123,3 +125,61 @@ def test_conformal_intervals_that_are_useless_or_unlucky_are_called_so():
     assert judged(10 * Z[:500]).headline == "The 90% intervals are too wide."
     unlucky = judged(0.88 * stats.halfnorm.ppf(np.arange(1, 100) / 100))
     assert (unlucky.status, unlucky.advice) == ("unclear", "Calibrate on more examples.")
+
+
+def with_rare_class(method, seed=0, n=4000):
+    rng = np.random.default_rng(seed)
+    held, (p, y) = (imbalanced(rng, size, [0.9, 0.08, 0.02]) for size in (3000, n))
+    if method == "held out":
+        return with_class_sets(fit_class_sets(*held), p), y
+    return p if method is None else eb.calibrate(*held, method=method)(p), y
+
+
+@pytest.mark.parametrize(
+    ("method", "status"),
+    [
+        ("lac(by_class=False)", "miscalibrated"),
+        ("aps(by_class=False)", "miscalibrated"),
+        (None, "unclear"),
+    ],
+)
+def test_sets_that_miss_a_rare_class_are_not_approved(method, status):
+    found = eb.verdict(*with_rare_class(method))
+    assert found.status == status
+    assert "sets fail for the class 2" in found.headline
+
+
+@pytest.mark.parametrize("method", ["conformal", "held out"])
+def test_sets_that_cover_each_class_are_approved_until_one_changes(method):
+    p, y = with_rare_class(method)
+    assert eb.verdict(p, y).status == "calibrated"
+    easy = np.flatnonzero(y == 0)[np.argsort(p.probs[y == 0, 2])[:80]]
+    y[y == 2], y[easy] = 0, 2
+    found = eb.verdict(p, y)
+    assert found.status == "miscalibrated"
+    assert "Coverage of the class 2 is 0" in str(found)
+
+
+def test_a_class_with_too_few_examples_is_named():
+    p, y = with_rare_class("conformal", n=600)
+    assert "too few examples of '2' to tell" in str(eb.verdict(p, y))
+    p, y = with_rare_class("lac(by_class=False)")
+    rows = np.append(np.flatnonzero(y == 0)[:1000], np.flatnonzero(y == 2)[0])
+    assert eb.verdict(p[rows], y[rows]).headline == "The 90% sets may miss a rare class."
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["conformal", "aps", "held out", None])
+def test_a_calibrated_model_with_a_rare_class_is_rarely_accused(method):
+    found = [eb.verdict(*with_rare_class(method, seed, n=2000)).status for seed in range(150)]
+    assert found.count("miscalibrated") <= stats.binom.ppf(0.9, 150, 0.05)
+
+
+def test_many_targets_get_a_few_sentences():
+    scale = np.ones(100)
+    scale[[7, 40, 41, 90]] = 1.6, 1.7, 3, 1.8
+    y = scale * np.random.default_rng(0).normal(size=(300, 100))
+    found = eb.verdict(eb.Normal(np.zeros(y.shape), 1), y)
+    assert found.headline == "target 41: The 90% intervals are too narrow."
+    assert found.findings[0].startswith("Of 100 targets, 4 failed ('target 41', ")
+    assert len(str(found)) < 400

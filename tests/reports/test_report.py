@@ -1,9 +1,11 @@
 import base64
+import html
 import re
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import errorbar as eb
 from errorbar.metrics.definitions import for_labels, for_numbers
@@ -55,3 +57,15 @@ def test_the_page_shows_the_scores_and_is_the_same_each_time(tmp_path):
 def test_every_score_of_one_target_is_explained():
     explained = {name for meanings in SECTIONS.values() for name in meanings}
     assert explained == {*for_numbers(1), *for_labels(1), *NUMBERS, *LABELS} - {"energy_score"}
+
+
+def test_each_class_has_its_count_coverage_and_set_size(tmp_path):
+    probs = np.repeat([[0.95, 0.05], [0.6, 0.4]], [90, 10], axis=0)
+    y = np.repeat(["no", TAG, "no", TAG], [84, 6, 6, 4])
+    eb.report(eb.Categorical(probs, classes=["no", TAG]), y, tmp_path / "r.html")
+    table = (tmp_path / "r.html").read_text("utf-8").split("<tbody>")[1].split("</tbody>")[0]
+    low, high = stats.binomtest(4, 10).proportion_ci(method="wilson")
+    assert " ".join(re.sub("<[^>]*>", " ", table).split()) == (
+        f"no 90 100.0% 95.9% to 100.0% 1.07 {html.escape(TAG)} 10 Low: 40.0% {low:.1%} to "
+        f"{high:.1%} 1.40"
+    )

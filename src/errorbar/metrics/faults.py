@@ -19,8 +19,8 @@ from errorbar.prediction import Continuous, Prediction, Quantiles, Samples
 
 Status = Literal["miscalibrated", "calibrated", "unclear"]
 
-# The chance that each test accuses a calibrated model. They add up to 4.5%.
-MAIN, SHAPE, BIAS, SLICE, GROUPS = 0.02, 0.01, 0.005, 0.005, 0.005
+# The chance that each test accuses a calibrated model. They add up to 4.9%.
+MAIN, SHAPE, BIAS, SLICE, GROUPS, CLASSES = 0.02, 0.01, 0.005, 0.005, 0.005, 0.004
 NEGLIGIBLE, WIDEST_CONCLUSIVE = 0.01, 0.1
 
 
@@ -80,7 +80,7 @@ class Fault:
     status: Status = "miscalibrated"
 
 
-def _too_few(
+def too_few(
     hits: Array, sampling: Sampling, promised: float, chance: float, calibration: float = math.inf
 ) -> bool:
     """Test by the binomial law whether `hits` fall short, and by enough to matter.
@@ -121,15 +121,15 @@ def check_coverage(case: Case) -> tuple[str, Fault | None, Array]:
     if numbers:  # A set, or an interval that ends on a likely value, rightly covers more.
         tests.append(("wide", ~case.sample.flat("well_inside")[0], 1 - case.level))
     for size, events, promised in tests:
-        if _too_few(events, case.sampling, promised, chance, case.calibration_examples):
+        if too_few(events, case.sampling, promised, chance, case.calibration_examples):
             fault = Fault(f"The {case.subject} are too {size}.", "", advice)
-        elif _too_few(events, case.sampling, promised, chance):
+        elif too_few(events, case.sampling, promised, chance):
             n = case.calibration_examples
             detail = f"The luck of {n:,.0f} calibration examples can explain that."
             headline = f"The {case.subject} are a little too {size} here."
             fault = Fault(headline, detail, "Calibrate on more examples.", "unclear")
     endless = np.isinf(case.sample.flat("width")[0]).mean() if numbers else 0
-    if endless and not _too_few(hits, case.sampling, case.least, chance):
+    if endless and not too_few(hits, case.sampling, case.least, chance):
         headline = f"{100 * endless:.3g}% of the intervals are infinite."
         fault = Fault(headline, "", "Calibrate on more examples, or lower the level.", "unclear")
     if bias := _bias(case):
@@ -210,9 +210,9 @@ def _class_bias(case: Case) -> Fault | None:
 
 def _side(hits: Array, sampling: Sampling, promised: float, chance: float) -> str | None:
     """Say whether a probability is too "high" or too "low"."""
-    if _too_few(hits, sampling, promised, chance / 2):
+    if too_few(hits, sampling, promised, chance / 2):
         return "high"
-    return "low" if _too_few(~hits, sampling, 1 - promised, chance / 2) else None
+    return "low" if too_few(~hits, sampling, 1 - promised, chance / 2) else None
 
 
 def check_confidence_by_group(case: Case) -> Fault | None:
@@ -241,7 +241,7 @@ def check_places(case: Case, features: Any) -> Fault | None:
     for where, part, chance in places:
         (hits,), sampling = part.flat("covered"), part.sampling()
         luck = case.calibration_examples * part.n / case.sample.n
-        if _too_few(hits, sampling, promised, case.share * chance, luck):
+        if too_few(hits, sampling, promised, case.share * chance, luck):
             faults.append((rate(hits, sampling).high, where, _percent(hits, sampling)))
     if not faults:
         return None

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from errorbar._arrays import Array, check_level, require_same_order
-from errorbar._errors import InputError, count
+from errorbar._errors import InputError, count, listing
 from errorbar._keywords import explains_keywords
+from errorbar.metrics.by_class import check_classes
 from errorbar.metrics.faults import (
     WIDEST_CONCLUSIVE,
     Case,
@@ -23,10 +24,11 @@ from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, 
 from errorbar.metrics.pixels.verdict import judge_images, new_ledger
 from errorbar.metrics.sample import Sample, require_prediction, training_overlap, truth_of, units_of
 from errorbar.metrics.summaries import rate
-from errorbar.prediction import Continuous, Discrete, Prediction
+from errorbar.prediction import Categorical, Continuous, Discrete, Prediction
 
 _NUMBER_TERMS = ("level_to_hold", "well_inside", "width")
 _LABEL_TERMS = ("confidence", "correct", "probs", "codes")
+_MOST_DESCRIBED = 3
 
 
 @explains_keywords()
@@ -83,36 +85,57 @@ def split_targets(p: Prediction, y: Any) -> dict[str, tuple[Any, Array]]:
     return {name: (p[:, i] if p.shape[1:] else p, truth[:, i]) for i, name in enumerate(names)}
 
 
-def combine(verdicts: dict[str, Verdict]) -> Verdict:
+def combine(judged: dict[str, tuple[Verdict, float]]) -> Verdict:
+    """Speak of each of a few targets. Of many, count those that fail and describe the worst."""
     order = ("miscalibrated", "unclear", "calibrated")
-    name, worst = min(verdicts.items(), key=lambda item: order.index(item[1].status))
-    if len(verdicts) == 1:
+    ranked = sorted(judged, key=lambda k: (order.index(judged[k][0].status), -judged[k][1]))
+    worst = judged[ranked[0]][0]
+    if len(judged) == 1:
         return worst
-    findings = tuple(f"{k}: {' '.join((v.headline, *v.findings))}" for k, v in verdicts.items())
-    headline = worst.headline if worst.status == "calibrated" else f"{name}: {worst.headline}"
-    return Verdict(worst.status, headline, findings, worst.advice)
+    headline = worst.headline if worst.status == "calibrated" else f"{ranked[0]}: {worst.headline}"
+    if len(judged) <= _MOST_DESCRIBED:
+        findings = [f"{k}: {' '.join((v.headline, *v.findings))}" for k, (v, _) in judged.items()]
+        return Verdict(worst.status, headline, tuple(findings), worst.advice)
+    failed, unclear = ([k for k in ranked if judged[k][0].status == s] for s in order[:2])
+    tally = f"Of {len(judged):,} targets, {len(failed) or 'none'} failed"
+    tally += f" ({listing(failed, most=3)})" * bool(failed)
+    tally += f", and {len(unclear):,} could not be told" * bool(unclear)
+    findings = [f"{tally}.", f"The worst is {ranked[0]}. {' '.join(worst.findings)}".strip()]
+    return Verdict(worst.status, headline, tuple(findings), worst.advice)
 
 
 def judge(
     p: Any, y: Array, level: float, features: Any, groups: Any, units: Any, *, share: float
-) -> Verdict:
-    """Judge one target, with this `share` of the allowance for false alarms."""
+) -> tuple[Verdict, float]:
+    """Judge one target, with this `share` of the allowance for false alarms.
+
+    Returns:
+        The verdict, and how far coverage or accuracy is from what was promised.
+    """
     if isinstance(p, Continuous) and p._obstacle("interval"):
         advice = "Add intervals with the conformal method."
-        return Verdict("unclear", "There are no error bars to check.", (), advice)
+        return Verdict("unclear", "There are no error bars to check.", (), advice), 0.0
     terms = _NUMBER_TERMS if isinstance(p, Continuous) else _LABEL_TERMS
     sample = Sample.of(p, y, ["covered", *terms], level, groups=groups, units=units)
     case = Case(p, sample, sample.sampling(), level, share)
+    promised = case.least if case.tests_coverage else sample.flat("confidence")[0].mean()
+    gap = sample.flat("covered" if case.tests_coverage else "correct")[0].mean() - promised
+    return _conclude(case, features, "example" if units is None else "unit"), abs(gap)
+
+
+def _conclude(case: Case, features: Any, noun: str) -> Verdict:
+    p = case.p
     if isinstance(p, Continuous):
         evidence, fault, hits = check_coverage(case)
         fault = fault or check_shape(case)
     else:
         evidence, fault, hits = check_coverage(case) if p.guarantee else check_confidence(case)
+    of_class, untold = check_classes(case) if isinstance(p, Categorical) else (None, "")
     local = None if case.tests_coverage else check_confidence_by_group(case)
-    local = local or (check_places(case, features) if "covered" in sample.terms else None)
-    findings = [evidence, *filter(None, [fault and fault.detail, local and local.detail])]
-    findings += filter(None, [overlap := training_overlap(p)])
-    if worst := (local or fault) if fault and fault.status == "unclear" else (fault or local):
+    local = local or (check_places(case, features) if "covered" in case.sample.terms else None)
+    faults, overlap = list(filter(None, [fault, of_class, local])), training_overlap(p)
+    findings = list(filter(None, [evidence, *(x.detail for x in faults), untold, overlap]))
+    if worst := min(faults, key=lambda fault: fault.status == "unclear", default=None):
         if worst.headline.startswith(f"The {case.subject}"):
             findings[0] = evidence.replace(f"The {case.subject}", "They")
         advice = "Judge it on examples that it was not trained on." if overlap else worst.advice
@@ -120,7 +143,7 @@ def judge(
 
     score = rate(hits, case.sampling)
     if score.high - score.low > WIDEST_CONCLUSIVE:
-        n, noun = len(case.sampling), "example" if units is None else "unit"
+        n = len(case.sampling)
         needed = n * ((score.high - score.low) / 0.06) ** 2
         advice = f"About {float(f'{needed:.1g}'):,.0f} {noun}s would settle it within 3 points."
         headline = f"{count(n, noun)} {'is' if n == 1 else 'are'} too few to tell."

@@ -8,6 +8,7 @@ from errorbar._errors import count
 from errorbar._files import StrPath, replacing
 from errorbar._version import __version__
 from errorbar.metrics import Scores, Verdict
+from errorbar.metrics.by_class import ClassCoverage
 from errorbar.metrics.scores import BY_GROUP, spell
 from errorbar.reports.meanings import SECTIONS
 
@@ -20,6 +21,7 @@ def target_part(
     groups: dict[Any, Scores],
     pictures: Iterable[Any],
     cases: Iterable[Any],
+    classes: Iterable[ClassCoverage],
 ) -> dict[str, Any]:
     """Return what the page shows of one target."""
     return {
@@ -27,6 +29,7 @@ def target_part(
         "sections": _sections(scores),
         "pictures": list(pictures),
         "cases": list(cases),
+        "classes": _classes(list(classes), scores.level),
         "groups": _groups(groups, [score for score in BY_GROUP if score in scores]),
     }
 
@@ -83,6 +86,18 @@ def _sections(scores: Scores) -> dict[str, list[dict[str, Any]]]:
         row(name, "Intersection over union") for name in scores if name.startswith("iou_")
     ]
     return {title: rows for title, rows in sections.items() if rows}
+
+
+def _classes(classes: list[ClassCoverage], level: float) -> dict[str, Any]:
+    """Of many classes, show those that are most surely covered least."""
+    shown = classes
+    if len(classes) > _MOST_GROUPS:
+        shown = sorted(classes, key=lambda row: row.coverage.high)[:_MOST_GROUPS]
+    rows = [
+        (label, f"{n:,}", [f"{x:.1%}" for x in coverage], f"{size:.2f}", coverage.high < level)
+        for label, n, coverage, size in shown
+    ]
+    return {"level": f"{100 * level:g}%", "rows": rows, "hidden": len(classes) - len(rows)}
 
 
 def _groups(groups: dict[Any, Scores], names: list[str]) -> dict[str, Any]:

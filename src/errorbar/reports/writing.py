@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from errorbar._errors import InputError
 from errorbar._files import StrPath, require_writable
 from errorbar._keywords import explains_keywords
-from errorbar.metrics import Scores, Verdict, evaluate, verdict
+from errorbar.metrics import Scores, Verdict, by_class, evaluate, verdict
 from errorbar.metrics.judging import refuse_features, split_targets
 from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, refuse_ignore
 from errorbar.metrics.pixels.verdict import judge_images, new_ledger
@@ -76,7 +76,8 @@ def review_pixels(
         from errorbar.reports.figures import pooled_pictures
 
         pictures = pooled_pictures(ledger.pool(), level)
-        part = target_part("", scores, dict(scores.groups), pictures, gallery.pictures())
+        classes = by_class.of_pixels(ledger.pool())
+        part = target_part("", scores, dict(scores.groups), pictures, gallery.pictures(), classes)
         words = {"guarantee": ledger.kind.guarantee, "by_unit": "units" in ledger.kind.labels}
         write_page(path, found, scores, [part], title=title or "Predictions", **words)
     return found, scores
@@ -125,6 +126,7 @@ def review_rows(
             {label: _of_target(group, index) for label, group in by_group.groups.items()},
             pictures(part, truth, level, groups, units),
             () if images is None else worst_examples(part, truth, level, images, names),
+            by_class.of_rows(part, truth, level, units),
         )
         for index, (name, (part, truth)) in enumerate(split_targets(p, y).items())
     ]

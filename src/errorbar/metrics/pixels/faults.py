@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from errorbar._arrays import Floats
+from errorbar.metrics.by_class import missed_by_unit
 from errorbar.metrics.calibration import Curve
 from errorbar.metrics.faults import BIAS, GROUPS, MAIN, NEGLIGIBLE, SHAPE, Fault, as_percent
 from errorbar.metrics.pixels import measures
@@ -22,10 +23,11 @@ _RARE = "With so few images, a rare one that goes the other way could explain th
 
 def needed_totals(image: Image) -> list[str]:
     """Name the totals that these tests need beside those of the usual scores."""
+    labels = isinstance(image.p, Discrete)
     if image.p.guarantee is not None:
-        return ["calibration_luck"]
-    if isinstance(image.p, Discrete):
-        return ["class_probs"]
+        return ["calibration_luck", *["class_sets", "class_luck"] * labels]
+    if labels:
+        return ["class_probs", "class_sets"]
     return ["well_inside", "promised", "below_median"]
 
 
@@ -171,3 +173,16 @@ def of_guarantee(pool: Pool, level: float, subjects: dict[str, str]) -> Iterator
                 detail += " The luck of so few calibration and test images can explain that."
             advice = f"Calibrate on more images, {'by group' if where else 'like these'}."
             yield Fault(claim, detail.strip(), advice, strength)
+
+
+def of_class_sets(pool: Pool, level: float) -> Iterator[Fault]:
+    """Test the sets on the pixels of each class, over the images that have it."""
+    luck = pool.sums("class_luck").sum(0) / pool.sizes.sum()
+    for k, label in pool.classes.items():
+        missed, images = missed_by_unit(pool, k)
+        chance = MAIN / len(pool.classes)
+        if strength := too_many(missed, (1 - level) * images, images, chance, luck[k]):
+            share = as_percent(pool.ratio(missed, images, most=pool.sizes.sum()))
+            claim = f"The {100 * level:g}% sets {{are}} too small for the class {label}."
+            advice = "Calibrate by class, on more images that have it."
+            yield from _fault(strength, claim, f"They miss {share} of its pixels.", advice)

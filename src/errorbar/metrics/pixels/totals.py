@@ -96,6 +96,19 @@ def _missed(terms: Any, bins: int) -> int:
     return int((~terms.covered).sum())
 
 
+def _class_sets(terms: LabelTerms, bins: int) -> Floats:
+    """For each true class, count its pixels, the missed ones, and the labels in their sets."""
+    counted = None, ~terms.covered, terms.set_size
+    return np.array([np.bincount(terms.codes, x, len(terms.p._classes)) for x in counted])
+
+
+def _class_luck(terms: Any, bins: int) -> Floats:
+    """Sum, over the pixels, one over the number of images that set each class's threshold."""
+    rule = terms.p._rule.flat[0]
+    images = rule.class_examples or dict.fromkeys(range(len(terms.p._classes)), rule.sets.images)
+    return len(terms.p) / np.array([images.get(k) or 1 for k in range(len(terms.p._classes))])
+
+
 def _mask(terms: Any, bins: int) -> Array:
     """Count the foreground, the part of it that the mask misses, and the mask."""
     mask = terms.p.mask(terms.level)
@@ -145,6 +158,8 @@ _OF_BLOCK: dict[str, Callable[[Any, int], Any]] = {
     "positive_ranks": _positive_ranks,
     "patches": lambda t, bins: (t.entropy, t.correct),
     "missed": _missed,
+    "class_sets": _class_sets,
+    "class_luck": _class_luck,
     "calibration_luck": lambda t, bins: len(t.p) / max(t.p._rule.flat[0].examples, 1),
     "mask": _mask,
 }

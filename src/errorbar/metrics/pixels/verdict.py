@@ -2,7 +2,8 @@
 
 import math
 
-from errorbar._errors import count
+from errorbar._errors import count, listing
+from errorbar.metrics.by_class import of_pixels
 from errorbar.metrics.definitions import ScoreSettings
 from errorbar.metrics.faults import NEGLIGIBLE, WIDEST_CONCLUSIVE, Fault, Verdict, as_percent
 from errorbar.metrics.pixels import faults, measures
@@ -70,6 +71,11 @@ def _of_guarantee(pool: Pool, level: float) -> tuple[str, str, Score, list[Fault
     )
     evidence += f" The bound is {100 * (1 - level):.4g}%."
     found = list(faults.of_guarantee(pool, level, subjects))
+    if pool.classes:
+        found += faults.of_class_sets(pool, level)
+        images = {row.label: row.examples for row in of_pixels(pool)}
+        if few := [x for x in pool.classes.values() if images.get(x, 0) < _FEWEST_CONCLUSIVE]:
+            evidence += f" Too few images have {listing(few, most=3)} to tell how they are covered."
     if masks and pool.sums("mask")[:, 2].sum() == pool.sizes.sum():
         found.insert(0, Fault("The masks hold every pixel.", "", _MORE, "unclear"))
     return " and ".join(names.values()), evidence, next(iter(risks.values())), found

@@ -1,0 +1,116 @@
+"""How well sets cover each class. An average over examples hides a rare one."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple, final
+
+import numpy as np
+
+from errorbar._arrays import Array, Floats, compact
+from errorbar._errors import count, listing
+from errorbar.metrics.faults import CLASSES, MAIN, Case, Fault, as_percent, too_few
+from errorbar.metrics.pixels.pool import Pool
+from errorbar.metrics.sample import Sample
+from errorbar.metrics.scores import Score
+from errorbar.metrics.summaries import rate
+
+# With fewer, the interval about a coverage of 90% is over 20 points wide.
+_FEWEST = 30
+
+
+@final
+class ClassCoverage(NamedTuple):
+    """The sets of the examples whose true class is `label`."""
+
+    label: Any
+    examples: int
+    coverage: Score
+    set_size: float
+
+
+def of_rows(p: Any, y: Array, level: float, units: Any) -> Iterator[ClassCoverage]:
+    """Yield each class that occurs in `y`, if `p` has sets."""
+    if hasattr(p, "sets"):
+        sample = Sample.of(p, y, ["covered", "set_size", "codes"], level, units=units)
+        (hits, sizes, codes), sampling = (
+            sample.flat("covered", "set_size", "codes"),
+            sample.sampling(),
+        )
+        for k in np.unique(codes):
+            rows = codes == k
+            coverage = rate(hits[rows], sampling.of(rows))
+            yield ClassCoverage(p._classes[k], int(rows.sum()), coverage, sizes[rows].mean())
+
+
+def of_pixels(pool: Pool) -> Iterator[ClassCoverage]:
+    """As in the guarantee, coverage is a mean over the images that have the class."""
+    for k, label in pool.classes.items() if pool.has("class_sets") else ():
+        missed, images = missed_by_unit(pool, k)
+        if images.any():
+            pixels, _, sizes = pool.sums("class_sets")[:, :, k].sum(0)
+            coverage = pool.ratio(images - missed, images, most=pixels)
+            yield ClassCoverage(label, int(images.sum()), coverage, sizes / pixels)
+
+
+def missed_by_unit(pool: Pool, k: int) -> tuple[Floats, Floats]:
+    """Return each unit's sum of its images' missed shares of a class, and how many had it."""
+    pixels, missed, _ = np.transpose([totals[:, k] for totals in pool.each("class_sets")])
+    return pool.by_unit(missed / np.maximum(pixels, 1)), pool.by_unit(pixels > 0)
+
+
+def check_classes(case: Case) -> tuple[Fault | None, str]:
+    """Test each class, and the scarce ones together. Return any fault, and what is left untold."""
+    (hits, codes), p, level = case.sample.flat("covered", "codes"), case.p, case.level
+    sizes, luck = np.bincount(codes, minlength=len(p._classes)), _calibration_examples(case)
+    scarce = sizes < _FEWEST
+    places = [(f"the class {p._classes[k]}", codes == k, luck[k]) for k in np.flatnonzero(sizes)]
+    if np.count_nonzero(sizes[scarce]) > 1 and not scarce.all():
+        places.append(("the rarest classes", scarce[codes], luck[scarce].mean()))
+    chance, faults = case.share * (MAIN if p.guarantee else CLASSES) / len(places), []
+    for name, rows, examples in places:
+        own, sampling = hits[rows], case.sampling.of(rows)
+        blamed = hasattr(p, "_rule") and too_few(own, sampling, level, chance, max(examples, 1))
+        # A shortfall that has an excuse is told only if it makes half as many misses again.
+        if blamed or too_few(own, sampling, max(level - (1 - level) / 2, level / 2), chance):
+            score = rate(own, sampling)
+            faults.append((not blamed, score.high, name, examples, score))
+    if faults:
+        explained, _, name, examples, score = min(faults)
+        detail = f"Coverage of {name} is {as_percent(score)}."
+        detail += f" {len(faults) - 1:,} more fall short." * (len(faults) > 1)
+        return _fault(case, name, detail, examples if explained else None), ""
+    if not scarce.any():
+        return None, ""
+    names = listing(p._classes[scarce], most=3)
+    untold = f"There are too few examples of {names} to tell how well the sets cover them."
+    if p.guarantee and (np.bincount(codes, hits, len(sizes)) < level / 2 * sizes).any():
+        headline = f"The {case.subject} may miss a rare class."
+        return Fault(headline, untold, "Score more examples of the rare classes.", "unclear"), ""
+    return None, untold
+
+
+def _fault(case: Case, name: str, detail: str, luck: float | None) -> Fault:
+    """`luck` is the number of calibration examples, if they are so few as to explain the fault."""
+    if not hasattr(case.p, "_rule"):  # The likeliest labels miss a rare class however right.
+        headline = (
+            f"No fault was found in the probabilities, but their {case.subject} fail for {name}."
+        )
+        return Fault(
+            headline, detail, "Try conformal calibration, which covers each class.", "unclear"
+        )
+    if luck is not None:
+        detail += f" The luck of {count(round(luck), 'calibration example')} can explain that."
+        headline = f"The {case.subject} fall short for {name} here."
+        return Fault(headline, detail, "Calibrate on more examples of the rare classes.", "unclear")
+    by_class = case.p._rule.flat[0].class_examples is not None
+    advice = (
+        "Calibrate on examples more like these." if by_class else "Calibrate with by_class=True."
+    )
+    return Fault(f"The {case.subject} fail for {name}.", detail, advice)
+
+
+def _calibration_examples(case: Case) -> Floats:
+    """Return how many examples set the threshold of each class."""
+    rules = dict.fromkeys(compact(case.p._rule).flat) if hasattr(case.p, "_rule") else ()
+    each = [r.examples if r.class_examples is None else r.class_examples for r in rules]
+    return np.min(np.broadcast_arrays(np.full(len(case.p._classes), math.inf), *each), axis=0)
