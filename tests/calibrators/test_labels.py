@@ -33,9 +33,13 @@ def test_the_temperature_minimises_the_log_loss():
     assert temperature(3 * LOGITS) == pytest.approx(best.x, rel=1e-6)
 
 
-def test_perfect_predictions_stop_at_the_bound():
-    with pytest.warns(eb.ErrorbarWarning, match="no temperature is best"):
-        assert temperature(3 * np.eye(3)[Y]) == pytest.approx(2 / 100)
+@pytest.mark.parametrize("n", [10, 100, 8000])
+def test_perfect_predictions_are_trusted_as_far_as_their_number_allows(n):
+    p = eb.Bernoulli(logits=np.where(YES[:n], 0.5, -0.5))
+    found = eb.calibrate(p, YES[:n], method="temperature")(p)
+    assert_allclose(np.exp(found.log_prob(YES[:n])), (n + 1) / (n + 2))  # Laplace's rule.
+    sure = eb.Bernoulli(logits=np.where(YES[:n], 12, -12))
+    assert eb.calibrate(sure, YES[:n], method="temperature").parameters == {"temperature": 1}
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def with_class_sets(state: State, p: Categorical) -> Categorical:
     rule = _RULES.setdefault(id(state["scores"]), _Rule(state, len(p._classes)))
     result = object.__new__(ClassConditional)
     vars(result).update(vars(p._with()), _rule=everywhere(rule, len(p)))
-    result._scored = p._map(lambda array: array)
+    result._scored = p._with(_members=())
     return result
 
 

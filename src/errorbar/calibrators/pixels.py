@@ -118,4 +118,4 @@ def apply_to_images(method: CalibrationMethod, state: State, p: Any, given: Give
         fill(held, index, block._held)
         if disagree:
             fill(information, index, block._information)
-    return p._with(_held=held, _holds_logits=True, _information=information)
+    return p._with(_held=held, _holds_logits=True, _information=information, _members=())

@@ -165,6 +165,10 @@ class Prediction(ABC):
     @abstractmethod
     def _columns(self, level: float) -> dict[str, Array]: ...
 
+    @classmethod
+    def _joinable(cls, parts: Sequence[Self]) -> Sequence[Self]:
+        return parts
+
     def _describe(self) -> list[str]:
         return []
 
@@ -237,6 +241,7 @@ def _combine(parts: Sequence[Any], function: Callable[[Sequence[Array]], Array])
     for name in first._shared:
         if not all(np.array_equal(getattr(p, name), getattr(first, name)) for p in parts[1:]):
             raise InputError(f"Predictions that differ in {name[1:]!r} cannot be joined.")
+    parts = first._joinable(parts)
     merged = {
         name: _combine([getattr(part, name) for part in parts], function)
         for name in first._sitewise

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, ClassVar, Self, final
 
@@ -34,8 +34,10 @@ from errorbar.prediction.class_arrays import (
 from errorbar.prediction.indexing import fill, flatten, runs
 from errorbar.prediction.labels import check_classes, encode, label_array
 
-# Wide enough for half precision, and for a file that keeps two decimals of a few classes.
+# Wide enough for half precision.
 _SUM_TOLERANCE = 0.0101
+# The most numbers for one example, 2 kB of them, that an ensemble keeps for recalibration.
+_MOST_KEPT = 512
 _USE_LOGITS = "Probabilities lie between 0 and 1. If these are logits, pass logits=..."
 _USE_PROBS = "logits looks like probabilities: {}. If so, pass probs=..."
 
@@ -46,13 +48,15 @@ class Discrete(Prediction):
     # It holds just what it was given, so that extreme logits lose nothing and a large prediction
     # can be scored one block at a time.
 
-    _sitewise: ClassVar[tuple[str, ...]] = ("_held", "_information")
+    _sitewise: ClassVar[tuple[str, ...]] = ("_held", "_information", "_members")
     _shared: ClassVar[tuple[str, ...]] = ("_classes", "_holds_logits")
 
     _held: Array
     _holds_logits: bool
     _information: Floats
     _classes: Array
+    # Nothing, or one array with the members' `_held` along the axis after the sites.
+    _members: tuple[Array, ...] = ()
 
     @property
     def shape(self) -> Shape:
@@ -115,6 +119,17 @@ class Discrete(Prediction):
             "eb.calibrate(p, y, method='conformal') first, or use label."
         )
 
+    def _keep(self, members: Floats) -> None:
+        if len(self.shape) < 3 and len(members) * math.prod(members.shape[2:]) <= _MOST_KEPT:
+            with np.errstate(over="ignore"):
+                self._members = (np.moveaxis(members, 0, len(self.shape)).astype(np.float32),)
+
+    @classmethod
+    def _joinable(cls, parts: Sequence[Self]) -> Sequence[Self]:
+        """Ensembles of different sizes are joined without their members."""
+        sizes = {tuple(x.shape[1:] for x in part._members) for part in parts}
+        return parts if len(sizes) == 1 else [part._with(_members=()) for part in parts]
+
     def _log_prob(self, codes: Array) -> Floats:
         return np.take_along_axis(self._log_probs, codes[:, None], -1)[:, 0]
 
@@ -164,7 +179,8 @@ class Categorical(Discrete):
     """One class out of several, for each example or pixel.
 
     Args:
-        probs: Shape `(n, ..., classes)`, summing to 1 over the last axis.
+        probs: Shape `(n, ..., classes)`, summing to 1 over the last axis, but for rounding to
+            two or more decimals.
         logits: Instead of `probs`: scores that a softmax turns into them.
         classes: The label of each class, in the order of the last axis. By default 0, 1, ...
     """
@@ -183,14 +199,7 @@ class Categorical(Discrete):
         else:
             self._held = _probabilities(probs)
             _require_classes(self._held, "probs", layout, least_axes=2)
-            total = total_of(self._held)
-            refuse(
-                np.abs(total - 1) > _SUM_TOLERANCE,
-                "probs",
-                "unnormalised row",
-                "Each must sum to 1 over the last axis. For logits pass logits=..., and for "
-                "independent yes/no outputs use eb.Bernoulli.",
-            )
+            self._held = _unrounded(self._held)
         self._information = np.broadcast_to(0.0, self._held.shape[:-1])
         self._classes = check_classes(classes, self._held.shape[-1])
 
@@ -214,6 +223,8 @@ class Categorical(Discrete):
         result._held, result._information = average_members(log_probs)
         if strength is not None:
             result._information += dirichlet_information(log_probs, strength).mean(0)
+        else:
+            result._keep(log_probs)
         result._classes, result._holds_logits = check_classes(classes, members.shape[-1]), True
         return result
 
@@ -288,8 +299,9 @@ class Bernoulli(Discrete):
     def from_members(cls, logits: ArrayLike) -> Self:
         """Average the probabilities of an ensemble, given logits `(members, n, ...)`."""
         result = object.__new__(cls)
-        members = cls._normalise(floats(logits, "logits", infinite=True))
-        average, result._information = average_members(members)
+        members = floats(logits, "logits", infinite=True)
+        average, result._information = average_members(cls._normalise(members))
+        result._keep(members)
         result._held, result._holds_logits = average[..., 1] - average[..., 0], True
         return result
 
@@ -327,6 +339,27 @@ def _probabilities(values: ArrayLike | None) -> Floats:
         return probs
     refuse((probs < 0) | (probs > 1 + 1e-6), "probs", "impossible value", _USE_LOGITS)
     return np.minimum(probs, 1)
+
+
+def _unrounded(probs: Floats) -> Floats:
+    """Refuse a sum that rounding cannot explain, and share out evenly what rounding lost."""
+    off = np.abs(total_of(probs) - 1) > _SUM_TOLERANCE
+    if not off.any():
+        return probs
+    rows = probs[off].astype(np.float64)
+    lost, half = 1 - total_of(rows), np.zeros(len(rows))
+    for scale in (1e4, 1e3, 1e2):
+        half[(np.abs(rows * scale - np.rint(rows * scale)) <= 2e-7 * scale).all(1)] = 0.5 / scale
+    refuse(
+        np.abs(lost) > half * np.where(lost > 0, rows.shape[1], (rows > 0).sum(1)) + 1e-6,
+        "probs",
+        "unnormalised row",
+        "Each must sum to 1 over the last axis. For logits pass logits=..., and for "
+        "independent yes/no outputs use eb.Bernoulli.",
+    )
+    result = probs.copy()
+    result[off] = rows + lost.clip(0)[:, None] / rows.shape[1]
+    return result
 
 
 def _require_one(probs: object, logits: object) -> None:

@@ -1,7 +1,7 @@
 """Calibrate each class's probability alone, and then make them sum to 1 again."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, final
+from typing import Any, final
 
 import numpy as np
 import scipy
@@ -10,18 +10,26 @@ from scipy import special
 
 from errorbar._arrays import Array, Floats
 from errorbar._errors import InputError
-from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, Given, State
-from errorbar.calibrators.recalibration.logits import log_probs, with_logits
+from errorbar.calibrators.base import CALIBRATORS, Given, State
+from errorbar.calibrators.recalibration.logit_map import LogitMap, Logits
 from errorbar.calibrators.recalibration.spread import apply_quantile_map, fit_quantile_map
 from errorbar.metrics.calibration import equal_count_edges
-from errorbar.prediction import Continuous, Discrete, Prediction
+from errorbar.prediction import Continuous, Prediction
+
+_FEWEST_ALONE = 20
 
 
-class OneClass(CalibrationMethod):
-    """A map from a class's log odds to new ones. Of two classes, only the second is mapped."""
+class OneClass(LogitMap):
+    """A map from a class's log odds to new ones. Of two classes, only the second is mapped.
 
-    kinds: ClassVar[tuple[str, ...]] = ("labels", "pixel labels")
+    Classes with fewer than 20 examples share a map, since one each would mostly fit noise.
+    """
+
     fewest = 10
+
+    @property
+    def _fewest_open(self) -> int:
+        return self.fewest
 
     @abstractmethod
     def _fit_map(self, odds: Floats, hits: Array) -> Floats: ...
@@ -29,18 +37,26 @@ class OneClass(CalibrationMethod):
     @abstractmethod
     def _map(self, fitted: Floats, odds: Floats) -> Floats: ...
 
-    def fit(self, p: Any, y: Array, given: Given) -> State:
-        return {f"class_{k}": self._fit_map(odds, y == k) for k, odds in _log_odds(p).items()}
+    def _fit(self, x: Logits, y: Array) -> State:
+        odds, is_open = _log_odds(x.logs), ~x.out & ((~x.out).sum(1, keepdims=True) > 1)
+        sizes, state = np.bincount(y, minlength=x.logs.shape[1]), State()
+        rare = [k for k in odds if sizes[k] < _FEWEST_ALONE]
+        for classes in filter(None, [rare, *([k] for k in odds if sizes[k] >= _FEWEST_ALONE)]):
+            values, hits = np.column_stack([odds[k] for k in classes]), y[:, None] == classes
+            used = is_open[:, classes]
+            used |= used.sum() < self._fewest_open
+            fitted = self._fit_map(values[used], hits[used])
+            state |= {f"class_{k}": fitted for k in classes}
+        return state
 
-    def apply(self, state: State, p: Any, given: Given) -> Prediction:
-        new = [self._map(state[f"class_{k}"], odds) for k, odds in _log_odds(p).items()]
+    def _apply(self, state: State, x: Logits) -> Floats:
+        new = [self._map(state[f"class_{k}"], odds) for k, odds in _log_odds(x.logs).items()]
         if len(new) == 1:
-            return with_logits(p, np.column_stack([np.zeros(len(p)), *new]))
-        return with_logits(p, special.log_expit(np.column_stack(new)))
+            return np.column_stack([np.zeros(len(x.logs)), *new])
+        return special.log_expit(np.column_stack(new))
 
 
-def _log_odds(p: Discrete) -> dict[int, Floats]:
-    logs = log_probs(p)
+def _log_odds(logs: Floats) -> dict[int, Floats]:
     if logs.shape[1] == 2:
         return {1: logs[:, 1] - logs[:, 0]}
     # One minus the largest probability would round to 0, so add up the others in its place.
@@ -50,9 +66,10 @@ def _log_odds(p: Discrete) -> dict[int, Floats]:
     return dict(enumerate((logs - rest).T))
 
 
-def _short_of_certain(rates: Floats, n: int) -> Floats:
-    """No number of examples proves a probability of 0, and one miss would cost an infinite loss."""
-    return np.clip(rates, 0.5 / n, 1 - 0.5 / n)
+def _short_of_certain(rates: Floats, hits: Array) -> Floats:
+    """No number of examples proves certainty, and that of a rare outcome rests on its few."""
+    yes, no = np.clip([2 * hits.sum(), 2 * (~hits).sum()], 1, len(hits))
+    return np.clip(rates, 0.5 / no, 1 - 0.5 / yes)
 
 
 @CALIBRATORS.register
@@ -91,6 +108,7 @@ class Isotonic(OneClass):
 
     name = "isotonic"
     kinds = ("numbers", "labels", "pixel labels")
+    by_rank = True
 
     def fit(self, p: Any, y: Array, given: Given) -> State:
         return fit_quantile_map(p, y) if isinstance(p, Continuous) else super().fit(p, y, given)
@@ -106,7 +124,7 @@ class Isotonic(OneClass):
             np.bincount(position, hits) / count, weights=count
         )
         corners = np.unique([best.blocks[:-1], best.blocks[1:] - 1])
-        return np.stack([distinct[corners], _short_of_certain(best.x[corners], len(hits))])
+        return np.stack([distinct[corners], _short_of_certain(best.x[corners], hits)])
 
     def _map(self, fitted: Floats, odds: Floats) -> Floats:
         return special.logit(np.interp(odds, *fitted))
@@ -122,8 +140,13 @@ class Histogram(OneClass):
     """
 
     name = "histogram"
+    by_rank = True
 
     bins: PositiveInt = 15
+
+    @property
+    def _fewest_open(self) -> int:
+        return 2 * self.bins
 
     def _fit_map(self, odds: Floats, hits: Array) -> Floats:
         if len(odds) < 2 * self.bins:
@@ -131,7 +154,7 @@ class Histogram(OneClass):
         edges = equal_count_edges(odds, self.bins)
         cell = np.searchsorted(edges[1:], odds, "right")
         return np.stack(
-            [edges, _short_of_certain(np.bincount(cell, hits) / np.bincount(cell), len(hits))]
+            [edges, _short_of_certain(np.bincount(cell, hits) / np.bincount(cell), hits)]
         )
 
     def _map(self, fitted: Floats, odds: Floats) -> Floats:
