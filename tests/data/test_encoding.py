@@ -45,8 +45,20 @@ def test_the_ends_of_a_day_are_neighbours():
 def test_an_unseen_category_is_the_average_one():
     values = np.array([*"aaabbc", None, None], dtype=object)
     feature = CategoryFeature.fit("x", values)
-    np.testing.assert_allclose(encoded(feature, ["z"])[0], encoded(feature, values).mean(0))
+    np.testing.assert_allclose(
+        encoded(feature, ["z"])[0], encoded(feature, values).mean(0), atol=1e-7
+    )
     assert len(np.unique(encoded(feature, values), axis=0)) == 4
+
+
+@given(st.lists(st.none() | st.integers(0, 40).map("<{}>".format), min_size=1, max_size=60))
+def test_a_level_seen_once_is_not_kept_and_counts_as_unseen(values):
+    feature = CategoryFeature.fit("x", np.array(values, dtype=object))
+    np.testing.assert_allclose(encoded(feature, values).mean(0), 0, atol=1e-6)
+    for value in filter(None, values):
+        kept = value in feature.model_dump_json()
+        assert kept == (values.count(value) > 1)
+        assert kept != np.array_equal(*encoded(feature, [value, "new"])) or feature.width == 1
 
 
 @pytest.mark.parametrize("sign", [1, -1])

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, final
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
 from errorbar import _limits
 from errorbar._arrays import Floats
@@ -14,6 +14,7 @@ from errorbar._settings import Settings
 
 _BULK = 3.0  # Values within this many spreads of the median are scaled linearly.
 _MOST_LEVELS = 256
+_FEWEST_SINGLETONS = 10
 _DAYS_IN_YEAR = 365.2425
 _UNKNOWN = 3**0.5  # The distance that adds as much doubt as not knowing the column at all.
 
@@ -142,21 +143,27 @@ def _periods(kind: str, known: Floats) -> tuple[float, ...]:
 class CategoryFeature(Settings):
     """One indicator for each level, less that level's share, so that all zeros is the average.
 
+    A level that one row has is not kept, since it can identify that row. It counts as unseen.
+
     Attributes:
         levels: Those with an indicator of their own. None stands for a missing value.
-        rare: The other levels that training had, which share one indicator.
-        shares: For each indicator, the share of training rows that set it.
+        rare: The other levels that are kept, which share one indicator.
+        pooled: How many levels that were seen once set that indicator too, as unseen ones then do.
+            If they are too few to learn from, it is 0, and all of these are the average.
+        shares: For each indicator, its share of the training rows that set one.
     """
 
     kind: Literal["category"] = "category"
     name: str
     levels: tuple[str | None, ...]
     rare: tuple[str | None, ...]
+    pooled: NonNegativeInt = 0
     shares: tuple[float, ...]
 
     @model_validator(mode="after")
     def _a_share_for_each(self) -> Self:
-        if len(self.levels) > _MOST_LEVELS or self.width != len(self.levels) + bool(self.rare):
+        width = len(self.levels) + bool(self.rare or self.pooled)
+        if len(self.levels) > _MOST_LEVELS or self.width != width:
             raise InputError(f"The levels of {self.name!r} and their shares do not fit together.")
         return self
 
@@ -168,12 +175,17 @@ class CategoryFeature(Settings):
         order = sorted(range(len(found)), key=lambda i: (-counts[i], found[i] is None, found[i]))
         # An indicator that one row sets could only memorise that row.
         own = min(int((counts > 1).sum()), _MOST_LEVELS)
-        shares = [*counts[order[:own]], *([counts[order[own:]].sum()] if order[own:] else [])]
+        rare = [i for i in order[own:] if counts[i] > 1 or found[i] is None]
+        singletons = len(order) - own - len(rare)
+        pooled = singletons * (singletons >= _FEWEST_SINGLETONS or not own)
+        shared = counts[rare].sum() + pooled
+        shares = [*counts[order[:own]], *[shared] * bool(shared)]
         return cls(
             name=name,
             levels=tuple(found[i] for i in order[:own]),
-            rare=tuple(found[i] for i in order[own:]),
-            shares=tuple(share / len(values) for share in shares),
+            rare=tuple(found[i] for i in rare),
+            pooled=pooled,
+            shares=tuple(share / sum(shares) for share in shares),
         )
 
     @property
@@ -183,7 +195,10 @@ class CategoryFeature(Settings):
     def encode(self, values: NDArray[Any], out: NDArray[np.float32]) -> None:
         # The last row of the table, all zeros, is for unseen levels.
         table = np.vstack([np.eye(self.width) - self.shares, np.zeros(self.width)])
-        out[:] = table.astype(np.float32)[self._indicators(values)]
+        indicators = self._indicators(values)
+        if self.pooled:
+            indicators[(indicators < 0) & ~pd.isna(values)] = len(self.levels)
+        out[:] = table.astype(np.float32)[indicators]
 
     def novelty(self, values: NDArray[Any]) -> Novelty:
         unseen, missing = self._indicators(values) < 0, pd.isna(values)
@@ -191,7 +206,9 @@ class CategoryFeature(Settings):
             (f"unseen category in {self.name}", unseen & ~missing),
             (f"missing {self.name}, which training always had", unseen & missing),
         ]
-        return Novelty(unseen * _UNKNOWN, reasons)
+        # The more levels were pooled, the better the network knows what a new one is like.
+        left = (_FEWEST_SINGLETONS / max(self.pooled, _FEWEST_SINGLETONS)) ** 0.5
+        return Novelty(unseen * _UNKNOWN * np.where(missing, 1, left), reasons)
 
     def _indicators(self, values: NDArray[Any]) -> NDArray[np.intp]:
         known = dict.fromkeys(self.rare, len(self.levels))

@@ -219,7 +219,7 @@ def test_levels(learn, cells, levels):
 
 
 def test_later_categories_match_by_meaning_and_new_ones_pass_through(learn, later):
-    schema, _ = learn("c,t\n020,red\n1,blue\n0.50,red\n10,red\n", categorical=["c", "t"])
+    schema, _ = learn("c,t\n" + "020,red\n1,blue\n0.50,red\n10,red\n" * 2, categorical=["c", "t"])
     assert schema.used[0].levels == ("0.5", "1", "10", "020")
     values = later(schema, "T ;C;more\n RED;20;\ngreen;1,0;\nNA;0,5;\nblue;7,0;\n")
     assert values.to_dict("list") == {

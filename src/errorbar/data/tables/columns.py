@@ -76,6 +76,7 @@ class Column(Settings):
 
     Attributes:
         levels: A category's values: numbers in numeric order, then text in code point order.
+            A feature keeps none that only one row has.
         unit: What followed every number, as in "39.1 mm". A later file may leave it out.
         description: A phrase for the user, such as "number, 6 missing".
         spelling: What a later file may be too short to show: "dd/mm/yyyy" for dates, "hh.mm" for

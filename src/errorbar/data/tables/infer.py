@@ -1,5 +1,6 @@
 """Decide how to read each column of a training table."""
 
+from collections import Counter
 from collections.abc import Collection
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from errorbar.data.tables.cells import Cells
 from errorbar.data.tables.columns import Column, Columns, Kind
 from errorbar.data.tables.schema import Schema, as_frame
 from errorbar.data.tables.table import Table, find_column
+from errorbar.data.tables.text import MISSING
 
 Reading = tuple[Column, NDArray[Any]]
 
@@ -79,8 +81,6 @@ def _read_feature(cells: Cells, forced: Kind | None, *, keep: bool) -> Reading:
     if kind == "number" and not (forced or keep) and kinds.is_code(cells):
         kind = "category"
     column, values = _read(cells, kind, feature=True, guessed=not forced)
-    if keep:
-        return column, values
     present = values[~pd.isna(values)]
     reason = None
     if not len(present):
@@ -89,7 +89,19 @@ def _read_feature(cells: Cells, forced: Kind | None, *, keep: bool) -> Reading:
         reason = "constant"  # With gaps it would still say something: whether it is filled in.
     elif kind == "category" and not forced and not isinstance(cells.dtype, pd.CategoricalDtype):
         reason = kinds.why_not_category(cells, column.levels, len(present))
-    return _left_out(cells.name, reason) if reason else column, values
+    if reason and not keep:
+        return _left_out(cells.name, reason), values
+    return _without_singletons(cells, column, present) if column.levels else (column, values)
+
+
+def _without_singletons(cells: Cells, column: Column, present: NDArray[Any]) -> Reading:
+    """Forget the levels that one row has, since such a value can identify it."""
+    rows = Counter(present)
+    kept = tuple(one for one in column.levels if rows[one] > 1 or one.casefold() in MISSING)
+    forgotten = len(column.levels) - len(kept)
+    description = column.description + f", {forgotten:,} seen once and not kept" * bool(forgotten)
+    column = column.model_copy(update={"levels": kept, "description": description})
+    return column, read_categories(cells, kept)
 
 
 def _read(cells: Cells, kind: Kind, *, feature: bool, guessed: bool) -> Reading:
