@@ -15,7 +15,7 @@ import safetensors.numpy
 from errorbar import _limits
 from errorbar._arrays import Array
 from errorbar._errors import ErrorbarError, InputError
-from errorbar._files import StrPath, replacing
+from errorbar._files import FileKind, StrPath, marked, replacing
 from errorbar._version import __version__
 
 FORMAT = 1
@@ -32,6 +32,12 @@ _KINDS = {
 }
 
 
+def saved_file(key: str) -> FileKind:
+    """Return the kind of file whose content starts with this key."""
+    start = rf'\A.{{8}}{{"__metadata__":{{"{_KEY}":"[^{{]*{{[^{{]*{{\\"{key}\\"'
+    return marked(_KINDS.get(key, ("a file",))[0], start)
+
+
 def write_file(path: StrPath, content: Mapping[str, Any], tensors: Mapping[str, Array]) -> None:
     tensors = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
     document = {"format": FORMAT, "written_by": __version__, "content": content}
@@ -45,7 +51,7 @@ def write_file(path: StrPath, content: Mapping[str, Any], tensors: Mapping[str, 
     _limits.METADATA_BYTES.check(len(json.dumps(text)) + entries + _ENTRY_BYTES, subject, fix)
     data = safetensors.numpy.save(tensors, metadata={_KEY: text})
     try:
-        with replacing(path) as temporary:
+        with replacing(path, saved_file(next(iter(content)))) as temporary:
             temporary.write_bytes(data)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +16,28 @@ QUICK = eb.Training(epochs=3)
 barely_trained = pytest.mark.filterwarnings("ignore::errorbar.ErrorbarWarning")
 
 
+def test_of_tied_candidates_the_cheapest_is_recommended(tmp_path):
+    methods = {"true": fixed(), "near": fixed(1.01), "nearly": fixed(0.99), "wide": fixed(3)}
+    timed = eb.compare(X, Y, methods=methods)
+    (leader, second, last), outcomes = timed.tied, timed._standings.outcomes
+
+    def costing(seconds, kept=outcomes):
+        for job, record, _ in kept:
+            record["result"]["fit_seconds"] = seconds.get(job.candidate.label, 0)
+        return eb.Comparison(replace(timed._standings, outcomes=kept), None)
+
+    found = costing({leader: 3, second: 2.5, last: 2})  # The cheapest of all is not tied.
+    assert (found.recommended, found.tied) == (last, [leader, second, last])
+    for text in (" ".join(str(found).split()), found.report(tmp_path / "r.html").read_text()):
+        assert "3 candidates tie" in text
+        assert f"Use {last}, the cheapest of them, which trains in 2.0 s." in text
+        assert f"{leader} leads" not in text
+    assert costing({leader: 3, second: 2.01, last: 2}).recommended == second
+    lone = costing({leader: 3, second: 2.5, last: 2}, outcomes[:4])
+    assert "wide" in lone.tied
+    assert lone.recommended == lone.to_frame().index[0]
+
+
 def test_the_truth_wins_and_only_its_equals_are_tied():
     methods = {"wide": fixed(3), "true": fixed(), "twin": fixed(), "off": fixed(shift=1)}
     found = eb.compare(X, Y, methods=methods)
@@ -25,7 +49,7 @@ def test_the_truth_wins_and_only_its_equals_are_tied():
     assert table["low"]["true"] < 1 / np.sqrt(np.pi) < table["high"]["true"]
     assert list(table["difference_low"] > 0) == list(~table["tied"])
     assert found.difference("true", "wide").wins.value == 1
-    assert "cannot tell it apart from twin." in str(found)
+    assert "cannot tell true, which scored best, apart from twin." in " ".join(str(found).split())
     runs = found.results
     assert (len(runs), {*runs["test_rows"]}, {*runs["status"]}) == (40, {120}, {"done"})
     promised, observed, _ = found._standings.curve("wide")

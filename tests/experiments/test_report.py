@@ -154,7 +154,7 @@ def test_the_tables_hold_the_corrected_intervals_and_the_wins(report):
     shares = [[cell.partition(" ")[0] for cell in row[1:]] for row in wins[1:]]
     assert shares == [["", "60%", "100%"], ["40%", "", "100%"], ["0%", "0%", ""]]
     assert "Shared method your own made up Shared head normal()" in page.text
-    assert "good leads, with a mean crps of 1.000" in page.text
+    assert "2 candidates tie, and close is the cheapest" in page.text
 
 
 @pytest.mark.usefixtures("without_figures")
@@ -165,7 +165,7 @@ def test_settings_and_versions_that_differ_between_runs_are_all_given(report):
     page = report(found)
     assert "a head t(df=4) or normal() b head normal()" in page.text
     assert "Versions errorbar 0.8 and 0.9" in page.text
-    assert "a shares the lead" in page.text
+    assert "2 candidates tie, and a is the cheapest" in page.text
 
 
 def test_the_ranking_figure_draws_the_table_and_marks_the_ties():
@@ -291,7 +291,7 @@ def test_the_sources_of_variance_are_shown(report):
 
 
 def test_a_failure_leaves_the_old_report(tmp_path, monkeypatch):
-    (path := tmp_path / "report.html").write_text("old")
+    old = (path := write_report([standings(THREE)], tmp_path / "report.html")).read_text()
     with pytest.raises(InputError, match="at least one data set"):
         write_report([], path)
     with pytest.raises(InputError, match=r"what \.variance\(\) returns"):
@@ -299,7 +299,7 @@ def test_a_failure_leaves_the_old_report(tmp_path, monkeypatch):
     monkeypatch.setattr(pictures, "render", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         write_report([standings(THREE)], path)
-    assert [one.read_text() for one in tmp_path.iterdir()] == ["old"]
+    assert [one.read_text() for one in tmp_path.iterdir()] == [old]
 
 
 def test_ranks_are_among_the_candidates_that_every_set_has():

@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import shutil
@@ -261,10 +262,47 @@ def test_planning_is_linear(study):
 
 
 @pytest.mark.parametrize(("name", "jobs"), [("study", 4), ("ood_study", 1)])
-def test_results_of_format_1_are_still_found_and_read(tmp_path, name, jobs):
-    """A failure means that every user's finished jobs would be done again, or misread."""
+def test_results_of_earlier_defaults_are_never_reused_and_still_open(tmp_path, name, jobs):
     fixture = Path(__file__).parents[1] / "fixtures" / "format_1" / name
-    found = run(shutil.copytree(fixture, tmp_path / "copy") / "study.yaml")
-    assert found.counts == {"done": 0, "reused": jobs, "failed": 0, "missing": 0}
-    before, after = (pd.read_csv(one / "results.csv") for one in (fixture / "kept", found.folder))
-    pd.testing.assert_frame_equal(after[before.columns], before)
+    study, kept = shutil.copytree(fixture, tmp_path / "copy") / "study.yaml", tmp_path / "copy/kept"
+    old = pd.read_csv(kept / "results.csv")
+
+    def reopen(**options):
+        found = run(study, revision=1, **options)
+        assert found.counts == {"done": 0, "reused": jobs, "failed": 0, "missing": 0}
+        table = pd.read_csv(io.StringIO(found.to_frame().to_csv(index=False)))
+        pd.testing.assert_frame_equal(table[old.columns], old)
+        assert found.comparisons
+        return found
+
+    reopen(dry_run=True).report(kept / "report.html")
+    assert not (kept / "revision-1").exists()
+    before = {path: path.read_bytes() for path in kept.rglob("*.*")}
+    for done in (jobs, 0):
+        found = run(study)
+        assert found.counts == {"done": done, "reused": jobs - done, "failed": 0, "missing": 0}
+        assert "from revision 1 of errorbar's defaults. They are not reused" in found.notes[0]
+    assert not {*old["key"]} & {*pd.read_csv(kept / "results.csv")["key"]}
+    assert "revision-1" in str(reopen())
+    for path, data in before.items():
+        assert (
+            kept / "revision-1" / path.name if path.parent == kept else path
+        ).read_bytes() == data
+
+    shutil.rmtree(kept / "revision-1")
+    reopen()
+    assert (kept / "revision-1/report.html").read_bytes() == before[kept / "report.html"]
+    assert pd.read_csv(kept / "revision-1/results.csv")["key"].equals(old["key"])
+    with pytest.raises(
+        eb.InputError, match=r"no results of an earlier revision 0\. Try revision=1"
+    ):
+        run(study, revision=0)
+
+
+def test_an_earlier_revision_opens_with_the_results_of_the_settings_given(study, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("errorbar.experiments.fitting.trials.REVISION", 1)
+        tables = {level: run(study, f"level={level}").to_frame() for level in (0.5, 0.8, 0.9)}
+    for level, table in tables.items():
+        pd.testing.assert_frame_equal(run(study, f"level={level}", revision=1).to_frame(), table)
+    assert run(study, "seeds=2", revision=1).counts["missing"] == 6

@@ -19,7 +19,7 @@ from errorbar.cli.common import (
     wants_pixels,
 )
 from errorbar.cli.forecasts import NO_FORECAST, Forecast, matching
-from errorbar.cli.predict import write_predictions
+from errorbar.cli.predict import predictions_for, write_predictions
 
 
 def calibrate(
@@ -72,13 +72,14 @@ def calibrate(
         raise InputError("Say what to do with the result: --apply NEW --out TABLE, or --save FILE.")
     for_rows = {"groups": groups, "weights": weights, "features": features}
     dense = wants_pixels(source, data, masks, **for_rows, forecast=forecast != NO_FORECAST)
+    kind = predictions_for(apply or source, reading)
     if out is not None:
         refuse_overwriting(out, source, data, apply)
         if not dense:
-            check_table_path(out)
+            check_table_path(out, kind)
     if save is not None:
         refuse_overwriting(save, source, data, apply, flag="--save")
-        check_model_path(save, "--save")
+        check_model_path(save, "--save", "record" if data else "calibrator")
     chosen = read_method(method, settings)
     if chosen["name"] == "cv_plus":
         raise InputError("cv_plus needs a prediction from each fold's model. Use it from Python.")
@@ -88,7 +89,7 @@ def calibrate(
         from errorbar.model.model import calibrated
 
         if apply is not None:
-            check_folder(out, apply)
+            check_folder(out, apply, *filter(None, [data, masks.folder]))
         pixels = read_pixels(source, data or source, target, masks, reading, device)
         p, y = pixels.streams()
         model, calibrator = calibrated(pixels.model, p, y, chosen, None, None)
@@ -128,7 +129,7 @@ def calibrate(
         notes.append("Every interval gets one width. To keep their differences, use --method cqr.")
     said = _kept(result, calibrator, found.noun, notes, save)
     if chunks:
-        said = _joined(said, write_predictions(chunks, out, level, as_json=as_json))
+        said = _joined(said, write_predictions(chunks, out, kind, level, as_json=as_json))
     return said.show(as_json=as_json) if as_json or out or not chunks else None
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, final
 from cyclopts import Parameter
 
 from errorbar._errors import InputError
-from errorbar._files import require_writable
+from errorbar._files import IMAGE, SIGNATURE, replacing, require_writable
 
 if TYPE_CHECKING:
     from errorbar.data.tables import Columns
@@ -96,6 +96,11 @@ def json_rows(frame: Any) -> list[dict[str, Any]]:
     return plain.to_dict("records")
 
 
+def save_figure(figure: Any, path: Path, **options: Any) -> None:
+    with replacing(path, IMAGE) as temporary:
+        figure.savefig(temporary, format="png", metadata={"Software": SIGNATURE}, **options)
+
+
 def require_apart(**paths: Path | None) -> None:
     """Refuse two flags that name one file."""
     seen: dict[Path, str] = {}
@@ -119,10 +124,13 @@ def _is_image_in(file: Path, folder: Path) -> bool:
     return is_image(file.name)
 
 
-def check_model_path(path: Path, flag: str) -> None:
+def check_model_path(path: Path, flag: str, key: str = "record") -> None:
+    """Fail now if a model, or the content with another `key`, could not be saved later."""
+    from errorbar._container import saved_file
+
     if path.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx"):
         raise InputError(f"{flag} is for the model, but {path} names a table. Try model.errorbar.")
-    require_writable(path)
+    require_writable(path, saved_file(key))
 
 
 def is_for_pixels(model: Path) -> bool:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from errorbar._errors import InputError
-from errorbar._files import require_writable
+from errorbar._files import HTML_REPORT, require_writable
 from errorbar.cli.common import (
     DETECT,
     Json,
@@ -82,16 +82,18 @@ def compare(
     for flag, path in outputs.items():
         if path is not None:
             refuse_overwriting(path, data, targets.masks, flag=f"--{flag}")
-            require_writable(path)
+    if report is not None:
+        require_writable(report, HTML_REPORT)
     if save is not None:
         check_model_path(save, "--save")
     targets.check(data)
 
     from errorbar.data.tables import check_table_path, write_frame
     from errorbar.experiments import comparing
+    from errorbar.experiments.ranking.standings import RESULTS
 
     if out is not None:
-        check_table_path(out)
+        check_table_path(out, RESULTS)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* is not ranked")  # The summary says so.
         found = comparing.compare(
@@ -122,7 +124,7 @@ def compare(
     summary |= {name: getattr(found, name) for name in ("score", "recommended", "tied", "notes")}
     summary |= {"ranking": json_rows(found.to_frame().reset_index()), "variance": None}
     if out is not None:
-        write_frame(out, found.results)
+        write_frame(out, found.results, RESULTS)
         say(f"Wrote every run's scores to {out}.")
     if report is not None:
         found.report(report)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from errorbar._errors import InputError
-from errorbar._files import replacing
-from errorbar.cli.common import Json, Result
+from errorbar._files import IMAGE, FileKind, marked, replacing, require_replaceable
+from errorbar.cli.common import Json, Result, save_figure
 from errorbar.cli.fit import fit
 from errorbar.cli.fit_flags import Targets
 from errorbar.cli.predict import predict
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from errorbar.prediction import Prediction
 
 _TARGET = "progression"
+_HEADER = f"age,sex,bmi,bp,s1,s2,s3,s4,s5,s6,{_TARGET}"
 
 
 def demo(*, out: Path = Path("errorbar-demo"), as_json: Json = False) -> None:
@@ -28,17 +29,25 @@ def demo(*, out: Path = Path("errorbar-demo"), as_json: Json = False) -> None:
     Args:
         out: The folder for the data, the model, the predictions and the plot.
     """
-    out = out.expanduser()
+    out, tables = out.expanduser(), _tables()
+    # The user did not name these files, so even a model that errorbar wrote may be their own.
+    kinds = {
+        name: FileKind("the demo's table", lambda path: path.read_bytes() in tables)
+        for name in ("train.csv", "test.csv")
+    }
+    kinds["model.errorbar"] = marked("the demo's model", rf'\\"names\\": \[\\"{_TARGET}\\"]')
+    kinds["predictions.csv"] = marked("the demo's table", rf"\A{_HEADER},mean,")
+    kinds["plot.png"] = IMAGE
+    require_replaceable(out, kinds)
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot create {out}: {error.strerror}. Choose another --out.") from error
 
-    train, test, model, predictions, plot = (
-        out / name
-        for name in ("train.csv", "test.csv", "model.errorbar", "predictions.csv", "plot.png")
-    )
-    _write_data(train, test)
+    train, test, model, predictions, plot = (out / name for name in kinds)
+    for path, data in zip((train, test), tables, strict=True):
+        with replacing(path, kinds[path.name]) as temporary:
+            temporary.write_bytes(data)
     with redirect_stdout(io.StringIO() if as_json else sys.stdout):
         print("How far does diabetes progress in a year? 442 patients (Efron et al., 2004).")
         _announce("fit", train, "--target", _TARGET, "--out", model)
@@ -63,14 +72,12 @@ def _announce(*words: object) -> None:
     print(f"\n$ errorbar {shlex.join(map(str, words))}", flush=True)
 
 
-def _write_data(train: Path, test: Path) -> None:
+def _tables() -> list[bytes]:
     from sklearn.datasets import load_diabetes
 
     table = load_diabetes(as_frame=True, scaled=False).frame.rename(columns={"target": _TARGET})
     held_out = table.sample(frac=0.25, random_state=0)
-    for rows, path in ((table.drop(held_out.index), train), (held_out, test)):
-        with replacing(path) as temporary:
-            rows.to_csv(temporary, index=False)
+    return [rows.to_csv(index=False).encode() for rows in (table.drop(held_out.index), held_out)]
 
 
 def _draw(p: "Prediction", y: "Floats", path: Path) -> None:
@@ -84,5 +91,4 @@ def _draw(p: "Prediction", y: "Floats", path: Path) -> None:
     calibration_curve(p, y, ax=right).set_title("Do the intervals keep their promise?", pad=24)
     for ax in (left, right):
         ax.spines[["top", "right"]].set_visible(False)
-    with replacing(path) as temporary:
-        figure.savefig(temporary, format="png", dpi=130)
+    save_figure(figure, path, dpi=130)

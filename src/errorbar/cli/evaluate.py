@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from errorbar._errors import count, option, warn
-from errorbar._files import require_writable
+from errorbar._files import HTML_REPORT, require_writable
 from errorbar.cli.common import (
     DETECT,
     NO_MASKS,
@@ -58,7 +58,7 @@ def evaluate(
     check_level(level)
     if report is not None:
         refuse_overwriting(report, source, data, flag="--report")
-        require_writable(report)
+        require_writable(report, HTML_REPORT)
 
     from errorbar.reports.writing import review_pixels, review_rows
 

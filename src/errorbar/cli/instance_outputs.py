@@ -1,6 +1,7 @@
 """What `errorbar instances` writes."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,27 @@ from matplotlib.figure import Figure
 
 from errorbar import plots
 from errorbar._arrays import Array
+from errorbar._container import saved_file
 from errorbar._errors import InputError, count, warn
-from errorbar._files import replacing
-from errorbar.cli.common import Result
+from errorbar._files import IMAGE, marked, replacing
+from errorbar.cli.common import Result, save_figure
 from errorbar.data.image_files import write_tiff
 from errorbar.instances import Calibrator, Instances, Match, calibrate, evaluate
 from errorbar.instances.outlines import is_hole
 
 _DPI = 150
+_save = partial(save_figure, dpi=_DPI, bbox_inches="tight")
+_OUTLINES = marked(
+    "a file of outlines",
+    r'\A{"type":"FeatureCollection","features":\[(]}|{"type":"Feature","properties":{"id":1,"outl)',
+)
+WRITTEN = {
+    "instances.csv": marked("a table of instances", r"\Aimage,id,in_consensus,"),
+    "counts.csv": marked("a table of counts", r"\Aimage,consensus,mean,std,min,max(,true)?\s"),
+    "missed.csv": marked("a table of missed objects", r"\Aimage,true_id\s"),
+    "calibrator.errorbar": saved_file("instance_calibrator"),
+    "outlines/**/*.geojson": _OUTLINES,
+} | dict.fromkeys(["reliability.png", "overlays/**/*.png", "consensus/**/*.tif"], IMAGE)
 
 
 def write_image(
@@ -37,7 +51,7 @@ def write_image(
     _save(figure, path("overlays", ".png"))
     narrow = found.labels.max() < 2**16
     write_tiff(path("consensus", ".tif"), found.labels.astype(np.uint16 if narrow else np.int32))
-    with replacing(path("outlines", ".geojson")) as temporary:
+    with replacing(path("outlines", ".geojson"), _OUTLINES) as temporary:
         temporary.write_text(json.dumps(_geojson(found), separators=(",", ":")))
 
 
@@ -80,7 +94,8 @@ def tables_of(
 
 def write_tables(out: Path, images: list[dict[str, pd.DataFrame]]) -> None:
     for name in images[0]:
-        with replacing(out / f"{name}.csv") as temporary, temporary.open("wb") as file:
+        kind = WRITTEN[f"{name}.csv"]
+        with replacing(out / f"{name}.csv", kind) as temporary, temporary.open("wb") as file:
             for number, tables in enumerate(images):
                 tables[name].round(6).to_csv(file, header=not number, index=False)
 
@@ -126,8 +141,3 @@ def _split(matches: list[Match], score: str, method: str) -> tuple[Calibrator, l
     if not any(map(len, matches[1::2])):
         raise InputError("Some are needed to test it. Add images.")
     return calibrate(matches[::2], score=score, method=method), matches[1::2]
-
-
-def _save(figure: Figure, path: Path) -> None:
-    with replacing(path) as temporary:
-        figure.savefig(temporary, format="png", dpi=_DPI, bbox_inches="tight")

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from errorbar._errors import InputError, count
-from errorbar._files import require_writable
+from errorbar._files import require_replaceable, require_writable
 from errorbar._progress import progress_bar
 from errorbar.cli.common import Json, Result
 
@@ -74,8 +74,9 @@ def instances(
     images, truth = images and images.expanduser(), truth and truth.expanduser()
     _check_folders(out, [*passes, *filter(None, (images, truth))])
     cases = find_cases(passes, images, truth)
+    require_replaceable(out, outputs.WRITTEN)
     out.mkdir(parents=True, exist_ok=True)
-    require_writable(out / "instances.csv")
+    require_writable(out / "instances.csv", outputs.WRITTEN["instances.csv"])
 
     tables, matches, total, agreed = [], [], 0, 0
     with progress_bar("Images", len(cases)) as advance:

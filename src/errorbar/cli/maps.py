@@ -14,11 +14,12 @@ import pandas as pd
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count, listing, warn
+from errorbar._files import IMAGE, require_replaceable
 from errorbar._progress import progress_bar
 from errorbar.cli.common import Result
 from errorbar.data import image_files as files
 from errorbar.data.images.opening import is_folder, require_present
-from errorbar.data.tables import Columns, read_table, write_table
+from errorbar.data.tables import Columns, headed, read_table, write_table
 from errorbar.model import Model
 from errorbar.model.model import record_of
 from errorbar.model.predicting import imaging
@@ -26,16 +27,21 @@ from errorbar.model.predicting.tiling import Result as Maps
 from errorbar.prediction import Categorical, UnanswerableError
 
 _DOUBTS = ("total", "aleatoric", "epistemic")
+_FOLDERS = ("label", "probability", "mask", "mean", "median", "lower", "upper", "draws", *_DOUBTS)
+_SUMMARY = headed("maps' totals", r"image,(area_|sum).*,flag")
+_WRITTEN = {"summary.csv": _SUMMARY, "previews/**/*.png": IMAGE}
+_WRITTEN |= {f"{folder}/**/*.tif": IMAGE for folder in _FOLDERS}
 
 
-def check_folder(out: Path | None, data: Path) -> Path:
-    """Return the folder for the maps of `data`."""
+def check_folder(out: Path | None, data: Path, *inputs: Path) -> Path:
+    """Return the folder for the maps of `data`, which must replace none of the other `inputs`."""
     out = out and out.expanduser()
     if out is None or out.is_file() or (out.suffix[1:2].isalpha() and not out.is_dir()):
         raise InputError("This model predicts pixels. Name a folder for them, as in --out maps/.")
     require_present(data)
     if is_folder(data) and out.resolve().is_relative_to(data.expanduser().resolve()):
         raise InputError(f"--out lies within {data}, whose images would be mixed with the maps.")
+    require_replaceable(out, _WRITTEN, [data, *inputs])
     return out
 
 
@@ -43,9 +49,10 @@ def write_maps(
     model: Model, data: Path, out: Path | None, options: Columns, *, level: float, draws: bool
 ) -> Result:
     out, guarantee = check_folder(out, data), None
+    require_replaceable(out, _WRITTEN, paths := imaging.paths_of(model, data, options))
     if (out / "summary.csv").exists():
         warn(f"{out} holds earlier maps. Those that are not written again will stay among the new.")
-    names = iter(_names(imaging.paths_of(model, data, options)))
+    names = iter(_names(paths))
     pictures = imaging.pictures_of(model, data, None, options, labelled=False)
     rows: list[dict[str, Any]] = []
     with progress_bar("Predicting", None, show=True) as report:
@@ -55,7 +62,7 @@ def write_maps(
             guarantee = result.p.guarantee
             report(len(rows))
     frame = pd.DataFrame(rows)
-    with write_table(out / "summary.csv") as append:
+    with write_table(out / "summary.csv", _SUMMARY) as append:
         append(read_table(frame[["image"]], Columns()), frame.drop(columns="image"))
     if flags := Counter(row["flag"] for row in rows if row["flag"]):
         warn(

@@ -1,12 +1,14 @@
 """`errorbar predict`."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from errorbar._errors import InputError, count, warn
+from errorbar._files import FileKind
 from errorbar._progress import progress_bar
 from errorbar.cli.common import (
     DETECT,
@@ -23,6 +25,11 @@ if TYPE_CHECKING:
 
     from errorbar.data.tables import Table
     from errorbar.prediction import Prediction
+
+# How the header of a table of predictions ends. A name may have a target before it, and a number
+# after. Users' own tables of forecasts can have the plain endings too.
+_TELLING_END = "<aleatoric_std><epistemic_std>|<entropy><mutual_information>(,[^,]*prob[^,]*)+"
+_PLAIN_END = "(<mean>(<std>)?|<median>)<lower><upper>|<(mean|median)>(?=<flag>)"
 
 
 def predict(
@@ -63,8 +70,9 @@ def predict(
         return result.show(as_json=as_json)
     if draws:
         raise InputError(f"--draws is for a model of pixels, but {model} is not one.")
+    kind = predictions_for(data, reading)
     if out is not None:
-        check_table_path(out)
+        check_table_path(out, kind)
 
     from errorbar._container import read_file
 
@@ -78,15 +86,33 @@ def predict(
         from errorbar.model.predicting.rows import predict_file
 
         chunks = predict_file(load(model, device=device), data, reading.columns())
-    result = write_predictions(chunks, out, level, as_json=as_json)
+    result = write_predictions(chunks, out, kind, level, as_json=as_json)
     if out is not None or as_json:
         result.show(as_json=as_json)
     return None
 
 
+def predictions_for(data: Path, reading: Reading) -> FileKind:
+    """Return the kind of table that the predictions for `data` may replace."""
+    from errorbar.data.tables import header_of
+
+    def ends_with(header: str, end: str) -> bool:
+        names = f"({end})(<flag>)?$".replace("<", ",([^,]*_)?").replace(">", r"(_\d+)?")
+        return bool(re.search(names, header))
+
+    def recognises(path: Path) -> bool:
+        header = header_of(path)
+        return ends_with(header, _TELLING_END) or (
+            ends_with(header, _PLAIN_END) and header.startswith(header_of(data, reading.columns()))
+        )
+
+    return FileKind("a table of predictions", recognises)
+
+
 def write_predictions(
     predictions: "Iterable[tuple[Table, Prediction]]",
     out: Path | None,
+    kind: FileKind,
     level: float,
     *,
     as_json: bool,
@@ -108,7 +134,7 @@ def write_predictions(
         strict = (added.replace([-math.inf, math.inf], None) for _, added in chunks())
         summary["predictions"] = [row for added in strict for row in added.to_dict("records")]
     else:
-        with write_table(out) as append:
+        with write_table(out, kind) as append:
             for table, added in chunks():
                 append(table, added)
 

@@ -23,6 +23,7 @@ def run(
     changes: Set = None,
     dry_run: bool = False,
     budget: float | None = None,
+    revision: int | None = None,
     schema: bool = False,
     as_json: Json = False,
 ) -> None:
@@ -37,6 +38,7 @@ def run(
         changes: Change the study, as in training.epochs=3. Can be repeated.
         dry_run: Check the study and show its plan, but write nothing.
         budget: Stop after so many seconds. A rerun goes on from there.
+        revision: Run no job, and open the results of earlier defaults: 1 for release 0.1.0.
         schema: Print the JSON schema of study files, and do nothing else.
     """
     if schema:
@@ -61,6 +63,7 @@ def run(
                 set=changes,
                 budget=budget,
                 dry_run=dry_run,
+                revision=revision,
             )
     except KeyboardInterrupt as interrupt:
         for note in getattr(interrupt, "__notes__", ()):

@@ -53,16 +53,15 @@ class Comparison:
 
     @property
     def recommended(self) -> str:
-        """The label of the candidate with the best mean score."""
+        """The label of the candidate that is quickest to train, among those that are `tied`."""
         if not self._standings.ranked:
             raise ErrorbarError(" ".join(["Nothing could be ranked.", *self.notes[:1]]))
-        return self._standings.ranked[0]
+        return self._standings.recommended
 
     @property
     def tied(self) -> list[str]:
-        """Those not told apart from it, itself first. The best is very likely among them."""
-        table = self._standings.table
-        return list(table.index[table["tied"]]) if len(table) else []
+        """The leader, and those not told apart from it. The best is very likely among them."""
+        return list(self._standings.tied)
 
     @property
     def notes(self) -> list[str]:

@@ -16,7 +16,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
 from errorbar._errors import InputError
-from errorbar._files import replacing
+from errorbar._files import INTERNAL, replacing
 from errorbar.training.members import Members
 from errorbar.training.stage import Stage
 
@@ -218,7 +218,7 @@ class SavingProgress(Callback):
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any, **__: Any) -> None:
         due = time.time() - self._last >= self._seconds
         if due and trainer.is_global_zero and not pl_module.stage.done:
-            with replacing(self._path) as temporary:
+            with replacing(self._path, INTERNAL) as temporary:
                 torch.save(pl_module.stage.progress(), temporary)
             self._last = time.time()
 

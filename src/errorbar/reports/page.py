@@ -5,7 +5,7 @@ from importlib import resources
 from typing import Any
 
 from errorbar._errors import count
-from errorbar._files import StrPath, replacing
+from errorbar._files import HTML_REPORT, StrPath, replacing
 from errorbar._version import __version__
 from errorbar.metrics import Scores, Verdict
 from errorbar.metrics.scores import BY_GROUP, spell
@@ -56,7 +56,7 @@ def fill(path: StrPath, template: str, **values: Any) -> None:
     )
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     page = pages.get_template(template).render(version=__version__, **values)
-    with replacing(path) as temporary:
+    with replacing(path, HTML_REPORT) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
 
 

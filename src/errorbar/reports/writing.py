@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from errorbar._errors import InputError
-from errorbar._files import StrPath, require_writable
+from errorbar._files import HTML_REPORT, StrPath, require_writable
 from errorbar._keywords import explains_keywords
 from errorbar.metrics import Scores, Verdict, evaluate, verdict
 from errorbar.metrics.judging import refuse_features, split_targets
@@ -41,7 +41,7 @@ def report(
             prediction of pixels it may be a stream, which is read once in step with `p` and `y`.
         names: What to call each image, such as the name of its file.
     """
-    require_writable(path)
+    require_writable(path, HTML_REPORT)
     shared: Any = {"groups": groups, "units": units, "images": images, "names": names}
     if is_pixels(p):
         refuse_features(features)

@@ -12,13 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from errorbar._errors import InputError
+from errorbar._files import INTERNAL
 from errorbar.data.tables import Columns, check_table_path, read_table, stream_table, write_table
 
 SUFFIXES = [".csv", ".tsv", ".parquet", ".xlsx"]
 
 
 def copy(source, target, *, rows=2, **added):
-    with write_table(target) as append:
+    with write_table(target, INTERNAL) as append:
         for chunk in stream_table(source, Columns(), rows=rows):
             append(chunk, pd.DataFrame(added, index=range(len(chunk))))
     return target
@@ -123,7 +124,7 @@ def test_a_bad_path_fails_early(tmp_path):
 def test_any_text_and_float_reads_back_equal(tmp_path_factory, rows, suffix):
     texts, floats = map(list, zip(*rows, strict=True))
     path = tmp_path_factory.getbasetemp() / f"round{suffix}"
-    with write_table(path) as append:
+    with write_table(path, INTERNAL) as append:
         append(read_table(pd.DataFrame({"t": texts}), Columns()), pd.DataFrame({"f": floats}))
     cells = read_table(path, Columns(), expect=["t", "f"]).cells
     assert cells["t"].tolist() == texts

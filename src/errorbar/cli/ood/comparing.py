@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from errorbar._errors import InputError
-from errorbar._files import require_writable
+from errorbar._files import HTML_REPORT, require_writable
 from errorbar.cli.common import DETECT, Device, Json, Reading, Result, json_rows, require_apart
 from errorbar.cli.ood.flags import AS_IT_IS, InputColumn, NetFlags, Several, protect, share_or_path
 from errorbar.experiments.ood_inputs.nets import open_net
@@ -51,7 +51,7 @@ def compare(
     """
     from errorbar import ood
     from errorbar._arrays import check_share
-    from errorbar.data.tables import check_table_path, write_frame
+    from errorbar.data.tables import check_table_path, headed, write_frame
     from errorbar.experiments.ood_inputs.data import Opener, require_present
     from errorbar.experiments.ood_inputs.features import read_head
     from errorbar.ood.detectors.names import resolve
@@ -60,12 +60,13 @@ def compare(
     paths = [train, test, *sets.values(), held]
     check_share(false_alarm_rate, "--false-alarm-rate")
     chosen: Any = "all" if detectors == ["all"] else detectors and list(map(resolve, detectors))
+    kind = headed("results", "net,detector,family,shaping,.*,false_alarms,detected")
     if out is not None:
         protect(out, *paths, *net or ())
-        check_table_path(out)
+        check_table_path(out, kind)
     if report is not None:
         protect(report, *paths, *net or (), flag="--report")
-        require_writable(report)
+        require_writable(report, HTML_REPORT)
     require_apart(out=out, report=report)
     require_present(*paths)
 
@@ -84,7 +85,7 @@ def compare(
     )
     frame, lines = comparison.to_frame(), [str(comparison)]
     if out is not None:
-        write_frame(out, frame)
+        write_frame(out, frame, kind)
         lines.append(f"Wrote the table to {out}.")
     if report is not None:
         comparison.report(report)

@@ -55,7 +55,7 @@ def fit(
 
     held, wanted = share_or_path(held_out), resolve(detector)
     protect(out, data, net, held, outliers)
-    check_model_path(out, "--out")
+    check_model_path(out, "--out", "record" if inside else "monitor")
     if false_alarm_rate is not None and not inside:
         raise InputError("--false-alarm-rate needs --inside. Or give it to errorbar ood score.")
     rate = DEFAULT_RATE if false_alarm_rate is None else false_alarm_rate

@@ -45,7 +45,7 @@ def score(
     import pandas as pd
 
     from errorbar._arrays import check_share
-    from errorbar.data.tables import Columns, check_table_path, read_table, write_table
+    from errorbar.data.tables import Columns, check_table_path, headed, read_table, write_table
     from errorbar.experiments.ood_inputs.data import require_present
 
     if None not in (false_alarm_rate, false_discovery_rate):
@@ -54,9 +54,10 @@ def score(
     rate = false_alarm_rate if false_discovery_rate is None else false_discovery_rate
     if rate is not None:
         check_share(rate, f"--{kind.replace('_', '-')}")
+    scores = headed("scores", r".*,score(_\d+)?,p_value(_\d+)?,flag(_\d+)?(,predicted(_\d+)?)?")
     if out is not None:
         protect(out, monitor, data, net)
-        check_table_path(out)
+        check_table_path(out, scores)
     require_present(data)
     loaded, read, own_rate = _load(monitor, net, column, reading, device)
     rates = {kind: own_rate if rate is None else rate}
@@ -81,7 +82,7 @@ def score(
     if as_json and out is None:
         summary["scores"] = pd.concat([names, added], axis="columns").to_dict("records")
     else:
-        with write_table(out) as append:
+        with write_table(out, scores) as append:
             append(read_table(names, Columns()) if table is None else table, added)
     lines = [
         f"Flagged {flags.sum():,} of {count(len(added), 'example')}, at a "

@@ -5,10 +5,10 @@ import zlib
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from tifffile import TiffWriter
 
-from errorbar._files import StrPath, replacing
+from errorbar._files import IMAGE, SIGNATURE, StrPath, replacing
 from errorbar.data.image_files.raster import Pixels
 
 # Offsets in a classic TIFF end at 4 GiB, and noise grows a little when compressed.
@@ -39,11 +39,11 @@ def write_png(path: StrPath, array: ArrayLike) -> None:
             f"A PNG holds grey or RGB in uint8 or uint16, but got {values.dtype} of shape "
             f"{values.shape}. Write a TIFF instead."
         )
-    with replacing(path) as temporary:
-        if values.shape[-1] == 1:
-            Image.fromarray(values[..., 0]).save(temporary, "PNG", compress_level=1)
-        elif values.dtype == np.uint8:
-            Image.fromarray(values).save(temporary, "PNG", compress_level=1)
+    (info := PngImagePlugin.PngInfo()).add_text("Software", SIGNATURE)
+    with replacing(path, IMAGE) as temporary:
+        if values.shape[-1] == 1 or values.dtype == np.uint8:
+            image = Image.fromarray(values[..., 0] if values.shape[-1] == 1 else values)
+            image.save(temporary, "PNG", compress_level=1, pnginfo=info)
         else:
             temporary.write_bytes(_deep_colour_png(values))
 
@@ -74,7 +74,10 @@ def _storable(values: Pixels) -> Pixels:
 def _write(path: StrPath, pages: Pixels, *, rgb: bool = False) -> None:
     """Write `(page, H, W)` or `(page, H, W, C)`."""
     big = pages.nbytes > _CLASSIC_BYTES
-    with replacing(path) as temporary, TiffWriter(temporary, bigtiff=big, byteorder="<") as writer:
+    with (
+        replacing(path, IMAGE) as temporary,
+        TiffWriter(temporary, bigtiff=big, byteorder="<") as writer,
+    ):
         for page in pages:
             writer.write(
                 page,
@@ -83,6 +86,7 @@ def _write(path: StrPath, pages: Pixels, *, rgb: bool = False) -> None:
                 compression="zlib",
                 compressionargs={"level": 1},
                 metadata=None,
+                software=SIGNATURE,
             )
 
 
@@ -92,6 +96,7 @@ def _deep_colour_png(values: Pixels) -> bytes:
     rows = values.astype(">u2", order="C").reshape(height, -1).view(np.uint8)
     data = zlib.compress(np.pad(rows, ((0, 0), (1, 0))).tobytes())  # Each row starts with filter 0.
     chunks = [b"IHDR" + struct.pack(">IIBBBBB", width, height, 16, 2, 0, 0, 0)]
+    chunks += [b"tEXtSoftware\0" + SIGNATURE.encode()]
     chunks += [b"IDAT" + data[i : i + 2**20] for i in range(0, len(data), 2**20)]
     return b"\x89PNG\r\n\x1a\n" + b"".join(
         struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))

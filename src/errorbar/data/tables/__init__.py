@@ -9,7 +9,7 @@ from errorbar.data.tables.infer import infer_schema, read_column
 from errorbar.data.tables.read import read_table, stream_table
 from errorbar.data.tables.schema import Schema, read_bounds, read_labels
 from errorbar.data.tables.table import Table, find_column, warn_of_skipped_rows
-from errorbar.data.tables.write import check_table_path, write_frame, write_table
+from errorbar.data.tables.write import check_table_path, headed, header_of, write_frame, write_table
 
 __all__ = [
     "Column",
@@ -18,6 +18,8 @@ __all__ = [
     "Table",
     "check_table_path",
     "find_column",
+    "headed",
+    "header_of",
     "infer_schema",
     "read_bounds",
     "read_column",

@@ -3,8 +3,9 @@
 import csv
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
@@ -15,12 +16,12 @@ import numpy as np
 import pandas as pd
 
 from errorbar._errors import InputError
-from errorbar._files import StrPath, replacing, require_writable
+from errorbar._files import FileKind, StrPath, replacing, require_writable
 from errorbar.data.tables import parquet, workbook
 from errorbar.data.tables.columns import Columns
 from errorbar.data.tables.delimited import Dialect
 from errorbar.data.tables.numerals import decimal_mark, parse_either
-from errorbar.data.tables.read import read_table
+from errorbar.data.tables.read import read_table, stream_table
 from errorbar.data.tables.table import BLOCK, Table, Texts
 from errorbar.data.tables.text import fold, spell
 
@@ -30,11 +31,25 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
 # Finds such a cell among many joined by NULs, passing over the plain negative numbers.
 _SUSPECT = re.compile(rf"\0(?!-\d+[.,]?\d*(?:\0|\Z))(?:{_FORMULA.pattern})")
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?", re.ASCII)
+_NONE = FileKind("a table", lambda _: False)
 
 
-def check_table_path(path: StrPath) -> None:
+def headed(noun: str, pattern: str) -> FileKind:
+    """Return the kind of table whose `header_of` a regular expression matches in full."""
+    return FileKind(f"a table of {noun}", lambda path: bool(re.fullmatch(pattern, header_of(path))))
+
+
+def header_of(path: Path, columns: Columns | None = None) -> str:
+    """Join a file's column names with commas. It has none if it cannot be read as a table."""
+    with suppress(InputError), warnings.catch_warnings(action="ignore"):
+        names = next(stream_table(path, columns or Columns(), rows=1)).names
+        return ",".join(re.sub(r"[,\s]", " ", name) for name in names)
+    return ""
+
+
+def check_table_path(path: StrPath, kind: FileKind = _NONE) -> None:
     """Fail now if `write_table` could not write `path` later."""
-    require_writable(path)
+    require_writable(path, kind)
     suffix = Path(path).suffix.lower()
     if suffix == ".parquet":
         parquet.require()
@@ -48,7 +63,7 @@ def check_table_path(path: StrPath) -> None:
 
 
 @contextmanager
-def write_table(path: StrPath | None) -> Iterator[Append]:
+def write_table(path: StrPath | None, kind: FileKind = _NONE) -> Iterator[Append]:
     """Yield `append(table, added)`, which writes a chunk with the columns of `added` after its own.
 
     The file appears only once the block has succeeded. An added name that the table already has
@@ -56,20 +71,21 @@ def write_table(path: StrPath | None) -> Iterator[Append]:
 
     Args:
         path: Its suffix chooses the format. None writes CSV to standard output.
+        kind: What it may replace. By default, nothing.
     """
     if path is None:
         yield _checked(_text_appender(None, lambda _: sys.stdout))
         return
-    check_table_path(path)
+    check_table_path(path, kind)
     suffix = Path(path).suffix.lower()
     writer = {".parquet": _parquet, ".xlsx": _workbook}.get(suffix, _text)
-    with replacing(path) as temporary, writer(temporary, suffix) as append:
+    with replacing(path, kind) as temporary, writer(temporary, suffix) as append:
         yield _checked(append)
 
 
-def write_frame(path: StrPath, frame: pd.DataFrame) -> None:
+def write_frame(path: StrPath, frame: pd.DataFrame, kind: FileKind) -> None:
     """Write a table of our own, which has no user's file to take after."""
-    with write_table(path) as append:
+    with write_table(path, kind) as append:
         append(read_table(frame.iloc[:, :1], Columns()), frame.iloc[:, 1:])
 
 

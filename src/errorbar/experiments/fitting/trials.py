@@ -18,7 +18,7 @@ from errorbar.experiments.fitting.datasets import Dataset
 from errorbar.experiments.fitting.scoring import Criterion, measure, measure_pixels
 from errorbar.experiments.fitting.splitting import Run, calibration_split, learnable, split_of
 from errorbar.experiments.jobs.job import Bench
-from errorbar.experiments.jobs.records import key_of
+from errorbar.experiments.jobs.records import REVISION, key_of
 from errorbar.model.model import Model
 
 _BLOCKS = 20
@@ -53,6 +53,7 @@ class Trial:
         """What decides the rows and random numbers of training."""
         varied = {"start": self.fold.start, "order": self.fold.order, "lightning": self.lightning}
         return {
+            "revision": REVISION,
             "data": self.fingerprint,
             "folds": self.fold.folds,
             "fold": self.fold.fold,

@@ -4,6 +4,8 @@ import hashlib
 import json
 import math
 import platform
+import re
+from collections.abc import Container, Iterator
 from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -12,12 +14,14 @@ from errorbar import _limits
 from errorbar._container import parse_json
 from errorbar._errors import InputError
 from errorbar._version import __version__
-from errorbar.experiments.jobs.store import Store
+from errorbar.experiments.jobs.store import Folder, Store
 
 if TYPE_CHECKING:
     from errorbar.experiments.jobs.job import Job
 
 FORMAT = 1
+# Part of every key. Raise it when a changed default or method makes earlier results incomparable.
+REVISION = 2
 _PACKAGES = ("torch", "numpy", "scipy", "pandas")
 
 
@@ -49,6 +53,16 @@ def read_result(store: Store, key: str) -> dict[str, Any] | None:
 def read_failure(store: Store, key: str) -> str | None:
     error = (_read(store, failure_name(key)) or {}).get("error")
     return error if isinstance(error, str) else None
+
+
+def read_all(folder: Folder, *, but: Container[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the key and the document of each failed or finished job."""
+    for pattern in (failure_name("*"), "results/*/*.json"):
+        for path in sorted(folder.path.glob(pattern)):
+            if path.stem not in but and re.fullmatch("[0-9a-f]{32}", path.stem):
+                found = _read(folder, path.relative_to(folder.path).as_posix()) or {}
+                if isinstance(found.get("settings"), dict) and "job" in found:
+                    yield path.stem, found
 
 
 def failure_name(key: str) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, final
 
-from errorbar._files import replacing
+from errorbar._files import INTERNAL, replacing
 
 
 class Store(Protocol):
@@ -34,7 +34,7 @@ class Folder:
 
     def write(self, name: str, data: bytes) -> None:
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(self.path / name) as temporary:
+        with replacing(self.path / name, INTERNAL) as temporary:
             temporary.write_bytes(data)
 
     def remove(self, name: str) -> None:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from errorbar._arrays import Floats
 from errorbar._errors import InputError, count, listing, suggest
+from errorbar.data.tables import headed
 from errorbar.experiments.fitting.candidates import Candidate
 from errorbar.experiments.fitting.datasets import Dataset
 from errorbar.experiments.fitting.scoring import HIGHER_IS_BETTER, Criterion, within_range
@@ -20,7 +21,10 @@ from errorbar.experiments.jobs.running import Outcome
 from errorbar.experiments.ranking.statistics import CONFIDENCE, Contrast, Design
 
 COSTS = ("fit_seconds", "predict_seconds")
+_SAME_SECONDS = 0.05  # Costs that are closer count as equal, and the score decides.
 RANKING_COLUMNS = ("low", "high", "difference", "difference_low", "difference_high", "p_value")
+# That of `results_table`, or of an OOD study.
+RESULTS = headed("results", "data,(candidate|net),.*,status,error,(caveats,)?key")
 
 
 def results_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
@@ -172,6 +176,17 @@ class Standings:
             rows[-1] |= {name: self.mean(label, name) for name in (*others, *COSTS)}
         frame = pd.DataFrame(rows, index=pd.Index(self.ranked, name="candidate"))
         return frame[sorted(frame.columns, key=COSTS.__contains__)]
+
+    @cached_property
+    def tied(self) -> list[str]:
+        return list(self.table.index[self.table["tied"]]) if self.ranked else []
+
+    @cached_property
+    def recommended(self) -> str:
+        """The cheapest of the tied. A lone run tests nothing, so it can only name its best."""
+        tied = self.tied if self.design.size > 1 else self.tied[:1]
+        costs = self.table.loc[tied, "fit_seconds"]
+        return str(costs.index[costs <= costs.min() + _SAME_SECONDS][0])
 
     @cached_property
     def caveats(self) -> list[str]:

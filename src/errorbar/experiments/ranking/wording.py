@@ -30,20 +30,18 @@ def verdict(standings: Standings) -> list[str]:
     table, best = standings.table, standings.ranked[0]
     if len(table) == 1:
         return [f"{best} is the only candidate that could be ranked."] * bool(standings.unranked)
-    tied = list(table.index[table["tied"]][1:])
-    if not tied:
+    tied, chosen = standings.tied, standings.recommended
+    if len(tied) == 1:
         return [f"Use {best}. It is clearly better than all the others."]
-    names = ", ".join(tied[:_MOST_NAMES]) + f" and {len(tied[_MOST_NAMES:]):,} more" * (
-        len(tied) > _MOST_NAMES
-    )
-    found = [f"Use {best}, which scored best. These runs cannot tell it apart from {names}."]
-    cost = table["fit_seconds"].to_dict()
-    cheapest = min(tied, key=cost.__getitem__)
-    if cost[best] >= max(2 * cost[cheapest], 1):
-        found.append(
-            f"Of those, {cheapest} trains in {cost[cheapest]:.1f} s, not {cost[best]:.1f}."
-        )
-    return found
+    if standings.design.size < 2:
+        return [f"{best} scored best, but one run cannot tell it apart from the others."]
+    more = f" and {len(tied[_MOST_NAMES:]):,} more" * (len(tied) > _MOST_NAMES)
+    return [
+        f"{len(tied):,} candidates tie. Use {chosen}, the cheapest of them, which trains in "
+        f"{standings.mean(chosen, 'fit_seconds'):.1f} s.",
+        f"These runs cannot tell {best}, which scored best, apart from "
+        f"{', '.join(tied[1:_MOST_NAMES])}{more}.",
+    ]
 
 
 def notes(standings: Standings) -> list[str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from errorbar._errors import InputError
-from errorbar._files import StrPath, require_writable
+from errorbar._files import HTML_REPORT, StrPath, require_writable
 from errorbar.experiments.ranking import wording
 from errorbar.experiments.ranking.standings import Standings
 from errorbar.experiments.ranking.variance import Variance
@@ -30,7 +30,7 @@ def write_report(
         raise InputError("A report needs at least one data set, and a job on each. Add some.")
     if not isinstance(variance, Variance | None):
         raise InputError(f"variance must be what .variance() returns, but got {variance!r:.60}.")
-    require_writable(path)
+    require_writable(path, HTML_REPORT)
     fill(
         path,
         "experiments/report/comparison.html",
@@ -61,12 +61,14 @@ def _data_set(standings: Standings, *, drawn: bool) -> dict[str, Any]:
     }
     if not ranked:
         return part
-    ranking, scores = tables.ranking(standings), standings.table[standings.score].tolist()
-    lead = "shares the lead" if scores[0] in scores[1:2] else "leads"
+    ranking, tied = tables.ranking(standings), standings.tied
+    lead = f"{ranked[0]} {'leads' if len(ranked) > 1 else 'stands alone'}"
+    if len(tied) > 1 and standings.design.size > 1:
+        lead = f"{len(tied):,} candidates tie, and {standings.recommended} is the cheapest"
+    else:
+        lead += f", with a mean {standings.score} of {ranking.rows[0].cells[0].text}"
     return part | {
-        "lead": f"{ranked[0]} {lead}" if len(ranked) > 1 else f"{ranked[0]} stands alone",
-        "score": f"a mean {standings.score} of {ranking.rows[0].cells[0].text}",
-        "rivals": int(standings.table["tied"].iloc[1:].sum()),
+        "lead": lead,
         "heading": wording.heading(standings),
         "level": f"{100 * standings.criterion.level:g}%",
         "ranking": ranking,

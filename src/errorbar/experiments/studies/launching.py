@@ -10,10 +10,11 @@ from errorbar._errors import InputError, option, study_wording, warn
 from errorbar._files import StrPath, require_writable
 from errorbar.data.tables import write_frame
 from errorbar.experiments.engines import choose_engine
-from errorbar.experiments.engines.base import Resources
+from errorbar.experiments.engines.base import Engine, Resources
 from errorbar.experiments.jobs.job import Options
 from errorbar.experiments.jobs.running import bundled, check_budget, execute, outcomes_of
 from errorbar.experiments.jobs.store import Folder
+from errorbar.experiments.studies import revisions
 from errorbar.experiments.studies.filling import fill
 from errorbar.experiments.studies.forms import Running
 from errorbar.experiments.studies.grids import plan_grid
@@ -23,7 +24,7 @@ from errorbar.experiments.studies.places import check_folder, usual_folder
 from errorbar.experiments.studies.plans import Plan
 from errorbar.experiments.studies.reading import overridden, read_file
 from errorbar.experiments.studies.sources import Home
-from errorbar.experiments.studies.study import REPORT, TABLE, Study
+from errorbar.experiments.studies.study import REPORT, SUMMARIES, TABLE, Study
 
 GOES_ON = "The finished jobs are saved. Run the study again to go on from there."
 
@@ -38,6 +39,7 @@ def run(
     set: Mapping[str, Any] | Sequence[str] | None = None,
     budget: float | None = None,
     dry_run: bool = False,
+    revision: int | None = None,
 ) -> Study:
     """Do the jobs of a study that have no result yet, and write its table and its report.
 
@@ -56,6 +58,8 @@ def run(
         set: Changes to the study, as `{"training.epochs": 3}` or `["training.epochs=3"]`.
         budget: The seconds after which no job starts, and training stops at a checkpoint.
         dry_run: Check the study and count its jobs, but write nothing.
+        revision: Run no job, and open the results that were made under this earlier revision of
+            errorbar's defaults: 1 for release 0.1.0. No other run uses those.
 
     Raises:
         InputError: With all the faults of the study, before any job has started.
@@ -71,26 +75,60 @@ def run(
         options.model_dump(exclude_unset=True) if options else {},
     )
     folder, bundles = Folder(path), bundled(plan.jobs)[index - 1 :: shards]
+    others = revisions.other_revisions(folder, plan.jobs)
+    if revision is not None:
+        return _reopened(folder, plan, engine, revision, others, dry_run=dry_run)
+    notes = [revisions.note_on(*one) for one in others.items()]
     own = frozenset(job.key for jobs in bundles for job in jobs)
     outcomes = outcomes_of(plan.jobs, folder)
     reused = sum(one.status == "done" for one in outcomes)
     if dry_run:
-        return Study(path, plan, engine, outcomes, reused, own, _is_dry=True)
+        return Study(path, plan, engine, outcomes, reused, own, True, notes)
 
     path.mkdir(parents=True, exist_ok=True)
-    for name in (TABLE, REPORT):
-        require_writable(path / name)
+    for name, kind in SUMMARIES.items():
+        require_writable(path / name, kind)
+    for other in others.items():
+        revisions.keep_summaries(folder, *other)
     try:
         pace = Options(running.checkpoint_seconds)
         execute(bundles, plan.cargo, engine, folder, budget=budget, options=pace)
-        found = Study(path, plan, engine, outcomes_of(plan.jobs, folder), reused, own, False)
-        write_frame(path / TABLE, found.to_frame())
+        outcomes = outcomes_of(plan.jobs, folder)
+        found = Study(path, plan, engine, outcomes, reused, own, False, notes)
+        write_frame(path / TABLE, found.to_frame(), SUMMARIES[TABLE])
         found.report(path / REPORT)
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(GOES_ON)
         raise
     if failure := found._failure:
         warn(failure)
+    return found
+
+
+def _reopened(
+    folder: Folder,
+    plan: Plan,
+    engine: Engine,
+    revision: int,
+    others: Mapping[int, revisions.Documents],
+    *,
+    dry_run: bool,
+) -> Study:
+    """Return an earlier revision's study, and write its table and report if they were not kept."""
+    if revision not in others:
+        fix = f"Try {option('revision', max(others))}" if others else "Check the folder"
+        raise InputError(f"{folder.path} has no results of an earlier revision {revision}. {fix}.")
+    outcomes = revisions.outcomes_under(folder, revision, others[revision], plan.jobs)
+    done, name = sum(one.status == "done" for one in outcomes), revisions.subfolder(revision)
+    notes = [f"These results are from revision {revision} of errorbar's defaults. No job was run."]
+    found = Study(folder.path, plan, engine, outcomes, done, frozenset(), False, notes, name)
+    if not dry_run:
+        revisions.keep_summaries(folder, revision, others[revision])
+        (place := folder.path / name).mkdir(exist_ok=True)
+        if not (place / TABLE).exists():
+            write_frame(place / TABLE, found.to_frame(), SUMMARIES[TABLE])
+        if not (place / REPORT).exists():
+            found.report(place / REPORT)
     return found
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from errorbar._errors import warn
-from errorbar._files import StrPath, replacing
+from errorbar._files import HTML_REPORT, StrPath, replacing
 from errorbar.experiments.jobs.running import Outcome
 from errorbar.experiments.jobs.store import Folder
 from errorbar.experiments.studies.plans import Findings
@@ -78,6 +78,6 @@ def _summary(name: str, found: Comparison | None) -> tuple[str, dict[str, Any]]:
 def _report(whole: Comparison | None, path: StrPath) -> Path:
     if whole is not None:
         return whole.report(path)
-    with replacing(path) as temporary:
+    with replacing(path, HTML_REPORT) as temporary:
         temporary.write_text(_EMPTY)
     return Path(path)

@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from errorbar import ood
 from errorbar.experiments.jobs.job import Bench
-from errorbar.experiments.jobs.records import key_of
+from errorbar.experiments.jobs.records import REVISION, key_of
 from errorbar.experiments.jobs.store import Store
 from errorbar.experiments.ood_inputs.nets import open_net
 from errorbar.experiments.studies.luggage import packed, unpacked
@@ -78,7 +78,7 @@ class OodJob:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {**self.common, "seed": self.seed}
+        return {**self.common, "seed": self.seed, "revision": REVISION}
 
     @cached_property
     def key(self) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from errorbar._errors import InputError
-from errorbar.experiments.studies.study import REPORT, TABLE
+from errorbar._files import require_replaceable
+from errorbar.experiments.studies.study import SUMMARIES
 
-_WRITTEN = (TABLE, REPORT, "results", "failures", "checkpoints", "scores")
+_WRITTEN = (*SUMMARIES, "results", "failures", "checkpoints", "scores")
 
 
 def usual_folder(file: Path | None) -> Path:
@@ -17,7 +18,7 @@ def usual_folder(file: Path | None) -> Path:
 
 
 def check_folder(folder: Path, inputs: Iterable[Path]) -> None:
-    """Refuse one that cannot be written, or that would change an input. Nothing is written."""
+    """Refuse one that cannot be written, or has a user's file in the way. Nothing is written."""
     real = Path(os.path.realpath(folder))
     written = [Path(os.path.realpath(real / name)) for name in _WRITTEN]
     for path in inputs:
@@ -33,3 +34,4 @@ def check_folder(folder: Path, inputs: Iterable[Path]) -> None:
         raise InputError(
             f"Cannot keep results in {folder}, as {nearest} is {why}. Choose another folder as out."
         )
+    require_replaceable(folder, SUMMARIES)

@@ -10,13 +10,15 @@ from typing import Any, final
 import pandas as pd
 
 from errorbar._errors import count, listing
-from errorbar._files import StrPath
+from errorbar._files import HTML_REPORT, StrPath
 from errorbar.experiments.engines.base import Engine
 from errorbar.experiments.jobs.running import Outcome
 from errorbar.experiments.jobs.store import Folder
+from errorbar.experiments.ranking.standings import RESULTS
 from errorbar.experiments.studies.plans import Findings, Plan
 
 TABLE, REPORT = "results.csv", "report.html"
+SUMMARIES = {TABLE: RESULTS, REPORT: HTML_REPORT}
 
 
 @final
@@ -35,6 +37,8 @@ class Study:
     _reused: int
     _own: frozenset[str]
     _is_dry: bool
+    _notes: Sequence[str] = ()
+    _subfolder: str = ""  # That of the table and the report, if they are an earlier revision's.
 
     @property
     def comparisons(self) -> dict[str, Any]:
@@ -50,8 +54,8 @@ class Study:
 
     @property
     def notes(self) -> list[str]:
-        """Which candidates are skipped on which data sets, and why."""
-        return list(self._plan.notes)
+        """Which candidates are skipped and why, and which results were not reused."""
+        return [*self._plan.notes, *self._notes]
 
     def to_frame(self) -> pd.DataFrame:
         """Return the table of results.csv. A job with no result has a row that says so."""
@@ -85,8 +89,10 @@ class Study:
             start = [text for text, _ in self._findings.summaries.values()]
             tally = ", ".join(f"{n:,} {status}" for status, n in self.counts.items())
             end = f"{count(len(self._outcomes), 'job')}: {tally}."
-            end += " A rerun does what is missing." * bool(self.counts["missing"])
-            end += f"\nThe results are in {self.folder / TABLE} and {self.folder / REPORT}."
+            if self.counts["missing"] and not self._subfolder:
+                end += " A rerun does what is missing."
+            place = self.folder / self._subfolder
+            end += f"\nThe results are in {place / TABLE} and {place / REPORT}." * place.exists()
         return "\n\n".join(filter(None, [*start, notes, end]))
 
     def _forecast(self) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from errorbar._errors import count
-from errorbar._files import StrPath, require_writable
+from errorbar._files import HTML_REPORT, StrPath, require_writable
 from errorbar.ood.comparison import Comparison
 from errorbar.ood.report import findings, pictures, table
 from errorbar.reports.page import fill, source
@@ -15,7 +15,7 @@ _MOST_DRAWN, _LEADERS = 8, 3
 
 
 def write_report(comparison: Comparison, path: StrPath) -> Path:
-    require_writable(path)
+    require_writable(path, HTML_REPORT)
     found, columns = findings.standings(comparison), list(table.columns(comparison))
     models, script = list(comparison._trials), source("ood/report/table.js")
     leaders = max(_LEADERS + 1 - len(models), 1)
