@@ -50,7 +50,7 @@ def measure(data: str) -> dict[str, float]:
     monitors = {
         "encoded columns": eb.ood.fit(model, train, held_out=held_out),
         "layers": eb.ood.fit(last, train, held_out=held_out),
-        "layers, threshold from training rows": eb.ood.fit(last, train),
+        "encoded columns, threshold from training rows": eb.ood.fit(model, train),
     }
     for label, monitor in monitors.items():
         readings = {kind: monitor.read(x) for kind, x in sets.items()}

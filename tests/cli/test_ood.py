@@ -70,6 +70,16 @@ def test_an_archive_may_bring_its_head_and_unknown_labels(run, points):
     np.testing.assert_allclose(found["score"], -special.logsumexp(logits, axis=1))
     np.testing.assert_array_equal(found["predicted"], logits.argmax(1))
 
+    # The head may have been trained on train.npz, so no rate is stated.
+    assert (set(found["flag"]), set(found["p_value"])) == ({"no threshold"}, {None})
+    for _ in range(2):
+        said = run("ood", "score", "m", "new.npz", "--out", "s.csv")
+        assert (said.status, "%" in said.out, "--held-out 0.2" in said.err) == (0, False, True)
+    assert (
+        "no false-alarm rate"
+        in run("ood", "score", "m", "new.npz", "--false-alarm-rate", 0.1).refusal()
+    )
+
 
 def test_a_table_of_features_is_matched_by_name_and_keeps_its_text(run, save, points):
     train, held, new = (pd.DataFrame(x, columns=["a", "b", "c"]) for x in points)
@@ -156,10 +166,22 @@ def photos():
 @pytest.fixture
 def named(monkeypatch):
     """Make "timm:tiny" a classifier of those images."""
+    import torch
     from torch import nn
 
+    pytest.importorskip("timm")
+    torch.manual_seed(0)
     net = nn.Sequential(nn.Flatten(), nn.Linear(36, 2))
-    monkeypatch.setattr("errorbar.ood.extractors.named.load_named", lambda name: net)
+    monkeypatch.setattr("errorbar.ood.extractors.named._timm", lambda name: net)
+
+
+@pytest.mark.parametrize(("name", "stock"), [("resnet18", True), ("own/tuned", False)])
+def test_only_stock_weights_are_known_not_to_have_seen_the_data(run, photos, named, name, stock):
+    words = ["--net", f"timm:{name}", "--json"]
+    assert (
+        run("ood", "fit", "photos", *words, "--size", 6, "--out", "m").json()["held_out"]
+        == 8 * stock
+    )
 
 
 @pytest.mark.parametrize("net", [FIXTURES / "images.errorbar", "timm:tiny"])
@@ -173,7 +195,7 @@ def test_each_command_takes_the_column_of_images(run, photos, named, net):
         [row["score"] for row in run(*score, *data).json()["scores"]]
         for data in (["pairs.csv", "--image-column", "right"], ["photos"])
     )
-    np.testing.assert_allclose(found, expected[::-1], atol=1e-3)
+    np.testing.assert_allclose(found, expected[::-1], atol=3e-3)  # The root of float32's error.
 
 
 def test_predict_suggests_no_flag_that_it_lacks(run, photos):

@@ -149,16 +149,33 @@ def test_labels_come_from_the_column_of_training_if_they_are_all_classes():
     assert comparison.to_frame()["auroc"].tolist() == [1]
 
 
-def test_the_warning_of_training_rows_is_exact():
-    model, train, new = classifier(), people(300, seed=0), people(300, seed=5)
-    with pytest.warns(eb.ErrorbarWarning, match="trained on about 100%"):
-        eb.ood.fit(model, train, detector="msp", held_out=0.3).flag(new)
-    mixed = eb.ood.fit(model, new, detector="msp", held_out=pd.concat([train[:30], people(90, 6)]))
-    with pytest.warns(eb.ErrorbarWarning, match="trained on about 25%"):
-        watched = model.with_monitor(mixed)
-    assert "trained on about 25%" in str(watched)
-    watched.predict(new)  # It does not warn again, and warnings are errors here.
-    eb.ood.fit(model, new, detector="msp").flag(new)
+def test_rows_that_were_trained_on_set_no_threshold():
+    model, train, new = classifier(), people(300, seed=0), people(90, seed=5)
+    for held_out in (None, 0.3, train[:100]):
+        fitted = eb.ood.fit(model, train[100:], detector="msp", held_out=held_out)
+        for use in (lambda one: one.flag(new), model.with_monitor):
+            with pytest.raises(eb.InputError, match="trained on about 100%"):
+                use(fitted)
+    mixed = eb.ood.fit(model, train[30:], detector="msp", held_out=pd.concat([train[:30], new]))
+    np.testing.assert_allclose(mixed.held_out_scores, np.sort(mixed.score(new)), atol=1e-5)
+    model.with_monitor(mixed)
+    eb.ood.fit(model, people(300, seed=6), detector="msp").flag(new)
+
+
+def test_outliers_choose_no_detector_whose_threshold_would_be_lost():
+    train = people(300, seed=0)
+    unsure = people(200, seed=3).assign(height=165, weight=65)
+    fitted = eb.ood.fit(classifier(), train, outliers=unsure)
+    assert len(fitted.held_out_scores) == 20
+
+
+def test_a_wrapped_network_may_have_trained_on_rows_that_it_does_not_recognise():
+    x, y = data("classification", 400)
+    net = nn.Sequential(nn.Linear(3, 8), nn.ReLU(), nn.Linear(8, 3))
+    model = eb.wrap(net, x[:50], y[:50], held_out=(x[50:99], y[50:99]), task="classification")
+    with pytest.raises(eb.InputError, match="may have been trained"):
+        eb.ood.fit(model, x[99:], detector="msp").flag(x)
+    eb.ood.fit(model, x[99:], detector="msp", held_out=0.2).flag(x)
 
 
 def test_rows_that_were_not_trained_on_set_the_threshold():

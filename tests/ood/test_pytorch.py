@@ -250,7 +250,7 @@ def test_a_regression_network_gets_the_detectors_without_labels():
     )
     x, new = rng.normal(size=(600, 4)), rng.normal(size=(400, 4))
     for name in ("auto", "mahalanobis", "dknn(normalise=False)", "residual"):
-        monitor = eb.ood.fit(net, x, x[:, 0], detector=name)
+        monitor = eb.ood.fit(net, x, x[:, 0], detector=name, held_out=0.2)
         assert monitor.flag(new).mean() < 0.13 < 0.9 < monitor.flag(new + 4).mean()
     with pytest.raises(eb.InputError, match="needs a classifier's logits"):
         eb.ood.fit(net, x, x[:, 0], detector="msp")

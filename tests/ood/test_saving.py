@@ -20,7 +20,7 @@ def test_a_monitor_comes_back_whole(name, tmp_path):
 
 def test_features_need_no_network(tmp_path):
     case = feature_case()
-    monitor = eb.ood.fit(case.head, case.x, detector="vim")
+    monitor = eb.ood.fit(case.head, case.x, detector="vim", held_out=0.2)
     monitor.save(tmp_path / "m")
     assert (eb.ood.load(tmp_path / "m").p_value(case.new) == monitor.p_value(case.new)).all()
     with pytest.raises(eb.InputError, match=r"holds a monitor.*eb\.ood\.load"):

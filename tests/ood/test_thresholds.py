@@ -46,7 +46,7 @@ def test_every_detector_keeps_its_rate_when_features_outnumber_half_the_rows():
         rates.append(table.set_index("detector")["false_alarms"])
     means = sum(rates) / len(rates)
     # A rate from 67 held-out and 400 new rows has an error of 0.038. In-sample rows give 1.
-    assert len(means) == 25
+    assert len(means) == 26
     assert means.between(0.088 - 0.038, 0.1 + 0.038).all(), means
 
 
@@ -103,16 +103,29 @@ def test_a_rate_that_cannot_be_kept_is_refused_before_the_pass():
         eb.ood.fit(None, CASE.x, detector="dknn", held_out=0).p_value(None)
 
 
-def test_held_out_rows_that_are_not_new_are_a_warning():
+@pytest.mark.parametrize(
+    ("net", "x"), [(CASE.head, CASE.x), (None, {"features": CASE.x, "logits": CASE.x[:, :3]})]
+)
+def test_no_rate_is_promised_on_rows_that_a_network_may_have_trained_on(net, x, tmp_path):
+    eb.ood.fit(net, x).save(tmp_path / "monitor")
+    monitor, vouched = eb.ood.load(tmp_path / "monitor"), eb.ood.fit(net, x, held_out=0.2)
+    for question in (monitor.flag, monitor.p_value, monitor.shift_test):
+        with pytest.raises(eb.InputError, match=r"may have been trained.*held_out=0\.2"):
+            question(None)
+    assert "no threshold" in repr(monitor)
+    assert "p_value" not in monitor.read(x).to_frame()
+    np.testing.assert_array_equal(monitor.score(x), vouched.score(x))
+    vouched.flag(x)
+
+
+def test_training_rows_given_as_held_out_set_no_threshold_unless_new_rows_repeat_too():
     with pytest.warns(eb.ErrorbarWarning, match="100% of held_out is in x"):
-        eb.ood.fit(CASE.head, CASE.x, held_out=CASE.x[::3])
-    learnt = (CASE.x @ CASE.head[0].T + CASE.head[1]).argmax(1)
-    with pytest.warns(eb.ErrorbarWarning, match="seems to have been trained"):
-        eb.ood.fit(CASE.head, CASE.x, learnt).flag(CASE.new)
-    eb.ood.fit(CASE.head, CASE.x, learnt, held_out=0.2).flag(CASE.new)
-    with pytest.warns(eb.ErrorbarWarning, match="seems to have been trained"):
-        eb.ood.fit(tuple(100 * part for part in CASE.head), CASE.x).flag(CASE.new)
-    eb.ood.fit(tuple(part / 100 for part in CASE.head), CASE.x).flag(CASE.new)
+        monitor = eb.ood.fit(CASE.head, CASE.x, held_out=CASE.x[::3])
+    with pytest.raises(eb.InputError, match="may have been trained"):
+        monitor.flag(CASE.new)
+    x, held = CASE.x[np.random.default_rng(0).integers(100, size=(2, 500))]
+    with pytest.warns(eb.ErrorbarWarning, match="of held_out is in x"):
+        eb.ood.fit(CASE.head, x, held_out=held).flag(CASE.new)
 
 
 @pytest.mark.parametrize("size", [1, 2, 5])

@@ -30,6 +30,7 @@ class Record(Settings):
             the user's code can build the network.
         frozen: The names of its parameters that were not trained.
         rows: How many rows or images it learnt from; `unlabelled` more had no target.
+        knows_its_rows: False if it was wrapped or augmented, so that it cannot recognise them all.
         notes: What was detected about the training file.
         caveats: Reasons to distrust the model, which `fit` warned of.
         held_out: `Scores.to_dict()` for the held-out predictions, if the method makes them.
@@ -49,6 +50,7 @@ class Record(Settings):
     seed: int
     rows: int
     unlabelled: int = 0
+    knows_its_rows: bool = True
     notes: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
     held_out: dict[str, Any] | None = None

@@ -3,6 +3,7 @@
 from errorbar.ood.comparing import compare
 from errorbar.ood.comparison import Comparison
 from errorbar.ood.detectors.base import Detector, FeatureDetector, LogitDetector
+from errorbar.ood.detectors.clusters import Clusters
 from errorbar.ood.detectors.combined import Combined
 from errorbar.ood.detectors.gaussian import RMDS, Mahalanobis, MahalanobisPlus, RMDSPlus
 from errorbar.ood.detectors.geometry import FDBD, NCI, SHE
@@ -50,6 +51,7 @@ __all__ = [
     "AshB",
     "AshP",
     "AshS",
+    "Clusters",
     "Combined",
     "Comparison",
     "Detector",

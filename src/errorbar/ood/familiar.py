@@ -1,13 +1,16 @@
-"""For a network that recognises its training examples, keep those away from the threshold."""
+"""Keep the examples that a network has trained on away from the threshold."""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from scipy.special import softmax
 
 from errorbar.metrics.sample import overlap_of
 from errorbar.ood.detectors.plans import Joint, Plan, Single
+from errorbar.ood.extractors.arrays import Precomputed
 from errorbar.ood.reading.anatomy import ENCODED, Anatomy, Site
-from errorbar.ood.rows import INPUTS, KEYS, SEEN, Rows
+from errorbar.ood.reading.reader import Reader
+from errorbar.ood.rows import INPUTS, KEYS, LABELS, SEEN, Rows
 from errorbar.ood.splitting import hold_out
 
 _ENOUGH = 60
@@ -42,9 +45,31 @@ def hold_out_unseen(blocks: Iterator[Rows], share: float, rest: Callable[[Rows],
 
 
 def trained_share(rows: Rows) -> float:
-    """Return the share that were trained on, or 0 if chance explains it."""
-    seen = rows._columns[SEEN]
+    """Return the share that were trained on, or 0 if chance explains it or none are known."""
+    if SEEN not in rows._columns:
+        return 0.0
+    seen = rows._columns[SEEN][:, :2]
     return float(np.nanmean(seen[:, 0])) if overlap_of([seen]) else 0.0
+
+
+def known_to_be_new(rows: Rows, reader: Reader) -> bool:
+    """Tell whether the network has not trained on them, beyond any that it recognises."""
+    if SEEN in rows._columns:
+        return bool(rows._columns[SEEN][:, 2].all())
+    if isinstance(reader.extractor, Precomputed):
+        return not (
+            reader.classes or reader.last_layer
+        )  # Plain features show no sign of any network.
+    return reader.extractor.published and not _seems_learnt(rows)
+
+
+def _seems_learnt(held: Rows) -> bool:
+    """Tell whether a classifier is right about nearly all, or with no labels nearly sure."""
+    right = (
+        rows.predicted == rows.labels if LABELS in held._columns else softmax(rows.logits, 1).max(1)
+        for rows in held._blocks()
+    )
+    return bool(held._origin.classes and sum(map(np.sum, right)) > 0.95 * len(held))
 
 
 def reads_weights(plan: Plan, anatomy: Anatomy) -> bool:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from errorbar._arrays import Floats
 from errorbar._errors import InputError, warn
@@ -11,17 +10,18 @@ from errorbar.ood.detectors.base import Detector
 from errorbar.ood.detectors.catalogue import built_in, grid_of, variants
 from errorbar.ood.detectors.combined import Auto
 from errorbar.ood.detectors.names import Choice, label, resolve
-from errorbar.ood.familiar import reads_weights, trained_share
+from errorbar.ood.familiar import known_to_be_new, reads_weights, trained_share
 from errorbar.ood.learning import Fitted, Lesson, columns_for, scores_of, shown
 from errorbar.ood.metrics import placements
 from errorbar.ood.monitor import History, Monitor
 from errorbar.ood.network import as_network
 from errorbar.ood.reading.anatomy import Anatomy, Layer
 from errorbar.ood.reading.reader import Reader
-from errorbar.ood.rows import LABELS, SEEN
+from errorbar.ood.rows import SEEN
 from errorbar.ood.saving import probe
 
 _FEWEST_TO_CHOOSE = 10
+_FEWEST_FOR_A_RATE = 19  # Of 5%.
 
 
 def fit(
@@ -44,9 +44,10 @@ def fit(
         y: Their classes. Without them, the predicted ones are used.
         detector: A name such as "mahalanobis", "msp + react" or "dknn(k=10)", or its settings.
         held_out: Normal examples that the network has not trained on, which set the threshold.
-            Or the share of `x` that does so, which is 0.2 by default.
-        outliers: Example outliers. "auto" then chooses among all detectors that need one pass, and
-            any other detector among its own grid.
+            Or the share of `x` that does so, if it has not trained on `x`. By default a fifth,
+            which sets a threshold only if it is known to be new to the network.
+        outliers: Example outliers. "auto" then chooses among all detectors that need one pass and
+            keep no single example, and any other detector among its own grid.
         seed: For which examples are held out and sampled.
     """
     wanted = resolve(detector)
@@ -60,6 +61,10 @@ def fit(
     start = lesson.first_unused(chosen)
     if strange is not None:
         fitted, third = list(lesson.fitted.values()), len(lesson.held) // 3
+        if isinstance(wanted, Auto):
+            fitted = [one for one in fitted if not one.keeps_examples]
+        if not reads_weights(chosen.plan, reader.anatomy) and trained_share(lesson.held):
+            fitted = [one for one in fitted if not reads_weights(one.plan, reader.anatomy)]
         blocks = reader.read(*strange, columns_for(one.plan for one in fitted))
         chosen = _choose(
             fitted,
@@ -70,13 +75,14 @@ def fit(
     for caveat in chosen.caveats:
         warn(caveat)
     held = lesson.held._take(slice(start, None))
-    calibration = scores_of([chosen], held._blocks())[0]
-    if SEEN in held._columns:
-        trained = trained_share(held) if reads_weights(chosen.plan, reader.anatomy) else 0.0
-        history = History(label=name, size=lesson.size, trained=trained)
-    else:
-        doubtful = held_out is None and _trained(lesson)
-        history = History(label=name, size=lesson.size, doubtful=doubtful)
+    trained, doubtful = 0.0, lesson.reused
+    if reads_weights(chosen.plan, reader.anatomy):
+        if trained := trained_share(held):
+            held = held._take(held._columns[SEEN][:, 0] == 0)
+            trained *= len(held) < _FEWEST_FOR_A_RATE
+        doubtful |= held_out is None and not known_to_be_new(held, reader)
+    calibration = np.zeros(0) if trained or doubtful else scores_of([chosen], held._blocks())[0]
+    history = History(label=name, size=lesson.size, trained=trained, doubtful=doubtful)
     return Monitor(reader, chosen, np.sort(calibration), history, probe(reader))
 
 
@@ -107,18 +113,3 @@ def _choose(fitted: list[Fitted], normal: Floats, outliers: Floats) -> Fitted:
     gains = [ahead - behind for ahead, behind in zip(found[best], found[0], strict=True)]
     error = np.sqrt(sum(gain.var(ddof=1) / len(gain) for gain in gains))
     return fitted[best if gains[0].mean() > error else 0]
-
-
-def _trained(lesson: Lesson) -> bool:
-    """Tell whether a classifier is right about nearly all of the held-out part of x.
-
-    With no labels, its own confidence stands in for how often it is right.
-    """
-    held = lesson.held
-    if not (len(held) and held._origin.classes):
-        return False
-    right = (
-        rows.predicted == rows.labels if LABELS in held._columns else softmax(rows.logits, 1).max(1)
-        for rows in held._blocks()
-    )
-    return bool(sum(map(np.sum, right)) > 0.95 * len(held))

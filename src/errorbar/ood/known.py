@@ -1,6 +1,6 @@
 """What a detector learns from."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from copy import copy
 from typing import Any, TypeVar, final
 
@@ -10,6 +10,8 @@ from errorbar.ood.summaries import Sample, Summaries, Summary
 from errorbar.ood.wording import named
 
 T = TypeVar("T")
+FEWEST = 10  # A mean of fewer distinct examples says too much about each.
+KEEPS_EXAMPLES = "It keeps single examples."  # Among the caveats, but never shown.
 
 
 class UnsuitableError(InputError):
@@ -61,6 +63,10 @@ class Known:
 
     def _warn(self, caveat: str) -> None:
         self._caveats.append(caveat)
+
+    def _keeps_groups(self, sizes: Iterable[float]) -> None:
+        """Take note that the state describes groups of so many examples."""
+        self._caveats += [KEEPS_EXAMPLES] * bool(min(sizes) < FEWEST)
 
     def _taken_caveats(self) -> list[str]:
         caveats, self._caveats[:] = list(dict.fromkeys(self._caveats)), []

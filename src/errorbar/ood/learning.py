@@ -13,7 +13,7 @@ from errorbar.ood.detectors.base import Detector
 from errorbar.ood.detectors.names import label
 from errorbar.ood.detectors.plans import HELD_OUT, Plan, State
 from errorbar.ood.familiar import hold_out_unseen
-from errorbar.ood.known import Known, UnsuitableError
+from errorbar.ood.known import KEEPS_EXAMPLES, Known, UnsuitableError
 from errorbar.ood.reading.reader import Batches, Reader
 from errorbar.ood.rows import Rows
 from errorbar.ood.sources import Source
@@ -31,6 +31,7 @@ class Fitted(NamedTuple):
     plan: Plan
     state: State
     caveats: Sequence[str] = ()
+    keeps_examples: bool = False
 
     def score(self, rows: Rows) -> Floats:
         return self.plan.score(self.state, rows)
@@ -68,6 +69,7 @@ class Lesson:
     Attributes:
         fitted, skipped: By label; the latter with the reason.
         size: The number of rows that went into the summaries.
+        reused: Whether the held-out rows are mostly copies of those, by more than chance.
     """
 
     def __init__(self, reader: Reader, detectors: Iterable[tuple[Detector, bool]]) -> None:
@@ -107,7 +109,9 @@ class Lesson:
                 add(rows)
         if not self.size:
             raise InputError("There are too few examples to hold some out. Give more.")
-        if (share := overlap.share(self.held)) > 0.5:
+        share = overlap.share(self.held)
+        self.reused = share > max(0.5, overlap.twins + 0.25)
+        if share > 0.5:
             warn(
                 f"{share:.0%} of {repeated}. Unless new examples repeat the old ones as often, "
                 "too many will be flagged. Hold out other examples."
@@ -116,7 +120,8 @@ class Lesson:
         for name, (detector, plan) in self._plans.items():
             state, caveats = self._attempt(name, plan.fit, known), known._taken_caveats()
             if state is not None:
-                self.fitted[name] = Fitted(detector, plan, state, caveats)
+                told = [caveat for caveat in caveats if caveat != KEEPS_EXAMPLES]
+                self.fitted[name] = Fitted(detector, plan, state, told, told != caveats)
         self._require_some(self.fitted)
 
     def first_unused(self, fitted: Fitted) -> int:

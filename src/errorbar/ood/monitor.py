@@ -31,7 +31,7 @@ class History(Settings):
 
     Attributes:
         size: The examples that it was fitted on.
-        doubtful: Whether the network seems to have trained on those that set the threshold.
+        doubtful: Whether the network may have trained on the held-out ones.
         trained: The share of those that it is known to have trained on, if that affects the scores.
     """
 
@@ -42,18 +42,17 @@ class History(Settings):
 
     @property
     def caveat(self) -> str:
-        """Why the false-alarm rate may not hold, or ""."""
+        """Why no rate is promised, or "". Only a monitor of format 1 has a threshold even so."""
+        why = "Such examples look more usual than new ones, so no false-alarm rate is promised."
         if self.trained:
             return (
-                f"The model was trained on about {self.trained:.0%} of the examples that set the "
-                "threshold. Those look more usual than new ones, so too many may be flagged. Fit "
-                f"the monitor with other examples, as in {option('held_out', 'PATH')}."
+                f"The model was trained on about {self.trained:.0%} of the held-out examples. "
+                f"{why} Fit the monitor with others, as in {option('held_out', 'PATH')}."
             )
         return self.doubtful * (
-            f"The threshold comes from a part of {named('x')}, on which {named('net')} seems to "
-            "have been trained. Such examples look more usual than new ones, so too many may be "
-            f"flagged. Fit with other examples as {named('held_out')}, or with "
-            f"{option('held_out', 0.2)} if {named('net')} has never seen {named('x')}."
+            f"The network may have been trained on the held-out examples. {why} Fit the monitor "
+            f"with others as {named('held_out')}, or with {option('held_out', 0.2)} if "
+            f"{named('net')} has never seen {named('x')}."
         )
 
 
@@ -118,6 +117,8 @@ class Reading:
         return pd.DataFrame({name: part for name, part in columns.items() if part is not None})
 
     def _threshold_scores(self) -> Floats:
+        if self._caveat and not len(self._calibration):
+            raise InputError(self._caveat)
         if self._caveat:
             warn(self._caveat)
         return self._calibration
@@ -192,6 +193,7 @@ class Monitor:
 
     def shift_test(self, x: Any) -> ShiftTest:
         """Test whether a whole batch is unlike the normal examples, even if no single one is."""
+        self._reading(np.zeros(0), doubt=False).p_values  # noqa: B018, to fail before the pass.
         return self._read(x, whole=False).shift_test()
 
     def read(self, x: Any) -> Reading:
@@ -236,11 +238,14 @@ class Monitor:
         *,
         doubt: bool = True,
     ) -> Reading:
-        caveat = self._history.caveat * doubt
+        caveat = self._history.caveat * (doubt or not len(self._calibration))
         return Reading(scores, logits, labels, names, self._calibration, caveat)
 
+    @property
+    def _sizes(self) -> str:
+        held = len(self._calibration)
+        threshold = f"a threshold from {held:,} others" if held else "no threshold"
+        return f"{count(self._history.size, 'example')}, with {threshold}"
+
     def __repr__(self) -> str:
-        return (
-            f"<Monitor: {self._history.label}, fitted on {count(self._history.size, 'example')}, "
-            f"with a threshold from {len(self._calibration):,} others>"
-        )
+        return f"<Monitor: {self._history.label}, fitted on {self._sizes}>"

@@ -58,15 +58,22 @@ class Overlap:
     def __init__(self) -> None:
         self._parts: list[Array] = []
         self._size, self._below = 0, np.uint64(2**64 - 1)
+        self._twins = 0.0
 
     def add(self, rows: Rows) -> None:
         self._parts.append(self._watched(rows))
         self._size += len(self._parts[-1])
         if self._size > 2 * _HASHES:
-            self._below >>= np.uint64(1)
+            self._below, self._twins = self._below >> np.uint64(1), self.twins
             kept = np.unique(np.concatenate(self._parts))
             self._parts = [kept[kept <= self._below]]
             self._size = len(self._parts[0])
+
+    @property
+    def twins(self) -> float:
+        """The share of training rows that have a copy. New rows have one about as often."""
+        counts = np.unique(np.concatenate(self._parts), return_counts=True)[1]
+        return max(self._twins, counts[counts > 1].sum() / max(self._size, 1))
 
     def share(self, held_out: Rows) -> float:
         own = self._watched(held_out)

@@ -1,7 +1,9 @@
 """What is kept of the training rows as they stream by. None of it grows with their number."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar, final
@@ -149,6 +151,17 @@ class ClassMoments:
     def mean(self) -> Floats:
         return self.counts @ self.means / self.total
 
+    def pooling(self, chosen: Array) -> "ClassMoments":
+        """Return the moments in which a mask of classes count as one, which comes last."""
+        counts, pooled = self.counts[chosen], copy(self)
+        mean = counts @ self.means[chosen] / counts.sum()
+        between = (self.means[chosen] - mean) * np.sqrt(counts)[:, None]
+        pooled.classes = np.append(self.classes[~chosen], self.classes[-1] + 1)
+        pooled.counts = np.append(self.counts[~chosen], counts.sum())
+        pooled.means = np.vstack([self.means[~chosen], mean])
+        pooled.scatter = self.scatter + between.T @ between
+        return pooled
+
     def within(self) -> Floats:
         """Return the covariance around the class means."""
         return self.scatter / self.total
@@ -173,9 +186,11 @@ class ClassRanges:
     def __init__(self, tap: Tap) -> None:
         self._tap = tap
         self.ends: dict[int, tuple[Floats, Floats]] = {}
+        self.counts = Counter[int]()
 
     def add(self, rows: Rows) -> None:
         values, predicted = rows._at(self._tap).features, rows.predicted
+        self.counts.update(predicted.tolist())
         for label in np.unique(predicted).tolist():
             own = np.vstack([values[predicted == label], *self.ends.get(label, ())])
             self.ends[label] = own.min(0), own.max(0)

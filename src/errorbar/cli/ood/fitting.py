@@ -37,7 +37,7 @@ def fit(
         target: The column of classes. Without any classes, the predicted ones are used.
         detector: Such as mahalanobis, "msp + react" or "dknn(k=10)".
         held_out: Normal examples that the network has not trained on, which set the threshold. Or
-            the share of the data that does so, which is 0.2 by default.
+            the share of the data that does so. By default a fifth, if it is known to be new.
         outliers: Example outliers, with which the detector or its settings are chosen.
         inside: Save a copy of the model with the monitor inside, for `errorbar predict`.
         false_alarm_rate: With --inside, the most that normal examples are flagged. By default 0.05.
@@ -85,8 +85,7 @@ def fit(
         if history.caveat:
             warn(history.caveat)
     lines = [
-        f"Fitted {history.label} on {count(history.size, 'example')}, with a threshold from "
-        f"{size:,} others.",
+        f"Fitted {history.label} on {monitor._sizes}.",
         *([f"The features are {count(len(read.layout.used), 'column')}."] if read.layout else []),
         f"Saved the {'model with its ' * inside}monitor to {out}.",
     ]

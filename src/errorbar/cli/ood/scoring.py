@@ -61,7 +61,9 @@ def score(
     require_present(data)
     loaded, read, own_rate = _load(monitor, net, column, reading, device)
     rates = {kind: own_rate if rate is None else rate}
-    loaded._reading(np.zeros(0), doubt=False).flag(**rates)  # To fail before the pass.
+    only_scores = rate is None and loaded._history.caveat and not len(loaded.held_out_scores)
+    if not only_scores:
+        loaded._reading(np.zeros(0), doubt=False).flag(**rates)  # To fail before the pass.
 
     examples, table = read(data)
     found = loaded._read(examples, whole=True, labelled=False)
@@ -69,26 +71,29 @@ def score(
         raise InputError(f"{data} holds no examples.")
     if loaded._history.caveat:
         warn(loaded._history.caveat)
-    with warnings.catch_warnings(action="ignore", category=ErrorbarWarning):  # It would repeat.
-        flags, p_values, shift = found.flag(**rates), found.p_values, found.shift_test()
-    added = pd.DataFrame({"score": found.scores, "p_value": p_values, "flag": flags})
+    added = pd.DataFrame({"score": found.scores, "p_value": None, "flag": "no threshold"})
+    summary: dict[str, Any] = {"out": out and str(out), "examples": len(added), "flagged": None}
+    lines = [f"Scored {count(len(added), 'example')}, with no threshold to flag them by."]
+    if not only_scores:
+        with warnings.catch_warnings(action="ignore", category=ErrorbarWarning):  # It would repeat.
+            flags, shift = found.flag(**rates), found.shift_test()
+            added = added.assign(p_value=found.p_values, flag=flags)
+        summary |= {"flagged": int(flags.sum()), **rates, "shift": shift._asdict()}
+        lines = [
+            f"Flagged {flags.sum():,} of {count(len(added), 'example')}, at a "
+            f"{kind.replace('_', '-', 1).replace('_', ' ')} of {100 * rates[kind]:g}%.",
+            _verdict(shift),
+        ]
     if found.predicted is not None:
         classes = loaded._reader.extractor.classes
         added["predicted"] = [classes[k] for k in found.predicted] if classes else found.predicted
     names = pd.DataFrame({"name": found.names} if found.names else {"index": range(len(added))})
 
-    summary: dict[str, Any] = {"out": out and str(out), "examples": len(added)}
-    summary |= {"flagged": int(flags.sum()), **rates, "shift": shift._asdict()}
     if as_json and out is None:
         summary["scores"] = pd.concat([names, added], axis="columns").to_dict("records")
     else:
         with write_table(out, scores) as append:
             append(read_table(names, Columns()) if table is None else table, added)
-    lines = [
-        f"Flagged {flags.sum():,} of {count(len(added), 'example')}, at a "
-        f"{kind.replace('_', '-', 1).replace('_', ' ')} of {100 * rates[kind]:g}%.",
-        _verdict(shift),
-    ]
     if out is None and not as_json:
         print(*lines, sep="\n", file=sys.stderr)
     else:

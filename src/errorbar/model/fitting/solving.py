@@ -73,6 +73,9 @@ def solve(posed: Posed, train: Train, columns: Columns) -> Model:
         head=problem.head.spec(),
         net=posed.net,
         frozen=tuple(sorted(problem.blueprint.frozen)),
+        knows_its_rows=problem.trained is None
+        and examples.augmenting is None
+        and not getattr(examples.x, "changing", False),
         seed=problem.seed,
         rows=len(examples.x),
         unlabelled=examples.unlabelled,

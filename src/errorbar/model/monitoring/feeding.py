@@ -108,7 +108,7 @@ def _of_rows(model: "Model", x: Any, y: Any, size: int, *, labelled: bool) -> So
     def batches() -> Batches:
         for rows in _cuts(len(values), size):
             part = inputs.transform(getattr(values, "iloc", values)[rows])
-            seen = model._fingerprints.learnt(part)
+            seen = _seen(model, part)
             yield Batch(part, seen), None if labels is None else labels[rows]
 
     return Source(batches(), len(values), labels)
@@ -135,7 +135,7 @@ def _of_images(model: "Model", x: Any, y: Any, size: int, *, labelled: bool) -> 
         chunks = iter(lambda: [_prepared(model, one) for one in islice(pictures, size)], [])
         for index, chunk in enumerate(chunks):
             pixels, hashes, brought = zip(*chunk, strict=True)
-            seen = model._fingerprints.learnt(np.array(hashes, dtype=np.int64)[:, None])
+            seen = _seen(model, np.array(hashes, dtype=np.int64)[:, None])
             if labels is None and labelled and brought[0] is not None:
                 found = _checked(model, np.stack(brought), len(chunk), labelled=True)
             else:
@@ -143,6 +143,12 @@ def _of_images(model: "Model", x: Any, y: Any, size: int, *, labelled: bool) -> 
             yield Batch(np.array(pixels, np.float32), seen), found
 
     return Source(batches(), total, labels, names)
+
+
+def _seen(model: "Model", x: Array) -> Floats:
+    """As `Extractor.seen` gives it."""
+    sure = (model._fingerprints.seen(x)[:, 0] == 1) | model._record.knows_its_rows
+    return np.column_stack([model._fingerprints.learnt(x), sure])
 
 
 def _prepared(model: "Model", picture: Picture) -> tuple[Array, int, Any]:

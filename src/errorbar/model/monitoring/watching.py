@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, final
 import numpy as np
 
 from errorbar._arrays import Array, check_share
-from errorbar._errors import InputError, warn
+from errorbar._errors import InputError
 
 if TYPE_CHECKING:
     from errorbar.model.model import Model
@@ -25,7 +25,6 @@ class Watch:
     @classmethod
     def of(cls, model: "Model", monitor: Any, rate: float) -> Self:
         from errorbar.ood import Monitor, Network
-        from errorbar.ood.thresholds import cutoff
 
         signature = model._ood_extractor(Network(model)).signature()
         if not isinstance(monitor, Monitor):
@@ -38,9 +37,7 @@ class Watch:
                 "eb.ood.fit(model, x)."
             )
         rate = check_share(rate, "false_alarm_rate")
-        cutoff(len(monitor.held_out_scores), rate)  # To fail now, and not at the first prediction.
-        if monitor._history.caveat:
-            warn(monitor._history.caveat)
+        monitor._reading(np.zeros(0)).flag(rate)  # To fail now, and not at the first prediction.
         return cls(monitor, rate)
 
     def marked(self, x: Array, flags: Iterable[str]) -> Array:

@@ -15,7 +15,7 @@ from errorbar.ood.reading.anatomy import Anatomy
 BUILT_IN = (
     *("auto", "msp", "mls", "energy", "entropy", "gen", "odin", "dice", "kl_matching", "gradnorm"),
     *("mahalanobis", "rmds", "mahalanobis++", "rmds++", "dknn", "nnguide", "vim", "residual"),
-    *("she", "gram", "fdbd", "nci"),
+    *("she", "gram", "fdbd", "nci", "clusters"),
 )
 
 

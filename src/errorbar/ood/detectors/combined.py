@@ -7,11 +7,11 @@ from pydantic import BeforeValidator, Field, PlainSerializer
 from errorbar._errors import InputError
 from errorbar.ood.detectors.aggregation import Aggregation
 from errorbar.ood.detectors.base import Detector
+from errorbar.ood.detectors.clusters import Clusters
 from errorbar.ood.detectors.gaussian import Mahalanobis, MahalanobisPlus, RMDSPlus
 from errorbar.ood.detectors.geometry import FDBD, NCI
 from errorbar.ood.detectors.logits import Entropy
 from errorbar.ood.detectors.names import resolve
-from errorbar.ood.detectors.neighbours import DKNN
 from errorbar.ood.detectors.plans import Joint, Plan, State
 from errorbar.ood.detectors.subspace import ViM
 from errorbar.ood.reading.anatomy import ENCODED, Anatomy, Site
@@ -49,20 +49,21 @@ class Combined(_Composite):
 
 @final
 class Auto(_Composite):
-    """A combination that is rarely far from the best detector, for what the network offers."""
+    """A combination that is rarely far from the best detector, and keeps no single example."""
 
     name = "auto"
 
     def _settled(self, anatomy: Anatomy) -> Combined:
+        gaussian: Any = {"ridge": "ledoit_wolf", "pool_small": True}
         if anatomy.features == Site(ENCODED):
-            return Combined(detectors=(Mahalanobis(ridge="ledoit_wolf"), DKNN(k=1)))
+            return Combined(detectors=(Mahalanobis(**gaussian), Clusters()))
         # A middle layer sees what the classes ignore, and the head sees what lies between them.
         middle = anatomy.stages[-2:-1] or None
         parts: list[Any] = [
-            DKNN(k=10, layers=middle),
-            Mahalanobis(ridge="ledoit_wolf", layers=middle),
-            RMDSPlus(ridge="ledoit_wolf", layers=middle),
-            MahalanobisPlus(ridge="ledoit_wolf"),
+            Clusters(layers=middle),
+            Mahalanobis(**gaussian, layers=middle),
+            RMDSPlus(**gaussian, layers=middle),
+            MahalanobisPlus(**gaussian),
             ViM(),
             *([FDBD(), NCI()] if anatomy.head else [Entropy()]),
         ]

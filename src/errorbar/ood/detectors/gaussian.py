@@ -5,11 +5,11 @@ from typing import ClassVar, Literal, final
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from errorbar._arrays import Array, Floats, read_only
+from errorbar._arrays import Array, Floats, read_only, row_hashes
 from errorbar._errors import count
 from errorbar.ood.detectors.base import FeatureDetector, Needs
 from errorbar.ood.detectors.plans import Plan, State
-from errorbar.ood.known import Known, UnsuitableError
+from errorbar.ood.known import FEWEST, Known, UnsuitableError
 from errorbar.ood.reading.anatomy import Anatomy
 from errorbar.ood.rows import INPUTS, Rows, Tap, lengths, unit
 from errorbar.ood.summaries import ClassMoments, Moments, Sample
@@ -21,6 +21,7 @@ class _Gaussian(FeatureDetector):
 
     ridge: PositiveFloat | Literal["ledoit_wolf"] = 1e-6
     epsilon: NonNegativeFloat = 0.0
+    pool_small: bool = False
 
     def _uses(self) -> tuple[str, ...]:
         return self.uses + ("gradient",) * (self.epsilon > 0)
@@ -32,14 +33,17 @@ class _Gaussian(FeatureDetector):
 
     def _needs(self, tap: Tap) -> Needs:
         yield Moments(tap, self._normalise)
-        yield from [Sample(tap, whole=True)] * (self.ridge == "ledoit_wolf")
+        yield from [Sample(tap, whole=True)] * (self.ridge == "ledoit_wolf" or self.pool_small)
         yield from [INPUTS] * (self.epsilon > 0)
 
     def fit(self, known: Known) -> State:
         moments = known._summary(Moments(known._tap, self._normalise))
+        if self.pool_small:
+            moments = _without_small_classes(moments, known.rows)
+        known._keeps_groups(moments.counts)
         if self._relative and len(moments.classes) < 2:
             raise UnsuitableError("needs examples of at least two classes. Use mahalanobis")
-        key = ("gaussian", known._tap, self._normalise, self.ridge)
+        key = ("gaussian", known._tap, self._normalise, self.ridge, self.pool_small)
         state, ridge = known._cached(key, lambda: self._classes(known, moments))
         if not self._relative:
             return state
@@ -52,9 +56,9 @@ class _Gaussian(FeatureDetector):
             raise UnsuitableError("needs features that vary within a class. Give more examples")
         if isinstance(self.ridge, str):
             rows = known.rows
-            centred = (
-                self._features(rows) - moments.means[moments.classes.searchsorted(rows.labels)]
-            )
+            pooled = ~np.isin(rows.labels, moments.classes)
+            own = np.where(pooled, -1, moments.classes.searchsorted(rows.labels))
+            centred = self._features(rows) - moments.means[own]
             ridge = variance * _ledoit_wolf(within, centred, moments.total)
         else:
             ridge = variance * self.ridge
@@ -75,7 +79,7 @@ class _Gaussian(FeatureDetector):
 
     def score(self, state: State, rows: Rows) -> Floats:
         if self.epsilon:
-            signs = rows._cached((self.name, self.ridge), lambda: self._uphill(state, rows))
+            signs = rows._cached(repr(self), lambda: self._uphill(state, rows))
             rows = rows._moved(-self.epsilon * signs, in_pixels=True)
         distance = self._nearest(state, rows)[1]
         if not self._relative:
@@ -92,7 +96,7 @@ class _Gaussian(FeatureDetector):
             nearest = closeness.argmax(1)
             return nearest, lengths(white - state["centres"][nearest]) ** 2
 
-        return rows._cached(("nearest", self._normalise, self.ridge), search)
+        return rows._cached(("nearest", self._normalise, self.ridge, self.pool_small), search)
 
     def _uphill(self, state: State, rows: Rows) -> Array:
         z, whitener = self._features(rows), state["whitener"]
@@ -113,6 +117,8 @@ class Mahalanobis(_Gaussian):
         ridge: Added to the covariance's diagonal, in units of its mean. "ledoit_wolf" estimates
             it, which helps when there are few examples for each feature.
         epsilon: A step of the input towards a lower score, as in `ODIN`.
+        pool_small: Count the classes with under 10 distinct examples as one, so that no mean
+            gives an example away.
     """
 
     name = "mahalanobis"
@@ -123,7 +129,7 @@ class RMDS(_Gaussian):
     """`Mahalanobis`, less the distance from one Gaussian of all classes (Ren et al., 2021).
 
     Args:
-        ridge, epsilon: As for `Mahalanobis`.
+        ridge, epsilon, pool_small: As for `Mahalanobis`.
     """
 
     name = "rmds"
@@ -135,7 +141,7 @@ class MahalanobisPlus(_Gaussian):
     """`Mahalanobis` on features of length 1 (Müller and Hein, 2025).
 
     Args:
-        ridge, epsilon: As for `Mahalanobis`.
+        ridge, epsilon, pool_small: As for `Mahalanobis`.
     """
 
     name = "mahalanobis++"
@@ -147,12 +153,27 @@ class RMDSPlus(_Gaussian):
     """`RMDS` on features of length 1 (Müller and Hein, 2025).
 
     Args:
-        ridge, epsilon: As for `Mahalanobis`.
+        ridge, epsilon, pool_small: As for `Mahalanobis`.
     """
 
     name = "rmds++"
     _normalise: ClassVar[bool] = True
     _relative: ClassVar[bool] = True
+
+
+def _without_small_classes(moments: ClassMoments, sample: Rows) -> ClassMoments:
+    """Pool the smallest classes, until they and each of the others have enough examples."""
+    own, classes = moments.classes.searchsorted(sample.labels), len(moments.classes)
+    distinct = np.unique(row_hashes(sample.features), return_index=True)[1]
+    # A class that repeats its examples has as many as the sample shows.
+    shown, drawn = (np.bincount(labels, minlength=classes) for labels in (own[distinct], own))
+    sizes = np.where(2 * shown < drawn, shown, moments.counts - (drawn - shown))
+    if sizes.sum() < FEWEST:
+        raise UnsuitableError(f"needs {FEWEST} distinct examples. Give more")
+    small = sizes < FEWEST
+    if small.any() and sizes[small].sum() < FEWEST:
+        small[np.where(small, np.inf, sizes).argmin()] = True
+    return moments.pooling(small) if small.any() else moments
 
 
 def _whitener(covariance: Floats, ridge: float) -> Floats:

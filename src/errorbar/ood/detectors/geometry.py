@@ -34,6 +34,7 @@ class SHE(FeatureDetector):
     def fit(self, known: Known) -> State:
         every = known._summary(Moments(known._tap, scatter=False))
         correct = known._summary(Moments(known._tap, scatter=False, correct=True))
+        known._keeps_groups([*every.counts, *correct.counts])
         classes = known._origin.classes
         patterns = np.tile(every.mean, (classes, 1))
         patterns[every.classes], patterns[correct.classes] = every.means, correct.means

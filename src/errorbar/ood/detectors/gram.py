@@ -69,8 +69,11 @@ class Gram(FeatureDetector):
             values, predicted = known.rows.features, known.rows.predicted
             parts = {label: values[predicted == label] for label in np.unique(predicted).tolist()}
             ends = {k: np.quantile(v, [self.tail, 1 - self.tail], axis=0) for k, v in parts.items()}
+            known._keeps_groups(map(len, parts.values()))
         else:
-            ends = {k: np.array(v) for k, v in known._summary(Ranges(known._tap)).ends.items()}
+            ranges = known._summary(Ranges(known._tap))
+            ends = {k: np.array(v) for k, v in ranges.ends.items()}
+            known._keeps_groups(ranges.counts.values())
         classes, found = sorted(ends), np.array([ends[label] for label in sorted(ends)])
         if lacking := sorted({*range(known._origin.classes)} - {*classes}):
             known._warn(

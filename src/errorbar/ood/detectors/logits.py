@@ -174,7 +174,8 @@ class KLMatching(LogitDetector):
 
     def fit(self, known: Known) -> State:
         found = softmax_of(known.held_out)
-        parts = (found.log_p[found.top == label] for label in np.unique(found.top))
+        parts = [found.log_p[found.top == label] for label in np.unique(found.top)]
+        known._keeps_groups(map(len, parts))
         return {"templates": np.array([log_sum_exp(part.T) - np.log(len(part)) for part in parts])}
 
     def score(self, state: State, rows: Rows) -> Floats:

@@ -33,6 +33,7 @@ class _Neighbours(FeatureDetector):
     def _depth(self, known: Known) -> int:
         """Shrink k in proportion if the bank is a sample."""
         sample = known._summary(self._request(known._tap))
+        known._keeps_groups([1])
         if self.k > sample.total:
             known._warn(
                 f"{self.name} has k={self.k}, but only {count(sample.total, 'training example')}, "

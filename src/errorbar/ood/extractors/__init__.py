@@ -42,8 +42,11 @@ def _of_module(net: Any, processor: Any) -> Extractor:
     if hasattr(net := unwrapped(net), "main_input_name") and hasattr(net, "config"):
         from errorbar.ood.extractors.huggingface import HuggingFaceExtractor
 
-        return HuggingFaceExtractor(net, processor)
-    return TorchExtractor(net)
+        extractor: Extractor = HuggingFaceExtractor(net, processor)
+    else:
+        extractor = TorchExtractor(net)
+    extractor.published = getattr(net, "_errorbar_published", False)
+    return extractor
 
 
 def _is(net: Any, module: str, name: str) -> bool:

@@ -35,6 +35,7 @@ class Extractor(ABC):
         bands: How many an image needs, if the network shows it.
         bands_first: Whether an image's bands come before its height and width.
         tokenises: Whether `prepare` takes texts.
+        published: Whether its weights are stock ones, and so were not trained on the user's data.
     """
 
     task: Task | None = None
@@ -46,6 +47,7 @@ class Extractor(ABC):
     bands: int | None = None
     bands_first = False
     tokenises = False
+    published = False
 
     def open(self, x: Any, y: Any, *, labelled: bool) -> Source | None:
         """Open data in a form that only this network takes, or return None for `open_source`."""
@@ -60,7 +62,10 @@ class Extractor(ABC):
         return inputs.get("attention_mask")
 
     def seen(self, inputs: Inputs) -> Floats | None:
-        """Say which examples it was trained on, as `Prediction._seen` does, if it can tell."""
+        """Say which examples it was trained on, if it can tell.
+
+        The columns are those of `Prediction._seen`, and whether it would have recognised each.
+        """
         return None
 
     def signature(self) -> Floats | None:

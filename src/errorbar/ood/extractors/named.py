@@ -27,7 +27,13 @@ def load_named(name: str) -> nn.Module:
         )
     # Building a network draws its first weights, which must not move the caller's generator.
     with seeded(0, torch.device("cpu")), torch.inference_mode(False):
-        return (_timm(model) if library == "timm" else _hugging_face(model)).eval()
+        net: Any = (_timm(model) if library == "timm" else _hugging_face(model)).eval()
+    # A folder, or a classifier on the hub, may be the user's own.
+    if library == "timm":
+        net._errorbar_published = timm_source.is_listed(model)
+    else:
+        net._errorbar_published = not (folder_of(model) or CLASSIFIER.search(type(net).__name__))
+    return net
 
 
 def _timm(model: str) -> nn.Module:
