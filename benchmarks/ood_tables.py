@@ -22,6 +22,8 @@ CASES = {
     "ames": ("tabular/AmesHousing.csv", "SalePrice", "regression"),
 }
 MOST_ROWS, DEVIATIONS = 2000, 6
+# As "auto", but it keeps the training rows.
+BANK = eb.ood.Combined(detectors=["mahalanobis(ridge='ledoit_wolf')", "dknn(k=1)"])
 
 
 def mixed(x: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
@@ -49,6 +51,9 @@ def measure(data: str) -> dict[str, float]:
     last = eb.ood.Network(model, head_layer=-1)
     monitors = {
         "encoded columns": eb.ood.fit(model, train, held_out=held_out),
+        "encoded columns, with neighbours": eb.ood.fit(
+            model, train, held_out=held_out, detector=BANK
+        ),
         "layers": eb.ood.fit(last, train, held_out=held_out),
         "encoded columns, threshold from training rows": eb.ood.fit(model, train),
     }

@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import shutil
+import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -76,9 +77,9 @@ def replacing(path: StrPath, kind: FileKind) -> Iterator[Path]:
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
-        if target.exists():
+        try:
             shutil.copymode(target, temporary)
-        else:
+        except FileNotFoundError:
             temporary.chmod(mode)  # A writer may have replaced it with a private file.
         temporary.replace(target)
     finally:
@@ -91,13 +92,15 @@ def _destination(path: StrPath, kind: FileKind) -> Path:
     if os.path.isdir(target) or os.fspath(path).endswith(("/", os.sep)):  # noqa: PTH112
         raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
     try:
-        exists = target.exists()
-        foreign = target.is_file() and target.stat().st_size and not kind.recognises(target)
+        found = target.stat()  # Only once, as another process may take the file away.
+        foreign = stat.S_ISREG(found.st_mode) and found.st_size and not kind.recognises(target)
+    except FileNotFoundError:
+        return target
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
-    if exists and not target.is_file():
+    if not stat.S_ISREG(found.st_mode):
         raise InputError(f"Cannot write {path}: it is not an ordinary file. Choose another path.")
-    if exists and not os.access(target, os.W_OK):
+    if not os.access(target, os.W_OK) and target.exists():
         raise InputError(f"Cannot write {path}: it is read-only. Choose another path.")
     if foreign:
         raise InputError(

@@ -133,7 +133,7 @@ def test_a_comparison_holds_what_single_monitors_give():
     assert "logits" in found.skipped["bare"]["energy"]
     predicted = (CASE.test @ CASE.head[0].T + CASE.head[1]).argmax(1)
     assert found.accuracy == {"own": np.mean(predicted == CASE.y_test), "bare": None}
-    monitor = eb.ood.fit(None, TRAIN, detector="rmds", seed=3)
+    monitor = eb.ood.fit(None, TRAIN, detector="rmds", held_out=0.2, seed=3)
     row, truth, flags = table.loc["bare", "rmds", "far/wide"], np.arange(400) >= 200, monitor.flag
     assert row["auroc"] == pytest.approx(roc_auc_score(truth, monitor.score(CASE.new)))
     assert row["f1_score"] == pytest.approx(f1_score(truth, flags(CASE.new)))

@@ -59,6 +59,14 @@ def test_outliers_do_not_choose_a_detector_that_keeps_examples():
     assert not eb.ood.fit(None, x, held_out=held, outliers=strange)._fitted.keeps_examples
 
 
+@pytest.mark.filterwarnings("ignore:.*Unless new examples repeat")
+def test_auto_takes_few_distinct_rows_but_not_few_rows():
+    x = np.random.default_rng(0).integers(2, size=(400, 2))
+    assert eb.ood.fit(None, x, held_out=0.5).flag(np.array([[5, 5]])).all()
+    with pytest.raises(eb.InputError, match="Give more examples"):
+        eb.ood.fit(None, CASE.x[:2], held_out=CASE.held)
+
+
 def test_pooled_classes_score_as_if_they_had_one_label():
     y = np.r_[CASE.y[:-12], [5] * 6, [6] * 6]
     pooled, relabelled = (

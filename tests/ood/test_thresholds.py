@@ -104,7 +104,12 @@ def test_a_rate_that_cannot_be_kept_is_refused_before_the_pass():
 
 
 @pytest.mark.parametrize(
-    ("net", "x"), [(CASE.head, CASE.x), (None, {"features": CASE.x, "logits": CASE.x[:, :3]})]
+    ("net", "x"),
+    [
+        (CASE.head, CASE.x),
+        (None, {"features": CASE.x, "logits": CASE.x[:, :3]}),
+        (None, (CASE.x, CASE.y)),
+    ],
 )
 def test_no_rate_is_promised_on_rows_that_a_network_may_have_trained_on(net, x, tmp_path):
     eb.ood.fit(net, x).save(tmp_path / "monitor")

@@ -57,9 +57,8 @@ def known_to_be_new(rows: Rows, reader: Reader) -> bool:
     if SEEN in rows._columns:
         return bool(rows._columns[SEEN][:, 2].all())
     if isinstance(reader.extractor, Precomputed):
-        return not (
-            reader.classes or reader.last_layer
-        )  # Plain features show no sign of any network.
+        # A head, logits or labels are signs that a network was trained for these data.
+        return not (reader.classes or reader.last_layer or LABELS in rows._columns)
     return reader.extractor.published and not _seems_learnt(rows)
 
 

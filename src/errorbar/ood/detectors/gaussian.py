@@ -168,8 +168,6 @@ def _without_small_classes(moments: ClassMoments, sample: Rows) -> ClassMoments:
     # A class that repeats its examples has as many as the sample shows.
     shown, drawn = (np.bincount(labels, minlength=classes) for labels in (own[distinct], own))
     sizes = np.where(2 * shown < drawn, shown, moments.counts - (drawn - shown))
-    if sizes.sum() < FEWEST:
-        raise UnsuitableError(f"needs {FEWEST} distinct examples. Give more")
     small = sizes < FEWEST
     if small.any() and sizes[small].sum() < FEWEST:
         small[np.where(small, np.inf, sizes).argmin()] = True
