@@ -38,6 +38,14 @@ def test_of_tied_candidates_the_cheapest_is_recommended(tmp_path):
     assert lone.recommended == lone.to_frame().index[0]
 
 
+def test_at_equal_cost_a_calibrator_that_only_ties_is_not_recommended():
+    found = eb.compare(X, Y, methods={"a": fixed(1.1)}, calibrators=["std_scaling", "none"])
+    for one in found._standings.outcomes:
+        one.record["result"]["fit_seconds"] = 1
+    found = eb.Comparison(replace(found._standings), None)
+    assert (found.tied, found.recommended) == (["a + std_scaling", "a"], "a")
+
+
 def test_the_truth_wins_and_only_its_equals_are_tied():
     methods = {"wide": fixed(3), "true": fixed(), "twin": fixed(), "off": fixed(shift=1)}
     found = eb.compare(X, Y, methods=methods)

@@ -21,7 +21,7 @@ from errorbar.experiments.jobs.running import Outcome
 from errorbar.experiments.ranking.statistics import CONFIDENCE, Contrast, Design
 
 COSTS = ("fit_seconds", "predict_seconds")
-_SAME_SECONDS = 0.05  # Costs that are closer count as equal, and the score decides.
+_SAME_SECONDS = 0.05  # Costs that are closer count as equal: no calibrator, then the score, wins.
 RANKING_COLUMNS = ("low", "high", "difference", "difference_low", "difference_high", "p_value")
 # That of `results_table`, or of an OOD study.
 RESULTS = headed("results", "data,(candidate|net),.*,status,error,(caveats,)?key")
@@ -186,7 +186,8 @@ class Standings:
         """The cheapest of the tied. A lone run tests nothing, so it can only name its best."""
         tied = self.tied if self.design.size > 1 else self.tied[:1]
         costs = self.table.loc[tied, "fit_seconds"]
-        return str(costs.index[costs <= costs.min() + _SAME_SECONDS][0])
+        cheapest = costs.index[costs <= costs.min() + _SAME_SECONDS]
+        return min(cheapest, key=lambda label: self.candidates[label].calibrator is not None)
 
     @cached_property
     def caveats(self) -> list[str]:

@@ -32,8 +32,8 @@ def other_revisions(folder: Folder, jobs: Sequence[Job]) -> dict[int, Documents]
 def note_on(revision: int, documents: Documents) -> str:
     return (
         f"The folder also holds {count(len(documents), 'job')} from revision {revision} of "
-        "errorbar's defaults. They are not reused, as the defaults have changed. A run moves their "
-        f"table and report to {subfolder(revision)}/, and {option('revision', revision)} opens "
+        "errorbar's defaults. They are not reused, as the defaults have changed. A run keeps their "
+        f"table and report in {subfolder(revision)}/, and {option('revision', revision)} opens "
         "them."
     )
 
