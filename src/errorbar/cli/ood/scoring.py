@@ -45,7 +45,7 @@ def score(
     import pandas as pd
 
     from errorbar._arrays import check_share
-    from errorbar.data.tables import Columns, check_table_path, read_table, write_table
+    from errorbar.data.tables import Columns, check_table_path, headed, read_table, write_table
     from errorbar.experiments.ood_inputs.data import require_present
 
     if None not in (false_alarm_rate, false_discovery_rate):
@@ -54,13 +54,16 @@ def score(
     rate = false_alarm_rate if false_discovery_rate is None else false_discovery_rate
     if rate is not None:
         check_share(rate, f"--{kind.replace('_', '-')}")
+    scores = headed("scores", r".*,score(_\d+)?,p_value(_\d+)?,flag(_\d+)?(,predicted(_\d+)?)?")
     if out is not None:
         protect(out, monitor, data, net)
-        check_table_path(out)
+        check_table_path(out, scores)
     require_present(data)
     loaded, read, own_rate = _load(monitor, net, column, reading, device)
     rates = {kind: own_rate if rate is None else rate}
-    loaded._reading(np.zeros(0), doubt=False).flag(**rates)  # To fail before the pass.
+    only_scores = rate is None and loaded._history.caveat and not len(loaded.held_out_scores)
+    if not only_scores:
+        loaded._reading(np.zeros(0), doubt=False).flag(**rates)  # To fail before the pass.
 
     examples, table = read(data)
     found = loaded._read(examples, whole=True, labelled=False)
@@ -68,26 +71,29 @@ def score(
         raise InputError(f"{data} holds no examples.")
     if loaded._history.caveat:
         warn(loaded._history.caveat)
-    with warnings.catch_warnings(action="ignore", category=ErrorbarWarning):  # It would repeat.
-        flags, p_values, shift = found.flag(**rates), found.p_values, found.shift_test()
-    added = pd.DataFrame({"score": found.scores, "p_value": p_values, "flag": flags})
+    added = pd.DataFrame({"score": found.scores, "p_value": None, "flag": "no threshold"})
+    summary: dict[str, Any] = {"out": out and str(out), "examples": len(added), "flagged": None}
+    lines = [f"Scored {count(len(added), 'example')}, with no threshold to flag them by."]
+    if not only_scores:
+        with warnings.catch_warnings(action="ignore", category=ErrorbarWarning):  # It would repeat.
+            flags, shift = found.flag(**rates), found.shift_test()
+            added = added.assign(p_value=found.p_values, flag=flags)
+        summary |= {"flagged": int(flags.sum()), **rates, "shift": shift._asdict()}
+        lines = [
+            f"Flagged {flags.sum():,} of {count(len(added), 'example')}, at a "
+            f"{kind.replace('_', '-', 1).replace('_', ' ')} of {100 * rates[kind]:g}%.",
+            _verdict(shift),
+        ]
     if found.predicted is not None:
         classes = loaded._reader.extractor.classes
         added["predicted"] = [classes[k] for k in found.predicted] if classes else found.predicted
     names = pd.DataFrame({"name": found.names} if found.names else {"index": range(len(added))})
 
-    summary: dict[str, Any] = {"out": out and str(out), "examples": len(added)}
-    summary |= {"flagged": int(flags.sum()), **rates, "shift": shift._asdict()}
     if as_json and out is None:
         summary["scores"] = pd.concat([names, added], axis="columns").to_dict("records")
     else:
-        with write_table(out) as append:
+        with write_table(out, scores) as append:
             append(read_table(names, Columns()) if table is None else table, added)
-    lines = [
-        f"Flagged {flags.sum():,} of {count(len(added), 'example')}, at a "
-        f"{kind.replace('_', '-', 1).replace('_', ' ')} of {100 * rates[kind]:g}%.",
-        _verdict(shift),
-    ]
     if out is None and not as_json:
         print(*lines, sep="\n", file=sys.stderr)
     else:
