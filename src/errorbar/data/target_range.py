@@ -105,7 +105,7 @@ def _has_long_tail(y: Floats) -> bool:
 
 
 def without_strays(y: Floats) -> tuple[float, float]:
-    """Return the least and the greatest value, but for a few that are far off even on a log scale."""
+    """Return the least and greatest value, but for a few that are far off even on a log scale."""
     ordered, few = np.sort(y), 1 + len(y) // 200
     offsets = ordered - np.median(y)
     if len(y) < 20 or not offsets[few:-few].any():

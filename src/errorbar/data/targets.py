@@ -162,7 +162,7 @@ class NumberTargets(Settings):
 
     @property
     def edges(self) -> NDArray[np.float32] | None:
-        """Shape `(2, target)`, rounded as the encoded targets are; None if no target is censored."""
+        """Shape `(2, target)`, rounded as encoded targets are; None if no target is censored."""
         edges = np.array([scale.edges for scale in self.scales], np.float32).T
         return edges if (np.abs(edges) < np.float32(_NO_EDGE)).any() else None
 

@@ -130,7 +130,7 @@ def noise_of(theta: Tensor) -> Tensor:
 
 
 def fourier_features(theta: Tensor, x: Tensor, size: int) -> Tensor:
-    """Return `(draw, group, example, feature)`, whose products are about the RBF kernel's values."""
+    """Return `(draw, group, example, feature)`, whose products approximate the RBF kernel."""
     source = np.random.RandomState(0)  # NumPy promises never to change this generator's stream.
     frequencies = torch.from_numpy(source.normal(size=(x.shape[1], size - 1)))
     angles = x / theta[..., None, 2:].exp() @ frequencies

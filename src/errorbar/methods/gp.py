@@ -28,7 +28,7 @@ _FOLDS, _FUNCTIONS = 5, 8
 
 @final
 class GP(Method):
-    """An exact Gaussian process on the encoded inputs, with no network (Rasmussen and Williams, 2006).
+    """An exact Gaussian process on the encoded inputs (Rasmussen and Williams, 2006).
 
     Each input has its own length scale. Up to 100 rows the hyperparameters are drawn from their
     posterior, since the likeliest ones overfit so few; beyond that the likeliest are taken.

@@ -67,7 +67,7 @@ class Model:
 
     @property
     def held_out(self) -> Scores | None:
-        """Scores on the rows that calibrated it, each predicted by members that did not train on it.
+        """Scores on the rows that calibrated it, from members that did not train on them.
 
         None if it was not calibrated on such rows. `calibrate` leaves them alone.
         """

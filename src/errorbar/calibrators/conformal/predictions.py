@@ -126,7 +126,7 @@ class ConformalIntervals(Continuous):
         ends = np.empty((2, *self.shape))
         for rule, sites, part in by_rule(self):
             ends[:, sites] = rule.interval(part, level)
-        return ends
+        return self._unconformal._within(ends)
 
     def _level_to_hold(self, y: Floats) -> Floats:
         levels = np.empty(len(y))

@@ -99,7 +99,7 @@ class SpreadCorrection(Settings):
 
     @classmethod
     def fit(cls, held: HeldOut, freedom: Freedom = _ALL) -> Self:
-        """Maximise each target's likelihood under weak priors, and allow for how few rows there are."""
+        """Maximise each target's likelihood under weak priors, and allow for having few rows."""
         fits = []
         for target in range(held.y.shape[1]):
             edges = None if freedom.edges is None else freedom.edges[:, [target]]

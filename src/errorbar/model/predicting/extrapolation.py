@@ -80,7 +80,7 @@ def widen(draws: Draws, distance: Floats, importance: Floats, record: Record) ->
 
 
 def _same_mean(after: Floats, before: Floats, scale: Scale) -> Floats:
-    """Shift centres on a log scale, `(member, example)`, so that their mean on the plain one stays."""
+    """Shift centres on a log scale, `(member, example)`, to keep their mean on the plain one."""
     moves = before - after
     wanted = scale.decode(before).mean(0)
     return after + bisect(
