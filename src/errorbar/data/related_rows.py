@@ -246,7 +246,7 @@ class _Regression:
 
 
 def _basis(columns: list[Array], rows: int) -> Floats:
-    lines, bends = [np.ones((rows, 1))], []
+    lines, bends = [np.ones((rows, 1))], list[Floats]()
     for values in columns:
         codes = pd.factorize(values, sort=values.dtype != object)[0]
         if values.dtype == object:

@@ -7,7 +7,7 @@ from typing import Any, Self, final
 import numpy as np
 from pydantic import model_validator
 
-from errorbar._arrays import Floats
+from errorbar._arrays import Array, Floats
 from errorbar._errors import InputError, count, option, suggest
 from errorbar._settings import Settings
 
@@ -83,7 +83,7 @@ def _recognise(y: Floats) -> Bounds:
     return 0.0 if share or (values[0] >= 0 and _has_long_tail(y)) else None, high
 
 
-def _ends_abruptly(counts: Floats, *, natural: bool) -> bool:
+def _ends_abruptly(counts: Array, *, natural: bool) -> bool:
     """Whether values pile up on the first. At a natural end, such as 0, it is enough that they
     do not peter out: a grid of settings also ends abruptly, but could go on."""
     first, usual = counts[0], counts[1:4].mean()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,7 +33,7 @@ class Mixture(Continuous):
             each example, not for each value. An example's targets must share their weights.
     """
 
-    _sitewise = ("_components", "_weights")
+    _sitewise: ClassVar[tuple[str, ...]] = ("_components", "_weights")
     _shared = ("_epistemic", "_joint")
 
     def __init__(

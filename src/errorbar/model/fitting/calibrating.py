@@ -83,8 +83,8 @@ def calibration_of(posed: Posed, fitted: Fitted, posterior: Posterior, train: Tr
         first += len(plan.folds)
         own = None if fitted.backtest else posterior
         if result := _backtest(posed, plan, posteriors, own, shifts):
-            prefix, (shift, *held_out) = f"shifts.{len(shifts)}.", result
-            arrays |= _class_sets(posed, *held_out, prefix)
+            prefix, (shift, rows, draws) = f"shifts.{len(shifts)}.", result
+            arrays |= _class_sets(posed, rows, draws, prefix)
             arrays |= {} if plan.known is None else {f"{prefix}known": plan.known}
             shifts.append((plan, shift))
     return replace(found, shifts=tuple(shift for _, shift in shifts), arrays=arrays)
@@ -118,7 +118,7 @@ def _plain_networks(posed: Posed, train: Train) -> Callable[[int], Posterior]:
     if not blueprint.checks_width:
         blueprint = replace(blueprint, factory=replace(blueprint.factory, source=MLP()), frozen=())
     problem = replace(problem.reseeded(2), blueprint=replace(blueprint, checks_width=True))
-    members = splits and train(problem, BeforeCalibration(), splits=splits)
+    members: Any = splits and train(problem, BeforeCalibration(), splits=splits)
     return lambda index: Networks(members[index : index + 1])
 
 

@@ -159,8 +159,8 @@ def standardise(examples: Examples, choices: Choices, source: Any) -> tuple[Head
     if (reading := examples.reading) is not None:
         choices.bounds_for(examples, reading.task)
         head = choices.head_for(reading.task, Normal())
-        targets = pixel_targets(reading, examples.pixel_inputs, y, counts=head.counts)
-        return head, Encoding(inputs, targets)
+        maps = pixel_targets(reading, examples.pixel_inputs, y, counts=head.counts)
+        return head, Encoding(inputs, maps)
     task = choose_task(y, labels, choices.task)
     # A user's network has a fixed number of outputs, so its head must not depend on the data.
     piled = task == "regression" and isinstance(source, MLP) and piles_up(y)

@@ -52,7 +52,7 @@ class StandIns(Settings):
             if self.reaches is not None and np.ptp(times := np.array(self.reaches)):
                 offsets = times - times.mean()
                 weights += np.outer(offsets / (offsets @ offsets), reach - times.mean())
-            centres = sum(w[:, None] * part.centres for w, part in zip(weights, parts, strict=True))
+            centres = np.einsum("kn,kmnt->mnt", weights, [part.centres for part in parts])
             return average(parts).moved_to(centres)
 
         return draws
