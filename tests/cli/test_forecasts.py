@@ -124,8 +124,8 @@ def test_a_model_is_calibrated_and_saved(run, model, beams, save, tmp_path):
 
 def test_training_rows_are_recognised(run, model, tmp_path):
     train = model.parent / "train.csv"
-    assert "trained on about 100%" in run("calibrate", model, train, "--save", tmp_path / "m").err
-    assert "trained on about 100%" in run("evaluate", model, train, "--json").out
+    assert "tuned on about 100%" in run("calibrate", model, train, "--save", tmp_path / "m").err
+    assert "tuned on about 100%" in run("evaluate", model, train, "--json").out
     with pytest.warns(eb.ErrorbarWarning, match="trained on"):
         eb.calibrate(eb.load(model).predict(train)[:50], pd.read_csv(train).strength[:50])
 

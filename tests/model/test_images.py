@@ -164,7 +164,7 @@ def test_images_unlike_the_training_images_are_flagged(model):
 
 
 def test_calibrating_on_training_images_is_noticed(model):
-    with pytest.warns(eb.ErrorbarWarning, match="trained on about 100%"):
+    with pytest.warns(eb.ErrorbarWarning, match="tuned on about 100%"):
         model.calibrate(X, Y)
 
 

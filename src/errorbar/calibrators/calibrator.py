@@ -88,7 +88,7 @@ def calibrate(
 
     if overlap := training_overlap(p):
         warn(f"{overlap} Calibrate on others, or the error bars will be too small.")
-    if p._units is not None:
+    if p._units is not None and p._units.dtype == object:  # Units that fit found are numbers.
         warn_of_shared_units(chosen, p._units, "row")
 
     labels = groups if folds is None else folds

@@ -40,8 +40,6 @@ def fit(
     method: Annotated[str | None, _TRAINING] = None,
     settings: Annotated[Set, _TRAINING] = None,
     training: TrainingFlags = USUAL_TRAINING,
-    bounds: Annotated[tuple[float, float] | None, Parameter(allow_leading_hyphen=True)] = None,
-    calibrate: Annotated[bool, _TRAINING, Parameter(negative="--no-calibrate")] = True,
     seed: Annotated[int, _TRAINING] = 0,
     as_json: Json = False,
 ) -> None:
@@ -53,9 +51,6 @@ def fit(
         out: Where to save the model.
         method: Any that `errorbar methods` lists. By default cv_ensemble, or gp for a regression
             on fewer than 50 rows.
-        bounds: The target's least and greatest value, as in 0 100 or 0 inf. By default, bounds
-            and counts are recognised.
-        calibrate: Correct the method on held-out rows, and look for units, dates and bounds.
         settings: A setting of the method, such as members=3. Can be repeated.
         seed: The same seed gives the same model.
     """
@@ -71,7 +66,6 @@ def fit(
 
     named = method or settings
     chosen = METHODS.resolve(read_method(method or DEFAULT_METHOD, settings)) if named else None
-    arguments |= {"bounds": bounds, "calibrate": calibrate}
     model = fit_quietly(data, method=chosen, images=images.settings(), seed=seed, **arguments)
     model.save(out)
     record = record_of(model)

@@ -24,6 +24,8 @@ class Targets:
         target: The column to predict. For several, repeat the flag or use commas.
         masks: A folder with a mask, or a map of numbers, for each image.
         task: Needed only when the target's values leave doubt.
+        bounds: The target's least and greatest value, as in 0 100 or 0 inf. By default, bounds
+            and counts are recognised.
         drop: Columns to leave out.
         categorical: Columns whose numbers are codes.
         numeric: Columns to read as numbers, even if they look like IDs or dates.
@@ -35,6 +37,7 @@ class Targets:
     target: list[str] | None = None
     masks: Path | None = None
     task: Task | None = None
+    bounds: Annotated[tuple[float, float] | None, Parameter(allow_leading_hyphen=True)] = None
     drop: _Names = None
     categorical: _Names = None
     numeric: _Names = None
@@ -58,7 +61,7 @@ class Targets:
         return {
             "y": targets[0] if len(targets) == 1 else targets or self.masks,
             "columns": reading.columns(drop=drop, categorical=categorical, numeric=numeric),
-            **{name: getattr(self, name) for name in ("task", "group", "time")},
+            **{name: getattr(self, name) for name in ("task", "group", "time", "bounds")},
         }
 
 
@@ -78,6 +81,7 @@ class TrainingFlags:
         epochs: The most passes over the rows. By default, chosen from their number.
         batch_size: Rows in each step.
         learning_rate: The peak rate of AdamW.
+        calibrate: Correct the method on held-out rows, and look for units, dates and bounds.
     """
 
     head: str | None = None
@@ -87,6 +91,7 @@ class TrainingFlags:
     epochs: int | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
+    calibrate: Annotated[bool, Parameter(negative="--no-calibrate")] = True
     device: Device = "auto"
 
     def arguments(self) -> dict[str, Any]:
@@ -101,7 +106,12 @@ class TrainingFlags:
             device=self.device,
             freeze=tuple(self.freeze_module or ()) or self.freeze,
         )
-        return {"head": self.head, "net": self.net, "training": training}
+        return {
+            "head": self.head,
+            "net": self.net,
+            "training": training,
+            "calibrate": self.calibrate,
+        }
 
 
 @final

@@ -109,7 +109,7 @@ class ColumnInputs(Settings):
                 distance[known, index] = 0
                 reasons = [(reason, rows & ~known) for reason, rows in reasons]
             for reason, rows in reasons:
-                flags[rows] = [f"{flag}; {reason}" if flag else reason for flag in flags[rows]]
+                add_reason(flags, rows, reason)
         return Encoded(self.transform(values), distance, flags)
 
 
@@ -144,6 +144,10 @@ class RawInputs(Settings):
     def encode(self, values: Any, spared: object) -> Encoded:
         n = len(values)
         return Encoded(self.transform(values), np.zeros((n, 0)), np.full(n, "", dtype=object))
+
+
+def add_reason(flags: NDArray[Any], rows: NDArray[np.bool_], reason: str) -> None:
+    flags[rows] = [f"{flag}; {reason}" if flag else reason for flag in flags[rows]]
 
 
 def _columns_of(values: pd.DataFrame | NDArray[Any]) -> Iterator[NDArray[Any]]:

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import model_validator
 
 from errorbar._arrays import Array, Floats
-from errorbar._errors import InputError, count, option, suggest
+from errorbar._errors import InputError, count, on_command_line, suggest
 from errorbar._settings import Settings
 
 Bounds = tuple[float | None, float | None]
@@ -17,6 +17,7 @@ _FEWEST_ON_BOUND = 5
 _FULL_MARKS = (1.0, 100.0)
 _LARGEST_COUNT = 1000  # If most are larger, nobody cares that they are whole.
 _STRAY = 0.5
+_EXAMPLE = ("bounds=(0, 100)", "--bounds 0 100")
 
 
 @final
@@ -146,6 +147,6 @@ def _pair(given: Any) -> Bounds:
         if low < high:
             return None if np.isinf(low) else low, None if np.isinf(high) else high
     raise InputError(
-        f"bounds must be a low end and a higher one, as in {option('bounds', (0, 100))}, but got "
+        f"bounds must be a low end and a higher one, as in {_EXAMPLE[on_command_line()]}, but got "
         f"{given!r:.60}. An end may be None or infinite."
     )

@@ -52,6 +52,8 @@ def compare(
     images: Images | None = None,
     group: Any = None,
     time: Any = None,
+    bounds: Any = None,
+    calibrate: bool = True,
     folds: int | None = None,
     seeds: int | Iterable[int] = 2,
     score: str | None = None,
@@ -63,7 +65,8 @@ def compare(
 ) -> Comparison:
     """Cross-validate methods on the same folds and seeds, and tell which differences are real.
 
-    The data, `head`, `net`, `task`, `training`, `columns` and `images` are as in `fit`.
+    The data, `head`, `net`, `task`, `training`, `columns`, `images`, `bounds` and `calibrate` are
+    as in `fit`.
 
     Args:
         methods: Names or settings, in a list, or a dictionary that gives them labels. By default,
@@ -100,6 +103,8 @@ def compare(
         images=images,
         group=group,
         time=time,
+        bounds=bounds,
+        calibrate=calibrate,
         progress=training.progress,
     )
     criterion.check(dataset.kind)

@@ -51,7 +51,7 @@ def held_out_by(posterior: Posterior, problem: Problem) -> tuple[Rows, HeldOut]:
     owners = rows
     if problem.dense:
         owners = rows[some_known(y, JUDGED_PIXELS)[0].cpu().numpy() // y.shape[1:3].numel()]
-    return rows, held_out_of(problem, *judged(posterior, x, y), owners)
+    return rows, replace(held_out_of(problem, *judged(posterior, x, y), owners), reused=True)
 
 
 def correction_for(problem: Problem, held: HeldOut) -> Correction:

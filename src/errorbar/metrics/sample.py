@@ -52,7 +52,7 @@ def overlap_of(batches: Iterable[Array | None]) -> str | None:
         or special.bdtrc(seen.sum() - 1, len(seen), min(1.1 * chance.mean() + 0.005, 1)) > 1e-3
     ):
         return None
-    return f"The model was trained on about {seen.mean():.0%} of these examples."
+    return f"The model was trained or tuned on about {seen.mean():.0%} of these examples."
 
 
 def truth_of(p: Prediction, y: Any) -> Array:

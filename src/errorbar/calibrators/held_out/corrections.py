@@ -17,7 +17,7 @@ from scipy import special
 
 from errorbar._arrays import Floats
 from errorbar._settings import Settings
-from errorbar.calibrators.held_out.evidence import HeldOut, allowance
+from errorbar.calibrators.held_out.evidence import HeldOut
 from errorbar.calibrators.held_out.excess import Excess
 from errorbar.prediction import affine
 from errorbar.prediction.draws import ClassDraws, Draws, LawDraws, NumberDraws, held_out_loss
@@ -104,11 +104,8 @@ class SpreadCorrection(Settings):
         for target in range(held.y.shape[1]):
             edges = None if freedom.edges is None else freedom.edges[:, [target]]
             fits.append(_fit_target(held.of_target(target), freedom._replace(edges=edges)))
-        each = {
-            name: [getattr(fit, name) for fit in fits]
-            for name in cls.model_fields.keys() - {"kind"}
-        }
-        return cls(**{name: parts[0] and sum(parts, ()) for name, parts in each.items()})
+        names = ("noise", "disagreement", "df", "floor", "line")
+        return cls(**{k: getattr(fits[0], k) and [getattr(f, k)[0] for f in fits] for k in names})
 
     def __call__(self, draws: NumberDraws, *, members: int | None = None) -> NumberDraws:
         """Correct the whole ensemble, or a few held-out members that stand in for `members`."""
@@ -129,6 +126,11 @@ class SpreadCorrection(Settings):
 
 
 def _fit_target(held: HeldOut, freedom: Freedom) -> SpreadCorrection:
+    """The parameters are a common factor, one more for the disagreement, the tails, and the line.
+
+    All but the line's shift are logs. Their priors keep a few rows from changing much, but that
+    of the common factor has heavy tails, since some methods are off by far.
+    """
     draws, y = held.draws, held.y
     tails = draws.df is not None or (freedom.tails and freedom.noise and draws.loc.shape[-1] == 1)
     edges = draws.edges if freedom.edges is None else freedom.edges
@@ -137,14 +139,11 @@ def _fit_target(held: HeldOut, freedom: Freedom) -> SpreadCorrection:
     free = np.array([freedom.noise, freedom.disagreement, tails, moves, moves])
 
     def correction(theta: Floats, factor: float = 1.0) -> SpreadCorrection:
-        noise, ratio, excess, _, slope = np.exp(theta).tolist()
-        noise *= factor
+        common, ratio, excess, _, slope = np.exp(theta).tolist()
         return SpreadCorrection.model_construct(
-            noise=(noise if freedom.noise else 1.0,),
-            disagreement=(
-                noise**TIE * ratio * factor ** (1 - TIE) if freedom.disagreement else 1.0,
-            ),
-            df=(_LEAST_DF + excess,) if tails else None,
+            noise=(factor * common if freedom.noise else 1.0,),
+            disagreement=(factor * common * ratio if freedom.disagreement else 1.0,),
+            df=(_LEAST_DF + 4 * excess,) if tails else None,
             floor=(float(held.floor),),
             line=None if freedom.edges is None else ((float(theta[3]), slope),),
         )
@@ -152,25 +151,24 @@ def _fit_target(held: HeldOut, freedom: Freedom) -> SpreadCorrection:
     def corrected(theta: Floats) -> NumberDraws:
         return replace(correction(theta)(draws, members=held.members), edges=edges)
 
-    usual = np.array([0, 0, np.log(DF0), 0, 0])
-    typical = np.median(np.abs(y - draws.centres) / draws.widths) / 0.7
-    start = usual + np.eye(5)[0] * np.log(np.clip(typical, 0.1, 100)) * freedom.noise
-    size = held.size(corrected(start))
+    best = np.zeros(5)
+    if freedom.noise:
+        best[0] = np.log(
+            np.clip(np.median(np.abs(y - draws.centres) / draws.widths) / 0.7, 0.1, 100)
+        )
+    size = held.size(corrected(best))
 
     def loss(values: Floats) -> float:
-        theta = start.copy()
+        theta = np.zeros(5)
         theta[free] = values
-        z = (theta - usual) / (S0, S1, S2, 1.0, 0.5)
-        prior = (NU + 1) / 2 * np.log1p(z[0] ** 2 / NU) + 0.5 * z[1:] @ z[1:]
+        z = theta / (0.4, 0.5, 1.0, 1.0, 0.5)
+        prior = 2 * np.log1p(z[0] ** 2 / 3) + 0.5 * z[1:] @ z[1:]
         return float(prior / size + held_out_loss(corrected(theta), y).mean())
 
-    best, bounds = start.copy(), np.array([(-5, 7), (-3, 3), (-5, 5), (-5, 5), (-2, 2)])[free]
     if free.any():
-        best[free] = scipy.optimize.minimize(loss, start[free], method="L-BFGS-B", bounds=bounds).x
-    return correction(best, allowance(size * SHARE))
-
-
-S0, S1, S2, NU, DF0, TIE, SHARE = 0.4, 0.5, 1.5, 3, 4.0, 0.5, 1.0
+        bounds = np.array([(-5, 7), (-4, 3), (-6, 4), (-5, 5), (-2, 2)])[free]
+        best[free] = scipy.optimize.minimize(loss, best[free], method="L-BFGS-B", bounds=bounds).x
+    return correction(best, held.allowance(size))
 
 
 @final
@@ -249,7 +247,7 @@ def _fit_factor(held: HeldOut, freedom: Freedom) -> float:
     # A law with bounded support has an infinite loss where it is too narrow.
     with np.errstate(invalid="ignore"):
         best = scipy.optimize.minimize_scalar(loss, bounds=(-5, 7), options={"xatol": 1e-3})
-    return float(np.exp(best.x)) * allowance(size)
+    return float(np.exp(best.x)) * held.allowance(size)
 
 
 def _stretch(

@@ -24,6 +24,7 @@ class HeldOut:
         units: A number that rows share if they are not independent.
         members: The size of the whole ensemble, if these are only some of it.
         floor: The smallest scale of each numeric target.
+        reused: These few rows also chose the weights, which flatters them. They then count half.
     """
 
     draws: Any
@@ -31,6 +32,7 @@ class HeldOut:
     units: Array | None = None
     members: int | None = None
     floor: Any = 0.0
+    reused: bool = False
 
     def of_target(self, target: int) -> Self:
         one = replace(
@@ -59,10 +61,10 @@ class HeldOut:
         ratio = sampling.standard_error(losses) / (losses.std() / len(losses) ** 0.5 or 1)
         return max(len(losses) / max(ratio, 1) ** 2, len(sampling))
 
-
-def allowance(size: float) -> float:
-    """Return the factor by which an interval must widen if its scale comes from so few rows."""
-    return float(special.stdtrit(max(size, 2), (1 + LEVEL) / 2) / special.ndtri((1 + LEVEL) / 2))
+    def allowance(self, size: float) -> float:
+        """Return the factor by which intervals must widen if their scale rests on so few rows."""
+        level, df = (1 + LEVEL) / 2, max(size / 2 if self.reused else size, 2)
+        return float(special.stdtrit(df, level) / special.ndtri(level))
 
 
 def coverage(draws: Draws, y: Floats) -> float:

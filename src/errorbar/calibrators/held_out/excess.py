@@ -1,21 +1,19 @@
 """How much more a model errs on rows that differ from those that calibrated it."""
 
 from dataclasses import replace
-from typing import Any, Literal, Self, final
+from typing import Annotated, Any, Literal, Self, final
 
 import numpy as np
 import scipy
-from pydantic import NonNegativeFloat
+from pydantic import Field, NonNegativeFloat
 from scipy import special
 
 from errorbar._arrays import Floats
 from errorbar._settings import Settings
-from errorbar.calibrators.held_out.evidence import LEVEL, HeldOut, allowance, coverage
+from errorbar.calibrators.held_out.evidence import LEVEL, HeldOut, coverage
 from errorbar.prediction.draws import ClassDraws, Draws, held_out_loss
 
-_Terms = tuple[
-    NonNegativeFloat, NonNegativeFloat, NonNegativeFloat, NonNegativeFloat, NonNegativeFloat
-]
+_Terms = Annotated[tuple[NonNegativeFloat, ...], Field(min_length=5, max_length=5)]
 
 
 @final
@@ -58,10 +56,10 @@ class Excess(Settings):
         self, draws: Any, reach: Floats | None = None, *, members: int | None = None
     ) -> Draws:
         """Widen the draws of the rows whose `reach` is not NaN."""
-        return _widened(draws, _sources(draws, members), np.array(self.terms), reach, self.prior)
+        return _widened(draws, _sources(draws), np.array(self.terms), reach, self.prior)
 
 
-def _sources(draws: Any, members: int | None) -> Floats:
+def _sources(draws: Any) -> Floats:
     """Return ones, the noise and the disagreement, each `(example, target)`."""
     spread = draws.centres.var(0)
     if isinstance(draws, ClassDraws):
@@ -85,7 +83,7 @@ def _widened(draws: Any, sources: Floats, terms: Floats, reach: Any, prior: Any)
 
 
 def _fit_terms(held: HeldOut, reach: Floats, free: Any, prior: tuple[float, ...]) -> Any:
-    draws, y, sources = held.draws, held.y, _sources(held.draws, held.members)
+    draws, y, sources = held.draws, held.y, _sources(held.draws)
     typical = 1.0 if prior else np.median((draws.centres.mean(0) - y) ** 2) + 1e-12
     start = np.append(
         np.log(typical / 3 / (np.median(sources, axis=(1, 2)) + 1e-3 * typical)), [0, 0]
@@ -114,4 +112,4 @@ def _fit_terms(held: HeldOut, reach: Floats, free: Any, prior: tuple[float, ...]
     for _ in range(10):
         middle = (low + high) / 2
         low, high = (middle, high) if shortfall(middle) > 0 else (low, middle)
-    return tuple(terms(best, np.exp(high) * allowance(held.size(widened(best))) ** 2))
+    return tuple(terms(best, np.exp(high) * held.allowance(held.size(widened(best))) ** 2))

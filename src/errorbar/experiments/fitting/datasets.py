@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, final
 
 import numpy as np
@@ -34,6 +34,7 @@ class Dataset:
         examples: For images, their `x` is an `ImageSet`; for pixels, their `y` is None.
         images: None unless they are images.
         given: The splits, if the user chose them.
+        fitting: The `bounds` and `calibrate` of `fit`, where they are not its defaults.
         fingerprint: Differs between any two sets that could give different results.
     """
 
@@ -46,6 +47,7 @@ class Dataset:
     given: tuple[Split, ...]
     fingerprint: str
     caveats: tuple[str, ...] = ()
+    fitting: Mapping[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.examples.x)
@@ -86,6 +88,8 @@ def open_dataset(
     images: Images | Mapping[str, Any] | None = None,
     group: Any = None,
     time: Any = None,
+    bounds: Any = None,
+    calibrate: Any = True,
     test: Any = None,
     splits: Sequence[Any] | None = None,
     progress: bool = True,
@@ -132,12 +136,15 @@ def open_dataset(
     )
     tests = [np.arange(own, size)] if test is not None else _test_rows(splits, examples)
     described = [task, reading.for_later_files(), options, examples.schema, examples.names]
+    fitting = {"bounds": bounds} if bounds is not None else {}
+    fitting |= {} if calibrate is True else {"calibrate": calibrate}
+    described += [repr(fitting)] * bool(fitting)
     content = [examples.x if options is None else inputs, maps if y is None else y]
     mark = _fingerprint(described, [*content, units.of_row, np.array(units.ordered), *tests])
     given = tuple(Split(np.delete(np.arange(size), rows), rows) for rows in tests)
     caveats = (*_caveats(examples), *_of_folds(examples, units), *_of_targets(examples.y, task))
     examples = replace(examples, augmenting=None, unlabelled=0, ids={})
-    return Dataset(name, examples, task, reading, options, units, given, mark, caveats)
+    return Dataset(name, examples, task, reading, options, units, given, mark, caveats, fitting)
 
 
 def _read_images(examples: Any, show: bool) -> tuple[Any, Array, Any]:

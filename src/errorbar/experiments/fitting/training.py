@@ -43,7 +43,8 @@ class Trained:
 
 def choices_for(dataset: Dataset, recipe: Recipe, seed: int, *, show: bool = False) -> Choices:
     training = recipe.training.model_copy(update={"progress": show})
-    return Choices.read(recipe.method, recipe.head, dataset.task, training, seed, dataset.images)
+    chosen = recipe.method, recipe.head, dataset.task, training, seed, dataset.images
+    return Choices.read(*chosen, **dataset.fitting)
 
 
 def posed_on(dataset: Dataset, rows: Rows, recipe: Recipe, choices: Choices) -> Posed:

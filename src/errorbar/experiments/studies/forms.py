@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from errorbar._settings import Settings
 from errorbar.data.images.settings import Images
 from errorbar.data.tables import Columns
+from errorbar.data.target_range import Bounds
 from errorbar.experiments.engines.base import Resources
 from errorbar.experiments.engines.options import RayOptions, SlurmOptions
 from errorbar.experiments.fitting.distributed import LightningOptions
@@ -41,6 +42,7 @@ class Grid(Settings):
     calibrators: Any = None
     head: Any = None
     training: Training | None = None
+    calibrate: bool = True
     seeds: Seeds = 2
     folds: PositiveInt | None = None
     score: Text | None = None
@@ -62,6 +64,7 @@ class Source(Settings):
     task: Task | None = None
     group: Text | None = None
     time: Text | None = None
+    bounds: Bounds | dict[str, Bounds] | None = None
     columns: Columns | None = None
     images: Images | None = None
     test: Text | None = None

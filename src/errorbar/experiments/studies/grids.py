@@ -85,9 +85,10 @@ def plan_grid(root: Node, home: Home, faults: Faults) -> Callable[[], GridPlan]:
     complete = all(entries.values()) and (head is not None or root["head"].value is None)
 
     task = head.tasks[0] if head and len(head.tasks) == 1 else None
+    shared = {"net": _hint(nets), "task": task, "calibrate": form.calibrate}
     cargo, folds, suited, unsuited = {}, {}, {}, {}
     for name, node in sources:
-        if (dataset := open_source(name, node, home, faults, net=_hint(nets), task=task)) is None:
+        if (dataset := open_source(name, node, home, faults, **shared)) is None:
             continue
         cargo[name] = dataset
         with faults.at(root["score" if form.score else "utility"]):

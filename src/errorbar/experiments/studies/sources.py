@@ -59,10 +59,8 @@ def named_sources(node: Node, faults: Faults, example: str) -> list[tuple[str, N
     return kept or node.items()
 
 
-def open_source(
-    name: str, node: Node, home: Home, faults: Faults, *, net: Any, task: str | None
-) -> Dataset | None:
-    """Return None if it has faults. `task` is for a data set that names none."""
+def open_source(name: str, node: Node, home: Home, faults: Faults, **shared: Any) -> Dataset | None:
+    """Return None if it has faults. `shared` has arguments for a data set that gives none."""
     before, form = len(faults), fill(Source, node, faults)
     paths = {}
     for key in _PATHS:
@@ -73,8 +71,7 @@ def open_source(
     if len(faults) > before:
         return None
     with faults.at(node):
-        arguments: dict[str, Any] = {"task": task} | _arguments(form, paths, home)
-        return open_dataset(name=name, net=net, **arguments)
+        return open_dataset(name=name, **shared | _arguments(form, paths, home))
     return None
 
 
@@ -90,7 +87,8 @@ def _arguments(form: Source, paths: Mapping[str, Any], home: Home) -> dict[str, 
     whole = form.factory or paths["path"].is_dir() or is_npz(paths["path"])
     if not (whole or form.target or form.masks):
         raise InputError(f"Name the column of {form.path} to predict, as in target: strength.")
-    given = {key: getattr(form, key) for key in ("task", "columns", "images", "group", "time")}
+    keys = ("task", "columns", "images", "group", "time", "bounds")
+    given = {key: getattr(form, key) for key in keys}
     given |= {
         "x": paths.get("path"),
         "y": form.target or paths.get("masks"),

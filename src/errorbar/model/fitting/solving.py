@@ -127,7 +127,8 @@ def _score(posed: Posed, rows: Rows, draws: Draws) -> tuple[dict[str, object], l
     p = annotate(targets.decode(draws.at(slice(len(rows)))), names=examples.names)
     truth = examples.y[rows].reshape(p.shape)
     names = answerable(p, truth, _NUMBER_SCORES if isinstance(p, Continuous) else _LABEL_SCORES)
-    units = None if examples.group is None else examples.group[rows]
+    apart = examples.group is None and examples.time is None
+    units = None if apart or examples.held_out else posed.problem.units.of_row[rows]
     scores = evaluate(p, truth, scores=names, units=units).to_dict()
     if not (isinstance(p, Continuous) and "coverage" in names):
         return scores, []
@@ -161,11 +162,5 @@ def _of_ranges(posed: Posed) -> list[str]:
 
 
 def _how_held_out(examples: Examples) -> list[str]:
-    if examples.group is not None:
-        return ["Each group was held out whole."]
-    if examples.time is None:
-        return []
-    return [
-        "Each period was held out whole. The 95% intervals of the held-out scores count rows as "
-        "independent, so they are too narrow."
-    ]
+    unit = "group" if examples.group is not None else "period" * (examples.time is not None)
+    return [f"Each {unit} was held out whole."] * bool(unit)

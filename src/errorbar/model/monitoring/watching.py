@@ -8,6 +8,7 @@ import numpy as np
 
 from errorbar._arrays import Array, check_share
 from errorbar._errors import InputError
+from errorbar.data.inputs import add_reason
 
 if TYPE_CHECKING:
     from errorbar.model.model import Model
@@ -48,7 +49,7 @@ class Watch:
         normal, marked = self.monitor.held_out_scores, np.array(list(flags), dtype=object)
         unusual = p_values(normal, self.monitor.score(Ready(x))) <= cutoff(len(normal), self.rate)
         reason = f"more unusual than {100 - 100 * self.rate:g}% of normal examples"
-        marked[unusual] = [f"{flag}; {reason}" if flag else reason for flag in marked[unusual]]
+        add_reason(marked, unusual, reason)
         return marked
 
     def pack(self) -> tuple[dict[str, Any], dict[str, Array]]:

@@ -1,14 +1,16 @@
-"""From encoded inputs to a prediction in the user's units, before any later calibrator."""
+"""From rows that have been read to a prediction in the user's units, before any calibrator."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from errorbar._arrays import Array, Floats
+from errorbar._arrays import Array, Floats, row_hashes
 from errorbar._errors import InputError, count
 from errorbar.calibrators.class_sets import with_class_sets
+from errorbar.data.inputs import add_reason
 from errorbar.model.predicting.extrapolation import widen
 from errorbar.model.predicting.running import running
 from errorbar.model.probe import probe_input
@@ -16,6 +18,33 @@ from errorbar.prediction import Prediction, annotate, concatenate
 
 if TYPE_CHECKING:
     from errorbar.model.model import Model
+
+
+def predict_block(model: "Model", values: Any, ids: Mapping[str, Array]) -> Prediction:
+    """Predict rows of a table or an array, given any of its columns of IDs that tell units."""
+    inputs: Any = model._record.inputs
+    shifts, spared = model._record.shifts, dict[str, Array]()
+    columns = {**inputs.named(values), **ids} if shifts else {}
+    reaches = np.empty((len(shifts), len(values)))
+    for index, (shift, reach) in enumerate(zip(shifts, reaches, strict=True)):
+        reach[:] = shift.reach(columns, len(values), model._learnt.get(f"shifts.{index}.known"))
+        spared |= {name: (reach >= 0) | spared.get(name, False) for name in shift.spared}
+    x, distance, flags = inputs.encode(values, spared)
+
+    usual, units = torch.tensor(x) if shifts and model._watch else x, None
+    for shift, reach in zip(shifts, reaches, strict=True):
+        if (late := reach > 1 + 1e-9).any():
+            add_reason(flags, late, f"later than the backtest of {shift.columns[0]} reached")
+            # A horizon is about two quarters of the training range.
+            distance[late, list(columns).index(shift.columns[0])] = 2 * (reach[late] - 1)
+        if shift.stand_ins is not None and model._watch:  # Nor is a monitor to mind those values.
+            usual[reach >= 0] = shift.stand_ins.into(usual[reach >= 0], -1)
+        if shift.end is None and units is None and {*shift.columns} <= columns.keys():
+            # The rows of a new unit err alike, so scores must not count them as independent.
+            units = np.where(reach >= 0, shift.units(columns), row_hashes(x[:, :64]).view(np.int64))
+    flags = model._watch.marked(np.asarray(usual), flags) if model._watch else flags
+    p = annotate(predict_encoded(model, torch.from_numpy(x), distance, reaches), flags=flags)
+    return p._with(_seen=model._fingerprints.seen(x), _units=units)
 
 
 def predict_encoded(

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch.utils.data import DataLoader
 
 from errorbar._arrays import Array, row_blocks
@@ -25,7 +24,7 @@ from errorbar.data.tables import (
 )
 from errorbar.data.tables.table import match_column
 from errorbar.model.predicting import imaging
-from errorbar.model.predicting.encoded import predict_encoded
+from errorbar.model.predicting.encoded import predict_block
 from errorbar.model.predicting.truth import read_truth, target_names
 from errorbar.prediction import Prediction, annotate, concatenate
 
@@ -118,7 +117,7 @@ def predict_rows(model: "Model", x: Any, columns: Columns | None) -> Prediction:
         values = inputs.read(x if isinstance(x, Table) else input_array(x), options)
         p = predict_values(model, values, _ids_in(model, x, options))
     p = annotate(_calibrated(model, p, x, options), index=index)
-    return p._with(_units=units_in(model, x, columns))
+    return p if model._record.group is None else p._with(_units=units_in(model, x, columns))
 
 
 def _ids_in(model: "Model", x: Any, options: Columns) -> dict[str, Array]:
@@ -134,7 +133,7 @@ def predict_values(
     """Predict rows that have been read already, before any calibration."""
     size = max(_NUMBERS_AT_ONCE // max(math.prod(model._record.inputs.shape), 32), 1)
     return concatenate(
-        _predict_block(model, values[rows], {name: v[rows] for name, v in (ids or {}).items()})
+        predict_block(model, values[rows], {name: v[rows] for name, v in (ids or {}).items()})
         for rows in row_blocks(len(values), cells=size)
     )
 
@@ -145,33 +144,6 @@ def _calibrated(
     for calibrator, column in model._calibrators:
         p = calibrator(p, groups=groups_of(x, column, options or Columns()))
     return p
-
-
-def _predict_block(model: "Model", values: Any, ids: dict[str, Array]) -> Prediction:
-    inputs: Any = model._record.inputs
-    shifts, spared = model._record.shifts, dict[str, Array]()
-    columns = inputs.named(values) | ids if shifts else {}
-    reaches = np.empty((len(shifts), len(values)))
-    for index, shift in enumerate(shifts):
-        reaches[index] = shift.reach(
-            columns, len(values), model._learnt.get(f"shifts.{index}.known")
-        )
-        spared |= {name: (reaches[index] >= 0) | spared.get(name, False) for name in shift.spared}
-    x, distance, flags = inputs.encode(values, spared)
-    usual = torch.from_numpy(x)
-    for shift, reach in zip(shifts, reaches, strict=True):
-        if (late := reach > 1 + 1e-9).any():
-            reason = f"later than the backtest of {shift.columns[0]} reached"
-            flags[late] = [f"{flag}; {reason}" if flag else reason for flag in flags[late]]
-            # A horizon is about two quarters of the training range.
-            distance[late, list(columns).index(shift.columns[0])] = 2 * (reach[late] - 1)
-        if shift.stand_ins is not None and model._watch:
-            usual = usual.where(
-                torch.from_numpy(np.isnan(reach))[:, None], shift.stand_ins.into(usual, -1)
-            )
-    flags = model._watch.marked(usual.numpy(), flags) if model._watch else flags
-    p = annotate(predict_encoded(model, torch.from_numpy(x), distance, reaches), flags=flags)
-    return p._with(_seen=model._fingerprints.seen(x))
 
 
 def row_batches(model: "Model", x: Any, columns: Columns | None) -> Iterator[Prediction]:

@@ -91,8 +91,11 @@ class Shift(Settings):
             reach = np.minimum((columns[self.columns[0]] - self.end) / self.horizon, 1e6)
             return np.where(reach > 0, reach, np.nan)
         assert known is not None
-        hashes = unit_hashes([columns[name] for name in self.columns])
+        hashes = self.units(columns)
         return np.where(known.take(known.searchsorted(hashes), mode="clip") == hashes, np.nan, 0)
+
+    def units(self, columns: Mapping[str, Array]) -> Array:
+        return unit_hashes([columns[name] for name in self.columns])
 
     def __str__(self) -> str:
         table = pd.DataFrame(self.scores).T.to_string(float_format="{:,.4g}".format)
