@@ -23,7 +23,7 @@ _MOST_COLUMNS, _MOST_SEEDS, _MOST_TRIED = 40, 8, 8
 _SEARCHED_ROWS, _TRIED_ROWS, _FOLDS = 10_000, 2000, 5
 _MOST_FEATURES, _MOST_TARGETS, _MOST_BENDS, _COSINES = 100, 8, 200, 48
 _LEAST_CLUMPING = 1.2
-_LEAST_LIKENESS = 0.15
+_LEAST_LIKENESS, _LARGE_BLOCK = 0.15, 5
 _MOST_TOLD_APART = 200  # By one measurement alone, a network cannot memorise more units.
 
 
@@ -63,7 +63,9 @@ def find_units(features: Mapping[str, Array], ids: Mapping[str, Array], y: Array
         return []
     regression, tried = _Regression.of(features, y), []
     for blocks in candidates:
-        if (likeness := regression.likeness(blocks)) < _LEAST_LIKENESS:
+        # Large blocks that agree in several columns are seldom chance, so the backtest may decide.
+        plain = len(blocks.columns) > 1 and len(y) >= _LARGE_BLOCK * blocks.number
+        if (likeness := regression.likeness(blocks)) < _LEAST_LIKENESS / (5 if plain else 1):
             continue
         lone = [name for name in blocks.columns if codes[name].max() + 1 == blocks.number]
         # Neighbouring doses or speeds have like effects, so a new one is no surprise.
@@ -148,23 +150,20 @@ def _top(codes: Rows) -> int:
 
 def _choose(tried: list[tuple[float, Blocks]]) -> list[Blocks]:
     """Take the blocks whose rows are most alike, and then any that cut across or lie in them."""
-
-    def nearly(likeness: float) -> list[Blocks]:
-        return [blocks for other, blocks in tried if other >= 0.7 * likeness]
-
     # One measurement of a unit is a poor name for it, as two units may share its value.
     tried = [
         (likeness, blocks)
         for likeness, blocks in tried
         if blocks.ids
         or len(blocks.columns) > 1
-        or not any({*blocks.columns} < {*finer.columns} for finer in nearly(likeness))
+        or not any({*blocks.columns} < {*finer.columns} for _, finer in tried)
     ]
     if not tried:
         return []
     most, first = max(tried, key=lambda pair: pair[0])
     if not first.ids:  # A column that seldom changes within a unit may have split it.
-        first = min((b for b in nearly(most) if _is_within(first, b)), key=lambda b: b.number)
+        coarser = [b for likeness, b in tried if likeness >= 0.7 * most and _is_within(first, b)]
+        first = min(coarser, key=lambda blocks: blocks.number)
     others = [
         (likeness, blocks)
         for likeness, blocks in tried
@@ -234,9 +233,8 @@ class _Regression:
         y, units = self.y[rows] - self.y[rows].mean(0), pd.factorize(blocks.of_row[rows])[0]
         fold = (np.random.default_rng(0).permutation(units.max() + 1) % _FOLDS)[units]
         parts = [(x[fold == k], y[fold == k]) for k in range(_FOLDS)]
-        grams, moments = (
-            np.array([own.T @ part[i] for part in parts for own in part[:1]]) for i in (0, 1)
-        )
+        grams = np.array([inputs.T @ inputs for inputs, _ in parts])
+        moments = np.array([inputs.T @ targets for inputs, targets in parts])
         weights = np.linalg.solve(
             grams.sum(0) - grams + np.eye(x.shape[1]), moments.sum(0) - moments
         )
