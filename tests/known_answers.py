@@ -50,8 +50,8 @@ def conjugate(rows=40):
     mean, covariance = posterior(with_ones(x), y)
 
     def wrap(method, start=mean, **training):
-        head, training = eb.heads.Point(noise=NOISE), eb.Training(**training)
-        return eb.wrap(linear_net(start), x, y, method=method, head=head, training=training)
+        options = {"head": eb.heads.Point(noise=NOISE), "training": eb.Training(**training)}
+        return eb.wrap(linear_net(start), x, y, method=method, calibrate=False, **options)
 
     centre, doubt = with_ones(new) @ mean, spread(with_ones(new), covariance)
     return SimpleNamespace(**locals())

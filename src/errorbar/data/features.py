@@ -15,6 +15,7 @@ from errorbar._settings import Settings
 _BULK = 3.0  # Values within this many spreads of the median are scaled linearly.
 _MOST_LEVELS = 256
 _FEWEST_SINGLETONS = 10
+_WIDE_HOLE, _STEPS_IN_A_HOLE = 0.15, 8  # A share of the range, and a multiple of the mean step.
 _DAYS_IN_YEAR = 365.2425
 _UNKNOWN = 3**0.5  # The distance that adds as much doubt as not knowing the column at all.
 
@@ -41,6 +42,7 @@ class NumberFeature(Settings):
         continuous: Whether it takes more than two values.
         gaps: Whether training had missing values. They become the mean, and set an indicator.
         periods: Cycles to add as a sine and a cosine, such as the year for a date.
+        holes: Wide stretches of the range that training left empty, and so count as outside it.
     """
 
     kind: Literal["number"] = "number"
@@ -54,6 +56,7 @@ class NumberFeature(Settings):
     continuous: bool
     gaps: bool
     periods: tuple[PositiveFloat, ...] = ()
+    holes: tuple[tuple[float, float], ...] = ()
 
     @classmethod
     def fit(cls, name: str, values: Floats, kind: str = "number") -> Self:
@@ -76,6 +79,7 @@ class NumberFeature(Settings):
             continuous=bool(((known > low) & (known < high)).any()),
             gaps=gaps,
             periods=_periods(kind, known),
+            holes=_holes(known, low, high),
         )
 
     @property
@@ -97,10 +101,15 @@ class NumberFeature(Settings):
     def novelty(self, values: Floats) -> Novelty:
         margin = 0.25 * (self.high - self.low)
         beyond = np.nan_to_num(np.abs(values - np.clip(values, self.low, self.high)))
+        within = np.zeros(len(values))
+        for start, end in self.holes:
+            within = np.fmax(within, np.minimum(values - start, end - values))
+        beyond += within
         distance = np.minimum(beyond, 1e6 * margin) / margin if margin else (beyond > 0) * _UNKNOWN
         reasons = [
             (f"far below the training range of {self.name}", values < self.low - margin),
             (f"far above the training range of {self.name}", values > self.high + margin),
+            (f"in a gap in the training values of {self.name}", within > margin / 2),
         ]
         if not self.gaps:
             missing = np.isnan(values)
@@ -121,6 +130,13 @@ def _range(known: Floats) -> tuple[float, float]:
     if reach := 20 * (high - low):
         ordered = ordered[(ordered >= low - reach) & (ordered <= high + reach)]
     return ordered[0], ordered[-1]
+
+
+def _holes(known: Floats, low: float, high: float) -> tuple[tuple[float, float], ...]:
+    """A few settings of a dial leave wide steps too, but those are there to be interpolated."""
+    values = np.unique(known.clip(low, high))
+    wide = np.diff(values) > (high - low) * max(_WIDE_HOLE, _STEPS_IN_A_HOLE / len(values))
+    return tuple(zip(values[:-1][wide], values[1:][wide], strict=True))
 
 
 def _squash(z: Floats) -> Floats:

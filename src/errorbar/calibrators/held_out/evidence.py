@@ -11,7 +11,8 @@ from errorbar.metrics.units import Sampling
 from errorbar.prediction.draws import Draws, NumberDraws, held_out_loss
 
 LEVEL = 0.9
-_MOST_VALUES = 60_000  # With many targets, each is fitted on fewer rows.
+# With many targets or members, each target is fitted on fewer rows.
+_MOST_VALUES, _MOST_DRAWS, _FEWEST_ROWS = 60_000, 500_000, 500
 
 
 @final
@@ -41,13 +42,10 @@ class HeldOut:
             y=self.y[:, [target]],
             floor=np.broadcast_to(self.floor, self.y.shape[1])[target],
         )
-        return one.first(max(_MOST_VALUES // self.y.shape[1], 500) if self.y.shape[1] > 3 else None)
-
-    def first(self, rows: int | None) -> Self:
-        if rows is None or rows >= len(self.y):
-            return self
-        units = None if self.units is None else self.units[:rows]
-        return replace(self, draws=self.draws.at(slice(rows)), y=self.y[:rows], units=units)
+        most = min(_MOST_VALUES // self.y.shape[1], _MOST_DRAWS // len(one.draws.centres))
+        rows = slice(max(most, _FEWEST_ROWS))
+        units = None if self.units is None else self.units[rows]
+        return replace(one, draws=one.draws.at(rows), y=one.y[rows], units=units)
 
     def size(self, draws: Draws) -> float:
         """Return how many independent rows would say as much about the spread of `draws`."""

@@ -35,6 +35,7 @@ from errorbar.training.loop import Train
 
 _MOST_SCORED_ROWS = 5_000
 _MOST_SCORED_PIXELS = 2**22
+_MOST_PAIRED = 100  # The CRPS takes every pair of members.
 _MOST_CAVEATS = 4
 _NUMBER_SCORES = ("rmse", "mae", "nll", "crps", "coverage", "width")
 _LABEL_SCORES = ("accuracy", "nll", "brier", "ece")
@@ -127,6 +128,7 @@ def _score(posed: Posed, rows: Rows, draws: Draws) -> tuple[dict[str, object], l
     p = annotate(targets.decode(draws.at(slice(len(rows)))), names=examples.names)
     truth = examples.y[rows].reshape(p.shape)
     names = answerable(p, truth, _NUMBER_SCORES if isinstance(p, Continuous) else _LABEL_SCORES)
+    names = [name for name in names if name != "crps" or len(draws.centres) <= _MOST_PAIRED]
     apart = examples.group is None and examples.time is None
     units = None if apart or examples.held_out else posed.problem.units.of_row[rows]
     scores = evaluate(p, truth, scores=names, units=units).to_dict()
