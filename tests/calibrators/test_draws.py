@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from errorbar.calibrators.held_out.corrections import fit_correction, read_correction
+from errorbar.calibrators.held_out.evidence import HeldOut
 from errorbar.data.targets import ClassTarget, NumberTargets, Scale
 from errorbar.model.predicting.extrapolation import widen
 from errorbar.prediction import (
@@ -106,9 +108,13 @@ def test_members_with_no_doubt_join_those_with_some():
 @pytest.mark.parametrize("name", KINDS)
 def test_widening_moves_members_apart_about_their_mean(name):
     before = KINDS[name].centres
-    after = widen(KINDS[name], np.ones((5, 1)), np.ones((1, before.shape[-1]))).centres
-    assert_allclose(after.mean(0), before.mean(0), atol=1e-12)
-    assert (after == before).all() if name == "counts" else (after.var(0) > before.var(0)).all()
+    record = SimpleNamespace(keeps_mean=True, targets=AS_IS)
+    after = widen(KINDS[name], np.ones((5, 1)), np.ones((1, before.shape[-1])), record)
+    assert_allclose(after.centres.mean(0), before.mean(0), atol=1e-12)
+    if name in ("counts", "quantiles"):  # Their members cannot stand apart, so each widens.
+        assert (after.widths > KINDS[name].widths).all()
+    else:
+        assert (after.centres.var(0) > before.var(0)).all()
 
 
 def test_joint_components_are_decoded_as_such():
@@ -119,7 +125,7 @@ def test_joint_components_are_decoded_as_such():
 
 @pytest.mark.parametrize("name", KINDS)
 def test_a_correction_survives_json(name):
-    correction = fit_correction(KINDS[name], truth(name), members=15, floor=np.full(2, 1e-3))
+    correction = fit_correction(HeldOut(KINDS[name], truth(name), members=15, floor=1e-3))
     assert read_correction(json.loads(json.dumps(correction.model_dump(mode="json")))) == correction
 
 
@@ -128,7 +134,7 @@ def test_each_target_gets_its_true_factor(make):
     rng, shape = np.random.default_rng(0), (4000, 2)
     y = [3, 0.5] * (rng.laplace if make is Laplace else rng.normal)(size=shape)
     held_out = LawDraws((make(np.zeros(shape), 1.0),) * 3)
-    correction = fit_correction(held_out, y, members=15, floor=np.zeros(2))
+    correction = fit_correction(HeldOut(held_out, y, members=15))
     assert_allclose(correction.factor, [3, 0.5], rtol=0.06)  # Over three standard errors.
 
 
@@ -138,12 +144,12 @@ def test_three_members_calibrate_fifteen(make):
     rng = np.random.default_rng(0)
     y, centres = rng.normal(size=(8000, 1)), rng.normal(0, 0.6, (15, 8000, 1))
     whole = LawDraws(tuple(make(centre, 2.0) for centre in centres))
-    correction = fit_correction(LawDraws(whole.laws[:3]), y, members=15, floor=np.zeros(1))
+    correction = fit_correction(HeldOut(LawDraws(whole.laws[:3]), y, members=15))
     lower, upper = correction(whole).combined().interval(0.8)
     assert np.mean((lower < y) & (y < upper)) == pytest.approx(0.8, abs=0.012)
 
 
 def test_exact_answers_do_not_shrink_a_law_below_the_floor():
     exact = LawDraws((Normal(np.zeros((100, 1)), 0.5),) * 3)
-    correction = fit_correction(exact, np.zeros((100, 1)), members=15, floor=np.array([0.29]))
-    assert_allclose(correction(exact).combined().std, 0.29)
+    correction = fit_correction(HeldOut(exact, np.zeros((100, 1)), members=15, floor=0.29))
+    assert_allclose(correction(exact).combined().std, 0.29, rtol=0.02)

@@ -30,6 +30,8 @@ from errorbar.prediction import (
     annotate,
     concatenate,
 )
+from errorbar.prediction.bounded import Bounded
+from errorbar.prediction.copula import CopulaMixture
 
 KINDS = {}
 SHAPES = [(6,), (6, 1), (6, 2), (6, 2, 3)]
@@ -108,6 +110,17 @@ def recalibrated(rng, shape):
     old = np.broadcast_to([-1.2, 0.1, 0.8, 1.4], (*shape, 4))
     base = Mixture([normal(rng, shape), normal(rng, shape)])
     return Recalibrated(base, old, np.array([-1.5, -0.2, 0.6, 1.5]))
+
+
+@kind
+def bounded(rng, shape):
+    return Bounded(ensemble(rng, shape), -0.5, 1.5, 0)
+
+
+@kind
+def copula(rng, shape):
+    factor = rng.uniform(-0.6, 0.6, (shape[-1] if len(shape) > 1 else 1, 2))
+    return CopulaMixture([normal(rng, shape) for _ in range(3)], factor)
 
 
 @kind

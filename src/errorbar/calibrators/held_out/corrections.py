@@ -152,10 +152,9 @@ def _fit_target(held: HeldOut, freedom: Freedom) -> SpreadCorrection:
         return replace(correction(theta)(draws, members=held.members), edges=edges)
 
     best = np.zeros(5)
-    if freedom.noise:
-        best[0] = np.log(
-            np.clip(np.median(np.abs(y - draws.centres) / draws.widths) / 0.7, 0.1, 100)
-        )
+    if freedom.noise and (spread := draws.widths > 0).any():
+        errors = np.abs(y - draws.centres)[spread] / draws.widths[spread]
+        best[0] = np.log(np.clip(np.median(errors) / 0.7, 0.1, 100))
     size = held.size(corrected(best))
 
     def loss(values: Floats) -> float:

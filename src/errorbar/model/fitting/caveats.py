@@ -9,7 +9,7 @@ import pandas as pd
 from errorbar._arrays import Array, Floats
 from errorbar._errors import DivergenceError, listing, option
 from errorbar.data.examples import Examples
-from errorbar.metrics.summaries import rate
+from errorbar.metrics.units import Sampling
 from errorbar.model.fitting.posing import target_labels
 from errorbar.prediction import Continuous, centre_of
 from errorbar.prediction.draws import Draws, held_out_loss
@@ -62,9 +62,12 @@ def _stands_apart(values: Array, mark: int) -> bool:
     return gap > np.ptp(others)
 
 
-def of_predictions(p: Continuous, y: Floats, examples: Examples, head: str) -> Iterator[str]:
+def of_predictions(
+    p: Continuous, y: Floats, examples: Examples, head: str, units: Array | None
+) -> Iterator[str]:
     """Check held-out predictions for some of the `examples`, whose targets are `y`."""
     advice = f"Try {option('head', 'student_t' if head == 'mixture' else 'mixture')}."
+    sampling = Sampling(len(y), None if units is None else np.unique(units, return_inverse=True)[1])
     for target in range(y.size // len(y)):
         one, truth = (p[:, target], y[:, target]) if y.ndim > 1 else (p, y)
         of = (
@@ -74,12 +77,11 @@ def of_predictions(p: Continuous, y: Floats, examples: Examples, head: str) -> I
         )
         lower, upper = one.interval(0.9)
         covered, errors = (lower <= truth) & (truth <= upper), centre_of(one) - truth
-        coverage = rate(covered)
-        if coverage.high < _LEAST_COVERAGE:
-            yield f"The 90% intervals{of} hold only {coverage.value:.0%} of held-out rows. {advice}"
+        if covered.mean() + 2 * sampling.standard_error(covered * 1.0) < _LEAST_COVERAGE:
+            yield f"The 90% intervals{of} hold only {covered.mean():.0%} of held-out rows. {advice}"
         elif one._obstacle("mean"):
             pass  # A median rightly differs from the mean of the truth.
-        elif abs(errors.mean()) > max(0.15, 4 / len(y) ** 0.5) * errors.std():
+        elif abs(errors.mean()) > max(0.15 * errors.std(), 4 * sampling.standard_error(errors)):
             yield (
                 f"On held-out rows the mean{of} averages {one.mean.mean():.4g}, but the truth "
                 f"averages {truth.mean():.4g}. {advice}"
