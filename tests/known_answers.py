@@ -51,7 +51,9 @@ def conjugate(rows=40):
 
     def wrap(method, start=mean, **training):
         head, training = eb.heads.Point(noise=NOISE), eb.Training(**training)
-        return eb.wrap(linear_net(start), x, y, method=method, head=head, training=training)
+        return eb.wrap(
+            linear_net(start), x, y, method=method, head=head, training=training, calibrate=False
+        )
 
     centre, doubt = with_ones(new) @ mean, spread(with_ones(new), covariance)
     return SimpleNamespace(**locals())

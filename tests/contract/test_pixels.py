@@ -129,6 +129,19 @@ def test_whole_image_draws_agree_with_the_prediction(case):
         assert np.abs(draws.mean(0) - p.quantile(0.5)).mean() < 0.1
 
 
+@pytest.mark.parametrize("seed", [0, 6, 8])
+def test_one_steep_batch_does_not_throw_sghmc_out_of_the_posterior(seed):
+    """With no limit on its speed, these runs diverge or lose over 1 nat a pixel."""
+    (x, _, y), (x_new, _, y_new) = (
+        data("pixel_regression", 31, seed),
+        data("pixel_regression", 40, 99),
+    )
+    settings = {"net": Painter, "training": TRAINING, "seed": seed, "calibrate": False}
+    p = eb.fit(x, with_gaps(y, np.nan), method="sghmc", **settings).predict(x_new)
+    assert -p.log_prob(y_new).mean() < stats.norm(scale=NOISE).entropy() + 0.25
+    assert np.median(p.epistemic_std) > 0.1 * NOISE  # Nor does it stand still.
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("method", sorted({pair[0] for pair in PAIRS}))
 def test_the_seed_alone_decides_however_unknown_pixels_are_marked(method):

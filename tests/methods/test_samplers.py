@@ -45,7 +45,9 @@ def test_hmc_draws_from_the_conjugate_posterior_and_says_so():
 def test_hmc_infers_an_unknown_noise():
     known = conjugate(rows=400)
     method = HMC(warmup=40, iterations=40, leapfrog=5)
-    p = eb.wrap(linear_net(AWAY), known.x, known.y, method=method).predict(known.new)
+    p = eb.wrap(linear_net(AWAY), known.x, known.y, method=method, calibrate=False).predict(
+        known.new
+    )
     assert_allclose(p.aleatoric_std, NOISE, rtol=0.1)
 
 
@@ -73,7 +75,9 @@ def test_chains_that_have_not_mixed_are_a_warning():
         built(lambda: nn.Sequential(nn.Linear(2, 30), nn.Tanh(), nn.Linear(30, 1))),
     )
     with pytest.warns(eb.ErrorbarWarning, match=r"not mixed \(R-hat"):
-        eb.wrap(net, known.x, known.y, method=HMC(warmup=10, iterations=8, leapfrog=1))
+        eb.wrap(
+            net, known.x, known.y, method=HMC(warmup=10, iterations=8, leapfrog=1), calibrate=False
+        )
 
 
 @pytest.mark.parametrize("memory", [0.0, 0.8, -0.3])

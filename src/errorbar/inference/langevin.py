@@ -33,6 +33,10 @@ class Langevin(Method):
         weights <- weights + v
 
     `d` estimates the diagonal of U's curvature, and `h` falls along a cosine in each cycle.
+
+    The speed is limited to what a chain in equilibrium hardly ever reaches. Where the network
+    predicts little noise, one batch can have a gradient a hundred times the usual. Momentum would
+    repeat that kick for 1 / friction steps, and throw the chain out of the posterior.
     """
 
     family = "Sampling"
@@ -142,14 +146,19 @@ class _Dynamics:
         self._adapt(gradient)
         root = (self._curvature + self._precision).rsqrt()
         coolest = 2 * _MOST_HEATING * friction * self._batch / chain.rows
-        h = (self._sharpness + 1).rsqrt().clamp(max=coolest)
-        h = h * (method.step * 0.5 * (1 + math.cos(math.pi * rate)))
+        largest = method.step * (self._sharpness + 1).rsqrt().clamp(max=coolest)
+        h = largest * (0.5 * (1 + math.cos(math.pi * rate)))
 
         slope = chain.rows * gradient + self._precision * (weights - self._mean)
         self._velocity.mul_(1 - friction).sub_(h * root.square() * slope)
         if rate >= method.explore:
             spread = (2 * friction * method.temperature * h).sqrt() * root
             self._velocity.addcmul_(spread, torch.randn_like(weights))
+        # In units of `usual` the velocity is standard normal, so its length is sqrt(weights) ± 0.7.
+        usual = root * (largest * max(method.temperature, 1) / (1 - friction / 2)).sqrt()
+        fastest = (1 + _MOST_HEATING) * math.sqrt(weights.shape[1]) + 3
+        speed = (self._velocity / usual).norm(dim=1, keepdim=True)
+        self._velocity.mul_((fastest / speed).clamp(max=1))
         for name, change in chain.layout.unflatten(self._velocity).items():
             self._parameters[name].add_(change)
 
