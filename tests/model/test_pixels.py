@@ -8,6 +8,7 @@ from contract_cases import summary
 from hypothesis import given
 from hypothesis import strategies as st
 from image_cases import BRIEF, UNET, Items, filter_net, spots, write
+from known_answers import built
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from scipy import ndimage, special
@@ -108,7 +109,7 @@ def outputs_of(nets, x):
 
 def wrap(nets, y, **settings):
     x = np.random.default_rng(0).normal(size=(10, 2, 16, 16)).astype(np.float32)
-    return eb.wrap(nets, x, y(x), held_out=(x + 1, y(x)), **settings)
+    return eb.wrap(nets, x, y(x), held_out=(x + 1, y(x)), calibrate=False, **settings)
 
 
 LARGE = np.random.default_rng(1).normal(size=(2, 2, 37, 50)).astype(np.float32)
@@ -139,12 +140,24 @@ def test_tiled_and_streamed_numbers_keep_the_moments_of_all_draws(members):
 
 @pytest.mark.parametrize("transform", ["flip", "vertical_flip", "rotate", "shift"])
 def test_tta_puts_every_pixel_back(transform):
-    """A network of single pixels gives the same for every copy, but at a shifted edge."""
+    """A network of single pixels gives the same for every copy, at the edge too."""
     net, method = nn.Conv2d(2, 2, 1), eb.methods.TTA(transforms=[transform])
     nn.init.eye_(net.weight[..., 0, 0].detach())
     model = wrap(net, lambda x: x[:, 1] > x[:, 0], method=method)
     expected = special.softmax(outputs_of([net], LARGE)[0], axis=1)[:, 1]
-    assert_allclose(model.predict(LARGE).probs[:, 1:-1, 1:-1, 1], expected[:, 1:-1, 1:-1], 1e-4)
+    p = model.predict(LARGE)
+    assert_allclose(p.probs[..., 1], expected, 1e-4)
+    assert p.mutual_information.max() < 1e-6
+
+
+def test_tta_adds_nothing_to_the_spread_of_an_ensemble_of_single_pixels():
+    nets = [built(lambda: nn.Conv2d(2, 1, 1), seed) for seed in range(3)]
+    model = wrap(
+        nets, lambda x: x[:, 0], method=eb.methods.TTA(base="ensemble", transforms=["shift"])
+    )
+    assert_allclose(
+        model.predict(LARGE).epistemic_std, outputs_of(nets, LARGE)[:, :, 0].std(0), atol=1e-5
+    )
 
 
 def test_laplace_counts_every_known_pixel_as_an_observation():
@@ -155,7 +168,7 @@ def test_laplace_counts_every_known_pixel_as_an_observation():
     y = x[:, 0] - 2 * x[:, 1] + rng.normal(0, 0.5, (20, 6, 6))
     y[rng.random(y.shape) < 0.6] = np.nan
     method = eb.methods.Laplace(prior_std=30**-0.5, samples=300)
-    model = eb.wrap(net, x, y, method=method, head=eb.heads.Point(noise=0.5))
+    model = eb.wrap(net, x, y, method=method, head=eb.heads.Point(noise=0.5), calibrate=False)
     rows, new = np.moveaxis(x, 1, -1)[~np.isnan(y)], np.moveaxis(x[0], 0, -1)
     covariance = np.linalg.inv(rows.T @ rows / 0.25 + 30 * np.eye(2))
     expected = np.einsum("hwi,ij,hwj->hw", new, covariance, new) ** 0.5

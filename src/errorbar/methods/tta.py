@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Literal, NamedTuple, final
+from typing import Any, Literal, NamedTuple, final
 
 import torch
 from pydantic import Field, PositiveFloat
@@ -26,10 +26,15 @@ _NOISES = (0.1, 0.05, 0.02, 0.01, 0.003, 0.001)
 
 @final
 class View(NamedTuple):
-    """A change to the inputs, and the one that puts outputs for pixels back in their places."""
+    """A change to the inputs, and the one that puts outputs for pixels back in their places.
+
+    Attributes:
+        lost: The index of the pixels that it pushes out of the image.
+    """
 
     make: Callable[[Tensor], Tensor]
     undo: Callable[[Tensor], Tensor] = torch.clone
+    lost: Any = None
 
 
 @final
@@ -68,6 +73,7 @@ class TTA(Composite):
 
         def using(transforms: Sequence[str], noise: float) -> Fitted:
             facts = {"transforms": list(transforms), "noise": noise, "base": fitted.facts}
+            facts |= {"keeps_edge": True} if problem.dense else {}
             return replace(fitted, members=members, facts=facts, held_out=None, backtest=None)
 
         def loss(transforms: Sequence[str], noise: float = 0.0) -> float:
@@ -90,14 +96,24 @@ class TTA(Composite):
         inner = Fitted(fitted.members, fitted.facts["base"])
         predict = Networks(inner.members) if self.base is None else self.base.posterior(inner, seed)
         noise = fitted.facts["noise"] * fitted.members.extras["input_std"]
-        altered = views(fitted.facts["transforms"], noise)
+        altered, keeps = views(fitted.facts["transforms"], noise), "keeps_edge" in fitted.facts
+        losses = {index: view.lost for index, view in enumerate(altered) if view.lost and keeps}
 
         def draws(x: Tensor) -> Draws:
             return join([predict(x), *(predict(view.make(x)) for view in altered)])
 
         def singly(x: Tensor) -> Iterator[Outputs]:
-            for view in (View(torch.clone), *altered):
-                yield from (part.changed(view.undo) for part in each(predict, view.make(x)))
+            """A pixel that a copy lacks keeps what the same draw gave it in the original."""
+            edges = []
+            for part in each(predict, x.clone()):
+                edges.append({i: part.values[lost].clone() for i, lost in losses.items()})
+                yield part
+            for index, view in enumerate(altered):
+                for part, edge in zip(each(predict, view.make(x)), edges, strict=True):
+                    values = view.undo(part.values)
+                    if index in edge:
+                        values[view.lost] = edge[index]
+                    yield part._replace(values=values)
 
         return Stream(draws, singly)
 
@@ -105,11 +121,12 @@ class TTA(Composite):
 def views(transforms: Sequence[str], noise: Tensor) -> list[View]:
     turn = {k: partial(torch.rot90, k=k, dims=[-2, -1]) for k in (1, 2, 3)}
     moves = {(axis, by): partial(_shift, axis=axis, by=by) for axis in (-2, -1) for by in (-1, 1)}
+    lost = {(axis, by): (..., -max(by, 0), *[slice(None)] * (-1 - axis)) for axis, by in moves}
     known = {
         "flip": [View(*[partial(torch.flip, dims=[-1])] * 2)],
         "vertical_flip": [View(*[partial(torch.flip, dims=[-2])] * 2)],
         "rotate": [View(turn[k], turn[4 - k]) for k in turn],
-        "shift": [View(moves[axis, by], moves[axis, -by]) for axis, by in moves],
+        "shift": [View(moves[axis, by], moves[axis, -by], lost[axis, by]) for axis, by in moves],
         "noise": [View(partial(_add_noise, std=noise, index=i)) for i in range(_NOISY_VIEWS)],
     }
     return [view for transform in transforms for view in known[transform]]
