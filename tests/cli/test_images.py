@@ -46,11 +46,25 @@ def test_masks_to_maps_areas_and_instances(run, tmp_path):
     assert_allclose(read("epistemic"), p.mutual_information[10], atol=1e-6)
     assert_allclose(read("aleatoric") + read("epistemic"), read("total"), atol=1e-6)
     assert Image.open(out / "previews" / "10_total.png").size == (20, 16)
-    row, areas = pd.read_csv(out / "summary.csv").iloc[10], (draws == 255).sum((1, 2))
-    assert row["area_255"] == pytest.approx(areas.mean())
-    assert (row["area_255_lower"], row["area_255_upper"]) == (areas.min(), areas.max())
+    found = pd.read_csv(out / "summary.csv")[["area_255_lower", "area_255", "area_255_upper"]]
+    assert_array_equal(
+        found.T, eb.load(model).measure(X)[:, "area_255"].quantile([0.05, 0.5, 0.95])
+    )
     assert run("instances", out / "draws", "--binary", "--out", tmp_path / "found").status == 0
-    assert "holds earlier maps" in run("predict", model, images, "--out", out).err
+    again = run("predict", model, images, "--out", out)
+    assert "holds earlier maps" in again.err
+    assert "not calibrated" not in again.out
+
+
+def test_a_model_that_is_not_calibrated_gives_the_range_of_its_draws_and_says_so(run, tmp_path):
+    settings = {"method": eb.methods.MCDropout(samples=9), "training": eb.Training(epochs=2)}
+    (model := eb.fit(X, MASKS, calibrate=False, **settings)).save(path := tmp_path / "m.errorbar")
+    found = run("predict", path, write(tmp_path / "a", X[:1])[0], "--out", tmp_path / "maps")
+    assert "are not calibrated" in found.out
+    row = pd.read_csv(tmp_path / "maps/summary.csv").iloc[0]
+    areas = next(model.draws(X[:1])).sum((1, 2))
+    assert row["area_1"] == pytest.approx(areas.mean())
+    assert (row["area_1_lower"], row["area_1_upper"]) == (areas.min(), areas.max())
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Sets that cover each class, from the rows that a model held out. They carry no guarantee."""
 
-from typing import final
+from collections.abc import Sequence
+from typing import Self, final
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -40,8 +41,7 @@ def with_class_sets(state: State, p: Categorical) -> Categorical:
         return p
     rule = _RULES.setdefault(id(state["scores"]), _Rule(state, len(p._classes)))
     result = object.__new__(ClassConditional)
-    vars(result).update(vars(p._with()), _rule=everywhere(rule, len(p)))
-    result._scored = p._with(_members=())
+    vars(result).update(vars(p._with()), _rule=np.broadcast_to(everywhere(rule, 1), p.shape))
     return result
 
 
@@ -68,16 +68,27 @@ class ClassConditional(Categorical):
     there give sets that are mostly wrong.
 
     Attributes:
-        _scored: The probabilities that the thresholds are for, which recalibration leaves alone.
+        _scored: After recalibration, the probabilities that the thresholds are for.
     """
 
     _sitewise = (*Categorical._sitewise, "_rule", "_scored")
     _rule: Array
-    _scored: Categorical
+    _scored: tuple[Categorical, ...] = ()
+
+    def _with(self, **changes: object) -> Self:
+        if "_held" in changes and not self._scored:
+            changes.setdefault("_scored", (self._with(_members=()),))
+        return super()._with(**changes)
+
+    @classmethod
+    def _joinable(cls, parts: Sequence[Self]) -> Sequence[Self]:
+        if any(part._scored for part in parts):
+            parts = [part._with(_held=part._held) for part in parts]
+        return super()._joinable(parts)
 
     def sets(self, level: float = 0.9, *, by_class: bool = True) -> Array:
         """Mark the labels of each set, in a mask like `probs`. A set is never empty."""
         result = super().sets(level)
-        for rule, sites, part in by_rule(self) if by_class else ():
-            result[sites] |= rule.needed(part._scored, level)
+        for rule, sites, part in by_rule(self, whole=True) if by_class else ():
+            result[sites] |= rule.needed(*part._scored or [part], level)
         return result

@@ -24,7 +24,8 @@ from errorbar.model import Model
 from errorbar.model.model import record_of
 from errorbar.model.predicting import imaging
 from errorbar.model.predicting.tiling import Result as Maps
-from errorbar.prediction import Categorical, UnanswerableError
+from errorbar.model.predicting.totals import total_names
+from errorbar.prediction import Categorical, Continuous, UnanswerableError
 
 _DOUBTS = ("total", "aleatoric", "epistemic")
 _FOLDERS = ("label", "probability", "mask", "mean", "median", "lower", "upper", "draws", *_DOUBTS)
@@ -48,7 +49,7 @@ def check_folder(out: Path | None, data: Path, *inputs: Path) -> Path:
 def write_maps(
     model: Model, data: Path, out: Path | None, options: Columns, *, level: float, draws: bool
 ) -> Result:
-    out, guarantee = check_folder(out, data), None
+    out, guarantee, raw = check_folder(out, data), None, False
     require_replaceable(out, _WRITTEN, paths := imaging.paths_of(model, data, options))
     if (out / "summary.csv").exists():
         warn(f"{out} holds earlier maps. Those that are not written again will stay among the new.")
@@ -59,7 +60,7 @@ def write_maps(
         for result in imaging.pixels(model, pictures, {"prediction", "totals", *["draws"] * draws}):
             name = next(names, None) or f"{len(rows):06}"
             rows.append({"image": name, **_write(model, result, out, name, level)})
-            guarantee = result.p.guarantee
+            guarantee, raw = result.p.guarantee, isinstance(result.totals, np.ndarray)
             report(len(rows))
     frame = pd.DataFrame(rows)
     with write_table(out / "summary.csv", _SUMMARY) as append:
@@ -71,7 +72,7 @@ def write_maps(
         )
     summary = {"out": str(out), "images": len(rows), "flagged": flags.total(), "level": level}
     lines = [f"Wrote the maps of {count(len(rows), 'image')} to {out}."]
-    if any(str(key).endswith("_lower") for key in frame):
+    if raw and any(str(key).endswith("_lower") for key in frame):
         lines.append("The ranges in summary.csv show how the draws differ, and are not calibrated.")
     if guarantee:
         lines.append(textwrap.fill(f"The level is {level:g}. {guarantee}", 88))
@@ -93,7 +94,7 @@ def _names(paths: list[Path]) -> list[str]:
 
 def _write(model: Model, result: Maps, out: Path, name: str, level: float) -> dict[str, Any]:
     targets: Any = record_of(model).targets
-    p, row = result.p, _totals(result.totals, record_of(model).classes, level)
+    p, row = result.p, _totals(result.totals, total_names(targets), level)
 
     def path(folder: str, file: str) -> Path:
         (whole := out / folder / file).parent.mkdir(parents=True, exist_ok=True)
@@ -141,18 +142,16 @@ def _of_numbers(p: Any, level: float) -> Iterator[tuple[str, Array]]:
         yield from zip(("lower", "upper"), p.interval(level), strict=True)
 
 
-def _totals(totals: Array, classes: tuple[Any, ...], level: float) -> dict[str, Any]:
-    """Give each class's area, or each channel's sum, with the range of the draws."""
-    keys = [f"area_{_spelt(label)}" for label in classes]
-    keys = keys or [f"sum_{i}" if totals.shape[1] > 1 else "sum" for i in range(totals.shape[1])]
-    row = {}
-    for key, values in zip(keys, totals.T, strict=True):
-        row[key] = float(values.mean())
-        if len(values) > 1:
-            ends = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], method="weibull")
-            row[f"{key}_lower"], row[f"{key}_upper"] = ends.tolist()
-    return row
-
-
-def _spelt(label: int) -> str:
-    return f"{label - files.COLOUR:06x}" if label >= files.COLOUR else str(label)
+def _totals(totals: Any, keys: list[str], level: float) -> dict[str, Any]:
+    """Give each class's area, or each channel's sum, with its interval or that of the draws."""
+    levels = [0.5, (1 - level) / 2, (1 + level) / 2]
+    if isinstance(totals, Continuous):
+        values = totals.quantile(levels)[:, 0]
+    else:
+        ends = np.quantile(totals, levels[1:], axis=0, method="weibull")
+        values = np.array([totals.mean(0), *ends][: 3 if len(totals) > 1 else 1])
+    return {
+        key + suffix: value
+        for key, own in zip(keys, values.T.tolist(), strict=True)
+        for suffix, value in zip(("", "_lower", "_upper"), own, strict=False)
+    }

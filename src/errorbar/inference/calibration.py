@@ -23,7 +23,7 @@ from errorbar.heads import Categorical
 from errorbar.heads.base import to_floats
 from errorbar.inference.streams import Outputs, Posterior, Streaming, each
 from errorbar.inference.tuning import JUDGED_PIXELS, judged
-from errorbar.prediction.draws import Draws
+from errorbar.prediction.draws import MASK, Draws
 from errorbar.training.pixels import affordable, some_known
 from errorbar.training.problem import Problem
 
@@ -85,6 +85,14 @@ class Corrected(Streaming):
         for part in each(self.posterior, x, self.corners):
             logits = isinstance(part.members.head, Categorical)
             if logits and isinstance(self.correction, TemperatureCorrection):
-                yield part.changed(partial(torch.div, other=self.correction.temperature))
+                yield part.changed(partial(_tempered, by=self.correction.temperature))
             else:
                 yield part._replace(correct=self.correction)
+
+
+def _tempered(logits: Tensor, by: float) -> Tensor:
+    """Divide logits whose classes are on the third axis. A masked class stays masked."""
+    if logits.min() > -MASK / 2:
+        return logits / by
+    gaps = logits - logits.amax(2, keepdim=True)
+    return gaps.where(gaps < -MASK, gaps / by)

@@ -30,9 +30,12 @@ def judged(posterior: Posterior, x: Tensor, y: Tensor) -> tuple[Draws, Tensor]:
     if not has_pixels(y):
         return posterior(x), y
     rows, y = some_known(y, JUDGED_PIXELS)
-    return join(
-        [part.changed(partial(at_rows, rows=rows)).draws() for part in each(posterior, x)]
-    ), y
+    return at_pixels(posterior, x, rows), y
+
+
+def at_pixels(posterior: Posterior, x: Tensor, rows: Tensor) -> Draws:
+    """Return the draws for some pixels of the tiles `x`, given their row numbers."""
+    return join([part.changed(partial(at_rows, rows=rows)).draws() for part in each(posterior, x)])
 
 
 def loss_of(posterior: Posterior, x: Tensor, y: Tensor) -> float:

@@ -9,13 +9,17 @@ from errorbar._container import require_numbers
 from errorbar.calibrators.rehearsal import read_off, rehearsing
 from errorbar.data.images.inputs import ImageInputs
 from errorbar.data.images.maps import PixelTargets
+from errorbar.data.images.sets import Picture
 from errorbar.data.inputs import ColumnInputs
 from errorbar.data.targets import ClassTarget
 from errorbar.inference.streams import Outputs
 from errorbar.model.model import Model
 from errorbar.model.predicting.encoded import predict_encoded
+from errorbar.model.predicting.imaging import as_learnt
+from errorbar.model.predicting.tiling import Result
 from errorbar.model.probe import probe_input
 from errorbar.model.record import Record
+from errorbar.prediction import Categorical, Point
 from errorbar.prediction.draws import Draws
 
 
@@ -64,6 +68,8 @@ def require_usable(model: Model, first: Draws | Outputs) -> None:
     record = model._record
     str(model)
     draws = first.draws() if isinstance(first, Outputs) else first
+    if record.dense:
+        _require_learnt(model)
     # A network may well have no answer for made-up inputs. Prediction checks its answers.
     if record.dense or not np.isfinite(draws.centres).all():
         return
@@ -74,3 +80,14 @@ def require_usable(model: Model, first: Draws | Outputs) -> None:
     with rehearsing():
         read_off(p := predict_encoded(model, x, distance, reaches))
         p.sample(1, seed=0)
+
+
+def _require_learnt(model: Model) -> None:
+    """Apply what held-out images taught to a made-up image of one pixel."""
+    targets: Any = model._record.targets
+    ones, classes = np.ones((1, 1, 1, targets.size)), model._record.classes
+    with rehearsing():
+        p = Categorical(logits=ones, classes=classes) if classes else Point(targets.arranged(ones))
+        result = as_learnt(model, Result(Picture("", ones[0]), p), totals=True)
+        read_off(result.p)
+        read_off(result.totals)

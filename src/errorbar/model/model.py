@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, final
 
-import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from torch.utils.data import DataLoader
@@ -29,7 +28,7 @@ from errorbar.model.predicting import imaging, rows
 from errorbar.model.predicting.tiling import Result, Wanted
 from errorbar.model.record import Record
 from errorbar.model.saving import save_model
-from errorbar.prediction import Prediction, Samples, concatenate
+from errorbar.prediction import Continuous, Prediction, Samples, concatenate
 from errorbar.training.members import Members
 
 if TYPE_CHECKING:
@@ -201,23 +200,29 @@ class Model:
         """
         return (result.draws for result in self._pixels(x, None, ["draws"]))
 
-    def measure(self, x: Any, function: Callable[[Array], ArrayLike]) -> Samples:
+    def measure(self, x: Any, function: Callable[[Array], ArrayLike] | None = None) -> Continuous:
         """Put an error bar on an area, a count or any other measure of each image.
 
-        The draws of most methods differ too little, so pass the result to `eb.calibrate`.
-
         Args:
-            function: Takes one of an image's `draws`, and returns a number or several.
+            function: By default each class's area or each channel's sum, as calibrated on the
+                held-out images. Your own takes one of an image's `draws`, and returns a number or
+                several. That gives `Samples`, which differ too little until `eb.calibrate` has
+                compared them with true values.
         """
-        values = []
-        for draws in self.draws(x):
-            if len(draws) < 2:
-                name = self._record.method["name"]
-                raise InputError(f"{name} makes a single draw. Fit with a method that makes more.")
-            values.append(floats([function(draw) for draw in draws], "What function returns"))
-        if not values:
+        parts = []
+        for result in self._pixels(x, None, ["draws" if function else "totals"]):
+            values = [*map(function, result.draws)] if function else result.totals
+            if not isinstance(values, Continuous):
+                if len(values) < 2:
+                    name = self._record.method["name"]
+                    raise InputError(
+                        f"{name} makes a single draw. Fit with a method that makes more."
+                    )
+                values = Samples(floats(values, "What function returns")[:, None])
+            parts.append(values)
+        if not parts:
             raise InputError("x holds no images.")
-        return Samples(np.stack(values, axis=1))
+        return concatenate(parts)
 
     def save(self, path: StrPath) -> None:
         """Write one file. If writing is interrupted, an older file at `path` stays whole."""

@@ -13,7 +13,7 @@ from errorbar._caching import cached_property
 from errorbar.prediction import Continuous, Mixture, Quantiles, affine, centre_of, concatenate
 
 _PARTS = ("loc", "scale", "weight", "doubt")
-_MASK = 700.0  # The exponential of a lower logit underflows.
+MASK = 700.0  # The exponential of a lower logit underflows.
 
 
 @final
@@ -159,7 +159,7 @@ class ClassDraws:
     def masked(self) -> Array:
         """Mark the logits that are too low to be anything but a network's way to say "never"."""
         with np.errstate(invalid="ignore"):
-            return self.exclusive & (self.logits - self.logits.max(-1, keepdims=True) < -_MASK)
+            return self.exclusive & (self.logits - self.logits.max(-1, keepdims=True) < -MASK)
 
     def moved_to(self, centres: Floats) -> Self:
         return replace(self, logits=np.where(self.masked, -np.inf, centres))

@@ -48,11 +48,15 @@ def everywhere(rule: object, n: int) -> Array:
     return np.broadcast_to(holder, n)
 
 
-def by_rule(p: Any) -> Iterator[tuple[Any, Any, Any]]:
-    """Yield each rule, the index of its sites, and the 1-D prediction for them."""
+def by_rule(p: Any, *, whole: bool = False) -> Iterator[tuple[Any, Any, Any]]:
+    """Yield each rule, the index of its sites, and the 1-D prediction for them.
+
+    Args:
+        whole: If there is one rule, `p` may keep its shape, which saves a copy.
+    """
     rules = dict.fromkeys(compact(p._rule).flat)
     for rule in rules:
-        if len(rules) == len(p.shape) == 1:
+        if len(rules) == 1 and (whole or len(p.shape) == 1):
             yield rule, slice(None), p
         else:
             sites = np.equal(p._rule, everywhere(rule, 1))

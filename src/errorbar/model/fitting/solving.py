@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,11 +20,10 @@ from errorbar.metrics.evaluating import answerable
 from errorbar.model.familiarity import Fingerprints
 from errorbar.model.fitting import caveats
 from errorbar.model.fitting.calibrating import calibration_of
+from errorbar.model.fitting.pixel_calibration import calibrate_pixels
 from errorbar.model.fitting.posing import Choices, Posed, target_labels
 from errorbar.model.model import Model, record_of
-from errorbar.model.predicting import imaging
 from errorbar.model.predicting.extrapolation import measure_importance
-from errorbar.model.predicting.imaging import unzip
 from errorbar.model.record import Record
 from errorbar.nets.seeding import seeded
 from errorbar.nets.surgery.recall import recalling
@@ -34,7 +32,6 @@ from errorbar.prediction.draws import Draws
 from errorbar.training.loop import Train
 
 _MOST_SCORED_ROWS = 5_000
-_MOST_SCORED_PIXELS = 2**22
 _MOST_CAVEATS = 4
 _NUMBER_SCORES = ("rmse", "mae", "nll", "crps", "coverage", "width")
 _LABEL_SCORES = ("accuracy", "nll", "brier", "ece")
@@ -100,10 +97,7 @@ def solve(posed: Posed, train: Train, columns: Columns) -> Model:
         unseen = problem.given.held_out
     fingerprints = Fingerprints.of(posed.data.seen, None if record.dense else unseen)
     model = Model(record, fitted.members, importance, fingerprints, calibration.arrays)
-    if unseen is None or posed.data.image_of_row is None:
-        return model
-    scores = _score_pixels(model, examples.x, np.unique(posed.data.image_of_row[unseen]))
-    return replace(model, _record=record.model_copy(update={"held_out": scores}))
+    return calibrate_pixels(model, posed, unseen) if record.dense else model
 
 
 def announce(model: Model) -> Model:
@@ -137,16 +131,6 @@ def _score(posed: Posed, rows: Rows, draws: Draws) -> tuple[dict[str, object], l
             f"There are {len(doubts) - _MOST_CAVEATS + 1} more such doubts, of other targets."
         ]
     return scores, doubts
-
-
-def _score_pixels(model: Model, survey: Any, images: Rows) -> dict[str, object]:
-    images = np.random.default_rng(0).permutation(images)
-    pixels = np.cumsum([np.prod(survey.sizes[index]) for index in images])
-    chosen = images[: max(int((pixels <= _MOST_SCORED_PIXELS).sum()), 5)].tolist()
-    results = imaging.pixels(model, (survey.store[index] for index in chosen))
-    # They were held out, although the model knows them as images that it was given.
-    p, y = unzip((r.p._with(_seen=None), imaging.truth_of(model, r.picture)) for r in results)
-    return evaluate(p, y).to_dict()
 
 
 def _of_ranges(posed: Posed) -> list[str]:

@@ -63,10 +63,10 @@ def _alike(
     targets: Any = record.targets
     copula = model._learnt.get("copula")
     p = targets.decode(draws) if copula is None else targets.decode(draws, copula)
-    if sets := _section(model._learnt, f"shifts.{max(reaches)}.sets." if reaches else "sets."):
+    if sets := section(model._learnt, f"shifts.{max(reaches)}.sets." if reaches else "sets."):
         p = with_class_sets(sets, p)
     return annotate(p, names=record.names)
 
 
-def _section(arrays: Mapping[str, Array], prefix: str) -> dict[str, Array]:
+def section(arrays: Mapping[str, Array], prefix: str) -> dict[str, Array]:
     return {k.removeprefix(prefix): array for k, array in arrays.items() if k.startswith(prefix)}

@@ -12,6 +12,7 @@ import torch
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError, listing, option
+from errorbar.calibrators.class_sets import with_class_sets
 from errorbar.data.batches import is_batched
 from errorbar.data.examples import is_table
 from errorbar.data.images import opening
@@ -21,8 +22,9 @@ from errorbar.data.images.sets import ImageSet, Picture, of_files
 from errorbar.data.images.settings import Images
 from errorbar.data.images.survey import fingerprint
 from errorbar.data.tables import Columns, Table, find_column, read_table
-from errorbar.model.predicting.encoded import predict_encoded
+from errorbar.model.predicting.encoded import predict_encoded, section
 from errorbar.model.predicting.tiling import Result, Tiler, Wanted
+from errorbar.model.predicting.totals import total_law, total_names
 from errorbar.prediction import Prediction, annotate, concatenate
 
 if TYPE_CHECKING:
@@ -116,14 +118,26 @@ def pixels(
     inputs, targets = model._record.inputs, model._record.targets
     assert isinstance(inputs, ImageInputs)
     assert isinstance(targets, PixelTargets)
+    totals = "totals" in wanted and bool(section(model._learnt, "totals."))
+    wanted = {*wanted, "prediction"} - {"totals"} if totals else wanted
     for row, result in enumerate(Tiler(inputs, targets, model._posterior, wanted)(pictures)):
         if result.p is not None:
-            image = result.picture.pixels
+            image, result = result.picture.pixels, as_learnt(model, result, totals=totals)
             p = _noted(model, result.p, [inputs.flag(image)], [fingerprint(image)])
             for calibrator, _ in model._calibrators:
                 p = calibrator(p)
             result = result._replace(p=p if units is None else p._with(_units=units[[row]]))
         yield result
+
+
+def as_learnt(model: "Model", result: Result, *, totals: bool) -> Result:
+    """Add what held-out images taught: sets that cover each class, and the law of the totals."""
+    targets: Any = model._record.targets
+    if totals and (state := section(model._learnt, "totals.")):
+        law = total_law(state, targets, result.p)
+        result = result._replace(totals=annotate(law, names=total_names(targets)))
+    sets = section(model._learnt, "sets.")
+    return result._replace(p=with_class_sets(sets, result.p)) if sets else result
 
 
 def labelled_pixels(

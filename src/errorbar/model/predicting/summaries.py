@@ -13,7 +13,7 @@ from errorbar.heads import Categorical as Logits
 from errorbar.inference.streams import Outputs
 from errorbar.model.predicting.modes import Modes
 from errorbar.prediction import Categorical, Prediction, Quantiles
-from errorbar.prediction.draws import Draws, LawDraws, NumberDraws, join
+from errorbar.prediction.draws import MASK, Draws, LawDraws, NumberDraws, join
 from errorbar.training.pixels import output_rows
 
 MOST_COMPONENTS = 8
@@ -29,8 +29,14 @@ class ClassSummary:
         self._entropy: Any = 0
         self._of_latents: Any = 0
         self._latents = 0
+        # Each class's highest log probability, for as long as some are masked in every draw.
+        self._highest: Any = torch.tensor(-torch.inf)
 
     def add(self, part: Outputs) -> None:
+        if self._highest is not None:
+            highest = part.values.log_softmax(2).amax(0).maximum(self._highest)
+            masks = isinstance(part.members.head, Logits) and highest.min() < -MASK
+            self._highest = highest if masks else None
         if part.latents == 1:
             self._add(*self._sums(part), len(part.values))
             return
@@ -50,7 +56,7 @@ class ClassSummary:
         if isinstance(part.members.head, Logits) and part.correct is None:
             log_probs = part.values.log_softmax(2)
             probs = log_probs.exp()
-            entropy, probs = -log_probs.mul_(probs).sum((0, 2)), probs.sum(0)
+            entropy, probs = -log_probs.mul_(probs).nansum((0, 2)), probs.sum(0)
         else:
             p: Any = self._targets.decode(part.draws())
             probs, entropy = (
@@ -70,6 +76,8 @@ class ClassSummary:
         information = -(probs * log_probs).sum(1) - self._entropy / self._count
         # Below this, the difference of two entropies in float32 is rounding error.
         information[information < 1e-6 * self._entropy / self._count + 2e-7] = 0
+        if self._highest is not None:
+            log_probs = self._highest.where(self._highest < -MASK, log_probs)
         logits = output_rows(log_probs[None])[0].cpu().numpy()
         p = Categorical(logits=logits, classes=self._targets.classes)
         return p._with(_information=information.flatten().cpu().numpy())

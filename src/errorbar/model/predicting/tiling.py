@@ -34,7 +34,8 @@ class Result(NamedTuple):
     """What was wanted for one image.
 
     Attributes:
-        totals: Shape `(draw, class or channel)`: each draw's areas or sums.
+        totals: Shape `(draw, class or channel)`: each draw's areas or sums. A calibrated model
+            puts their law in its place.
         draws: Shape `(draw, ...)`: each draw's labels or means.
     """
 
@@ -167,7 +168,9 @@ def _places(tile: Tile, width: int) -> Array:
 
 
 def _require_finite(part: Outputs, batch: list[tuple[_Job, Tile, Array]]) -> None:
-    sound = part.values.sum((0, 2, 3, 4)).isfinite()
+    # A logit of minus infinity masks a class, if another is left.
+    values = part.values.amax(2, True) if isinstance(part.members.head, Logits) else part.values
+    sound = values.sum((0, 2, 3, 4)).isfinite()
     if not sound.all():
         name = batch[int(sound.int().argmin())][0].picture.name
         raise InputError(
