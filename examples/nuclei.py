@@ -51,6 +51,21 @@ def report_masks(p: list, masks: list, known: int, repeats: int) -> None:
         )
 
 
+def report_areas(model: eb.Model, images: list[Path], masks: list) -> None:
+    areas = np.array([mask.sum() for mask in masks])
+    found = {
+        "calibrated": model.measure(images)[:, 1],
+        "of the draws": model.measure(images, np.sum),
+    }
+    for name, p in found.items():
+        lower, upper = p.interval(0.9)
+        held, width = (lower <= areas) & (areas <= upper), (upper - lower) / areas
+        print(
+            f"90% intervals of the area, {name}: they hold {held.sum()} of {len(areas)}, and their "
+            f"median width is {np.median(width):.1%} of the area"
+        )
+
+
 def report_instances(matches: dict[str, list], calibrator: eb.instances.Calibrator) -> None:
     rows, names = {}, ("ece", "consensus_ece", "auroc", "precision", "recall")
     for split in SPLITS[1:]:
@@ -93,6 +108,7 @@ def main() -> None:
     p = {split: list(model.predict_batches(images[split])) for split in SPLITS}
     report_pixels(p, inside)
     report_masks(p["val"] + p["test"], inside["val"] + inside["test"], len(p["val"]), given.repeats)
+    report_areas(model, images["val"] + images["test"], inside["val"] + inside["test"])
 
     found = {s: [eb.instances.cluster(d > 0) for d in model.draws(images[s])] for s in SPLITS}
     matches = {s: list(map(eb.instances.match, found[s], truth[s])) for s in SPLITS}

@@ -125,6 +125,7 @@ def test_tiled_and_streamed_classes_equal_the_stacked_whole_images():
     assert_array_equal(np.stack(list(model.draws(LARGE)), axis=1), probs.argmax(-1))
     areas = model.measure(LARGE, lambda labels: (labels == 1).sum())
     assert_allclose(areas.mean, (probs.argmax(-1) == 1).sum((2, 3)).mean(0))
+    assert_allclose(model.measure(LARGE)[:, "area_1"].mean, areas.mean)
 
 
 @pytest.mark.filterwarnings("ignore:.*errors are")

@@ -1,7 +1,7 @@
 """Sets that cover each class, from the rows that a model held out. They carry no guarantee."""
 
 from collections.abc import Sequence
-from typing import Self, final
+from typing import Any, Self, final
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -81,7 +81,7 @@ class ClassConditional(Categorical):
         return super()._with(**changes)
 
     @classmethod
-    def _joinable(cls, parts: Sequence[Self]) -> Sequence[Self]:
+    def _joinable(cls, parts: Sequence[Any]) -> Sequence[Self]:
         if any(part._scored for part in parts):
             parts = [part._with(_held=part._held) for part in parts]
         return super()._joinable(parts)

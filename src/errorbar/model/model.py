@@ -26,9 +26,10 @@ from errorbar.model.familiarity import Fingerprints
 from errorbar.model.monitoring.watching import Watch
 from errorbar.model.predicting import imaging, rows
 from errorbar.model.predicting.tiling import Result, Wanted
+from errorbar.model.predicting.totals import total_names
 from errorbar.model.record import Record
 from errorbar.model.saving import save_model
-from errorbar.prediction import Continuous, Prediction, Samples, concatenate
+from errorbar.prediction import Continuous, Prediction, Samples, annotate, concatenate
 from errorbar.training.members import Members
 
 if TYPE_CHECKING:
@@ -222,7 +223,8 @@ class Model:
             parts.append(values)
         if not parts:
             raise InputError("x holds no images.")
-        return concatenate(parts)
+        targets: Any = self._record.targets
+        return annotate(concatenate(parts), names=None if function else total_names(targets))
 
     def save(self, path: StrPath) -> None:
         """Write one file. If writing is interrupted, an older file at `path` stays whole."""

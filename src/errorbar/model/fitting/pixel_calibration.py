@@ -34,7 +34,7 @@ def calibrate_pixels(model: Model, posed: Posed, unseen: Rows | None) -> Model:
     if problem.calibrate and model._record.classes:
         learnt |= {f"sets.{k}": v for k, v in _class_sets(model, posed, tiles).items()}
     if posed.data.image_of_row is not None:
-        scores, totals = _on_images(model, posed, tiles)
+        scores, totals = _on_images(replace(model, _learnt=learnt), posed, tiles)
         learnt |= {f"totals.{k}": v for k, v in totals.items() if problem.calibrate}
         if unseen is not None:
             model = replace(model, _record=model._record.model_copy(update={"held_out": scores}))

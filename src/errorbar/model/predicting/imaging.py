@@ -24,7 +24,7 @@ from errorbar.data.images.survey import fingerprint
 from errorbar.data.tables import Columns, Table, find_column, read_table
 from errorbar.model.predicting.encoded import predict_encoded, section
 from errorbar.model.predicting.tiling import Result, Tiler, Wanted
-from errorbar.model.predicting.totals import total_law, total_names
+from errorbar.model.predicting.totals import total_law
 from errorbar.prediction import Prediction, annotate, concatenate
 
 if TYPE_CHECKING:
@@ -134,8 +134,7 @@ def as_learnt(model: "Model", result: Result, *, totals: bool) -> Result:
     """Add what held-out images taught: sets that cover each class, and the law of the totals."""
     targets: Any = model._record.targets
     if totals and (state := section(model._learnt, "totals.")):
-        law = total_law(state, targets, result.p)
-        result = result._replace(totals=annotate(law, names=total_names(targets)))
+        result = result._replace(totals=total_law(state, targets, result.p))
     sets = section(model._learnt, "sets.")
     return result._replace(p=with_class_sets(sets, result.p)) if sets else result
 
