@@ -18,7 +18,7 @@ from errorbar._errors import ErrorbarError, InputError
 from errorbar._files import FileKind, StrPath, marked, replacing
 from errorbar._version import __version__
 
-FORMAT = 1
+FORMAT = 2
 _KEY = "errorbar"
 _ENTRY_BYTES = 90  # The most that a tensor takes in the header, besides its name and shape.
 _SPARE_LENGTH = 2**24

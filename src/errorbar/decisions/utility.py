@@ -222,8 +222,8 @@ def propagate(
     """Return the distribution of a function of the targets, such as their total.
 
     One draw uses one member of an ensemble for all examples, so what the members disagree about
-    does not average out. The noise is independent between examples and targets, except in
-    `Samples`, each of whose draws is used once and whole.
+    does not average out. A model's targets err together as its held-out rows did. The noise is
+    independent between examples, except in `Samples`, each of whose draws is used once and whole.
 
     Args:
         function: Maps one draw, of shape `p.shape`, to a number or an array.

@@ -136,6 +136,8 @@ def _fit_target(held: HeldOut, freedom: Freedom) -> SpreadCorrection:
     edges = draws.edges if freedom.edges is None else freedom.edges
     # Only values on a bound can tell where the draws beyond it belong.
     moves = freedom.edges is not None and bool(((y <= edges[0]) | (y >= edges[1])).any())
+    # The tails that the method learnt are a hint, but its training rows flatter them.
+    usual = 4 if draws.df is None else 2 * np.clip(np.median(draws.df) - _LEAST_DF, 0.5, 16) ** 0.5
     free = np.array([freedom.noise, freedom.disagreement, tails, moves, moves])
 
     def correction(theta: Floats, factor: float = 1.0) -> SpreadCorrection:
@@ -143,7 +145,7 @@ def _fit_target(held: HeldOut, freedom: Freedom) -> SpreadCorrection:
         return SpreadCorrection.model_construct(
             noise=(factor * common if freedom.noise else 1.0,),
             disagreement=(factor * common * ratio if freedom.disagreement else 1.0,),
-            df=(_LEAST_DF + 4 * excess,) if tails else None,
+            df=(_LEAST_DF + usual * excess,) if tails else None,
             floor=(float(held.floor),),
             line=None if freedom.edges is None else ((float(theta[3]), slope),),
         )
@@ -165,6 +167,8 @@ def _fit_target(held: HeldOut, freedom: Freedom) -> SpreadCorrection:
         return float(prior / size + held_out_loss(corrected(theta), y).mean())
 
     if free.any():
+        # The guess can be poor for a law with several modes, whose loss has several minima.
+        best = min(best, np.zeros(5), key=lambda theta: loss(theta[free]))
         bounds = np.array([(-5, 7), (-4, 3), (-6, 4), (-5, 5), (-2, 2)])[free]
         best[free] = scipy.optimize.minimize(loss, best[free], method="L-BFGS-B", bounds=bounds).x
     return correction(best, held.allowance(size))
@@ -207,7 +211,9 @@ class TemperatureCorrection(Settings):
         return cls(temperature=np.exp(best.x))
 
     def __call__(self, draws: ClassDraws, *, members: int | None = None) -> ClassDraws:
-        return replace(draws, logits=draws.logits / self.temperature)
+        return replace(
+            draws, logits=np.where(draws.masked, -np.inf, draws.logits / self.temperature)
+        )
 
 
 @final

@@ -13,6 +13,7 @@ from errorbar.prediction.draws import Draws, NumberDraws, held_out_loss
 LEVEL = 0.9
 # With many targets or members, each target is fitted on fewer rows.
 _MOST_VALUES, _MOST_DRAWS, _FEWEST_ROWS = 60_000, 500_000, 500
+_MOST_FOR_A_UNIT = 10  # A few units cannot show how alike their rows are.
 
 
 @final
@@ -54,15 +55,20 @@ class HeldOut:
         losses = held_out_loss(draws, self.y)
         losses = losses.clip(*np.quantile(losses[np.isfinite(losses)], [0.01, 0.99]))
         sampling = Sampling(len(losses), np.unique(self.units, return_inverse=True)[1])
-        if len(sampling) < 3:  # So few cannot show how alike their rows are.
-            return min(len(losses), 30)
+        most = min(len(losses), _MOST_FOR_A_UNIT * len(sampling))
+        if len(sampling) < 3:
+            return most
         ratio = sampling.standard_error(losses) / (losses.std() / len(losses) ** 0.5 or 1)
-        return max(len(losses) / max(ratio, 1) ** 2, len(sampling))
+        return float(np.clip(len(losses) / max(ratio, 1) ** 2, len(sampling), most))
 
     def allowance(self, size: float) -> float:
         """Return the factor by which intervals must widen if their scale rests on so few rows."""
-        level, df = (1 + LEVEL) / 2, max(size / 2 if self.reused else size, 2)
-        return float(special.stdtrit(df, level) / special.ndtri(level))
+        return float(student_ratio(max(size / 2 if self.reused else size, 2)))
+
+
+def student_ratio(df: Any) -> Any:
+    """Return how much wider an interval of Student's law is than the normal one."""
+    return special.stdtrit(df, (1 + LEVEL) / 2) / special.ndtri((1 + LEVEL) / 2)
 
 
 def coverage(draws: Draws, y: Floats) -> float:

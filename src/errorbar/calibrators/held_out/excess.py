@@ -10,9 +10,10 @@ from scipy import special
 
 from errorbar._arrays import Floats
 from errorbar._settings import Settings
-from errorbar.calibrators.held_out.evidence import LEVEL, HeldOut, coverage
+from errorbar.calibrators.held_out.evidence import LEVEL, HeldOut, coverage, student_ratio
 from errorbar.prediction.draws import ClassDraws, Draws, held_out_loss
 
+_USUAL_GROWTH, _LOOKS_AT_THE_HORIZON = 7.0, 1.5
 _Terms = Annotated[tuple[NonNegativeFloat, ...], Field(min_length=5, max_length=5)]
 
 
@@ -28,11 +29,14 @@ class Excess(Settings):
     Attributes:
         terms: For each numeric target, or for all classes: constant, a, b, growth and power.
         prior: The logits of the classes' frequencies.
+        persistence: The correlation of a forecast's errors in one period and the next. If they
+            persist, a backtest saw few independent ones at a long reach, so those widen more.
     """
 
     kind: Literal["excess"] = "excess"
     terms: tuple[_Terms, ...]
     prior: tuple[float, ...] = ()
+    persistence: float = Field(default=0, ge=0, le=1)
 
     @classmethod
     def fit(cls, held: HeldOut, reach: Floats | None = None, *, disagreement: bool = True) -> Self:
@@ -56,7 +60,11 @@ class Excess(Settings):
         self, draws: Any, reach: Floats | None = None, *, members: int | None = None
     ) -> Draws:
         """Widen the draws of the rows whose `reach` is not NaN."""
-        return _widened(draws, _sources(draws), np.array(self.terms), reach, self.prior)
+        sources = _sources(draws)
+        if reach is not None and self.persistence:
+            share = np.nan_to_num(self.persistence**2 * reach).clip(1e-3, 1)
+            sources *= student_ratio(_LOOKS_AT_THE_HORIZON / share)[:, None] ** 2
+        return _widened(draws, sources, np.array(self.terms), reach, self.prior)
 
 
 def _sources(draws: Any) -> Floats:
@@ -85,9 +93,8 @@ def _widened(draws: Any, sources: Floats, terms: Floats, reach: Any, prior: Any)
 def _fit_terms(held: HeldOut, reach: Floats, free: Any, prior: tuple[float, ...]) -> Any:
     draws, y, sources = held.draws, held.y, _sources(held.draws)
     typical = 1.0 if prior else np.median((draws.centres.mean(0) - y) ** 2) + 1e-12
-    start = np.append(
-        np.log(typical / 3 / (np.median(sources, axis=(1, 2)) + 1e-3 * typical)), [0, 0]
-    )
+    shares = typical / 3 / (np.median(sources, axis=(1, 2)) + 1e-3 * typical)
+    start = np.log([*shares, _USUAL_GROWTH, 1])
     size = held.size(draws)
 
     def terms(theta: Floats, factor: float = 1.0) -> Floats:

@@ -133,7 +133,7 @@ def _for_units(blocks: Blocks, table: _Table, columns: Mapping[str, Array]) -> P
         tested = table.some(held)
         folds.append(Fold(split, tested, np.zeros(len(tested)), options(split.train)))
     names = listing(blocks.ids or blocks.columns, most=8)
-    note = f"The rows fall into {count(len(known), 'unit')}, by {names}. Rows of new units"
+    note = f"The rows fall into {count(len(known), 'unit')}, by {names}.\nRows of new units"
     fields = {"columns": blocks.columns, "spared": blocks.ids, "note": note}
     return Plan(folds, of_row, options(np.arange(len(of_row))), fields, known)
 

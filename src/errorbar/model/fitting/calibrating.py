@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, final
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import special
 from torch import Tensor
@@ -33,7 +34,7 @@ from errorbar.training.loop import Train
 from errorbar.training.objective import BeforeCalibration
 
 _LEAST_GAIN = 0.02  # Nats a row. Units that matter less are not kept.
-_CLEARLY_BETTER = 0.97
+_CLEARLY_BETTER, _RISK_OF_A_TREND = 0.97, 1.15
 _SCORES = ("rmse", "coverage", "width", "accuracy", "nll")
 
 
@@ -149,6 +150,8 @@ def _backtest(
         )
 
     errors = np.array([_error(tried(option), y) for option in range(len(plan.options))])
+    if plan.known is None:  # Any random walk seems to have a trend.
+        errors *= [_RISK_OF_A_TREND if not one or one.reaches else 1 for one in plan.options]
     chosen = int(np.argmax(_CLEARLY_BETTER * errors <= errors.min()))
     draws = tried(chosen)
     if own is not None:
@@ -157,20 +160,19 @@ def _backtest(
         new = [~np.isin(other.blocks[f.tested], other.blocks[f.split.train]) for f in folds]
         draws = shift.excess(draws, np.where(np.concatenate(new), 0, np.nan))
 
+    persistence = 0.0 if plan.known is not None else _persistence(plan, draws, y)
     order = np.random.default_rng(0).permutation(len(rows))
     rows, reach, draws, y = rows[order], reach[order], draws.at(order), y[order]
     held = replace(held_out_of(problem, draws, y, rows), units=plan.blocks[rows])
     excess = Excess.fit(held, reach if reach.any() else None, disagreement=own is None)
+    excess = excess.model_copy(update={"persistence": persistence})
     widened = excess(draws, reach)
     gain = np.mean(held_out_loss(draws, held.y) - held_out_loss(widened, held.y))
     if plan.known is not None and plan.options[chosen] is None and gain < _LEAST_GAIN:
         return None
-    how = (
-        "in folds that held out whole units"
-        if plan.known is not None
-        else f"in forecasts from {count(len(folds), 'earlier time')}"
-    )
-    fields = plan.fields | {"note": f"{plan.fields['note']} get the error bars found {how}:"}
+    how = f"forecasts from {count(len(folds), 'earlier time')}"
+    how = how if plan.known is None else "folds that held out whole units"
+    fields = plan.fields | {"note": f"{plan.fields['note']} get the error bars found in {how}:"}
     if plan.options[chosen] is None and plan.known is not None:
         fields["spared"] = ()
     scores = _scores(posed, plan, rows, reach, widened)
@@ -197,6 +199,18 @@ def _error(draws: Draws, y: Tensor) -> float:
         return float(np.mean((special.expit(centres) - truth) ** 2))
     hits = np.equal.outer(truth, np.arange(centres.shape[1]))
     return float(np.mean((special.softmax(centres, axis=1) - hits) ** 2))
+
+
+def _persistence(plan: Plan, draws: Draws, y: Tensor) -> float:
+    """Return the correlation, about zero, of a forecast's errors in one period and the next."""
+    if isinstance(draws, ClassDraws):
+        return 0.0
+    fold = np.repeat(np.arange(len(plan.folds)), [len(f.tested) for f in plan.folds])
+    period = np.concatenate([plan.blocks[f.tested] for f in plan.folds])
+    errors = pd.DataFrame(to_floats(y) - draws.centres.mean(0)).groupby([fold, period]).mean()
+    before = errors.groupby(level=0).shift().dropna()
+    a, b = errors.loc[before.index].to_numpy().ravel(), before.to_numpy().ravel()
+    return float(np.clip(a @ b / np.sqrt((a @ a) * (b @ b) + 1e-300), 0, 1))
 
 
 def _scores(posed: Posed, plan: Plan, rows: Rows, reach: Floats, draws: Draws) -> dict[str, Any]:

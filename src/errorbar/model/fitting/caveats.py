@@ -31,8 +31,9 @@ def of_data(examples: Examples, targets: Any) -> Iterator[str]:
     ]
     for name, values, (low, high) in strays[:3]:
         if not np.isin(values, _SENTINELS).all() or not isinstance(examples.x, pd.DataFrame):
+            found = ", ".join(f"{value:.12g}" for value in np.unique(values)[:5])
             yield (
-                f"The target {name} has {listing(f'{value:.12g}' for value in np.unique(values))}, "
+                f"The target {name} has {found}, "
                 f"far from its other values, which lie from {low:g} to {high:g}. Training took the "
                 "nearer of those in its place. If it is a mistake, correct it."
             )
@@ -77,11 +78,13 @@ def of_predictions(
         )
         lower, upper = one.interval(0.9)
         covered, errors = (lower <= truth) & (truth <= upper), centre_of(one) - truth
-        if covered.mean() + 2 * sampling.standard_error(covered * 1.0) < _LEAST_COVERAGE:
+        if covered.mean() + sampling.t * sampling.standard_error(covered * 1.0) < _LEAST_COVERAGE:
             yield f"The 90% intervals{of} hold only {covered.mean():.0%} of held-out rows. {advice}"
         elif one._obstacle("mean"):
             pass  # A median rightly differs from the mean of the truth.
-        elif abs(errors.mean()) > max(0.15 * errors.std(), 4 * sampling.standard_error(errors)):
+        elif abs(errors.mean()) > max(
+            0.15 * errors.std(), 2 * sampling.t * sampling.standard_error(errors)
+        ):
             yield (
                 f"On held-out rows the mean{of} averages {one.mean.mean():.4g}, but the truth "
                 f"averages {truth.mean():.4g}. {advice}"

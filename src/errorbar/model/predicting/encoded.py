@@ -38,7 +38,8 @@ def predict_block(model: "Model", values: Any, ids: Mapping[str, Array]) -> Pred
             # A horizon is about two quarters of the training range.
             distance[late, list(columns).index(shift.columns[0])] = 2 * (reach[late] - 1)
         if shift.stand_ins is not None and model._watch:  # Nor is a monitor to mind those values.
-            usual[reach >= 0] = shift.stand_ins.into(usual[reach >= 0], -1)
+            rows = torch.from_numpy(reach >= 0)
+            usual[rows] = shift.stand_ins.into(usual[rows], -1)
         if shift.end is None and units is None and {*shift.columns} <= columns.keys():
             # The rows of a new unit err alike, so scores must not count them as independent.
             units = np.where(reach >= 0, shift.units(columns), row_hashes(x[:, :64]).view(np.int64))
