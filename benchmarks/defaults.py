@@ -81,6 +81,15 @@ def later_rows(data: str, split: int) -> dict:
     return scores(p, test[target]) | {"flagged": np.mean(p.flags != "")}
 
 
+def random_walk(data: str, split: int) -> dict:
+    """Train on 300 days of a level that only wanders, and test on the next 30 or 100."""
+    x, steps, noise = np.random.default_rng(split).normal(size=(3, 400))
+    rows = pd.DataFrame({"date": pd.date_range("2020", periods=400), "x": x})
+    rows["y"] = x + 0.15 * steps.cumsum() + 0.3 * noise
+    p, y = eb.fit(rows[:300], "y").predict(rows[300:]), rows.y[300:]
+    return scores(p, y) | {"coverage, 30 days": scores(p[:30], y[:30])["coverage"]}
+
+
 def every_method(data: str, split: int, method: str) -> dict:
     if data == "100 rows":
         train, test = (part.to_numpy() for part in shuffled(table("uci/concrete"), split, 0.097))
@@ -166,6 +175,7 @@ def cases() -> dict:
     return {
         new_units: (("yacht", "dietox", "wagepan", "concrete"), 10, "0.1.0", {}),
         later_rows: (("srft", "air quality", "co2", "vic_elec"), 5, "0.1.0", {}),
+        random_walk: (("simulated",), 20, "0.1.0", {}),
         ranges: (("k401k", "rain", "NMES1988"), 5, "0.1.0", {}),
         integral: (("meats",), 10, "0.1.0", {}),
         rare_class: (("Default",), 20, "0.1.0", {}),

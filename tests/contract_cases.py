@@ -31,9 +31,11 @@ METHODS = {
     for name, cls in eb.methods.Method.registry.classes.items()
     if cls.__module__.startswith("errorbar.")
 }
+WITH_NETWORKS = [name for name, cls in METHODS.items() if cls.uses_network]
 PAIRS = [(name, task) for name, cls in METHODS.items() for task in cls.tasks if task in TASKS]
 every_pair = pytest.mark.parametrize(("method", "task"), PAIRS)
 every_name = pytest.mark.parametrize("method", dict(PAIRS))
+every_network = pytest.mark.parametrize("method", [m for m in dict(PAIRS) if m in WITH_NETWORKS])
 
 # A few steps of training leave chains unmixed, and can leave a method worse than its start.
 barely_trained = pytest.mark.filterwarnings("ignore:.*(HMC's|predicts worse than|too well)")

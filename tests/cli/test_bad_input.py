@@ -31,7 +31,7 @@ def test_constant_target(refusal_to_fit, beams):
 
 
 def test_too_few_rows(refusal_to_fit, beams):
-    assert "at least 10 rows" in refusal_to_fit(beams[:5])
+    assert "at least 3 rows" in refusal_to_fit(beams[:2])
 
 
 @pytest.mark.parametrize("column", ["cement", "strength"])

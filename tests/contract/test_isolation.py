@@ -12,6 +12,7 @@ from contract_cases import (
     METHODS,
     PAIRS,
     QUICK,
+    WITH_NETWORKS,
     barely_trained,
     data,
     every_name,
@@ -65,7 +66,7 @@ def test_the_seed_alone_decides_the_model(method):
 
 
 WRAPPED = [(m, "classification", "wrap") for m, cls in METHODS.items() if cls.wraps]
-CASES = [slow_unless(task == "regression", (method, task, "fit")) for method, task in PAIRS]
+CASES = [slow_unless(t == "regression", (m, t, "fit")) for m, t in PAIRS if m in WITH_NETWORKS]
 
 
 @pytest.fixture(scope="module", params=CASES + WRAPPED, ids="-".join)

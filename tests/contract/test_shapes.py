@@ -9,7 +9,7 @@ from contract_cases import (
     barely_trained,
     data,
     every_method,
-    every_name,
+    every_network,
     quick_model,
     slow_unless,
     small,
@@ -40,7 +40,7 @@ def test_every_result_has_the_shape_of_the_targets(method, site):
         assert {r.shape for r in results(model.predict(x[:rows]), y[:rows])} == {(rows, *site)}
 
 
-@every_name
+@every_network
 def test_the_fewest_rows_train_with_batch_norm(method):
     x, y = data("regression", 10)
     model = eb.fit(x, y, method=small(method), net=stateful_net("regression"), training=QUICK)
@@ -77,7 +77,7 @@ class Viewer(nn.Module):
 
 
 @pytest.mark.slow
-@every_name
+@every_network
 @pytest.mark.parametrize("kind", ["tokens", "images"])
 def test_a_frozen_start_stays_as_it_was_in_any_network(method, kind, tmp_path):
     rng = np.random.default_rng(0)

@@ -26,7 +26,8 @@ unmixed = pytest.mark.filterwarnings("ignore:.*HMC's")
 
 
 def brief(method):
-    return eb.methods.HMC(warmup=20, iterations=10, leapfrog=8) if method == "hmc" else method
+    short = eb.methods.HMC(warmup=20, iterations=10, leapfrog=8) if method == "hmc" else method
+    return {"method": short} | ({"net": NET} if METHODS[method].uses_network else {})
 
 
 @pytest.mark.slow
@@ -48,7 +49,7 @@ def test_each_target_gets_its_own_mean_and_noise_even_near_a_billion(method):
     truth = np.column_stack([1e9 + 3 * x[:, 0], 500 - 100 * x[:, 1]])
     noise = np.column_stack([1 + 0.3 * x[:, 2] * (not constant), np.full(1000, 20)])
     y = truth + noise * np.random.default_rng(1).normal(size=truth.shape)
-    p = eb.fit(x, y, method=brief(method), net=NET, training=ENOUGH).predict(x[:200])
+    p = eb.fit(x, y, **brief(method), training=ENOUGH).predict(x[:200])
     x, truth, noise = x[:200], truth[:200], noise[:200]
     assert (np.abs(p.mean - truth) / noise).mean(axis=0).max() < 0.4
     # The error of a standard deviation from a tenth of the rows is 7%. The halves differ by 86%.
@@ -66,9 +67,7 @@ def test_one_logit_finds_the_true_probability(method):
     truth = stats.logistic.cdf(2 * x[:, 0])
     y = np.where(np.random.default_rng(1).random(1000) < truth, "yes", "no")
     training = eb.Training(epochs=15, batch_size=128)
-    p = eb.fit(x, y, method=brief(method), net=NET, head="binary", training=training).predict(
-        x[:200]
-    )
+    p = eb.fit(x, y, **brief(method), head="binary", training=training).predict(x[:200])
     assert list(p.classes) == ["no", "yes"]
     assert np.abs(p.probs[:, 1] - truth[:200]).mean() < 0.07  # Always a half would give 0.33.
 
@@ -79,7 +78,7 @@ def test_one_logit_finds_the_true_probability(method):
 def test_the_defaults_learn_an_easy_task_almost_as_well_as_the_truth(method, task):
     (x, y), (x_new, y_new) = data(task, 400), data(task, 600, seed=1)
     training = eb.Training(epochs=30)
-    p = eb.fit(x, y, method=brief(method), net=NET, task=task, training=training).predict(x_new)
+    p = eb.fit(x, y, **brief(method), task=task, training=training).predict(x_new)
     signal = x_new[:, 0] - 0.5 * x_new[:, 1]
     if task == "regression":
         best = -stats.norm.logpdf(y_new, signal, 0.3).mean()

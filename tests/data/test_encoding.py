@@ -85,7 +85,8 @@ def test_the_floor_of_whole_numbers_is_the_spread_of_rounding():
         ([0, 1, 1], "classification"),
         (["a", "b", "c"], "classification"),
         ([0.5, 1, 2], "regression"),
-        (range(21), "regression"),
+        ([*range(21)] * 3, "regression"),
+        (range(5), "regression"),
         ([[0, 1], [1, 1], [0, 0]], "multilabel"),
         ([[0, 1], [2, 1], [0, 0]], "regression"),
     ],
@@ -95,7 +96,7 @@ def test_the_task_is_inferred_when_there_is_no_doubt(y, task):
     assert choose_task(y, ["a", "b"][: y.ndim], None) == task
 
 
-@pytest.mark.parametrize("y", [range(3), range(20), [[0, 1], [1, 0]]])
+@pytest.mark.parametrize("y", [[0, 1, 2] * 4, [*range(20)] * 3, [[0, 1], [1, 0]]])
 def test_a_doubtful_task_is_asked_for(y):
     y = np.array(y)
     with pytest.raises(eb.InputError, match="task="):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from contract_cases import METHODS, barely_trained, data, small, stateful_net, summary
+from contract_cases import WITH_NETWORKS, barely_trained, data, small, stateful_net, summary
 from image_cases import UNET, spots
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
@@ -42,7 +42,7 @@ def assert_same_weights(first, second, atol=0.0):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", WITH_NETWORKS)
 def test_both_engines_give_the_same_weights(method):
     settings = {"method": small(method), "net": stateful_net("regression"), "training": TRAINING}
     pair = X, Y
@@ -129,6 +129,7 @@ class Data(lightning.LightningDataModule):
 def test_a_data_module_is_augmented_each_epoch_and_its_validation_loss_is_logged(tmp_path):
     module, logger = Data(), CSVLogger(tmp_path)
     settings = {"method": "single", "head": "normal", "net": eb.nets.MLP(hidden=(8,))}
+    settings["calibrate"] = False
     model = eb.lightning.fit(
         trainer(max_epochs=10, logger=logger, log_every_n_steps=1), module, **settings
     )

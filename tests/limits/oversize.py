@@ -282,6 +282,7 @@ CASES = {
         DATA, {"methods": {"name": "swag", "vary": dict.fromkeys("abcdefghi", TEN)}}
     ),
     "seeds": lambda: study(DATA + "seeds: 1000000000000"),
+    "gp": later(eb.fit, np.arange(5001.0), np.arange(5001) / 7, method="gp"),
     "OOD jobs": later(eb.run, {"ood": OOD}),
     "OOD grid": later(eb.run, {"ood": {"grid": True, "detectors": ["dknn"] * 1001}}),
     "long metadata": long_metadata,
@@ -313,6 +314,7 @@ def main():
     resource.setrlimit(resource.RLIMIT_DATA, (most, most))
     resource.setrlimit(resource.RLIMIT_CPU, (MOST_SECONDS, MOST_SECONDS))
     for name in sys.argv[1:] or CASES:
+        FILE.unlink(missing_ok=True)
         call = CASES[name]()
         began, outcome = time.process_time(), "It was accepted."
         try:

@@ -23,6 +23,7 @@ ROWS = {
     "EXAMPLE": "Numbers in one image",
     "SETTINGS_TEXT": "Characters between",
     "SETTINGS_DEPTH": "Methods or detectors",
+    "GP_ROWS": "Rows",
     "DRAWS": "Draws",
     "STEPS": "`steps`",
     "STUDY_BYTES": "Bytes of the file",

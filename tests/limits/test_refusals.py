@@ -30,6 +30,7 @@ REFUSALS = {
     "Cannot read the settings": ["deep text"],
     "There is no method": ["deep flag"],
     limits.SETTINGS_DEPTH: ["deep text of bases", "deep settings"],
+    limits.GP_ROWS: ["gp"],
     limits.DRAWS: ["draws", "saved draws", "saved members"],
     limits.STEPS: ["steps"],
     "does not fit in memory. Make it narrower": ["vast network", "overflowing network"],

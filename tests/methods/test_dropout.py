@@ -66,7 +66,7 @@ def test_every_kind_of_dropout_has_the_spread_of_a_plain_loop(kind):
     net = built(lambda: Around(KINDS[kind]()))
     x = tensor(np.random.default_rng(0).normal(size=(10, 4, 4)))
     method = MCDropout(samples=600)
-    p = eb.wrap(net, x, 10 * x[:, 0, 0], method=method).predict(x[:4])
+    p = eb.wrap(net, x, 10 * x[:, 0, 0], method=method, calibrate=False).predict(x[:4])
     net.train().norm.eval()
     draws = built(lambda: net(x[:4].repeat(4000, 1, 1))).detach().view(4000, 4).numpy()
     assert (np.abs(p.mean - draws.mean(0)) < 4 * draws.std(0) / 500**0.5).all()

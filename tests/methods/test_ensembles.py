@@ -23,11 +23,13 @@ from errorbar.methods import (
 from errorbar.methods.bagging import resample
 from errorbar.methods.masksembles import make_masks
 
+RAW = {"head": eb.heads.Point(noise=NOISE), "calibrate": False}
+
 
 def test_trained_networks_give_their_exact_mixture():
     known, slopes = conjugate(), np.array([0.5, 1.0, 3.0])
     nets = [linear_net(np.array([slope, 0, 0])) for slope in slopes]
-    p = eb.wrap(nets, known.x, known.y, head=eb.heads.Point(noise=NOISE)).predict([[2.0, 0.0]])
+    p = eb.wrap(nets, known.x, known.y, **RAW).predict([[2.0, 0.0]])
     assert p.cdf([1.5])[0] == pytest.approx(stats.norm.cdf(1.5, 2 * slopes, NOISE).mean())
     assert p.std[0] ** 2 == pytest.approx(NOISE**2 + np.var(2 * slopes))
 
@@ -35,9 +37,7 @@ def test_trained_networks_give_their_exact_mixture():
 def test_an_ensemble_of_a_base_method_adds_the_spread_within_to_that_between():
     known, base = conjugate(), Laplace(prior_std=0.3)
     nets = [linear_net(np.add(known.mean, [0, 0, shift])) for shift in (-0.1, 0.1)]
-    model = eb.wrap(
-        nets, known.x, known.y, method=Ensemble(base=base), head=eb.heads.Point(noise=NOISE)
-    )
+    model = eb.wrap(nets, known.x, known.y, method=Ensemble(base=base), **RAW)
     assert_allclose(model.predict(known.new).epistemic_std, np.hypot(known.doubt, 0.1), rtol=1e-5)
 
 
@@ -68,6 +68,7 @@ def test_bagging_a_linear_model_gives_the_sandwich_standard_error():
         net=lambda: nn.Linear(1, 1),
         head="point",
         method=Bagging(members=200),
+        calibrate=False,
         training=training,
     )
     design = np.c_[x, np.ones(200)]
@@ -125,6 +126,7 @@ def test_batch_ensemble_is_the_papers_scaling_of_inputs_and_outputs():
     model = eb.fit(
         x,
         y,
+        calibrate=False,
         net=convolutional,
         task="classification",
         method=BatchEnsemble(members=3),
@@ -148,7 +150,13 @@ def test_batch_ensemble_is_the_papers_scaling_of_inputs_and_outputs():
 def test_masksembles_is_the_mixture_over_its_masks():
     x, y = sequences()
     model = eb.fit(
-        x, y, net=convolutional, task="classification", method=Masksembles(), training=QUICK
+        x,
+        y,
+        net=convolutional,
+        task="classification",
+        method=Masksembles(),
+        training=QUICK,
+        calibrate=False,
     )
     net, masks = convolutional(), model._members.extras["masks.net.3.weight"][0]
     net.load_state_dict(model._members.stack.member(0))
@@ -170,7 +178,7 @@ def test_members_that_share_weights_normalise_with_their_own_statistics(method):
     x = tensor(np.random.default_rng(0).normal(size=(1000, 3)))
     training = eb.Training(epochs=60, batch_size=200, learning_rate=1e-4, early_stopping=False)
     settings = {"task": "classification", "method": method, "training": training}
-    model = eb.fit(x, (x[:, 0] > 0).long(), net=normalising, **settings)
+    model = eb.fit(x, (x[:, 0] > 0).long(), net=normalising, calibrate=False, **settings)
     draws = model._posterior
     for member in range(4):
         net = normalising().eval()
@@ -210,7 +218,9 @@ def test_masks_overlap_as_the_paper_says(scale):
 def test_tta_is_the_mixture_over_the_copies(transform, copies):
     x = np.random.default_rng(0).normal(size=(20, 1, 4, 4))
     net = built(lambda: nn.Sequential(nn.Flatten(), nn.Linear(16, 3)))
-    p = eb.wrap(net, x, np.arange(20) % 3, method=TTA(transforms=[transform])).predict(x)
+    p = eb.wrap(
+        net, x, np.arange(20) % 3, method=TTA(transforms=[transform]), calibrate=False
+    ).predict(x)
     expected = torch.stack([net(tensor(c.copy())).softmax(1) for c in [x, *copies(x)]]).mean(0)
     assert_allclose(p.probs, expected.detach(), atol=1e-6)
 

@@ -33,7 +33,7 @@ def test_the_tuned_prior_and_noise_maximise_the_evidence():
     known = conjugate()
     flat = dict.fromkeys(["alpha_1", "alpha_2", "lambda_1", "lambda_2"], 0)
     peer = BayesianRidge(fit_intercept=False, tol=1e-12, **flat).fit(with_ones(known.x), known.y)
-    model = eb.wrap(linear_net(peer.coef_), known.x, known.y)
+    model = eb.wrap(linear_net(peer.coef_), known.x, known.y, calibrate=False)
     assert model.diagnostics["prior_std"] ** -2 == pytest.approx(peer.lambda_, rel=1e-3)
     expected = peer.predict(with_ones(known.new), return_std=True)[1]
     assert_allclose(model.predict(known.new).std, expected, rtol=1e-3)
@@ -106,7 +106,12 @@ def test_kronecker_factors_are_exact_for_a_linear_network_with_one_uncertain_mat
     y, head = net(tensor(x)).detach(), eb.heads.Point(noise=1)
     full, factored = (
         eb.wrap(
-            net, x, y, head=head, method=Laplace(modules="0", curvature=form, prior_std=2**-0.5)
+            net,
+            x,
+            y,
+            head=head,
+            method=Laplace(modules="0", curvature=form, prior_std=2**-0.5),
+            calibrate=False,
         )
         for form in ("full", "kronecker")
     )

@@ -24,7 +24,7 @@ def fit(method, y=Y, epochs=30, **settings):
     net = built(lambda: nn.Sequential(nn.Flatten(), nn.Linear(2, 1)))
     settings.setdefault("head", eb.heads.Point(noise=NOISE))
     training = eb.Training(epochs=epochs, learning_rate=0.05, early_stopping=False)
-    return eb.fit(X, y, net=net, method=method, training=training, **settings)
+    return eb.fit(X, y, net=net, method=method, training=training, calibrate=False, **settings)
 
 
 def units(model):

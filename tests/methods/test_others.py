@@ -37,7 +37,15 @@ def test_zigzag_learns_to_repeat_the_target_and_its_doubt_is_the_gap():
     def make():
         return nn.Sequential(nn.Flatten(), nn.Linear(1, 32), nn.Tanh(), nn.Linear(32, 1))
 
-    model = eb.fit(x, y, net=make, head="point", method="zigzag", training=eb.Training(epochs=80))
+    model = eb.fit(
+        x,
+        y,
+        net=make,
+        head="point",
+        method="zigzag",
+        calibrate=False,
+        training=eb.Training(epochs=80),
+    )
     w, scale = model._members.stack.member(0), model._record.targets.scales[0]
 
     def network(x, told=None):

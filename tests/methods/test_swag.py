@@ -70,8 +70,8 @@ def test_only_the_named_modules_are_uncertain(method):
 
     known, net = conjugate(), built(Forked)
     method = small(method).model_copy(update={"modules": ("left",)})
-    p = eb.wrap(net, known.x, np.c_[known.y, known.y], method=method, training=QUICK).predict(
-        known.new
-    )
+    p = eb.wrap(
+        net, known.x, np.c_[known.y, known.y], method=method, training=QUICK, calibrate=False
+    ).predict(known.new)
     assert_allclose(p.mean[:, 1], net(tensor(known.new))[:, 1].detach(), atol=1e-6)
     assert p.epistemic_std[:, 1].max() < 1e-6 < p.epistemic_std[:, 0].min()

@@ -124,7 +124,9 @@ def test_every_weight_is_random_and_at_no_noise_the_layer_is_the_original(layer,
     )
     expected = net(x).detach().numpy()
     still = eb.Training(epochs=1, learning_rate=1e-12)
-    model = eb.wrap(net, x, expected + 0.1, method=VI(kl_weight=1e-14), training=still)
+    model = eb.wrap(
+        net, x, expected + 0.1, method=VI(kl_weight=1e-14), training=still, calibrate=False
+    )
     assert_allclose(model.predict(x).mean, expected, atol=1e-5)
     assert set(model._members.extras) == {f"log_std.net.{n}" for n, _ in net.named_parameters()}
 
@@ -182,7 +184,7 @@ def test_rank1_reaches_the_minimum_of_its_closed_form():
     net = nn.Sequential(nn.Flatten(), nn.Linear(1, 1, bias=False))
     settings = to_the_optimum()
     settings["training"] = settings["training"].model_copy(update={"epochs": 2000})
-    model = eb.fit(x, known.y, net=built(lambda: net), method=method, **settings)
+    model = eb.fit(x, known.y, net=built(lambda: net), method=method, calibrate=False, **settings)
     x, y, noise = seen_by_training(model, known)
     x = x.ravel()
 

@@ -36,7 +36,7 @@ def test_classes_come_back_as_they_were_written(table, labels):
 
 def test_a_wild_target_is_named(table):
     table.loc[0, "y"] = 1e30
-    with pytest.raises(eb.InputError, match=r"has the value 1e\+30"):
+    with pytest.warns(eb.ErrorbarWarning, match=r"'y' has 1e\+30, far"):
         fit(table, "y")
 
 
@@ -79,14 +79,16 @@ def test_a_target_that_is_mostly_zero_gets_its_mean_and_coverage():
 
 
 @pytest.mark.slow
-def test_a_head_that_does_not_suit_the_target_is_a_warning():
+def test_settings_that_do_not_suit_the_target_are_a_warning():
+    settings = {"head": "student_t", "bounds": (None, None), "training": eb.Training(epochs=30)}
     with pytest.warns(eb.ErrorbarWarning, match="Try head='mixture'"):
-        eb.fit(*claims(1000, seed=0), head="student_t", training=eb.Training(epochs=30))
+        eb.fit(*claims(1000, seed=0), **settings)
 
 
-def test_forecasts_that_fail_are_a_warning():
+def test_forecasts_that_failed_widen_the_next():
     day = np.arange(700.0)
     y = np.maximum(day - 600, 0) + np.random.default_rng(0).normal(size=700)
-    with pytest.warns(eb.ErrorbarWarning) as caught:
-        eb.fit(day, y, time=day, training=eb.Training(epochs=20))
-    assert any("of the latest 100 rows" in str(warning.message) for warning in caught)
+    p = eb.fit(day, y, time=day, training=eb.Training(epochs=20)).predict([300.5, 750])
+    lower, upper = p.interval(0.9)
+    assert upper[0] - lower[0] < 10
+    assert lower[1] < 150 < upper[1]

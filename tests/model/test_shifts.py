@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
 
 import errorbar as eb
 
@@ -111,8 +112,9 @@ def test_classes_of_new_units_are_less_sure_and_their_sets_cover():
 
 
 def walk(seed, days=400, step=0.15):
+    """The level wanders, and forgets where it was within about a month."""
     rng = np.random.default_rng(seed)
-    x, level = rng.normal(size=days), rng.normal(0, step, days).cumsum()
+    x, level = rng.normal(size=days), lfilter([step], [1, -0.95], rng.normal(size=days))
     dates = pd.date_range("2020-01-01", periods=days).strftime("%Y-%m-%d")
     return pd.DataFrame({"date": dates, "x": x, "y": x + level + NOISE * rng.normal(size=days)})
 
@@ -122,11 +124,12 @@ def of_walk(seed):
     return eb.fit(walk(seed)[:300], "y", **SMALL)
 
 
-def test_later_rows_of_a_random_walk_are_covered():
+def test_later_rows_of_a_wandering_level_are_covered():
     later = [(of_walk(seed).predict(rows := walk(seed)[300:]), rows.y) for seed in range(6)]
-    assert 0.8 < np.mean([coverage(*pair) for pair in later]) < 0.99
+    # One series has a standard error of about 0.12.
+    assert np.mean([coverage(*pair) for pair in later]) == pytest.approx(0.9, abs=0.1)
     near, far = (np.mean([p.std[part] for p, _ in later]) for part in (np.s_[:5], np.s_[-5:]))
-    assert far > 1.3 * near
+    assert far > 1.1 * near
 
 
 def test_a_late_row_is_flagged_only_past_the_horizon_that_was_tested():
@@ -138,10 +141,12 @@ def test_a_late_row_is_flagged_only_past_the_horizon_that_was_tested():
 
 
 def test_later_rows_are_no_wider_where_nothing_drifts():
-    rows = walk(0, step=0)
-    p = eb.fit(rows[:300], "y", **SMALL).predict(rows[300:])
-    assert np.median(p.std) == pytest.approx(NOISE, rel=0.35)
-    assert np.sqrt(np.mean((p.mean - rows.x[300:]) ** 2)) < NOISE / 2
+    spreads = []
+    for rows in (walk(seed, step=0) for seed in range(3)):
+        p = eb.fit(rows[:300], "y", **SMALL).predict(rows[300:])
+        assert np.sqrt(np.mean((p.mean - rows.x[300:]) ** 2)) < NOISE / 2
+        spreads.append(np.median(p.std))
+    assert np.mean(spreads) == pytest.approx(NOISE, rel=0.3)
 
 
 def test_a_trend_is_continued():

@@ -49,7 +49,7 @@ def test_stated_bounds_hold_far_outside_the_data_and_through_calibration(tmp_pat
 def test_one_mistyped_target_is_named_and_changes_little():
     y = np.exp(12 + 0.4 * X[:, 0] + 0.2 * Z)
     clean = eb.fit(X[OLD], y[OLD], **SMALL).predict(X[NEW])
-    with pytest.warns(eb.ErrorbarWarning, match="has '?5000000000"):
+    with pytest.warns(eb.ErrorbarWarning, match="has 5000000000"):
         p = eb.fit(X[OLD], np.r_[5e9, y[1:800]], **SMALL).predict(X[NEW])
     assert np.median(p.std / clean.std) == pytest.approx(1, abs=0.15)
 

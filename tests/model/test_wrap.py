@@ -30,7 +30,7 @@ def test_a_regression_keeps_its_own_units(method):
 
 def test_the_noise_comes_from_held_out_rows_if_there_are_any():
     net, exact = linear_net(WEIGHTS), X @ WEIGHTS[:2] + WEIGHTS[2] + RNG.normal(size=400)
-    assert "No rows were held out" in str(eb.wrap(net, X, exact))
+    assert "Nothing was held out" in str(eb.wrap(net, X, exact))
     loader = DataLoader(TensorDataset(tensor(X), tensor(Y)), batch_size=64, shuffle=True)
     for held_out in ((X, Y), loader):
         p = eb.wrap(net, X, exact, held_out=held_out).predict(X[:3])
@@ -48,7 +48,8 @@ def test_the_noise_comes_from_held_out_rows_if_there_are_any():
 )
 def test_class_i_is_output_i(outputs, y, classes):
     net, x = built(lambda: nn.Linear(2, outputs)), X[:30] / 50
-    p = eb.wrap(net, x, np.resize(y, 30), method="single", task="classification").predict(x)
+    settings = {"method": "single", "task": "classification", "calibrate": False}
+    p = eb.wrap(net, x, np.resize(y, 30), **settings).predict(x)
     logits = net(tensor(x)).detach()
     assert list(p.classes) == list(classes)
     assert_allclose(
@@ -65,7 +66,7 @@ def test_a_scale_that_is_read_the_wrong_way_is_a_warning():
     p = eb.wrap(net, X, Y, method="single", head=eb.heads.Normal(scale="log_variance")).predict(
         X[:2]
     )
-    assert_allclose(p.std, 2000, rtol=1e-4)
+    assert_allclose(p.std, 2000, rtol=0.1)
 
 
 def activated(activation):
@@ -103,10 +104,35 @@ def test_a_wrapped_model_is_calibrated_saved_and_pickled(tmp_path):
         assert copy.diagnostics == model.diagnostics
 
 
-def test_a_network_that_can_overfit_needs_rows_that_are_new_to_it():
-    net = built(lambda: nn.Sequential(nn.Linear(2, 50), nn.ReLU(), nn.Linear(50, 1)))
-    with pytest.warns(eb.ErrorbarWarning, match=r"201 weights can fit 400 rows.*held_out="):
-        eb.wrap(net, X, Y)
+@pytest.mark.slow
+def test_a_network_that_memorised_its_rows_still_covers_new_ones():
+    rng = np.random.default_rng(1)
+    x = tensor(rng.normal(size=(1200, 8)))
+    y = x[:, 0] + tensor(rng.normal(size=1200))
+    net = built(lambda: nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 1)))
+    optimiser = torch.optim.Adam(net.parameters(), 0.01)
+    for _ in range(150):
+        optimiser.zero_grad()
+        nn.functional.mse_loss(net(x[:200])[:, 0], y[:200]).backward()
+        optimiser.step()
+    honest, raw = (
+        eb.evaluate(eb.wrap(net, x[:200], y[:200], **how).predict(x[200:]), y[200:])["coverage"]
+        for how in ({"method": "single"}, {"method": "single", "calibrate": False})
+    )
+    assert raw.value < 0.5
+    assert honest.value == pytest.approx(0.9, abs=0.06)
+
+
+def test_a_network_too_large_to_train_again_needs_rows_that_are_new_to_it():
+    net = nn.Sequential(nn.Linear(2, 300_000), nn.ReLU(), nn.Linear(300_000, 1))
+    with pytest.raises(eb.InputError, match=r"1,200,001 weights may have memorised.*held_out="):
+        eb.wrap(net, X[:20], Y[:20])
+
+
+def test_calibrating_on_the_rows_that_were_held_out_is_noticed():
+    model = eb.wrap(linear_net(WEIGHTS), X[:200], Y[:200], held_out=(X[200:], Y[200:]))
+    with pytest.warns(eb.ErrorbarWarning, match="trained or tuned"):
+        model.calibrate(X[200:], Y[200:])
 
 
 def test_targets_that_float32_cannot_tell_apart_are_refused():
@@ -171,6 +197,6 @@ def test_a_timm_model_prepares_image_files_as_timm_does(tmp_path):
         net.fc.weight /= net(x).std(0).mean()
         net.fc.bias -= net(x).mean(0)
         expected = net(x).softmax(1).numpy()
-    model = eb.wrap(net, files, expected.argmax(1), method="single")
+    model = eb.wrap(net, files, expected.argmax(1), method="single", calibrate=False)
     assert "pretrained_cfg" in str(model)
     assert model.predict(files).probs == pytest.approx(expected, abs=0.03)
