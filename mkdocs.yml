@@ -59,6 +59,8 @@ nav:
   - Topics:
       - Train a model:
           - default-model.md
+          - related-rows.md
+          - targets.md
           - methods.md
           - heads.md
           - training.md
