@@ -30,7 +30,7 @@ def measure(kind: str, task: str, modules: str, curvature: str) -> float:
 
     head = eb.heads.Point(noise=NOISE) if numbers else eb.heads.Categorical()
     method = eb.methods.Laplace(modules=modules, curvature=curvature, prior_std=PRIOR**-0.5)
-    model = eb.wrap(net, x, y, method=method, head=head)
+    model = eb.wrap(net, x, y, method=method, head=head, calibrate=False)
     # The covariance of the logits is not public, so catch it on its way to the head.
     with mock.patch.object(
         type(head), "marginal", autospec=True, side_effect=type(head).marginal

@@ -52,7 +52,8 @@ def errorbar(
         return network(inputs, outputs, DROPOUT * (method == "dropout"))
 
     training = eb.Training(epochs=epochs, batch_size=BATCH, device="cpu")
-    return eb.fit(x, y, net=net, training=training, seed=seed, **OURS[method]).predict(new)
+    model = eb.fit(x, y, net=net, training=training, seed=seed, calibrate=False, **OURS[method])
+    return model.predict(new)
 
 
 def uq_box(

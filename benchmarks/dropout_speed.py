@@ -39,7 +39,9 @@ def main() -> None:
     net.fc = nn.Sequential(nn.Dropout(0.5), nn.Linear(512, CLASSES))
     x = torch.randn(max(given.images, CLASSES), 3, given.size, given.size)
 
-    model = eb.wrap(net.eval(), x, np.arange(len(x)) % CLASSES, method="mc_dropout")
+    model = eb.wrap(
+        net.eval(), x, np.arange(len(x)) % CLASSES, method="mc_dropout", calibrate=False
+    )
     x = x[: given.images]
     ours = model.predict(x).probs
     with mock.patch("errorbar.nets.stack.Stack.after_start", lambda self, x: (self, x)):

@@ -68,7 +68,9 @@ def errorbar(x: Tensor, y: Tensor, epochs: int, batch: int) -> Predict:
         epochs=epochs, batch_size=batch, learning_rate=RATE, early_stopping=False, device="cpu"
     )
     method = eb.methods.Ensemble(members=MEMBERS)
-    model = eb.fit(x, y, method=method, head="normal", net=network, training=training)
+    model = eb.fit(
+        x, y, method=method, head="normal", net=network, training=training, calibrate=False
+    )
     return lambda x: torch.tensor(model.predict(x).mean)
 
 

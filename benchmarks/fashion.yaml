@@ -1,4 +1,4 @@
-# Every method, with its defaults, in one run on Fashion-MNIST.
+# Every raw method in one run on Fashion-MNIST.
 data:
   fashion: {factory: "study_data:fashion"}
 nets: ["study_data:convolutional"]
@@ -9,4 +9,5 @@ methods:
     subspace, card, density_layers, dvi, epinet, zigzag,
   ]
 training: {epochs: 10}
+calibrate: false
 seeds: 1

@@ -28,7 +28,9 @@ def errorbar(x: np.ndarray, y: np.ndarray, new: np.ndarray, epochs: int, size: i
     )
     settings = {"method": "single", "head": "normal", "task": "regression", "training": training}
     start = time.perf_counter()
-    model = eb.fit(x, y, net=f"timm:{WEIGHTS}", images=eb.Images(size=size), **settings)
+    model = eb.fit(
+        x, y, net=f"timm:{WEIGHTS}", images=eb.Images(size=size), calibrate=False, **settings
+    )
     return time.perf_counter() - start, model.predict(new)
 
 

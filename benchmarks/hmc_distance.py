@@ -46,7 +46,8 @@ def fit(method: object, seed: int = 0) -> eb.Model:
     rng = np.random.default_rng(0)
     x = rng.uniform(0.8, 2, 60) * np.resize([-1, 1], 60)
     y = np.sin(2 * x) + NOISE * rng.normal(size=60)
-    return eb.fit(x, y, net=network, head=eb.heads.Point(noise=NOISE), method=method, seed=seed)
+    head = eb.heads.Point(noise=NOISE)
+    return eb.fit(x, y, net=network, head=head, method=method, seed=seed, calibrate=False)
 
 
 def distances(p: eb.Prediction, reference: eb.Prediction) -> dict[tuple[str, str], float]:

@@ -46,7 +46,8 @@ def predictor(library: str, draws: int):
         return lambda images: peer.predict_step(next(images))
     x, y = torch.randn(10, 3, 32, 32), torch.randint(CLASSES, (10, 32, 32))
     method = eb.methods.MCDropout(samples=draws)
-    model = eb.wrap(net, x, y, method=method, task="segmentation", images=eb.Images(tile=512))
+    settings = {"task": "segmentation", "images": eb.Images(tile=512), "calibrate": False}
+    model = eb.wrap(net, x, y, method=method, **settings)
 
     def read(p: eb.Categorical) -> tuple:
         return p.label.max(), p.entropy.mean(), p.mutual_information.mean()

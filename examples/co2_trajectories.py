@@ -39,11 +39,8 @@ def main() -> None:
     test = now.year >= FIRST_TEST_YEAR
     train = np.arange(len(x)) <= test.argmax() - AHEAD  # No training target reaches the test years.
 
-    head, net = eb.heads.MultivariateNormal(rank=3), eb.nets.MLP(hidden=(32,), periodic=0)
-    training = eb.Training(epochs=given.epochs)
-    p = eb.fit(x[train], y[train], time=now[train], head=head, net=net, training=training).predict(
-        x[test]
-    )
+    net, training = eb.nets.MLP(hidden=(32,), periodic=0), eb.Training(epochs=given.epochs)
+    p = eb.fit(x[train], y[train], time=now[train], net=net, training=training).predict(x[test])
 
     together = p.sample(2000, seed=0)
     apart = np.random.default_rng(0).permuted(together, axis=0)  # The same band, with no coherence.

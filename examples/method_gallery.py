@@ -48,9 +48,11 @@ def main() -> None:
     figure, axes = plt.subplots(rows, 5, figsize=(12, 1.8 * rows), layout="constrained")
     warnings.simplefilter("ignore", eb.ErrorbarWarning)
     for axis, method in zip(axes.flat, given.methods, strict=False):
-        p = eb.fit(
-            x, y, method=method, net=NET, head="point", training=eb.Training(epochs=given.epochs)
-        ).predict(grid)
+        net, training = (
+            NET if known[method].uses_network else None,
+            eb.Training(epochs=given.epochs),
+        )
+        p = eb.fit(x, y, method=method, net=net, head="point", training=training).predict(grid)
         doubt = 1.645 * p.epistemic_std
         axis.fill_between(grid, *p.interval(0.9), color="#b9d5ec", lw=0, label="90% interval")
         axis.fill_between(
