@@ -35,7 +35,7 @@ def procedure(x, y, grid, seed, epochs):
     found = {"truth": truth(grid)}
     for base, settings in BASES.items():
         training = eb.Training(epochs=epochs, progress=False)
-        model = eb.fit(x, y, **settings, training=training, seed=seed)
+        model = eb.fit(x, y, **settings, training=training, seed=seed, calibrate=False)
         p_cal, p = model.predict(x_cal), model.predict(grid)
         if settings["head"] == "point":
             # In the study, a point ensemble's only uncertainty is the scatter of its members.
