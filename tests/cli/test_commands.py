@@ -74,6 +74,17 @@ def test_fit_reports_how_it_read_the_table(run, beams, save, tmp_path):
     assert "Rows with no target: 3" in run(*words).out
 
 
+def test_fit_takes_bounds_and_can_leave_a_method_raw(run, beams, save, tmp_path):
+    flags = ("--method", "single", "--epochs", 3, "--bounds", -5, "inf", "--no-calibrate")
+    run("fit", save(beams), "--target", "strength", *flags, "--out", tmp_path / "m")
+    model, rows = eb.load(tmp_path / "m"), beams.assign(cement=-30.0)[:5]
+    settings = {"method": "single", "training": eb.Training(epochs=3), "bounds": (-5, None)}
+    with pytest.warns(eb.ErrorbarWarning):
+        raw = eb.fit(beams, "strength", calibrate=False, **settings)
+    np.testing.assert_array_equal(model.predict(beams).std, raw.predict(beams).std)
+    assert model.predict(rows).interval(0.999)[0].min() == -5
+
+
 def test_classes_keep_their_names(run, beams, save, tmp_path):
     data, model = save(beams), tmp_path / "m"
     assert run("fit", data, "--target", "frame", "--epochs", 20, "--out", model).status == 0

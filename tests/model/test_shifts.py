@@ -157,6 +157,11 @@ def test_a_trend_is_continued():
     assert coverage(p, later.y) > 0.8
 
 
+def test_a_year_of_two_digits_tells_the_time():
+    rows = walk(0, step=0).assign(year=60 + np.arange(400) // 10).drop(columns="date")
+    assert "Rows after the last 'year'" in str(eb.fit(rows, "y", **SMALL))
+
+
 def test_group_and_time_work_together():
     def table(first, subjects, days):
         rows = visits(first, subjects, len(days)).assign(day=np.tile(days, subjects))

@@ -38,7 +38,7 @@ def test_counts_are_whole_and_almost_as_likely_as_under_their_true_law():
 def test_stated_bounds_hold_far_outside_the_data_and_through_calibration(tmp_path):
     y = 5 + X[:, 0] + 0.3 * Z
     model = eb.fit(X[OLD], y[OLD], bounds=(0, 10), **SMALL)
-    for index, calibrator in enumerate(["conformal", "variance_scaling"]):
+    for index, calibrator in enumerate(["conformal", "std_scaling"]):
         model.calibrate(X[NEW], y[NEW], method=calibrator).save(tmp_path / str(index))
         lower, upper = eb.load(tmp_path / str(index)).predict([[40, 0], [-40, 0]]).interval(0.99)
         assert lower.min() >= 0

@@ -184,7 +184,7 @@ def test_a_users_transformers_model_gives_its_logits_and_keeps_its_names(tmp_pat
     (net,) = Factory(own, 3, 2).make(1)
     assert_close(net(x), own(x).logits)
     assert net.state_dict().keys() == own.state_dict().keys()
-    model = eb.wrap([own, own], x, np.arange(12) % 2, task="classification")
+    model = eb.wrap([own, own], x, np.arange(12) % 2, task="classification", calibrate=False)
     assert_close(torch.tensor(model.predict(x).probs).float(), own(x).logits.softmax(1))
 
 

@@ -5,7 +5,17 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from errorbar.prediction import CensoredNormal, LogWarp, Mixture, Normal, Samples, StudentT, Warped
+from errorbar import calibrate
+from errorbar.prediction import (
+    CensoredNormal,
+    LogWarp,
+    Mixture,
+    Normal,
+    Quantiles,
+    Samples,
+    StudentT,
+    Warped,
+)
 from errorbar.prediction.bounded import Bounded, bounded, latent_values
 from errorbar.prediction.copula import CopulaMixture
 
@@ -77,6 +87,17 @@ def test_every_answer_keeps_to_the_range(centre, scale, high, whole):
     assert ((values >= -1e-9) & (values <= high + 1e-9)).all()
     assert 0 <= p.std[0] <= high / 2 + 1e-3
     assert p.exceedance(high) == 0
+
+
+@pytest.mark.parametrize("quantiles", [False, True])
+def test_cqr_on_counts_covers_no_more_than_its_level(quantiles):
+    rng = np.random.default_rng(0)
+    p = Normal(rng.uniform(3, 9, 8000), 0.8)
+    y = bounded(p, 0, np.inf, 1).sample(1, seed=0)[0]
+    p = Quantiles([0.05, 0.95], p.interval(0.9)) if quantiles else p
+    p = bounded(p, 0, np.inf, 1)
+    lower, upper = calibrate(p[:4000], y[:4000], method="cqr")(p[4000:]).interval(0.9)
+    assert np.mean((lower <= y[4000:]) & (y[4000:] <= upper)) == pytest.approx(0.9, abs=0.02)
 
 
 def test_a_copula_joins_the_targets_and_leaves_each_its_own_law():

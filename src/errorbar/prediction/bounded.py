@@ -10,7 +10,7 @@ from scipy import special
 from errorbar._arrays import Array, Floats, Shape, compact, spread
 from errorbar.prediction.continuous import Continuous, Moments
 from errorbar.prediction.crps import integrate_cdf, tail_moments
-from errorbar.prediction.empirical import Empirical
+from errorbar.prediction.empirical import Empirical, Quantiles
 from errorbar.prediction.mixture import Mixture
 from errorbar.prediction.warped import Warped
 
@@ -186,8 +186,11 @@ class Bounded(Continuous):
 
 
 def bounded(p: Continuous, low: ArrayLike, high: ArrayLike, step: ArrayLike) -> Continuous:
-    """Return a `Bounded`, or for quantiles and draws a prediction of the same kind."""
-    result = Bounded(p, low, high, step)
+    """Return a `Bounded`, or for quantiles and draws a prediction of the same kind.
+
+    Quantiles were fitted to the whole numbers themselves, so rounding them would change coverage.
+    """
+    result = Bounded(p, low, high, 0 if isinstance(p, Quantiles) else step)
     if not isinstance(p, Empirical):
         return result
     return p._with(_values=np.moveaxis(result._clip(np.moveaxis(p._values, -1, 0)), 0, -1))

@@ -14,6 +14,7 @@ from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, Given, Sta
 from errorbar.calibrators.conformal.predictions import ConformalIntervals
 from errorbar.calibrators.conformal.ranks import FEW_ULPS, Ranks, effective_size, guarantee
 from errorbar.prediction import Continuous, Quantiles, centre_of
+from errorbar.prediction.bounded import Bounded
 
 
 class SplitIntervals(CalibrationMethod):
@@ -167,6 +168,8 @@ class CQR(SplitIntervals):
         if self.start is None and isinstance(p, Quantiles):
             p._require("interval")
             return p._values[:, [0, -1]].T
+        if isinstance(p, Bounded):  # Whole ends would give tied scores, which cover too much.
+            p = p._with(_step=0 * p._step)
         return np.array(p.interval(self.start or 0.9))
 
 

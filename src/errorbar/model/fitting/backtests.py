@@ -148,7 +148,7 @@ def _find_time(examples: Examples, table: _Table) -> tuple[str | None, Floats | 
         rising = (k for k in [*dates, *numbers] if np.diff(numbers[k][first])[0] > 0)
         same = (k for k in rising if np.array_equal(pd.factorize(numbers[k], sort=True)[0], ranks))
         return (name := next(same, None)), ranks.astype(float) if name is None else numbers[name]
-    dates = dates or [k for k in numbers if k.casefold() == "year" and np.nanmin(numbers[k]) > 1000]
+    dates = dates or [k for k in numbers if k.casefold() == "year"]
     filled = [name for name in dates if np.isnan(numbers[name]).mean() < 0.2]
     # A visit comes after a birth.
     name = max(filled, key=lambda name: np.nanmedian(numbers[name]), default=None)

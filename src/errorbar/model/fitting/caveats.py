@@ -17,6 +17,7 @@ from errorbar.prediction.draws import Draws, held_out_loss
 _SENTINELS = (-99, -200, -999, -9999, -99999, 999, 9999, 99999)
 _LEAST_COVERAGE = 0.87
 _LEAST_HARM = 0.1
+_FEWEST_UNITS = 10
 
 
 def of_data(examples: Examples, targets: Any) -> Iterator[str]:
@@ -80,10 +81,12 @@ def of_predictions(
         covered, errors = (lower <= truth) & (truth <= upper), centre_of(one) - truth
         if covered.mean() + sampling.t * sampling.standard_error(covered * 1.0) < _LEAST_COVERAGE:
             yield f"The 90% intervals{of} hold only {covered.mean():.0%} of held-out rows. {advice}"
-        elif one._obstacle("mean"):
-            pass  # A median rightly differs from the mean of the truth.
+        elif one._obstacle("mean") or len(sampling) < _FEWEST_UNITS:
+            pass  # A median rightly differs from the mean of the truth, and a few rows may too.
         elif abs(errors.mean()) > max(
-            0.15 * errors.std(), 2 * sampling.t * sampling.standard_error(errors)
+            0.15 * errors.std(),
+            0.03 * truth.std(),
+            2 * sampling.t * sampling.standard_error(errors),
         ):
             yield (
                 f"On held-out rows the mean{of} averages {one.mean.mean():.4g}, but the truth "
