@@ -76,7 +76,7 @@ def test_a_few_rows_give_intervals_that_cover_on_average(scale, most):
 def test_rows_that_err_alike_count_as_their_units():
     rng, units = np.random.default_rng(0), np.arange(2000) // 20
     held_out, own = draws(np.zeros((1, 2000)), 1), rng.normal(size=(2000, 1))
-    assert HeldOut(held_out, own, units).size(held_out) > 1500
+    assert HeldOut(held_out, own, units).size(held_out) == 10 * 100  # The most for a unit.
     assert HeldOut(held_out, own[units], units).size(held_out) == pytest.approx(100, rel=0.1)
 
 

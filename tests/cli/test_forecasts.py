@@ -126,7 +126,7 @@ def test_training_rows_are_recognised(run, model, tmp_path):
     train = model.parent / "train.csv"
     assert "tuned on about 100%" in run("calibrate", model, train, "--save", tmp_path / "m").err
     assert "tuned on about 100%" in run("evaluate", model, train, "--json").out
-    with pytest.warns(eb.ErrorbarWarning, match="trained on"):
+    with pytest.warns(eb.ErrorbarWarning, match="trained or tuned on"):
         eb.calibrate(eb.load(model).predict(train)[:50], pd.read_csv(train).strength[:50])
 
 

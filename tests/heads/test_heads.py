@@ -53,7 +53,9 @@ def fitted(head, noise, rows=3000):
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, rows)
     training = eb.Training(epochs=20)
-    return eb.fit(x, x + noise(rng, x), head=head, method="single", training=training)
+    return eb.fit(
+        x, x + noise(rng, x), head=head, method="single", training=training, calibrate=False
+    )
 
 
 def test_the_point_head_has_one_noise_for_all():

@@ -88,7 +88,8 @@ def test_settings_that_do_not_suit_the_target_are_a_warning():
 def test_forecasts_that_failed_widen_the_next():
     day = np.arange(700.0)
     y = np.maximum(day - 600, 0) + np.random.default_rng(0).normal(size=700)
-    p = eb.fit(day, y, time=day, training=eb.Training(epochs=20)).predict([300.5, 750])
+    with pytest.warns(eb.ErrorbarWarning, match="periods are unlike the others"):
+        p = eb.fit(day, y, time=day, training=eb.Training(epochs=20)).predict([300.5, 750])
     lower, upper = p.interval(0.9)
     assert upper[0] - lower[0] < 10
     assert lower[1] < 150 < upper[1]

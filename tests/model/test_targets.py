@@ -54,6 +54,16 @@ def test_one_mistyped_target_is_named_and_changes_little():
     assert np.median(p.std / clean.std) == pytest.approx(1, abs=0.15)
 
 
+def test_a_positive_long_tail_has_no_mass_on_zero_and_survives_std_scaling():
+    y = np.exp(1.2 * X[:, 0] + Z)
+    model = eb.fit(X[:400], y[:400], **SMALL)
+    assert model.predict(X[NEW]).cdf(0).max() < 0.005
+    lower, upper = (
+        model.calibrate(X[400:800], y[400:800], method="std_scaling").predict(X[NEW]).interval(0.9)
+    )
+    assert np.mean((lower <= y[NEW]) & (y[NEW] <= upper)) == pytest.approx(0.9, abs=0.04)
+
+
 def test_caution_does_not_raise_a_mean_on_a_log_scale():
     model = eb.fit(X[OLD], np.exp(X[OLD, 0] + 0.1 * Z[OLD]), **SMALL)
     p = model.predict([[0, 0], [0, 12]])  # The second input has no effect.
@@ -74,7 +84,11 @@ def test_the_mean_of_a_curve_is_covered(rows, method, tmp_path):
 
 def test_a_constant_target_passes_through():
     table = pd.DataFrame({"x": X[OLD, 0], "a": X[OLD, 0] + Z[OLD], "b": 7.5})
-    p = eb.fit(table, ["a", "b"], **SMALL).predict(table[:5])
+    model = eb.fit(table[200:], ["a", "b"], **SMALL)
+    for method in ("normalised", "cqr", "dcp", "cpd", "emos", "std_scaling", "isotonic"):
+        ends = model.calibrate(table[:200], method=method).predict(table[:5]).interval(0.9)
+        assert_array_equal(np.array(ends)[..., 1], 7.5)
+    p = model.predict(table[:5])
     assert_array_equal([p.mean[:, 1], *np.array(p.interval(0.9))[..., 1]], 7.5)
     assert_array_equal(p.sample(4, seed=0)[..., 1], 7.5)
     assert_allclose(p.std, [[1, 0]] * 5, atol=0.2)

@@ -129,6 +129,11 @@ def test_a_network_too_large_to_train_again_needs_rows_that_are_new_to_it():
         eb.wrap(net, X[:20], Y[:20])
 
 
+def test_training_rows_are_refused_as_held_out():
+    with pytest.raises(eb.InputError, match="About 50% of held_out is also among the training"):
+        eb.wrap(linear_net(WEIGHTS), X[:300], Y[:300], held_out=(X[200:], Y[200:]))
+
+
 def test_calibrating_on_the_rows_that_were_held_out_is_noticed():
     model = eb.wrap(linear_net(WEIGHTS), X[:200], Y[:200], held_out=(X[200:], Y[200:]))
     with pytest.warns(eb.ErrorbarWarning, match="trained or tuned"):

@@ -74,6 +74,14 @@ def test_draws_stay_draws():
     assert_allclose(p.mean, 5 / 3)
 
 
+@pytest.mark.parametrize("step", [0, 1])
+def test_the_std_of_a_clipped_mixture_is_that_of_its_draws(step):
+    weights = np.random.default_rng(0).dirichlet([3, 3, 3], 50).T
+    parts = [Normal(np.full(50, centre), 0.5) for centre in (-8, 1, 2)]
+    p = Bounded(Mixture(parts, weights), 0, np.inf, step)
+    assert_allclose(p.std, p.sample(20_000, seed=0).std(0), rtol=0.05)
+
+
 def test_latent_values_follow_the_law_before_it_was_clipped():
     p = Bounded(Normal(np.ones(5000), 2), 0, 3, 1)
     z = latent_values(p, p.sample(1, seed=1)[0])

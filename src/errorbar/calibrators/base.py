@@ -11,6 +11,7 @@ from errorbar._arrays import Array, Floats, refuse
 from errorbar._errors import count, warn
 from errorbar._settings import Named, Registry
 from errorbar.prediction import Continuous, Prediction
+from errorbar.prediction.bounded import Bounded
 
 State = dict[str, Array]
 
@@ -87,6 +88,8 @@ def spread_of(p: Continuous, floor: float) -> Floats:
     """Return standard deviations that are safe to divide by."""
     std = np.zeros(p.shape) if floor and p._obstacle("std") and not p._obstacle("mean") else p.std
     refuse(np.isinf(std), "std", "infinite value", "Use a method that needs none, such as cqr.")
+    if isinstance(p, Bounded):  # Any spread will do for a constant target, which has no error.
+        std = np.where(p._low == p._high, 1, std)
     if not floor:
         refuse(std == 0, "std", "zero", "Give this method a positive floor=.")
     return std

@@ -195,13 +195,13 @@ class CategoryFeature(Settings):
         singletons = len(order) - own - len(rare)
         pooled = singletons * (singletons >= _FEWEST_SINGLETONS or not own)
         shared = counts[rare].sum() + pooled
-        shares = [*counts[order[:own]], *[shared] * bool(shared)]
+        rows = np.array([*counts[order[:own]], *[shared] * bool(shared)])
         return cls(
             name=name,
             levels=tuple(found[i] for i in order[:own]),
             rare=tuple(found[i] for i in rare),
             pooled=pooled,
-            shares=tuple(share / sum(shares) for share in shares),
+            shares=tuple((rows / rows.sum()).tolist()),
         )
 
     @property

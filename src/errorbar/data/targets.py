@@ -68,6 +68,11 @@ class Scale(Settings):
         usual = ends if within is None else without_strays(y)
         y = y.clip(*usual)
         warp = _find_warp(y) if may_warp else None
+        if warp is not None and within is not None and within.low == 0 < y.min():
+            # If the plain log fits as well, it is better: it puts next to nothing on zero.
+            plain = float(y.min() / 100), float(y.max()), 0.0
+            loss = _gain(LogWarp(*warp), y) - _gain(LogWarp(*plain), y)
+            warp = plain if loss < max(2 / len(y), 0.01) else warp
         if warp is not None and _gain(LogWarp(*warp), y) < _LEAST_GAIN:
             warp = None
         z = y if warp is None else LogWarp(*warp).forward(y)

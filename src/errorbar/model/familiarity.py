@@ -24,7 +24,7 @@ class Fingerprints(NamedTuple):
 
     @classmethod
     def of(cls, x: Array, unseen: Array | None = None) -> Self:
-        every = _hashes(x)
+        every = input_hashes(x)
         hashes, counts = np.unique(every, return_counts=True)
         hashes, twins = hashes[:_MOST_HASHES], float(counts[counts > 1].sum() / len(x))
         if unseen is None:
@@ -33,7 +33,7 @@ class Fingerprints(NamedTuple):
 
     def seen(self, x: Array) -> Floats:
         """Return `(example, 2)`: 1 if trained on, 0 if not, NaN if unknown; and `twins`."""
-        hashes = _hashes(x)
+        hashes = input_hashes(x)
         found = self.hashes.take(self.hashes.searchsorted(hashes), mode="clip") == hashes
         unknown = (hashes > self.hashes[-1]) & (len(self.hashes) == _MOST_HASHES)
         return np.column_stack([np.where(unknown, np.nan, found), np.full(len(x), self.twins)])
@@ -42,10 +42,10 @@ class Fingerprints(NamedTuple):
         """As `seen`, but rows that every network held out count as new."""
         seen = self.seen(x)
         if self.spared is not None:
-            seen[np.isin(_hashes(x), self.hashes[self.spared]), 0] = 0
+            seen[np.isin(input_hashes(x), self.hashes[self.spared]), 0] = 0
         return seen
 
 
-def _hashes(x: Array) -> Array:
+def input_hashes(x: Array) -> Array:
     columns = x.reshape(len(x), int(np.prod(x.shape[1:])))
     return row_hashes(columns[:, :: -(-columns.shape[1] // _MOST_COLUMNS)]).view(np.int64)

@@ -124,8 +124,13 @@ class Bounded(Continuous):
         rest = (inside - below) * (2 * self._cdf(below) - 1) + np.abs(y - inside)
         return rest + self._integral(lambda gap, cdf: (cdf - (gap > 0)) ** 2, below)
 
-    def _integral(self, term: Callable[[Floats, Floats], Floats], at: Floats) -> Floats:
-        """Integrate `term(x - at, cdf(x))` over the range."""
+    def _integral(self, exact: Callable[[Floats, Floats], Floats], at: Floats) -> Floats:
+        """Integrate `exact(x - at, cdf(x))` over the range."""
+
+        def term(gap: Floats, cdf: Floats) -> Floats:
+            # A mixture's CDF may stop a rounding error short of 1, which would add up without end.
+            return exact(gap, np.where(cdf > 1 - 1e-14, 1, cdf))
+
         if not self._step.any():
             return integrate_cdf(self._base, term, at, self._low, self._high)
         start = np.maximum(

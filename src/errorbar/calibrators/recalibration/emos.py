@@ -41,6 +41,9 @@ class EMOS(CalibrationMethod):
         if self.censored_at is not None:
             advice = f"Nothing can lie below censored_at={self.censored_at:g}."
             refuse(y < self.censored_at, "y", "impossible value", advice)
+        if not variance.any() and (x == y[0]).all() and (y == y[0]).all():  # A constant target.
+            zeros = dict.fromkeys(("variance_intercept", "variance_slope"), np.array(0.0))
+            return {"intercept": np.array(y[0]), "slopes": np.zeros(x.shape[1])} | zeros
         centre, spread = x.mean(0), np.where(x.std(0) > 0, x.std(0), 1)
         design = np.column_stack([np.ones(len(y)), (x - centre) / spread])
         start = np.linalg.lstsq(design, y - y.mean())[0]

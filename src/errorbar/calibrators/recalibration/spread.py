@@ -3,6 +3,7 @@
 from typing import final
 
 import numpy as np
+import scipy
 from pydantic import NonNegativeFloat
 from scipy import special
 
@@ -18,7 +19,8 @@ from errorbar.prediction.bounded import latent_values, unbounded
 class StdScaling(CalibrationMethod):
     """Stretch each prediction about its mean by one factor (Levi et al., 2020).
 
-    The factor gives the z-scores a mean square of 1, which maximises a normal likelihood.
+    The factor maximises the likelihood. For a normal law, or one with no density, it gives the
+    z-scores a mean square of 1.
 
     Args:
         floor: Raise smaller standard deviations to this first. The result is then normal.
@@ -34,7 +36,16 @@ class StdScaling(CalibrationMethod):
         z = (y - p.mean) / np.maximum(spread_of(p, self.floor), self.floor)
         if not z.any():
             raise InputError("Every error is 0. Calibrate on examples that were not trained on.")
-        return {"factor": np.array(np.sqrt(np.mean(z**2)))}
+        factor = np.sqrt(np.mean(z**2))
+        if not (self.floor or isinstance(p, Normal) or p._has_atoms or p._obstacle("log_prob")):
+            # A long tail holds most of the variance, and a sample seldom shows it.
+            def loss(log_factor: float) -> float:
+                unstretched = p.mean + (y - p.mean) / np.exp(log_factor)
+                return log_factor - p.log_prob(unstretched).clip(min=-1e6).mean()
+
+            bounds = np.log(factor) + np.array([-5, 5])
+            factor = np.exp(scipy.optimize.minimize_scalar(loss, bounds=bounds).x)
+        return {"factor": np.array(factor)}
 
     def apply(self, state: State, p: Continuous, given: Given) -> Continuous:
         p = unbounded(p)

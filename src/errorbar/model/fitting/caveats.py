@@ -65,10 +65,18 @@ def _stands_apart(values: Array, mark: int) -> bool:
 
 
 def of_predictions(
-    p: Continuous, y: Floats, examples: Examples, head: str, units: Array | None
+    p: Continuous, y: Floats, examples: Examples, head: str | None, units: Array | None
 ) -> Iterator[str]:
-    """Check held-out predictions for some of the `examples`, whose targets are `y`."""
+    """Check held-out predictions for some of the `examples`, whose targets are `y`.
+
+    Args:
+        head: None if the network came trained.
+    """
     advice = f"Try {option('head', 'student_t' if head == 'mixture' else 'mixture')}."
+    if units is not None:
+        advice = "Some groups or periods are unlike the others."
+    elif head is None:
+        advice = "Check that they are like the rows that the network was trained on."
     sampling = Sampling(len(y), None if units is None else np.unique(units, return_inverse=True)[1])
     for target in range(y.size // len(y)):
         one, truth = (p[:, target], y[:, target]) if y.ndim > 1 else (p, y)

@@ -131,7 +131,8 @@ def _score(posed: Posed, rows: Rows, draws: Draws) -> tuple[dict[str, object], l
     scores = evaluate(p, truth, scores=names, units=units).to_dict()
     if not (isinstance(p, Continuous) and "coverage" in names):
         return scores, []
-    doubts = list(caveats.of_predictions(p, truth, examples, posed.problem.head.name, units))
+    head = posed.problem.head.name if posed.problem.trained is None else None
+    doubts = list(caveats.of_predictions(p, truth, examples, head, units))
     if len(doubts) > _MOST_CAVEATS:
         doubts[_MOST_CAVEATS - 1 :] = [
             f"There are {len(doubts) - _MOST_CAVEATS + 1} more such doubts, of other targets."

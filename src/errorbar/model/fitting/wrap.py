@@ -25,8 +25,10 @@ from errorbar.inference.ensembling import Repeating
 from errorbar.inference.method import Composite, Method
 from errorbar.inference.streams import Networks
 from errorbar.inference.tuning import judged
+from errorbar.metrics.sample import overlap_of
+from errorbar.model.familiarity import Fingerprints, input_hashes
 from errorbar.model.fitting.image_posing import ImageRequest, gather_images
-from errorbar.model.fitting.posing import Choices, pose, takes_tokens, target_labels
+from errorbar.model.fitting.posing import Choices, Posed, pose, takes_tokens, target_labels
 from errorbar.model.fitting.preparing import Encoding
 from errorbar.model.fitting.retraining import retrained_centres
 from errorbar.model.fitting.solving import announce, isolated, solve
@@ -39,6 +41,8 @@ from errorbar.training.loop import Train
 from errorbar.training.problem import Problem, freeze
 from errorbar.training.settings import Training
 from errorbar.training.validation import Validation
+
+_MOST_REPEATED = 0.1  # Beyond chance. Public test sets often repeat a few training examples.
 
 
 @explains_keywords()
@@ -121,7 +125,9 @@ def wrap_quietly(
             examples, choices, copies[0], head, encoding, needs_raw=needs_raw, wrapping=True
         )
         problem = _with_networks(posed.problem, copies)
-        if not problem.holds_out:
+        if problem.holds_out:
+            _require_new(posed)
+        else:
             retrained = retrained_centres(problem, train) if choices.calibrate else None
             how = "the training examples" if retrained is None else "copies trained again in folds"
             notes = [*examples.notes, f"Nothing was held out, so {how} set the spread."]
@@ -150,6 +156,17 @@ def _gather(
     assert isinstance(examples.x, np.ndarray)
     inputs = RawInputs(shape=examples.x.shape[1:], tokens=takes_tokens(net, examples.x))
     return examples, inputs, torch.from_numpy(inputs.transform(examples.x[:2]))
+
+
+def _require_new(posed: Posed) -> None:
+    parts = [posed.data.seen, *[posed.data.answers] * (not posed.problem.dense)]
+    keys, held_out = np.column_stack([input_hashes(a) for a in parts]), posed.examples.held_out
+    seen = Fingerprints.of(keys[:-held_out]).seen(keys[-held_out:])
+    if overlap_of([seen]) and (share := np.nanmean(seen[:, 0])) > seen[0, 1] + _MOST_REPEATED:
+        raise InputError(
+            f"About {share:.0%} of held_out is also among the training examples, so the error bars "
+            "would be too narrow. Give examples that the network has not seen, or no held_out."
+        )
 
 
 def _is_ensemble(method: Method | None) -> bool:
