@@ -180,7 +180,7 @@ def cases() -> dict:
         integral: (("meats",), 10, "0.1.0", {}),
         rare_class: (("Default",), 20, "0.1.0", {}),
         tiny: (("concrete", "branin"), 20, "BoTorch", {"rows": (8, 15, 30)}),
-        price: (UCI, 20, "0.1.0", {}),
+        price: (UCI, 10, "0.1.0", {}),
         every_method: ((*UCI[:3], "100 rows"), 10, None, {"method": able}),
     }
 
