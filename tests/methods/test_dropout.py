@@ -84,9 +84,8 @@ def test_a_draw_is_one_function_of_the_input():
 def test_only_the_dropout_in_the_named_modules_stays_on():
     net = nn.Sequential(nn.Dropout(0.9), linear_net(np.array([1.0, 1.0, 0.0])), nn.Dropout(0.1))
     known = conjugate()
-    p = eb.wrap(net, known.x, known.y, method=MCDropout(modules="2", samples=4000)).predict(
-        [[1.0, 2.0]]
-    )
+    method = MCDropout(modules="2", samples=4000)
+    p = eb.wrap(net, known.x, known.y, method=method, calibrate=False).predict([[1.0, 2.0]])
     assert p.epistemic_std[0] == pytest.approx(3 * (0.1 / 0.9) ** 0.5, rel=0.08)
 
 

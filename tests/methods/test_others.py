@@ -71,7 +71,7 @@ def test_a_density_layers_variance_grows_with_the_mahalanobis_distance():
     training = eb.Training(epochs=150, learning_rate=0.03, early_stopping=False)
     net, head = built(lambda: nn.Sequential(nn.Flatten(), nn.Linear(2, 1))), eb.heads.Point(noise=1)
     y, method = rng.normal(size=400), DensityLayers(samples=2000, prior_std=0.03)
-    model = eb.fit(x, y, net=net, head=head, method=method, training=training)
+    model = eb.fit(x, y, net=net, head=head, method=method, training=training, calibrate=False)
 
     seen, new = x[training_rows(400), 0], np.array([[0.5, 0], [3, 3], [3, -3], [-8, 1]])
     centred = new - seen.mean(0)

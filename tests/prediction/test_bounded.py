@@ -59,7 +59,9 @@ def test_an_ensemble_on_a_log_scale_bears_out_its_draws():
     assert draws.min() == 0
     assert not (draws % 1).any()
     assert_allclose(draws.mean(0), p.mean, atol=4 * draws.std() / 200_000**0.5)
-    assert_allclose(draws.std(0), p.std, rtol=0.03)
+    k = np.arange(500.0)
+    mass = np.diff([p.cdf(value) for value in k], axis=0, prepend=0)
+    assert_allclose(p.std, np.sqrt(k**2 @ mass - (k @ mass) ** 2), rtol=1e-4)
 
 
 def test_members_that_agree_on_the_bound_leave_no_epistemic_part():

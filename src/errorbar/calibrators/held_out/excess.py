@@ -77,7 +77,8 @@ def _sources(draws: Any) -> Floats:
     if getattr(draws, "doubt", None) is not None:
         doubt = (draws.weight * draws.doubt**2).sum(-1)
         noise, spread = np.maximum(noise - doubt, 0), spread + doubt.mean(0)
-    return np.stack([np.ones(spread.shape), noise.mean(0), spread])
+    # On an unfamiliar row, one member's noise can be thousands of times that of the others.
+    return np.stack([np.ones(spread.shape), np.median(noise, axis=0), spread])
 
 
 def _widened(draws: Any, sources: Floats, terms: Floats, reach: Any, prior: Any) -> Draws:
