@@ -46,7 +46,7 @@ def test_the_counting_study_learns_and_its_intervals_cover(run, real_data):
     lines = run("image_to_number.py", data, "--methods", "quantile", *small)
     found = [float(cell) for cell in lines[1].split()[1:]]
     assert found[0] < 0.8 * float(lines[-1].split()[-1].rstrip("."))
-    assert found[-1] == pytest.approx(0.9, abs=0.03)
+    assert 0.89 < found[-1] < 0.96  # Empty tiles lie on the lower end, so their scores tie.
 
 
 def test_the_denoising_study_keeps_its_bound(run, real_data):

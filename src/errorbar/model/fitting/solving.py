@@ -124,8 +124,9 @@ def _score(posed: Posed, rows: Rows, draws: Draws) -> tuple[dict[str, object], l
     targets: Any = posed.encoding.targets
     p = annotate(targets.decode(draws.at(slice(len(rows)))), names=examples.names)
     truth = examples.y[rows].reshape(p.shape)
-    names = answerable(p, truth, _NUMBER_SCORES if isinstance(p, Continuous) else _LABEL_SCORES)
-    names = [name for name in names if name != "crps" or len(draws.centres) <= _MOST_PAIRED]
+    wanted = _NUMBER_SCORES if isinstance(p, Continuous) else _LABEL_SCORES
+    few = len(draws.centres) <= _MOST_PAIRED
+    names = answerable(p, truth, [name for name in wanted if name != "crps" or few])
     apart = examples.group is None and examples.time is None
     units = None if apart or examples.held_out else posed.problem.units.of_row[rows]
     scores = evaluate(p, truth, scores=names, units=units).to_dict()
