@@ -163,7 +163,7 @@ def tiny(data: str, split: int, rows: int, peer: bool = False) -> dict:
 def price(data: str, split: int) -> dict:
     train, test = uci_split(data, split)
     start = time.process_time()
-    model = eb.fit(train[:, :-1], train[:, -1])
+    model = eb.fit(train[:, :-1], train[:, -1], task="regression")  # Wine has six grades.
     seconds = time.process_time() - start
     return scores(model.predict(test[:, :-1]), test[:, -1]) | {"seconds": seconds}
 
