@@ -68,11 +68,8 @@ class Scale(Settings):
         usual = ends if within is None else without_strays(y)
         y = y.clip(*usual)
         warp = _find_warp(y) if may_warp else None
-        if warp is not None and within is not None and within.low == 0 < y.min():
-            # If the plain log fits as well, it is better: it puts next to nothing on zero.
-            plain = float(y.min() / 100), float(y.max()), 0.0
-            loss = _gain(LogWarp(*warp), y) - _gain(LogWarp(*plain), y)
-            warp = plain if loss < max(2 / len(y), 0.01) else warp
+        if warp is not None and within is not None and within.low == 0:
+            warp = _plain_if_as_good(warp, y)
         if warp is not None and _gain(LogWarp(*warp), y) < _LEAST_GAIN:
             warp = None
         z = y if warp is None else LogWarp(*warp).forward(y)
@@ -133,6 +130,15 @@ def _find_warp(y: Floats) -> tuple[float, float, float] | None:
         return float(max(y.min(), (pole + low) / 2)), float(y.max()), float(pole)
     pole = max(pole, high + _POLE_MARGIN * above)
     return float(y.min()), float(min(y.max(), (pole + high) / 2)), float(pole)
+
+
+def _plain_if_as_good(warp: tuple[float, float, float], y: Floats) -> tuple[float, float, float]:
+    """Prefer the plain log, which puts next to nothing on zero, unless it magnifies rounding."""
+    if y.min() < 20 * np.diff(np.unique(y)).min():
+        return warp
+    plain = float(y.min() / 100), float(y.max()), 0.0
+    loss = _gain(LogWarp(*warp), y) - _gain(LogWarp(*plain), y)
+    return plain if loss < max(2 / len(y), 0.01) else warp
 
 
 def _gain(warp: LogWarp, y: Floats) -> float:
