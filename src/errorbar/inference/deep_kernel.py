@@ -1,5 +1,6 @@
 """A sparse variational Gaussian process on a network's features (Hensman et al., 2015)."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, final
@@ -28,7 +29,8 @@ _LIKELIHOOD_DRAWS = 8
 @cache
 def unit_kernel(name: Kernel, device: torch.device) -> Any:
     """Return GPyTorch's kernel with a length scale of 1."""
-    from gpytorch import kernels
+    with warnings.catch_warnings(action="ignore"):  # It uses torch.jit, which is deprecated.
+        from gpytorch import kernels
 
     with torch.inference_mode(False):
         plain = {"rbf": kernels.RBFKernel, "rq": kernels.RQKernel}
