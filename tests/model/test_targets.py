@@ -32,6 +32,7 @@ def test_counts_are_whole_and_almost_as_likely_as_under_their_true_law():
     draws = p.sample(20, seed=0)
     assert draws.min() == 0
     assert not (draws % 1).any()
+    assert p.cdf(0).mean() == pytest.approx(np.exp(-rate[NEW]).mean(), abs=0.025)
     assert p.log_prob(y[NEW]).mean() > stats.poisson.logpmf(y[NEW], rate[NEW]).mean() - 0.06
 
 

@@ -105,11 +105,10 @@ class _LocationScale(Head):
     def _each_nll(
         self, loc: Tensor, scale: Tensor, constants: dict[str, Tensor], y: Tensor
     ) -> Tensor:
+        y, sides = _at_edges(y, constants)
         z = (y - loc) / scale
         nll = self._standard_nll(z, constants) + scale.log()
-        if "edges" not in constants:
-            return nll
-        return _censored(nll, self._normal_score(z, constants), _sides(y, constants))
+        return nll if sides is None else _censored(nll, self._normal_score(z, constants), sides)
 
     def nll(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
         return self._each_nll(*self._split(out, constants), constants, y).sum(-1)
@@ -271,10 +270,11 @@ class Mixture(Head):
 
     def nll(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
         loc, scale, log_weight = self._components(out, constants)
+        y, sides = _at_edges(y, constants)
         z = (y[..., None] - loc) / scale
         each = 0.5 * z.square() + scale.log() + _LOG_ROOT_2PI
-        if "edges" in constants:
-            each = _censored(each, z, _sides(y, constants)[..., None])
+        if sides is not None:
+            each = _censored(each, z, sides[..., None])
         return -(log_weight - each).logsumexp(-1).sum(-1)
 
     def draws(self, out: Tensor, constants: dict[str, Tensor]) -> NumberDraws:
@@ -296,10 +296,15 @@ def _df(constants: dict[str, Tensor]) -> Tensor:
     return 2.05 + constants["tails"].clamp(max=5).exp()
 
 
-def _sides(y: Tensor, constants: dict[str, Tensor]) -> Tensor:
-    """Return 1 for a target on its lower bound, -1 for one on its upper bound, and else 0."""
+def _at_edges(y: Tensor, constants: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
+    """Move each target on a bound to its edge, since a count of 0 stands for all below 0.5.
+
+    Also return 1 for a target on its lower bound, -1 for one on its upper bound, and else 0.
+    """
+    if "edges" not in constants:
+        return y, None
     low, high = constants["edges"][:, None].unbind(2)
-    return (y <= low).to(y.dtype) - (y >= high).to(y.dtype)
+    return y.clamp(low, high), (y <= low).to(y.dtype) - (y >= high).to(y.dtype)
 
 
 def _censored(nll: Tensor, z: Tensor, sides: Tensor) -> Tensor:

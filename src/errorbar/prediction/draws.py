@@ -88,7 +88,8 @@ class NumberDraws:
     def log_densities(self, y: Floats) -> Floats:
         """Return each component's log density at `y`, `(example, target)`, shaped like `loc`."""
         scale, df = self.total_scale, None if self.df is None else self.df[:, None, :, None]
-        z = (y[..., None] - self.loc) / scale
+        at = y if self.edges is None else y.clip(*self.edges)
+        z = (at[..., None] - self.loc) / scale
         if df is None:
             result = -0.5 * (z**2 + np.log(2 * np.pi)) - np.log(scale)
         else:
