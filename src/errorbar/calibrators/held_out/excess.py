@@ -13,7 +13,8 @@ from errorbar._settings import Settings
 from errorbar.calibrators.held_out.evidence import LEVEL, HeldOut, coverage, student_ratio
 from errorbar.prediction.draws import ClassDraws, Draws, held_out_loss
 
-_USUAL_GROWTH, _LOOKS_AT_THE_HORIZON = 7.0, 1.5
+_USUAL_GROWTH = 7.0
+_ORIGINS, _LOOKS_AT_THE_HORIZON = 5, 1.5  # Independent errors in a backtest, near and far.
 _Terms = Annotated[tuple[NonNegativeFloat, ...], Field(min_length=5, max_length=5)]
 
 
@@ -30,7 +31,7 @@ class Excess(Settings):
         terms: For each numeric target, or for all classes: constant, a, b, growth and power.
         prior: The logits of the classes' frequencies.
         persistence: The correlation of a forecast's errors in one period and the next. If they
-            persist, a backtest saw few independent ones at a long reach, so those widen more.
+            persist, a backtest saw one for each origin, and fewer at a long reach, so all widen.
     """
 
     kind: Literal["excess"] = "excess"
@@ -62,8 +63,9 @@ class Excess(Settings):
         """Widen the draws of the rows whose `reach` is not NaN."""
         sources = _sources(draws)
         if reach is not None and self.persistence:
-            share = np.nan_to_num(self.persistence**2 * reach).clip(1e-3, 1)
-            sources *= student_ratio(_LOOKS_AT_THE_HORIZON / share)[:, None] ** 2
+            apart = 1 / _ORIGINS + np.nan_to_num(reach) / _LOOKS_AT_THE_HORIZON
+            looks = (1 / (self.persistence**2 * apart + 1e-4)).clip(_LOOKS_AT_THE_HORIZON)
+            sources *= student_ratio(looks)[:, None] ** 2
         return _widened(draws, sources, np.array(self.terms), reach, self.prior)
 
 
