@@ -36,6 +36,17 @@ def scores(p: eb.Prediction, y: object) -> dict:
     return {name: found[name].value for name in names}
 
 
+def of_averages(p: eb.Prediction, y: object, blocks: object) -> dict:
+    """Return how often the interval of a block's average holds it."""
+    block = pd.factorize(np.asarray(blocks))[0]
+
+    def averages(values: np.ndarray) -> np.ndarray:
+        return np.bincount(block, values) / np.bincount(block)
+
+    (lower, upper), truth = eb.propagate(p, averages).interval(LEVEL), averages(np.asarray(y))
+    return {"coverage of averages": np.mean((lower <= truth) & (truth <= upper))}
+
+
 def shuffled(rows: pd.DataFrame, split: int, share: float) -> tuple[pd.DataFrame, pd.DataFrame]:
     rows, size = rows.sample(frac=1, random_state=split), round(share * len(rows))
     return rows[:size], rows[size:]
@@ -45,13 +56,14 @@ def new_units(data: str, split: int) -> dict:
     """Train on two thirds of the units. For concrete, leave out a range of cement instead."""
     if data == "concrete":
         rows, target = table("uci/concrete"), "strength"
-        new = rows.cement.between(250, 400)
+        new, unit = rows.cement.between(250, 400), rows.groupby(list(rows.columns[:7])).ngroup()
     else:
         rows = table("uci/yacht" if data == "yacht" else f"r_tables/{data}")
         target, keys = rows.columns[-1], list(rows.columns[: 5 if data == "yacht" else 1])
         unit = rows.groupby(keys).ngroup()
         new = unit.isin(np.random.default_rng(split).permutation(unit.max() + 1)[::3])
-    return scores(eb.fit(rows[~new], target, seed=split).predict(rows[new]), rows[target][new])
+    p, y = eb.fit(rows[~new], target, seed=split).predict(rows[new]), rows[target][new]
+    return scores(p, y) | of_averages(p, y, unit[new])
 
 
 @cache
@@ -77,8 +89,9 @@ def later_rows(data: str, split: int) -> dict:
     share = when.rank(method="dense", pct=True)
     past = share <= (5 + split) / 10
     test = rows[~past & (share <= (6 + split) / 10)]
-    p = eb.fit(rows[past], target).predict(test)
-    return scores(p, test[target]) | {"flagged": np.mean(p.flags != "")}
+    p, y = eb.fit(rows[past], target).predict(test), test[target]
+    fifths = pd.cut(share[test.index], 5, labels=False)
+    return scores(p, y) | of_averages(p, y, fifths) | {"flagged": np.mean(p.flags != "")}
 
 
 def random_walk(data: str, split: int) -> dict:

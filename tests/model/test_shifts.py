@@ -187,3 +187,28 @@ def test_a_hole_in_the_range_counts_as_outside_it():
     p = eb.fit(pd.DataFrame({"x": x, "y": y}), "y", **SMALL).predict(pd.DataFrame({"x": [0, 2.5]}))
     assert list(p.flags) == ["in a gap in the training values of x", ""]
     assert p.std[0] > 3 * p.std[1]
+
+
+def averages(p, y, size):
+    """Return the prediction of the mean of each `size` rows, and the truth."""
+    means = lambda values: np.reshape(values, (-1, size)).mean(1)  # noqa: E731
+    return eb.propagate(p, means, samples=400), means(np.asarray(y))
+
+
+@pytest.mark.parametrize("group", [None, "subject"])
+def test_the_average_of_a_new_unit_is_covered(group, tmp_path):
+    (eb.fit(TRAIN, "y", group=group, **SMALL) if group else of_subjects()).save(tmp_path / "model")
+    rows = visits(2000, 300, 20)
+    p = eb.load(tmp_path / "model").predict(rows)
+    mean, truth = averages(p, rows.y, 20)
+    assert coverage(mean, truth) == pytest.approx(0.9, abs=0.07)
+    # Different units stay nearly independent, and each row keeps its own law.
+    assert 0.05 < averages(p, rows.y, len(rows))[0].std[0] < 0.35
+    assert coverage(p, p.sample(50, seed=0)) == pytest.approx(0.9, abs=0.01)
+
+
+def test_the_average_of_a_later_week_is_covered():
+    weeks = [
+        averages(of_walk(seed).predict(rows := walk(seed)[300:398]), rows.y, 7) for seed in range(6)
+    ]
+    assert np.mean([coverage(*pair) for pair in weeks]) == pytest.approx(0.9, abs=0.1)

@@ -16,6 +16,7 @@ from errorbar.metrics.summaries import Mean
 from errorbar.prediction import Continuous, Discrete, Point, Prediction, Samples
 from errorbar.prediction.labels import encode, label_array
 from errorbar.prediction.parametric import LocationScale
+from errorbar.prediction.random_effects import FEWEST_RANKS
 
 Function = Callable[[Any, Any], ArrayLike]
 
@@ -222,21 +223,20 @@ def propagate(
     """Return the distribution of a function of the targets, such as their total.
 
     One draw uses one member of an ensemble for all examples, so what the members disagree about
-    does not average out. A model's targets err together as its held-out rows did. The noise is
-    independent between examples, except in `Samples`, each of whose draws is used once and whole.
+    does not average out. A model's numbers err together as its held-out rows did: across targets,
+    within a new unit, and over later rows. Each draw of plain `Samples` is used once and whole.
 
     Args:
         function: Maps one draw, of shape `p.shape`, to a number or an array.
     """
     require_prediction(p, "propagate")
     _check_samples(samples)
-    if isinstance(p, Samples) and not p._has_gaps:
+    if isinstance(p, Samples) and not p._has_gaps and p._effects is None:
         batches: Any = [np.moveaxis(p._values, -1, 0)]
     else:
-        rng, parts = (
-            np.random.default_rng(seed),
-            row_blocks(samples, math.prod(p.shape), cells=2**21),
-        )
+        rng, size = np.random.default_rng(seed), math.prod(p.shape)
+        at_once = max(2**21, 0 if p._effects is None else FEWEST_RANKS * size)
+        parts = row_blocks(samples, size, cells=at_once)
         batches = (p.sample(len(range(samples)[part]), seed=rng) for part in parts)
     results = [np.atleast_1d(function(draw.copy())) for batch in batches for draw in batch]
     return Samples(floats(results, "The function's result"))

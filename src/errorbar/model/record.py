@@ -12,7 +12,7 @@ from errorbar.data.inputs import ColumnInputs, RawInputs
 from errorbar.data.tables import Column, Columns
 from errorbar.data.targets import ClassTarget, LabelTargets, NumberTargets
 from errorbar.metrics import Scores
-from errorbar.model.predicting.shifts import Shift
+from errorbar.model.predicting.shifts import Correlations, Shift
 
 AnyInputs = ColumnInputs | RawInputs | ImageInputs
 AnyTargets = NumberTargets | ClassTarget | LabelTargets | PixelTargets
@@ -27,6 +27,7 @@ class Record(Settings):
         names: The names of the targets, if they had any.
         grouped: Whether groups were held out whole.
         group: The column that gave them, if one did.
+        group_correlations: How alike the errors of held-out rows in one group were.
         net: A built-in network's settings, or a description of an `nn.Sequential`. None if only
             the user's code can build the network.
         frozen: The names of its parameters that were not trained.
@@ -48,6 +49,7 @@ class Record(Settings):
     names: tuple[str, ...] | None
     grouped: bool = False
     group: str | None = None
+    group_correlations: Correlations = ()
     method: dict[str, Any]
     head: dict[str, Any]
     net: dict[str, Any] | None

@@ -24,13 +24,14 @@ from errorbar._arrays import (
 )
 from errorbar._errors import InputError, count, listing, suggest
 from errorbar.prediction.indexing import axis_keys, flatten
+from errorbar.prediction.random_effects import sample_together
 
 if TYPE_CHECKING:
     import pandas as pd
 
 P = TypeVar("P", bound="Prediction")
 
-_ROW_NOTES = ("_flags", "_index", "_seen", "_units")
+_ROW_NOTES = ("_flags", "_index", "_seen", "_units", "_effects")
 
 
 class UnanswerableError(InputError):
@@ -57,6 +58,8 @@ class Prediction(ABC):
     _seen: Array | None = None
     # For each example: its value in the column that its model was fitted with as `group`.
     _units: Array | None = None
+    # For each example: the `random_effects` that its error shares with those of others.
+    _effects: Floats | None = None
 
     @property
     @abstractmethod
@@ -88,7 +91,10 @@ class Prediction(ABC):
         if not isinstance(n, Integral) or n < 0:
             raise InputError(f"n is the number of draws, a whole number, but got {n!r}.")
         self._require("sample")
-        return self._sample(int(n), np.random.default_rng(seed))
+        rng = np.random.default_rng(seed)
+        if self._effects is None or not self._effects[..., 1].any() or 0 in self.shape:
+            return self._sample(int(n), rng)
+        return sample_together(partial(self._sample, rng=rng), int(n), self._effects, rng)
 
     def to_frame(self, level: float = 0.9) -> "pd.DataFrame":
         """Summarise each example in a row. `lower` and `upper` bound the `level` interval.
@@ -301,7 +307,8 @@ def concatenate(predictions: Iterable[P]) -> P:
     indexes = [part._index for part in parts if part._index is not None]
     index = indexes[0].append(indexes[1:]) if len(indexes) == len(parts) else None
     notes = {}
-    for name in ("_seen", "_units"):
+    for name in ("_seen", "_units", "_effects"):
         known = [values for part in parts if (values := getattr(part, name)) is not None]
-        notes[name] = np.concatenate(known) if len(known) == len(parts) else None
+        alike = len(known) == len(parts) and len({values.shape[1:] for values in known}) == 1
+        notes[name] = np.concatenate(known) if alike else None
     return _combine(parts, join)._with(_names=first.names, _flags=flags, _index=index, **notes)

@@ -1,9 +1,10 @@
-"""Learn how the errors of several targets depend on each other."""
+"""Learn how errors depend on each other: those of several targets, and those of related rows."""
 
 import numpy as np
+import pandas as pd
 from scipy import special, stats
 
-from errorbar._arrays import Floats
+from errorbar._arrays import Array, Floats
 from errorbar.prediction import Continuous
 
 _MOST_RANK = 64
@@ -16,9 +17,7 @@ def fit_copula(p: Continuous, y: Floats) -> Floats:
     error explains of them (Schäfer and Strimmer, 2005). No matrix of all the targets is formed.
     """
     n, targets = y.shape
-    below, at = p._blockwise(type(p)._pit, y, lead=(2,))
-    levels = below + (at - below) * np.random.default_rng(0).random(y.shape)
-    z = special.ndtri(stats.rankdata(levels, axis=0) / (n + 1))
+    z = special.ndtri(stats.rankdata(_levels(p, y), axis=0) / (n + 1))
     z = (z - z.mean(0)) / np.where(z.std(0) > 0, z.std(0), 1)
     _, values, vectors = np.linalg.svd(z / np.sqrt(n), full_matrices=False)
     # Sums over all pairs of different targets: of squared correlations, and of their variances.
@@ -26,3 +25,25 @@ def fit_copula(p: Continuous, y: Floats) -> Floats:
     products = np.sum(np.sum(z**2, axis=1) ** 2) / n - np.sum(z**4) / n
     kept = np.clip(1 - (products - squares) / max(n - 1, 1) / squares, 0, 1) if squares > 0 else 0
     return np.sqrt(kept) * (values[:, None] * vectors)[:_MOST_RANK].T
+
+
+def intraclass_correlations(p: Continuous, y: Floats, blocks: Array) -> Floats:
+    """Return the correlation of two errors in one block, for each level of `blocks`.
+
+    It is that of their normal scores, about zero, so a bias that all rows share counts.
+
+    Args:
+        blocks: Shape `(level, example)`, each level within the one before.
+    """
+    z = special.ndtri(_levels(p, y).clip(1e-3, 1 - 1e-3)).reshape(len(y), -1)
+    z, found = z / np.sqrt((z**2).mean(0) + 1e-12), []
+    for block in blocks:
+        rows = pd.DataFrame(z).groupby(block)
+        sizes, products = rows.size().to_numpy(), (rows.sum() ** 2).sum().mean() - len(y)
+        found.append(products / max(sizes @ (sizes - 1), 1))
+    return np.maximum.accumulate(np.clip(found, 0, 0.99))
+
+
+def _levels(p: Continuous, y: Floats) -> Floats:
+    below, at = p._blockwise(type(p)._pit, y, lead=(2,))
+    return below + (at - below) * np.random.default_rng(0).random(y.shape)

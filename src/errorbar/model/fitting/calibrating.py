@@ -13,7 +13,7 @@ from torch import Tensor
 from errorbar._arrays import Array, Floats
 from errorbar._errors import count
 from errorbar.calibrators.class_sets import fit_class_sets
-from errorbar.calibrators.held_out.copula import fit_copula
+from errorbar.calibrators.held_out.copula import fit_copula, intraclass_correlations
 from errorbar.calibrators.held_out.corrections import Correction
 from errorbar.calibrators.held_out.excess import Excess
 from errorbar.data.folds import Rows
@@ -26,7 +26,7 @@ from errorbar.metrics import evaluate
 from errorbar.metrics.evaluating import answerable
 from errorbar.model.fitting.backtests import Fold, Plan
 from errorbar.model.fitting.posing import Posed
-from errorbar.model.predicting.shifts import Shift
+from errorbar.model.predicting.shifts import Shift, nested_periods
 from errorbar.nets import MLP
 from errorbar.prediction import MultivariateNormal, Quantiles
 from errorbar.prediction.draws import ClassDraws, Draws, LawDraws, held_out_loss, one_after_another
@@ -52,6 +52,7 @@ class Calibration:
     correction: dict[str, Any] | None = None
     shifts: tuple[Shift, ...] = ()
     arrays: dict[str, Array] = field(default_factory=dict)
+    group_correlations: tuple[float, ...] = ()
 
 
 def calibration_of(posed: Posed, fitted: Fitted, posterior: Posterior, train: Train) -> Calibration:
@@ -76,6 +77,9 @@ def calibration_of(posed: Posed, fitted: Fitted, posterior: Posterior, train: Tr
     arrays: dict[str, Array] = {}
     if found.held_out is not None:
         arrays |= _copula(posed, *found.held_out) | _class_sets(posed, *found.held_out, "")
+        if posed.examples.group is not None and posed.examples.group_column:
+            groups = pd.factorize(posed.examples.group, use_na_sentinel=False)[0]
+            found = replace(found, group_correlations=_of_units(posed, *found.held_out, groups))
 
     shifts: list[tuple[Plan, Shift]] = []
     stand_in, first = fitted.backtest or _plain_networks(posed, train), 0
@@ -101,6 +105,24 @@ def _copula(posed: Posed, rows: Rows, draws: Draws) -> dict[str, Array]:
     rows, some = rows[:2000], draws.at(slice(2000))
     p: Any = targets.decode(some)
     return {} if p._obstacle("cdf") else {"copula": fit_copula(p, posed.examples.y[rows] * 1.0)}
+
+
+def _correlations(posed: Posed, rows: Rows, draws: Draws, blocks: Array) -> tuple[float, ...]:
+    targets, some = posed.encoding.targets, slice(_affordable(posed))
+    p: Any = targets.decode(draws.at(some)) if isinstance(targets, NumberTargets) else None
+    if p is None or p._obstacle("cdf"):
+        return ()
+    y = posed.examples.y[rows[some]].reshape(p.shape) * 1.0
+    return tuple(intraclass_correlations(p, y, blocks[:, some]))
+
+
+def _of_units(posed: Posed, rows: Rows, draws: Draws, units: Rows) -> tuple[float, ...]:
+    found = _correlations(posed, rows, draws, units[None, rows])
+    return found and (found[0] / (units.max() + 1), found[0])
+
+
+def _affordable(posed: Posed) -> int:
+    return max(20_000 // posed.problem.blueprint.size, 200)
 
 
 def _class_sets(posed: Posed, rows: Rows, draws: Draws, prefix: str) -> dict[str, Array]:
@@ -162,6 +184,7 @@ def _backtest(
 
     persistence = 0.0 if plan.known is not None else _persistence(plan, draws, y)
     order = np.random.default_rng(0).permutation(len(rows))
+    origin = np.repeat(np.arange(len(folds)), [len(fold.tested) for fold in folds])[order]
     rows, reach, draws, y = rows[order], reach[order], draws.at(order), y[order]
     held = replace(held_out_of(problem, draws, y, rows), units=plan.blocks[rows])
     excess = Excess.fit(held, reach if reach.any() else None, disagreement=own is None)
@@ -175,6 +198,11 @@ def _backtest(
     fields = plan.fields | {"note": f"{plan.fields['note']} get the error bars found in {how}:"}
     if plan.options[chosen] is None and plan.known is not None:
         fields["spared"] = ()
+    fields["correlations"] = (
+        _correlations(posed, rows, widened, nested_periods(reach) * len(folds) + origin)
+        if plan.known is None
+        else _of_units(posed, rows, widened, plan.blocks)
+    )
     scores = _scores(posed, plan, rows, reach, widened)
     return (
         Shift(**fields, stand_ins=plan.options[chosen], excess=excess, scores=scores),
@@ -215,7 +243,7 @@ def _persistence(plan: Plan, draws: Draws, y: Tensor) -> float:
 
 def _scores(posed: Posed, plan: Plan, rows: Rows, reach: Floats, draws: Draws) -> dict[str, Any]:
     """Score the rows tested: for time, in a few bands of how far ahead they lay."""
-    some = slice(max(20_000 // posed.problem.blueprint.size, 200))
+    some = slice(_affordable(posed))
     targets: Any = posed.encoding.targets
     p, reach = targets.decode(draws.at(some)), reach[some]
     y = posed.examples.y[rows[some]].reshape(p.shape)

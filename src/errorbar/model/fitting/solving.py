@@ -78,6 +78,7 @@ def solve(posed: Posed, train: Train, columns: Columns) -> Model:
         names=examples.names,
         grouped=examples.group is not None,
         group=examples.group_column,
+        group_correlations=calibration.group_correlations,
         method=method.spec(),
         head=problem.head.spec(),
         net=posed.net,

@@ -45,6 +45,9 @@ def predict_block(model: "Model", values: Any, ids: Mapping[str, Array]) -> Pred
             units = np.where(reach >= 0, shift.units(columns), row_hashes(x[:, :64]).view(np.int64))
     flags = model._watch.marked(np.asarray(usual), flags) if model._watch else flags
     p = annotate(predict_encoded(model, torch.from_numpy(x), distance, reaches), flags=flags)
+    if any(shift.correlations for shift in shifts):
+        effects = [shift.effects(columns, r) for shift, r in zip(shifts, reaches, strict=True)]
+        p = p._with(_effects=np.hstack(effects))
     return p._with(_seen=model._fingerprints.seen(x), _units=units)
 
 

@@ -25,8 +25,10 @@ from errorbar.data.tables import (
 from errorbar.data.tables.table import match_column
 from errorbar.model.predicting import imaging
 from errorbar.model.predicting.encoded import predict_block
+from errorbar.model.predicting.shifts import nested_units, unit_hashes
 from errorbar.model.predicting.truth import read_truth, target_names
 from errorbar.prediction import Prediction, annotate, concatenate
+from errorbar.prediction.random_effects import random_effects
 
 if TYPE_CHECKING:
     from errorbar.model.model import Model
@@ -117,7 +119,15 @@ def predict_rows(model: "Model", x: Any, columns: Columns | None) -> Prediction:
         values = inputs.read(x if isinstance(x, Table) else input_array(x), options)
         p = predict_values(model, values, _ids_in(model, x, options))
     p = annotate(_calibrated(model, p, x, options), index=index)
-    return p if model._record.group is None else p._with(_units=units_in(model, x, columns))
+    return p if model._record.group is None else _of_groups(model, p, units_in(model, x, columns))
+
+
+def _of_groups(model: "Model", p: Prediction, units: Array | None) -> Prediction:
+    if correlations := model._record.group_correlations:
+        blocks = np.full(len(p), np.nan) if units is None else unit_hashes([units])
+        own = random_effects(nested_units(blocks), correlations)
+        p = p._with(_effects=own if p._effects is None else np.hstack([own, p._effects]))
+    return p._with(_units=units)
 
 
 def _ids_in(model: "Model", x: Any, options: Columns) -> dict[str, Array]:

@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Mapping
-from typing import Any, Self, final
+from typing import Annotated, Any, Self, final
 
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 from torch import Tensor
 
 from errorbar._arrays import Array, Floats, row_hashes
@@ -15,6 +15,10 @@ from errorbar._settings import Settings
 from errorbar.calibrators.held_out.excess import Excess
 from errorbar.inference.method import Posterior
 from errorbar.prediction.draws import Draws, average
+from errorbar.prediction.random_effects import random_effects
+
+# Of two rows' errors, at each level of `nested_units` or `nested_periods`. Classes have none.
+Correlations = tuple[Annotated[float, Field(ge=0, lt=1)], ...]
 
 
 @final
@@ -66,6 +70,7 @@ class Shift(Settings):
         columns: Those that tell a row's unit, or its time. With none, every row counts as later.
         end, horizon: For time, the latest in training, and how far beyond that was tested.
         spared: The columns whose new values it answers for, so that they raise no flag.
+        correlations: How alike the errors of related rows were.
         note: What was found, in a sentence.
         scores: Those of the backtest, for each of some kinds of row.
     """
@@ -76,6 +81,7 @@ class Shift(Settings):
     spared: tuple[str, ...] = ()
     stand_ins: StandIns | None = None
     excess: Excess
+    correlations: Correlations = ()
     note: str
     scores: dict[str, dict[str, float]]
 
@@ -97,9 +103,28 @@ class Shift(Settings):
     def units(self, columns: Mapping[str, Array]) -> Array:
         return unit_hashes([columns[name] for name in self.columns])
 
+    def effects(self, columns: Mapping[str, Array], reach: Floats) -> Floats:
+        """Return the `random_effects` of rows with these reaches."""
+        if self.end is not None:
+            blocks = nested_periods(reach)
+        else:
+            told = {*self.columns} <= columns.keys()
+            blocks = nested_units(self.units(columns) if told else np.nan * reach) + reach
+        return random_effects(blocks[: len(self.correlations)], self.correlations)
+
     def __str__(self) -> str:
         table = pd.DataFrame(self.scores).T.to_string(float_format="{:,.4g}".format)
         return f"{self.note}\n{table}"
+
+
+def nested_units(units: Array) -> Floats:
+    """Return two levels of blocks. All new units share the error of the known ones' average."""
+    return np.stack([np.zeros(len(units)), units])
+
+
+def nested_periods(reach: Floats) -> Floats:
+    """Return levels of blocks: the whole forecast, and periods from 1/4 to 1/1024 of a horizon."""
+    return np.floor(np.outer([0, 4, 16, 64, 256, 1024], reach))
 
 
 def unit_hashes(columns: list[Array]) -> Array:
