@@ -24,10 +24,10 @@ def fixed(std=1.0, shift=0.0):
     return lambda x, y, seed: lambda new: eb.Normal(new.sum(1) + shift, std)
 
 
-def plan(methods, calibrators=("none",), data=None, folds=2, epochs=3, net=None, **more):
+def plan(methods, calibrators=("none",), data=None, folds=2, epochs=3, net=None, head=None, **more):
     dataset = data or open_dataset(*line())
     entries = [net_entry(net)], [*map(method_entry, methods)], [*map(calibrator_entry, calibrators)]
-    candidates = grid(*entries, None, eb.Training(epochs=epochs))
+    candidates = grid(*entries, head, eb.Training(epochs=epochs))
     runs = runs_of(dataset, folds, [0])
     return dataset, trials_of(dataset, candidates, runs, Criterion(), **more)
 

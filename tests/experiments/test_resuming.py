@@ -159,8 +159,9 @@ def test_a_job_under_lightning_goes_on_from_its_checkpoint(tmp_path, steps, monk
 def test_a_job_on_two_processes_scores_as_on_one_and_saves_its_progress(tmp_path, monkeypatch):
     written, write = [], Folder.write
     monkeypatch.setattr(Folder, "write", lambda f, n, data: (written.append(n), write(f, n, data)))
-    dataset, trials = plan(["laplace"], epochs=30)
+    # The weights of beta-NLL would be those of each process's own part of a batch.
+    dataset, trials = plan(["laplace"], epochs=30, head=eb.heads.StudentT(beta=0))
     shared = replace(trials[0], lightning=LightningOptions(devices=2).model_dump())
     (two,) = scores(dataset, [shared], tmp_path, options=Options(checkpoint_seconds=0.01))
     assert sum(name.startswith("checkpoints") for name in written) > 3
-    assert two["crps"] == pytest.approx(scores(dataset, trials[:1], tmp_path)[0]["crps"], rel=1e-3)
+    assert two["crps"] == pytest.approx(scores(dataset, trials[:1], tmp_path)[0]["crps"], rel=1e-4)

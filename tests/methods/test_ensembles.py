@@ -97,6 +97,7 @@ def test_snapshots_are_those_of_torchs_adam_with_restarts():
         head=eb.heads.Point(noise=1),
         method=Snapshot(cycles=3),
         training=training,
+        calibrate=False,
     )
 
     rows = training_rows(40)

@@ -133,7 +133,7 @@ def test_every_weight_is_random_and_at_no_noise_the_layer_is_the_original(layer,
 
 def to_the_optimum():
     training = eb.Training(early_stopping=False, weight_decay=0, **LONG)
-    return {"head": eb.heads.Point(noise=NOISE), "training": training}
+    return {"head": eb.heads.Point(noise=NOISE), "training": training, "calibrate": False}
 
 
 def seen_by_training(model, known):
@@ -184,7 +184,7 @@ def test_rank1_reaches_the_minimum_of_its_closed_form():
     net = nn.Sequential(nn.Flatten(), nn.Linear(1, 1, bias=False))
     settings = to_the_optimum()
     settings["training"] = settings["training"].model_copy(update={"epochs": 2000})
-    model = eb.fit(x, known.y, net=built(lambda: net), method=method, calibrate=False, **settings)
+    model = eb.fit(x, known.y, net=built(lambda: net), method=method, **settings)
     x, y, noise = seen_by_training(model, known)
     x = x.ravel()
 

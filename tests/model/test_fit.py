@@ -62,6 +62,15 @@ def test_a_likely_mark_for_missing_values_is_a_warning(table):
         fit(table, "y")
 
 
+@pytest.mark.parametrize(
+    ("rows", "method", "held_out"),
+    [(50, "single", 10), (140, "ensemble", 20), (300, "single", 30), (50, "single(folds=2)", 25)],
+)
+def test_a_small_table_holds_out_more_than_a_tenth(rows, method, held_out):
+    x, y = np.random.default_rng(0).normal(size=(2, rows))
+    assert eb.fit(x, y, method=method, training=QUICK).held_out.n == held_out
+
+
 def claims(rows, seed):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(rows, 2))

@@ -14,7 +14,7 @@ from errorbar.training.problem import Problem
 class Ensemble(Repeating):
     """The mixture of networks from different random starts (Lakshminarayanan et al., 2017).
 
-    Each member has its own shuffling and its own held-out rows. Nothing is calibrated.
+    Each member has its own shuffling. With `calibrate=False` each has its own held-out rows too.
 
     Args:
         members: How many are trained. With `eb.wrap`, the networks given are the members.

@@ -35,6 +35,7 @@ from errorbar.training.devices import choose_device
 from errorbar.training.problem import Blueprint, Problem
 from errorbar.training.settings import Training
 
+_ROWS_TO_CALIBRATE = 20
 DEFAULT_METHOD = "cv_ensemble"
 DEFAULT_HEADS = {
     "regression": "student_t",
@@ -224,9 +225,18 @@ def pose(
         problem = replace(problem, backtests=tuple(f.split for p in data.plans for f in p.folds))
     elif choices.calibrate and not (core.cross_validates or wrapping):
         # Rows can calibrate only if none of the method's networks trains on them.
-        problem = replace(problem, given=problem.splits(1, getattr(choices.method, "folds", 10))[0])
+        problem = replace(problem, given=problem.splits(1, _folds(problem, choices.method))[0])
     net = source.saved() if isinstance(source, Architecture) else describe(network.template)
     return Posed(problem, choices.method, examples, encoding, net, data, data.caveats)
+
+
+def _folds(problem: Problem, method: Method) -> int:
+    """Hold out a tenth, but up to a fifth if that would be too few rows to set a scale."""
+    folds, units = getattr(method, "folds", 10), problem.units
+    if folds != 10 or problem.dense:
+        return folds
+    rows = len(units.of_row) if units.counted is None else units.counted.sum()
+    return int(np.clip(rows // _ROWS_TO_CALIBRATE, 5, folds))
 
 
 def _to_freeze(net: nn.Module, x: torch.Tensor, training: Training, source: Any) -> set[str]:
