@@ -65,6 +65,11 @@ class Units:
     def __len__(self) -> int:
         return int(self.of_row.max()) + 1
 
+    @property
+    def eligible(self) -> NDArray[np.bool_]:
+        """A mask of the rows that may be held out."""
+        return np.ones(len(self.of_row), bool) if self.counted is None else self.counted
+
     def splits(self, number: int, folds: int, rng: np.random.Generator) -> list[Split]:
         """Return `number` splits. Each run of `folds` of them holds out every row exactly once.
 
@@ -92,7 +97,7 @@ class Units:
 
     def counting(self, rows: NDArray[np.bool_]) -> Self:
         """Hold out none but these rows, unless too few would be left."""
-        rows = rows if self.counted is None else rows & self.counted
+        rows = rows & self.eligible
         enough = len(np.unique(self.of_row[rows])) >= FEWEST_UNITS
         return replace(self, counted=rows) if enough and not rows.all() else self
 

@@ -80,17 +80,14 @@ class _Table:
 
     def split(self, rows: Rows) -> Split | None:
         units = self.units.among(rows)
-        if len(np.unique(units.of_row[self.counted[rows]])) < FEWEST_UNITS:
+        if len(np.unique(units.of_row[units.eligible])) < FEWEST_UNITS:
             return None
         return Split(*(rows[part] for part in units.splits(1, 10, self.rng)[0]))
 
-    @property
-    def counted(self) -> Array:
-        return np.ones(len(self.y), bool) if self.units.counted is None else self.units.counted
-
     def some(self, rows: Rows, weights: Any = 1.0) -> Rows:
-        keys = (self.rng.exponential(size=len(rows)) / weights)[self.counted[rows]]
-        return np.sort(rows[self.counted[rows]][np.argsort(keys)[:_MOST_TESTED]])
+        eligible = self.units.eligible[rows]
+        keys = (self.rng.exponential(size=len(rows)) / weights)[eligible]
+        return np.sort(rows[eligible][np.argsort(keys)[:_MOST_TESTED]])
 
 
 def plan_backtests(
@@ -100,7 +97,7 @@ def plan_backtests(
     columns = inputs.named(examples.x)
     table = _Table(inputs, columns, x, y, units, np.random.default_rng([seed, 3]))
     name, time = _find_time(examples, table)
-    plans, rows = [], table.counted
+    plans, rows = [], units.eligible
     if examples.group is None:
         features = {key: values[rows] for key, values in columns.items() if key != name}
         found = find_units(features, {k: v[rows] for k, v in examples.ids.items()}, y[rows])

@@ -232,11 +232,10 @@ def pose(
 
 def _folds(problem: Problem, method: Method) -> int:
     """Hold out a tenth, but up to a fifth if that would be too few rows to set a scale."""
-    folds, units = getattr(method, "folds", 10), problem.units
+    folds = getattr(method, "folds", 10)
     if folds != 10 or problem.dense:
         return folds
-    rows = len(units.of_row) if units.counted is None else units.counted.sum()
-    return int(np.clip(rows // _ROWS_TO_CALIBRATE, 5, folds))
+    return int(np.clip(problem.units.eligible.sum() // _ROWS_TO_CALIBRATE, 5, folds))
 
 
 def _to_freeze(net: nn.Module, x: torch.Tensor, training: Training, source: Any) -> set[str]:
