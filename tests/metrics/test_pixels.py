@@ -180,10 +180,19 @@ def test_one_large_image_is_never_copied_whole():
 P, Y = labels(rng(), (3, 4, 5))
 
 
+@pytest.mark.parametrize(("own", "other"), [(1, 255), (255, 1)])
+def test_masks_of_two_classes_may_have_1_or_255_for_the_foreground(own, other):
+    chance = rng().uniform(size=Y.shape)
+    p = eb.Categorical(np.stack([1 - chance, chance], -1), classes=[0, own])
+    nll = -np.log(np.where(Y, chance, 1 - chance)).mean()
+    assert eb.evaluate(p, np.where(Y, other, 0))["nll"].value == pytest.approx(nll)
+
+
 @pytest.mark.parametrize(
     ("p", "y", "options", "message"),
     [
-        (P, np.where(Y, 255, 0), {}, "In image 0.*255.*pass ignore=255"),
+        (P, np.where(Y, 9, 0), {}, "In image 0.*9.*pass ignore=9"),
+        (eb.Bernoulli(Y / 2), [Y[0] > 0, *np.where(Y[1:], 255, 0)], {}, "image 1.*pass ignore=255"),
         (P, np.where(Y, np.nan, 0), {"ignore": 9}, r"NaN.*pass ignore=\[9, nan\]"),
         ([P, P[:1]], [Y, Y[0].T], {}, r"image 3 has shape \(5, 4\), but its prediction .*\(4, 5\)"),
         (P, Y[:2], {}, "nothing for image 2"),

@@ -254,6 +254,11 @@ def test_unknown_pixels_teach_nothing_and_are_not_scored():
     assert model.evaluate(x, half)["nll"].value == pytest.approx(nll, rel=1e-4)
 
 
+def test_masks_of_0_and_255_score_a_model_of_0_and_1(model, tmp_path):
+    scores = model.evaluate(*folders(tmp_path, masks=255 * MASKS))
+    assert scores["nll"].value == pytest.approx(-model.predict(X).log_prob(MASKS).mean(), rel=1e-4)
+
+
 def test_a_label_that_training_lacked_is_named_and_can_be_left_out(model):
     x, truth, _ = spots(8, seed=1)
     marked = np.where(np.arange(16) < 8, truth, 9)

@@ -107,10 +107,10 @@ class Reader:
     def read(self, case: Case) -> tuple[Instances, Array | None, Array | None]:
         """Return the instances, the image and the true mask."""
         image = read_image(case.image) if case.image else None
-        truth = self._labels(read_mask(case.truth)) if case.truth else None
+        truth = self._labels(read_mask(case.truth, nodata=0)) if case.truth else None
         path = case.passes[0]
         if len(case.passes) > 1:
-            return self._cluster(map(read_mask, case.passes)), image, truth
+            return self._cluster(read_mask(one, nodata=0) for one in case.passes), image, truth
         arrays = _arrays(path) if path.suffix == ".npz" else {"passes": _pages(path)}
         if {"prob", "dist"} <= arrays.keys():
             known = truth if image is None else image

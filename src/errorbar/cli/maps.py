@@ -95,6 +95,8 @@ def _names(paths: list[Path]) -> list[str]:
 def _write(model: Model, result: Maps, out: Path, name: str, level: float) -> dict[str, Any]:
     targets: Any = record_of(model).targets
     p, row = result.p, _totals(result.totals, total_names(targets), level)
+    missing = result.picture.missing
+    known = np.s_[:] if missing is None else ~missing
 
     def path(folder: str, file: str) -> Path:
         (whole := out / folder / file).parent.mkdir(parents=True, exist_ok=True)
@@ -107,12 +109,12 @@ def _write(model: Model, result: Maps, out: Path, name: str, level: float) -> di
         files.write_tiff(path(kind, f"{name}.tif"), values)
         preview = path("previews", f"{name}_{kind}.png")
         if kind in _DOUBTS:
-            row[f"{kind}_uncertainty"] = float(values.mean())
+            row[f"{kind}_uncertainty"] = float(values[known].mean()) if values[known].size else None
             whole = isinstance(p, Categorical) and kind != "epistemic"
             limits = (0, math.log(len(p.classes))) if whole else None
             files.write_preview(preview, values, kind="doubt", limits=limits)
         elif kind in ("label", "mask"):
-            row |= {"mask_area": int(values.sum())} if kind == "mask" else {}
+            row |= {"mask_area": int(values[known].sum())} if kind == "mask" else {}
             files.write_preview(preview, values.reshape(values.shape[:2]), kind="labels")
         elif kind in ("mean", "median"):
             files.write_preview(preview, values, kind="values")

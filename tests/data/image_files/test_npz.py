@@ -31,7 +31,6 @@ def test_usual_keys(path, save, keys):
     x, y = read_npz(path)
     assert_array_equal(x, X)
     assert_array_equal(y, Y)
-    assert isinstance(x, np.memmap) == (save is np.savez)
 
 
 def test_the_only_array_in_a_foreign_byte_order(path):

@@ -142,7 +142,8 @@ def test_alpha_is_laid_over_black_and_marks_missing_targets(saved, form):
 def test_transparent_keys_and_palette_entries(saved):
     path = saved(np.uint16([[7, 900]]), transparency=900)
     same(read_map(path), np.float32([[[7], [np.nan]]]))
-    assert read_mask(path).tolist() == [[7, 900]]
+    assert read_mask(path).tolist() == [[7, -1]]
+    assert read_mask(saved(np.uint8([[7, 0]]), transparency=0)).tolist() == [[7, 0]]
     path = saved(indexed([[0, 1]], [(9, 9, 9), (5, 6, 7)]), transparency=1)
     assert read_image(path).tolist() == [[[9, 9, 9], [0, 0, 0]]]
     assert read_mask(path).tolist() == [[0, 1]]

@@ -1,3 +1,6 @@
+import logging
+import zlib
+
 import numpy as np
 import pytest
 import tifffile
@@ -107,14 +110,9 @@ def test_min_is_white_turns_a_picture_but_not_labels(path):
 )
 def test_nodata_in_floats(path, marker, text):
     tifffile.imwrite(path, np.float32([[2, marker]]), **nodata(text))
-    same(read_image(path), np.float32([[[2], [np.nan]]]))
-    assert read_mask(path).tolist() == [[2, -1]]
-
-
-def test_nodata_in_integers_is_missing_only_in_a_map(path):
-    tifffile.imwrite(path, np.int16([[2, -9999]]), **nodata("-9999"))
-    same(read_image(path), np.int16([[[2], [-9999]]]))
+    same(read_image(path), np.float32([[[2], [2]]]))
     same(read_map(path), np.float32([[[2], [np.nan]]]))
+    assert read_mask(path).tolist() == [[2, -1]]
 
 
 def test_a_mask_page_marks_missing_pixels(path):
@@ -156,7 +154,7 @@ def test_jpeg_compression(path, mode):
 
 
 @pytest.mark.parametrize("planar", [False, True])
-def test_lzw_tiles_of_many_deep_bands_which_pillow_cannot_open(path, planar):
+def test_lzw_tiles_of_many_deep_bands(path, planar):
     padded = np.pad(BANDS, ((0, 12), (0, 11), (0, 0)))
     tiles = (
         lzw(
@@ -192,6 +190,24 @@ def test_headers_that_are_refused(path):
         retag(path, **tags)
         with pytest.raises(InputError, match=message):
             read_image(path)
+
+
+@pytest.mark.parametrize("level", [logging.NOTSET, logging.CRITICAL])
+@pytest.mark.parametrize("layout", [{"rowsperstrip": 16}, {"tile": (16, 16)}])
+def test_a_short_strip_is_refused_even_if_tifffile_is_silenced(path, caplog, level, layout):
+    caplog.set_level(level, "tifffile")
+    strips = (zlib.compress(bytes(range(size))) for size in (256, 200))
+    tifffile.imwrite(path, strips, shape=(32, 16), dtype="u1", compression="zlib", **layout)
+    with pytest.raises(InputError, match="damaged"):
+        read_image(path)
+    assert not caplog.records
+
+
+def test_tifffile_still_logs_for_others(path, caplog):
+    tifffile.imwrite(path, PLANES[0], metadata=None)
+    read_image(path)
+    tifffile.logger().warning("for another reader")
+    assert caplog.messages == ["for another reader"]
 
 
 @pytest.mark.parametrize("n", [1, 3, 4, 5])

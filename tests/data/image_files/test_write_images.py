@@ -54,14 +54,12 @@ def test_bigtiff_only_when_needed(path, monkeypatch):
         assert path.read_bytes().startswith(magic)
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 @pytest.mark.parametrize("shape", [(4, 5), (4, 5, 3)])
-def test_png(path, dtype, shape):
-    values = np.random.default_rng(0).integers(2**16, size=shape).astype(dtype)
+def test_png(path, shape):
+    values = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     write_png(path, values)
     assert_array_equal(image_files.read_image(path), np.atleast_3d(values), strict=True)
-    cut_by_pillow = dtype == np.uint16 and len(shape) == 3
-    assert_array_equal(opened(path), values >> 8 if cut_by_pillow else values)
+    assert_array_equal(opened(path), values)
 
 
 @pytest.mark.parametrize("write", [write_tiff, write_stack, write_png])

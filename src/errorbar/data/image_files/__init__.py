@@ -11,16 +11,20 @@ from errorbar.data.image_files.pairs import pair_files, pair_lists
 from errorbar.data.image_files.preview import write_preview
 from errorbar.data.image_files.read import (
     COLOUR,
+    Scene,
     pixels_of,
     read_image,
     read_map,
     read_mask,
+    read_scene,
     read_stack,
+    scene_of,
 )
 from errorbar.data.image_files.write import write_png, write_stack, write_tiff
 
 __all__ = [
     "COLOUR",
+    "Scene",
     "class_folders",
     "is_npz",
     "list_images",
@@ -32,7 +36,9 @@ __all__ = [
     "read_map",
     "read_mask",
     "read_npz",
+    "read_scene",
     "read_stack",
+    "scene_of",
     "write_png",
     "write_preview",
     "write_stack",

@@ -1,19 +1,15 @@
 """Read images and their targets from an .npz archive."""
 
-import math
 import os
 import re
-import struct
-from typing import BinaryIO
-from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
+from zipfile import ZIP_STORED
 
-import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from errorbar import _limits
 from errorbar._errors import listing
 from errorbar._files import StrPath
-from errorbar.data.image_files.npy import read_header
-from errorbar.data.image_files.raster import DEFLATE_RATIO, Pixels, UnusableError, opened, within
+from errorbar.data.image_files.raster import Pixels, UnusableError, opened, within
 
 _PATH = re.compile(r"(.*\.npz)(?::(\w+))?", re.IGNORECASE | re.DOTALL)
 _SPLITS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
@@ -28,16 +24,15 @@ def is_npz(path: StrPath) -> bool:
 
 
 def read_npz(path: StrPath) -> tuple[Pixels, Pixels | None]:
-    """Return the images and any targets, as stored. Uncompressed ones are mapped, read-only.
+    """Return the images and any targets, as stored.
 
     Args:
         path: An ending such as ":test" chooses a split. The default is the training split.
     """
     source, split = _parts(path)
-    with opened(source) as file, ZipFile(file) as archive:
+    with opened(source) as file, NpzFile(file, allow_pickle=False) as archive:
         x_key, y_key = _choose(_keys(archive), split)
-        x = _member(file, archive, x_key)
-        y = None if y_key is None else _member(file, archive, y_key)
+        x, y = _array(archive, x_key), None if y_key is None else _array(archive, y_key)
         if x.ndim == 0 or (y is not None and y.shape[:1] != x.shape[:1]):
             shapes = f"{x_key!r} has shape {x.shape}"
             shapes += "" if y is None else f" and {y_key!r} has shape {y.shape}"
@@ -48,13 +43,13 @@ def read_npz(path: StrPath) -> tuple[Pixels, Pixels | None]:
 def read_npz_named(path: StrPath, names: tuple[str, ...]) -> dict[str, Pixels]:
     """Return those of the named arrays that an archive has for a split, and any targets as "y"."""
     source, split = _parts(path)
-    with opened(source) as file, ZipFile(file) as archive:
+    with opened(source) as file, NpzFile(file, allow_pickle=False) as archive:
         keys, chosen = _keys(archive), {}
         for name in names:
             if any(_parse(key)[0] == name for key in keys):
                 chosen[name], y_key = _choose(keys, split, (name,))
                 chosen |= {} if y_key is None else {"y": y_key}
-        return {name: _member(file, archive, key) for name, key in chosen.items()}
+        return {name: _array(archive, key) for name, key in chosen.items()}
 
 
 def _parts(path: StrPath) -> tuple[StrPath, str | None]:
@@ -62,8 +57,9 @@ def _parts(path: StrPath) -> tuple[StrPath, str | None]:
     return (match[1], match[2]) if match else (path, None)
 
 
-def _keys(archive: ZipFile) -> list[str]:
-    return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+def _keys(archive: NpzFile) -> list[str]:
+    assert archive.zip is not None
+    return [name.removesuffix(".npy") for name in archive.zip.namelist() if name.endswith(".npy")]
 
 
 def _choose(
@@ -106,22 +102,9 @@ def _parse(key: str) -> tuple[str, str]:
     return "_".join(word for word in words if word != split), _SPLITS.get(split, "")
 
 
-def _member(file: BinaryIO, archive: ZipFile, key: str) -> Pixels:
-    info = archive.getinfo(f"{key}.npy")
-    with archive.open(info) as member:
-        shape, fortran, dtype = read_header(member)
-        start, size = member.tell(), math.prod(shape) * dtype.itemsize
-        if start + size != info.file_size:
-            raise ValueError(f"{key!r} does not have the size that it declares")
-        if info.compress_type != ZIP_STORED or not size or not shape:
-            within(_limits.PACKED_ARRAY, size, "Save it with np.savez, which is memory-mapped.")
-            if info.compress_type == ZIP_DEFLATED and size > DEFLATE_RATIO * info.compress_size:
-                raise ValueError(f"{key!r} does not have the size that it declares")
-            member.seek(0)
-            array = np.lib.format.read_array(member, allow_pickle=False)
-            return array.astype(dtype.newbyteorder("="), copy=False)
-    # A zip member has 30 bytes of header, which end with the lengths of two more fields.
-    file.seek(info.header_offset + 26)
-    start += info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
-    mapped = np.memmap(file, dtype, "r", start, shape, "F" if fortran else "C")
-    return mapped if dtype.isnative else np.array(mapped, dtype.newbyteorder("="))
+def _array(archive: NpzFile, key: str) -> Pixels:
+    assert archive.zip is not None
+    if (info := archive.zip.getinfo(f"{key}.npy")).compress_type != ZIP_STORED:
+        within(_limits.PACKED_ARRAY, info.file_size, "Save one file for each image instead.")
+    array = archive[key]
+    return array.astype(array.dtype.newbyteorder("="), copy=False)

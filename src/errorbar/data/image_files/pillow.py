@@ -5,8 +5,9 @@ import re
 import struct
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import BinaryIO, Literal
+from typing import BinaryIO
 
+import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image
 from PIL.BmpImagePlugin import BmpImageFile
@@ -16,14 +17,9 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
-from errorbar.data.image_files.raster import (
-    DEFLATE_RATIO,
-    Pixels,
-    Raster,
-    UnusableError,
-    check_size,
-)
+from errorbar.data.image_files.raster import Pixels, Raster, UnusableError, check_size, full_scale
 
+_DEFLATE_RATIO = 1032  # It cannot pack more bytes into one.
 # `Image.open` would apply a limit on size that can only be lifted for the whole process.
 _OPENERS: dict[bytes, type[ImageFile]] = {
     b"\x89PNG": PngImageFile,
@@ -50,10 +46,8 @@ def decode(file: BinaryIO) -> Raster:
         raise UnusableError("it is an animation. Save each frame as a file of its own.")
     if opener is PngImageFile:
         # Pillow would fill a stream that ends early with black.
-        if (
-            image.width * image.height * head[24]
-            > 8 * DEFLATE_RATIO * os.fstat(file.fileno()).st_size
-        ):
+        most_bits = 8 * _DEFLATE_RATIO * os.fstat(file.fileno()).st_size
+        if image.width * image.height * head[24] > most_bits:
             raise ValueError("pixels are missing")
         image.verify()  # Decoding alone skips the checksums of the pixels.
         return _png(file, depth=head[24], colour_type=head[25])
@@ -67,7 +61,7 @@ def in_memory(image: Image.Image) -> Raster:
     if image.mode in ("RGBa", "La", "PA", "RGBX", "HSV", "LAB"):
         image = image.convert({"La": "LA", "RGBa": "RGBA", "PA": "RGBA"}.get(image.mode, "RGB"))
     own = image.copy() if image.mode == "P" else image  # Reading the palette changes it.
-    return replace(_raster(own, _pixels(own)), orientation=1)
+    return replace(_keyed(own, _raster(own, _pixels(own))), orientation=1)
 
 
 def _pixels(image: Image.Image) -> Pixels:
@@ -106,33 +100,26 @@ def _orientation(image: Image.Image) -> int:
 def _png(file: BinaryIO, *, depth: int, colour_type: int) -> Raster:
     file.seek(0)
     image = PngImageFile(file)
-    if depth == 16 and colour_type != 0:
-        values = _sixteen_bits(file, grey=colour_type == 4)
+    if depth == 16 and colour_type != 0:  # Pillow would keep one byte of each sample.
+        file.seek(0)
+        values = imagecodecs.png_decode(file.read())[..., : len(image.getbands())]
     else:
         values = _pixels(image)
     raster = _raster(image, values)
     if colour_type == 0 and depth in (2, 4):  # Pillow stretches these to 255.
         raster = replace(raster, values=values // (255 // (2**depth - 1)), bits=depth)
+    return _keyed(image, raster)
+
+
+def _keyed(image: Image.Image, raster: Raster) -> Raster:
+    """One colour may be transparent, which is also how GDAL writes nodata in a PNG."""
     key = image.info.get("transparency")
-    if key is not None and colour_type in (0, 2):
-        key = min(key, 1) if depth == 1 else key
-        raster = replace(raster, missing=(raster.values == key).all(axis=-1, keepdims=True))
-    return raster
-
-
-def _sixteen_bits(file: BinaryIO, *, grey: bool) -> Pixels:
-    """Pillow keeps one byte of each sample. Told the wrong byte order, it keeps the other."""
-
-    def unpack(layout: Literal["", ";16B", ";16L"]) -> Pixels:
-        file.seek(0)
-        image = PngImageFile(file)
-        (tile,) = image.tile
-        image.tile = [tile._replace(args=image.mode + layout)]
-        return np.asarray(image)
-
-    if grey:  # Grey and alpha take four bytes, as 8-bit RGBA does.
-        return unpack("").view(">u2").astype(np.uint16)
-    return unpack(";16B").astype(np.uint16) << 8 | unpack(";16L")
+    if key is None or raster.palette is not None or raster.alpha is not None:
+        return raster
+    values, key = raster.values, min(key, 1) if image.mode == "1" else key
+    missing = (values == key).all(axis=-1, keepdims=True)
+    alpha = (~missing).astype(values.dtype) * full_scale(values.dtype)
+    return replace(raster.without(missing), alpha=alpha)
 
 
 def _riff_chunks(file: BinaryIO) -> Iterator[bytes]:

@@ -1,11 +1,12 @@
 """What every decoder returns, and how every decoder fails."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO, final
+from typing import Any, BinaryIO, Self, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +17,6 @@ from errorbar._files import StrPath
 
 Pixels = NDArray[Any]
 
-DEFLATE_RATIO = 1032
-"""Deflate cannot pack more bytes into one."""
-
 
 @final
 @dataclass(frozen=True)
@@ -27,9 +25,11 @@ class Raster:
 
     Attributes:
         values: Shape `(H, W, C)`.
-        alpha: Shape `(H, W, 1)`, on the scale of `values`.
+        alpha: Shape `(H, W, 1)`, opaque at the full scale of its own dtype.
         premultiplied: Whether `values` are already scaled by `alpha`.
-        missing: Shape `(H, W, 1)` or `(H, W, C)`, true where the file declares no data.
+        blends: Whether `alpha` darkens a picture. On a map it only marks what is `missing`.
+        missing: The shape of `values`, true where the file declares no data.
+        scaling: Shape `(2, C)`: the scale and the offset that give `values` their units.
         palette: The RGBA colours that `values` index, shape `(n, 4)`.
         bits: The depth, where it is less than that of the dtype.
         inverted: Whether zero is white.
@@ -40,12 +40,19 @@ class Raster:
     values: Pixels
     alpha: Pixels | None = None
     premultiplied: bool = False
+    blends: bool = True
     missing: Pixels | None = None
+    scaling: Pixels | None = None
     palette: Pixels | None = None
     bits: int | None = None
     inverted: bool = False
     lossy: bool = False
     orientation: int = 1
+
+    def without(self, missing: Pixels) -> Self:
+        """Mark more as missing, in every band if `missing` has only one."""
+        missing = missing if self.missing is None else missing | self.missing
+        return replace(self, missing=np.broadcast_to(missing, self.values.shape))
 
     def upright(self, array: Pixels) -> Pixels:
         """Turn an array of shape `(H, W, ...)` as a viewer would turn this image."""
@@ -92,6 +99,11 @@ def _reason(error: Exception) -> str:
         return "permission is denied. Make the file readable."
     if isinstance(error, MemoryError):
         return "it does not fit in memory. Cut it into smaller files."
+    if re.search("allow_pickle|Python objects", str(error)):  # NumPy's two ways to refuse them.
+        return (
+            "it holds pickled objects, which could run code when loaded. Save plain arrays, "
+            "or one file for each image if their sizes differ."
+        )
     detail = str(error).rstrip(".") or type(error).__name__
     return f"it is damaged or cut short ({detail}). Copy it again, or remove it."
 

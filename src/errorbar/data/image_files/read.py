@@ -1,69 +1,94 @@
 """Read a file as a picture, as labels or as measurements. All of it is thread-safe."""
 
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple, final
 
 import numpy as np
 from PIL.Image import Image
 
 from errorbar._errors import warn
 from errorbar._files import StrPath
-from errorbar.data.image_files import npy, pillow, tiff
-from errorbar.data.image_files.raster import Pixels, Raster, UnusableError, full_scale, opened
+from errorbar.data.image_files import pillow, tiff
+from errorbar.data.image_files.raster import (
+    Pixels,
+    Raster,
+    UnusableError,
+    check_size,
+    full_scale,
+    looks_like_bands,
+    opened,
+    plain,
+)
 
 COLOUR = 0x1000000
 """Added to 0xRRGGBB in a coloured mask, so that a colour is not taken for a class number."""
 
 
-def read_image(path: StrPath) -> Pixels:
-    """Return `(H, W, C)` in the file's own dtype, upright, with transparency laid over black.
+@final
+class Scene(NamedTuple):
+    """A picture, and where it has no data.
 
-    Depths under 8 bits are stretched to 255. In floats, declared missing values become NaN.
+    Attributes:
+        pixels: Shape `(H, W, C)`. Where a band has no data, it holds the mean of the rest.
+        missing: Shape `(H, W)`, true where no band has data. None if there is no such pixel.
+    """
+
+    pixels: Pixels
+    missing: Pixels | None
+
+
+def read_scene(path: StrPath) -> Scene:
+    """Return a picture upright, with transparency laid over black.
+
+    It keeps the file's dtype, unless that has a scale. Depths under 8 bits are stretched to 255.
     """
     with opened(path) as file:
         raster = _decode(file)
-        values, alpha = _shown(raster)
-        if alpha is not None and (alpha != full_scale(alpha.dtype)).any():
-            _warn_if_data(path, file, alpha)
-            if not raster.premultiplied:
-                values = _over_black(values, alpha)
-        if raster.missing is not None and values.dtype.kind == "f":
-            values = np.where(raster.missing, np.nan, values)
-        return raster.upright(values)
+        _warn_if_data(path, file, raster.alpha)
+        return _scene(raster)
+
+
+def scene_of(image: Image) -> Scene:
+    """Return a Pillow image as `read_scene` would its file, but not turned by its EXIF tag."""
+    return _scene(pillow.in_memory(image))
+
+
+def read_image(path: StrPath) -> Pixels:
+    return read_scene(path).pixels
 
 
 def pixels_of(image: Image) -> Pixels:
-    """Return a Pillow image as `read_image` would its file, but not turned by its EXIF tag."""
-    values, alpha = _shown(pillow.in_memory(image))
-    return values if alpha is None else _over_black(values, alpha)
+    return scene_of(image).pixels
 
 
 def read_map(path: StrPath) -> Pixels:
     """Return `(H, W, C)` in float32, with NaN where pixels are missing or fully transparent."""
     with opened(path) as file:
         raster = _decode(file)
+        _warn_if_data(path, file, raster.alpha)
         values, alpha = _shown(raster)
         if raster.missing is not None:
             values = np.where(raster.missing, np.float32("nan"), values)
-        values = values.astype(np.float32)
+        values = _scaled(values, raster).astype(np.float32)
         if alpha is not None:
-            _warn_if_data(path, file, alpha)
             values[alpha[..., 0] == 0] = np.nan
             if raster.premultiplied:
                 values /= alpha / full_scale(alpha.dtype)
         return raster.upright(values)
 
 
-def read_mask(path: StrPath, *, coloured: bool = False) -> Pixels:
+def read_mask(path: StrPath, *, coloured: bool = False, nodata: int = -1) -> Pixels:
     """Return integer labels `(H, W)`: stored values, palette indices, or `COLOUR + 0xRRGGBB`.
 
-    NaN becomes -1, and a fully transparent pixel 0, or black.
+    A fully transparent pixel of a drawing is 0, or black.
 
     Args:
         coloured: Give colour codes even if this file is grey or has a palette.
+        nodata: The label of NaN, and of what the file declares to be missing.
     """
     with opened(path) as file:
         raster = _decode(file)
-        labels = _labels(raster)
+        labels, missing = _labels(raster)
+        unknown = np.all(missing, -1)
         if coloured and (raster.palette is not None or raster.bits):
             labels = _shown(raster)[0]
         if labels.shape[-1] not in (1, 3):
@@ -71,23 +96,28 @@ def read_mask(path: StrPath, *, coloured: bool = False) -> Pixels:
                 f"it has {labels.shape[-1]} bands, and a mask has one, or three for colours. "
                 "Save one band of class numbers."
             )
-        if raster.alpha is not None and not raster.alpha.all():
+        if raster.alpha is not None and raster.blends and not raster.alpha.all():
+            unknown &= raster.values.any(-1)  # Labelling tools make a black background transparent.
             labels = np.where(raster.alpha == 0, 0, labels)
-            if raster.alpha.any() and not labels.any():
+            if raster.alpha.any() and not (labels.any() or unknown.any()):
                 raise UnusableError(
                     "it is black with transparent parts, so its classes are unclear. "
                     "Save the mask as grey values, without transparency."
                 )
-        if coloured or (labels != labels[..., :1]).any():
-            return raster.upright(_colour_codes(labels))
-        return raster.upright(labels[..., 0])
+        labels = np.where(unknown[..., None], 0, labels)
+        in_colour = coloured or (labels != labels[..., :1]).any()
+        labels = _colour_codes(labels) if in_colour else labels[..., 0]
+        if unknown.any():
+            labels = np.where(unknown, nodata, labels.astype(np.result_type(labels, np.int8)))
+        return raster.upright(labels)
 
 
 def read_stack(path: StrPath) -> Pixels:
-    """Return integer label images `(N, H, W)` from the pages of a TIFF or from an .npy file."""
+    """Return label images `(N, H, W)` from a TIFF's pages or an .npy file, with 0 for nodata."""
     with opened(path) as file:
         raster = _decode(file, stack=True)
-        return np.moveaxis(raster.upright(_labels(raster)), -1, 0).copy()
+        labels, missing = _labels(raster)
+        return np.moveaxis(raster.upright(np.where(missing, 0, labels)), -1, 0).copy()
 
 
 def _magic(file: BinaryIO) -> bytes:
@@ -101,11 +131,51 @@ def _decode(file: BinaryIO, *, stack: bool = False) -> Raster:
     magic = _magic(file)
     if magic in tiff.MAGIC:
         return tiff.decode(file, stack=stack)
-    if magic == npy.MAGIC:
-        return npy.decode(file, stack=stack)
+    if magic == b"\x93NUM":
+        return _npy(file.name, stack=stack)
     if stack:
         raise UnusableError("it is not a TIFF or .npy file. Save one page for each label image.")
     return pillow.decode(file)
+
+
+def _npy(path: str, *, stack: bool) -> Raster:
+    """Take one image, or a `stack` of shape `(N, H, W)` as N bands."""
+    mapped = np.load(path, mmap_mode="r", allow_pickle=False)
+    if mapped.ndim not in (2, 3):
+        wanted = "(N, H, W)" if stack else "(H, W) or (H, W, C), one image in each file"
+        raise UnusableError(f"its array has shape {mapped.shape}. Save it as {wanted}.")
+    check_size(mapped.shape)
+    values = plain(np.array(mapped))
+    if values.ndim == 3 and (stack or looks_like_bands(*values.shape)):
+        values = np.moveaxis(values, 0, -1)
+    return Raster(np.atleast_3d(values), bits=1 if mapped.dtype.kind == "b" else None)
+
+
+def _scene(raster: Raster) -> Scene:
+    values, alpha = _shown(raster)
+    values, empty = _scaled(values, raster), None
+    if raster.missing is not None and raster.missing.any():
+        values, empty = _filled(values, raster.missing), np.all(raster.missing, -1)
+    if raster.blends and not raster.premultiplied and alpha is not None:
+        values = _over_black(values, alpha)
+    missing = raster.upright(empty) if empty is not None and empty.any() else None
+    return Scene(raster.upright(values), missing)
+
+
+def _filled(values: Pixels, missing: Pixels) -> Pixels:
+    """Put each band's mean in its gaps, so that the marker leaves no trace."""
+    known = np.broadcast_to(~missing, values.shape)
+    means = values.sum((0, 1), np.float64, where=known) / known.sum((0, 1)).clip(1)
+    means = means if values.dtype.kind == "f" else means.round()
+    return np.where(known, values, means.astype(values.dtype))
+
+
+def _scaled(values: Pixels, raster: Raster) -> Pixels:
+    if raster.scaling is None:
+        return values
+    scale, offset = raster.scaling.astype(np.result_type(values, np.float32))
+    with np.errstate(over="ignore"):  # Nodata may be the extreme of the type.
+        return values * scale + offset
 
 
 def _shown(raster: Raster) -> tuple[Pixels, Pixels | None]:
@@ -123,14 +193,18 @@ def _shown(raster: Raster) -> tuple[Pixels, Pixels | None]:
 
 
 def _over_black(values: Pixels, alpha: Pixels) -> Pixels:
+    if (alpha == full_scale(alpha.dtype)).all():
+        return values
     blended = values * (alpha.astype(np.result_type(alpha, np.float32)) / full_scale(alpha.dtype))
     return (blended if values.dtype.kind == "f" else blended.round()).astype(values.dtype)
 
 
-def _warn_if_data(path: StrPath, file: BinaryIO, alpha: Pixels) -> None:
+def _warn_if_data(path: StrPath, file: BinaryIO, alpha: Pixels | None) -> None:
     """GDAL and tifffile both mark a fourth band as alpha unless they are told otherwise."""
+    if alpha is None or _magic(file) not in tiff.MAGIC:
+        return
     partial = (alpha > 0) & (alpha < full_scale(alpha.dtype))
-    if _magic(file) in tiff.MAGIC and partial.mean() > 0.5 and alpha.min() < alpha.max():
+    if partial.mean() > 0.5 and alpha.min() < alpha.max():
         warn(
             f"{path} marks a band as transparency, so it was removed, but it looks like data. "
             "To keep it, save the file with photometric='minisblack' and planarconfig='contig' "
@@ -138,24 +212,25 @@ def _warn_if_data(path: StrPath, file: BinaryIO, alpha: Pixels) -> None:
         )
 
 
-def _labels(raster: Raster) -> Pixels:
+def _labels(raster: Raster) -> tuple[Pixels, Pixels]:
+    """Return whole numbers, and where they are missing."""
     if raster.lossy:
         raise UnusableError(
             "it has JPEG or other lossy compression, which invents labels along every edge. "
             "Export the original labels as PNG or TIFF."
         )
     values = raster.values
-    if values.dtype.kind != "f":
-        return values
     missing = np.isnan(values) | (False if raster.missing is None else raster.missing)
-    values = np.where(missing, -1, values)
+    if values.dtype.kind != "f":
+        return values, missing
     wrong = (values != values.round()) | (np.abs(values) > np.float64(2**53))
+    values, wrong = np.where(missing & wrong, 0, values), wrong & ~missing
     if wrong.any():
         raise UnusableError(
             f"labels are whole numbers, but it holds {values[wrong][0]:g}. "
             "Save class numbers, and resize masks only by nearest neighbour."
         )
-    return values.astype(np.int32 if float(np.abs(values).max()) < 2**31 else np.int64)
+    return values.astype(np.int32 if float(np.abs(values).max()) < 2**31 else np.int64), missing
 
 
 def _colour_codes(colours: Pixels) -> Pixels:

@@ -1,18 +1,37 @@
 """Say what the samples of a TIFF mean: colours, bands, transparency or missing data."""
 
 from dataclasses import replace
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffPage
+from tifffile import (
+    COMPRESSION,
+    EXTRASAMPLE,
+    PHOTOMETRIC,
+    PLANARCONFIG,
+    TIFF,
+    TiffFile,
+    TiffPage,
+    TiffPageSeries,
+)
 
-from errorbar.data.image_files.raster import Pixels, Raster, UnusableError, full_scale, plain
-from errorbar.data.image_files.tiff_codecs import JPEG
-from errorbar.data.image_files.tiff_pages import read_bands
+from errorbar.data.image_files.geotiff import fill_sparse_with_nodata, nodata_of, with_scaling
+from errorbar.data.image_files.raster import (
+    Pixels,
+    Raster,
+    UnusableError,
+    check_size,
+    full_scale,
+    looks_like_bands,
+    plain,
+)
+from errorbar.data.image_files.tiff_damage import check_pages, muted, whole_array
 
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
+_JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
+_LOSSY = (*_JPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.WEBP)
 _COLOUR_SPACES = (
     PHOTOMETRIC.MINISWHITE,
     PHOTOMETRIC.MINISBLACK,
@@ -25,41 +44,71 @@ _COLOUR_SPACES = (
 
 def decode(file: BinaryIO, *, stack: bool = False) -> Raster:
     """Decode the main image. In a `stack` every band is a label image, whatever the tags say."""
-    with read_bands(file) as (page, values, valid):
-        values = plain(values)
-        missing = _missing(page, values, valid)
+    # Without the last argument, OME metadata could lead to files that were not asked for.
+    with muted(), TiffFile(file, _multifile=False) as tiff:
+        check_pages(tiff)
+        parts = _main_series(tiff)
+        page = parts[0].keyframe
+        check_size((len(parts), *parts[0].shape))
+        if page.compression not in TIFF.DECOMPRESSORS:
+            name = getattr(page.compression, "name", page.compression)
+            raise UnusableError(f"it has compression {name}. Save it with Deflate or LZW.")
+        planar = page.planarconfig == PLANARCONFIG.SEPARATE
+        if planar and page.compression in _JPEG and page.photometric == PHOTOMETRIC.RGB:
+            page.photometric = PHOTOMETRIC.MINISBLACK  # Or tifffile takes each plane for RGB.
+        for part in parts:
+            fill_sparse_with_nodata(part.keyframe)
+        values = plain(_bands_last(np.stack([whole_array(part) for part in parts]), parts[0]))
         raster = Raster(
             values,
-            missing=missing,
+            missing=nodata_of(page, values),
             bits=page.bitspersample if page.bitspersample < 8 * values.itemsize else None,
-            lossy=page.compression in JPEG or page.compression == COMPRESSION.JPEG_LOSSY,
+            lossy=page.compression in _LOSSY,
             orientation=int(page.tags.valueof("Orientation", 1)),
         )
+        for series in tiff.series:  # GDAL can mark the valid pixels in a page of their own.
+            if series.keyframe.is_mask and series.shape == values.shape[:2]:
+                raster = raster.without(whole_array(series)[..., None] == 0)
         if not stack:
-            return _coloured(page, _without_alpha(page, raster))
+            return _coloured(page, _without_alpha(page, with_scaling(page, raster)))
         # tifffile saves an array of three or four images as planar RGB unless told otherwise.
-        if page.photometric == PHOTOMETRIC.RGB and page.planarconfig == PLANARCONFIG.CONTIG:
+        if page.photometric == PHOTOMETRIC.RGB and not planar:
             raise UnusableError("it is a colour picture. Save one page for each label image.")
         return raster
 
 
-def _missing(page: TiffPage, values: Pixels, valid: Pixels | None) -> Pixels | None:
-    missing = None if valid is None else valid[..., None] == 0
-    text = page.tags.valueof("GDAL_NODATA")
-    if not text:
-        return missing
-    nodata = float(text.replace(",", "."))
-    if values.dtype.kind == "f":
-        lowest = float(np.finfo(values.dtype).min)
-        # The usual marker is the extreme of the type, often written with too few digits.
-        if abs(abs(nodata / lowest) - 1) < 1e-5:
-            marked = np.sign(nodata) * values.astype(np.float64) > -lowest * (1 - 1e-5)
-        else:
-            with np.errstate(over="ignore"):
-                marked = values == values.dtype.type(nodata)
-    else:
-        marked = values == nodata
-    return marked if missing is None else marked | missing
+def _main_series(tiff: TiffFile) -> list[TiffPageSeries]:
+    """Return the series with the largest pages: several if the pages were saved one by one."""
+
+    def area(series: TiffPageSeries) -> int:
+        return series.keyframe.imagelength * series.keyframe.imagewidth
+
+    images = [series for series in tiff.series if not series.keyframe.is_mask]
+    largest = max(map(area, images))
+    parts = [series for series in images if area(series) == largest]
+    kinds = {(part.shape, part.dtype) for part in parts}
+    if len(parts) > 1 and (len(kinds) > 1 or parts[0].kind == "ome"):
+        raise UnusableError(f"it holds {len(parts)} separate images. Save each in its own file.")
+    return parts
+
+
+def _bands_last(values: Pixels, series: TiffPageSeries) -> Pixels:
+    """Reduce `(part, *series.shape)` to `(H, W, C)`."""
+    axes = "I" + series.axes
+    if "Y" not in axes or "X" not in axes:
+        raise UnusableError(f"its axes are {series.axes}. Save an image with rows and columns.")
+    values = np.moveaxis(values, (axes.index("Y"), axes.index("X")), (0, 1))
+    if sum(length > 1 for length in values.shape[2:]) > 1:
+        raise UnusableError(
+            f"it is a volume or a series of images, of shape {values.shape}, not one image with "
+            "bands. Save each slice or frame in its own file."
+        )
+    values = values.reshape(*values.shape[:2], -1)
+    rows, columns, pages = values.shape
+    # Unless told otherwise, tifffile saves an array (H, W, C) as H pages of W by C pixels.
+    if series.axes == "QYX" and looks_like_bands(columns, pages, rows):
+        return values.transpose(2, 0, 1)
+    return values
 
 
 def _without_alpha(page: TiffPage, raster: Raster) -> Raster:
@@ -69,18 +118,29 @@ def _without_alpha(page: TiffPage, raster: Raster) -> Raster:
         return raster
     band = page.samplesperpixel - len(kinds) + found[0]
     alpha = raster.values[..., band : band + 1]
+    # GDAL may write 255 for opaque in a type of any depth.
+    if (
+        alpha.max() == 255
+        and np.isin(alpha, (0, 255) if alpha.dtype.kind == "f" else range(256)).all()
+    ):
+        alpha = alpha.astype(np.uint8)
     if (alpha < 0).any() or (alpha > full_scale(alpha.dtype)).any():
         return raster  # Writers call any fourth band alpha, but this one cannot be.
-    missing = raster.missing
-    if missing is not None and missing.shape[-1] > 1:
-        missing = np.delete(missing, band, axis=-1)
-    return replace(
+
+    def others(bands: Pixels | None) -> Any:
+        return None if bands is None else np.delete(bands, band, axis=-1)
+
+    raster = replace(
         raster,
-        values=np.delete(raster.values, band, axis=-1),
+        values=others(raster.values),
+        missing=others(raster.missing),
+        scaling=others(raster.scaling),
         alpha=alpha,
         premultiplied=kinds[found[0]] == EXTRASAMPLE.ASSOCALPHA,
-        missing=missing,
     )
+    if not page.is_geotiff:
+        return raster
+    return replace(raster.without(alpha == 0), blends=False)
 
 
 def _coloured(page: TiffPage, raster: Raster) -> Raster:
@@ -97,9 +157,10 @@ def _coloured(page: TiffPage, raster: Raster) -> Raster:
         light = white - values[..., :4].astype(np.float32)
         rgb = light[..., :3] * (light[..., 3:] / white)
         rgb = rgb if values.dtype.kind == "f" else rgb.round()
-        missing = None if raster.missing is None else np.all(raster.missing, -1, keepdims=True)
-        return replace(raster, values=rgb.astype(values.dtype), missing=missing)
-    if space == PHOTOMETRIC.YCBCR and page.compression not in JPEG:  # JPEG decodes to RGB.
+        colours = replace(raster, values=rgb.astype(values.dtype), missing=None, scaling=None)
+        missing = raster.missing
+        return colours if missing is None else colours.without(np.all(missing, -1, keepdims=True))
+    if space == PHOTOMETRIC.YCBCR and page.compression not in _JPEG:  # JPEG decodes to RGB.
         if values.dtype != np.uint8 or values.shape[-1] != 3:
             raise UnusableError("it is YCbCr, but not three bands of 8 bits. Save it as RGB.")
         image = Image.frombytes("YCbCr", values.shape[1::-1], values.tobytes())

@@ -1,8 +1,5 @@
 """Write images whole or not at all, with the same bytes for the same array."""
 
-import struct
-import zlib
-
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, PngImagePlugin
@@ -32,20 +29,17 @@ def write_stack(path: StrPath, array: ArrayLike) -> None:
 
 
 def write_png(path: StrPath, array: ArrayLike) -> None:
-    """Write grey `(H, W)` or RGB `(H, W, 3)`, in uint8 or uint16."""
+    """Write grey `(H, W)` or RGB `(H, W, 3)`, in uint8."""
     values = as_bands(array)
-    if values.dtype not in (np.uint8, np.uint16) or values.shape[-1] not in (1, 3):
+    if values.dtype != np.uint8 or values.shape[-1] not in (1, 3):
         raise ValueError(
-            f"A PNG holds grey or RGB in uint8 or uint16, but got {values.dtype} of shape "
-            f"{values.shape}. Write a TIFF instead."
+            f"A PNG holds grey or RGB in uint8, but got {values.dtype} of shape {values.shape}. "
+            "Write a TIFF instead."
         )
     (info := PngImagePlugin.PngInfo()).add_text("Software", SIGNATURE)
+    image = Image.fromarray(values[..., 0] if values.shape[-1] == 1 else values)
     with replacing(path, IMAGE) as temporary:
-        if values.shape[-1] == 1 or values.dtype == np.uint8:
-            image = Image.fromarray(values[..., 0] if values.shape[-1] == 1 else values)
-            image.save(temporary, "PNG", compress_level=1, pnginfo=info)
-        else:
-            temporary.write_bytes(_deep_colour_png(values))
+        image.save(temporary, "PNG", compress_level=1, pnginfo=info)
 
 
 def as_bands(array: ArrayLike) -> Pixels:
@@ -88,17 +82,3 @@ def _write(path: StrPath, pages: Pixels, *, rgb: bool = False) -> None:
                 metadata=None,
                 software=SIGNATURE,
             )
-
-
-def _deep_colour_png(values: Pixels) -> bytes:
-    """Encode 16-bit RGB, which Pillow cannot."""
-    height, width, _ = values.shape
-    rows = values.astype(">u2", order="C").reshape(height, -1).view(np.uint8)
-    data = zlib.compress(np.pad(rows, ((0, 0), (1, 0))).tobytes())  # Each row starts with filter 0.
-    chunks = [b"IHDR" + struct.pack(">IIBBBBB", width, height, 16, 2, 0, 0, 0)]
-    chunks += [b"tEXtSoftware\0" + SIGNATURE.encode()]
-    chunks += [b"IDAT" + data[i : i + 2**20] for i in range(0, len(data), 2**20)]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-        for chunk in [*chunks, b"IEND"]
-    )

@@ -165,7 +165,7 @@ def require_one_foreground(masks: Iterable[Picture]) -> None:
     names: dict[tuple[int, ...], str] = {}
     for picture in masks:
         assert picture.map is not None
-        values = tuple(np.unique(picture.map).tolist())
+        values = tuple(np.unique(picture.map[picture.map >= 0]).tolist())
         if {1, _VOID} <= {*values}:
             return
         names.setdefault(values, picture.name)
@@ -184,7 +184,7 @@ def pixel_targets(reading: MapReading, x: Array, y: Array, *, counts: bool) -> P
     if (y == y[0]).all():
         raise InputError(
             f"Every known pixel has the target {y[0].tolist()}, so there is nothing to learn. "
-            "Check that these are the right masks."
+            "Check that these are the right masks, and that their nodata value is not a class."
         )
     rows: Any = fit_targets(y, names, task, may_warp=False, counts=counts)
     if isinstance(rows, ClassTarget):

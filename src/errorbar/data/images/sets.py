@@ -34,6 +34,7 @@ class Picture(NamedTuple):
         map: A target for each pixel, `(height, width, channel)`.
         layout: Where the user's own map has its axis of channels.
         decoded: It comes from a file or from Pillow, so nobody has prepared it for a network.
+        missing: `(height, width)`, true where its file has no data. `map` is NaN there.
     """
 
     name: str
@@ -42,6 +43,7 @@ class Picture(NamedTuple):
     map: Array | None = None
     layout: Layout = "flat"
     decoded: bool = False
+    missing: Array | None = None
 
 
 @final
@@ -126,7 +128,8 @@ def of_files(
     """Read files, and with `maps` those of their targets."""
 
     def load(index: int) -> Picture:
-        return Picture(str(paths[index]), files.read_image(paths[index]), decoded=True)
+        pixels, missing = files.read_scene(paths[index])
+        return Picture(str(paths[index]), pixels, decoded=True, missing=missing)
 
     images = ImageSet(len(paths), load, threads=True)
     return images if maps is None else with_files(images, maps, masks=masks)
@@ -185,7 +188,7 @@ def _from_dataset(
 
 def _picture(name: str, image: Any, target: Any, channels: Channels) -> Picture:
     decoded = isinstance(image, Image)
-    pixels = files.pixels_of(image) if decoded else to_numpy(image, name)
+    pixels, missing = files.scene_of(image) if decoded else (to_numpy(image, name), None)
     pixels = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
     if pixels.ndim not in (2, 3) or not pixels.size or pixels.dtype.kind not in "biuf":
         raise InputError(
@@ -194,7 +197,7 @@ def _picture(name: str, image: Any, target: Any, channels: Channels) -> Picture:
         )
     first = pixels.ndim == 3 and not decoded and _bands_come_first(pixels.shape, image, channels)
     picture = Picture(name, np.atleast_3d(np.moveaxis(pixels, 0, -1) if first else pixels))
-    return _with_target(picture._replace(decoded=decoded), target, first=first)
+    return _with_target(picture._replace(decoded=decoded, missing=missing), target, first=first)
 
 
 def _with_target(picture: Picture, target: Any, *, first: bool) -> Picture:
@@ -237,4 +240,6 @@ def _with_map(picture: Picture, found: Array, layout: Layout, what: str) -> Pict
             f"{picture.name} is {own} pixels, but {what} is {its}. A target for each pixel must "
             f"have the height and width of its image.{hint * doubt}"
         )
+    if picture.missing is not None:
+        found = np.where(picture.missing[..., None], np.float32("nan"), found)
     return picture._replace(map=found, layout=layout)

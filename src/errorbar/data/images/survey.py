@@ -70,7 +70,7 @@ class Survey:
 
     Attributes:
         changing: The set gives other values each time, as it augments them.
-        values: For masks, every value that occurs, and `richest` the image whose mask has most.
+        values: For masks, every label that occurs, and `richest` the image whose mask has most.
     """
 
     store: Store
@@ -100,14 +100,20 @@ class Survey:
                 exposures.append(inputs.exposure(picture.pixels))
                 hashes.append(fingerprint(picture.pixels))
                 labels.append(picture.label)
-                looks.append(inputs.look(picture.pixels))
+                if picture.missing is None or not picture.missing.all():
+                    looks.append(inputs.look(picture.pixels))
                 if masks and picture.map is not None:
-                    own = np.unique(picture.map)
+                    own = np.unique(picture.map[picture.map >= 0])
                     values = np.union1d(values, own)
                     most, richest = max((most, richest), (len(own), index))
                 large = np.prod(size) > _FEWEST_TILES_TO_SPILL * np.prod(inputs.shape[1:])
                 store.offer(index, picture, must=tiled and (changing or bool(large)))
                 report(index + 1)
+        if not looks or (masks and not len(values)):
+            raise InputError(
+                f"No pixel is known in {picture.name} or the others: all are nodata, NaN or "
+                "negative labels. Check the files' nodata value."
+            )
         (darkest, flattest), (brightest, sharpest) = np.min(looks, 0), np.max(looks, 0)
         usual = tuple(map(float, (darkest, brightest, flattest, sharpest)))
         inputs = inputs.model_copy(update={"usual": usual})

@@ -17,6 +17,7 @@ Predictions: TypeAlias = Prediction | Iterable[Prediction]
 
 _BLOCK = 2**15
 _END = object()
+_OTHER_FOREGROUND: dict[tuple[Any, ...], tuple[int, ...]] = {(0, 1): (255,), (0, 255): (1,)}
 
 
 def is_pixels(p: object) -> bool:
@@ -80,7 +81,7 @@ def read_images(p: Any, y: Any, ignore: Any = None, **alongside: Any) -> Iterato
     readers = {k: _Reader(k, v) for k, v in {"y": y, **alongside}.items() if v is not None}
     if "y" not in readers:
         raise InputError("y must hold the truth for each image, but is None.")
-    position, kind = 0, None
+    position, kind, foreground = 0, None, _Foreground()
     for batch in [p] if whole else p:
         _require_pixels(batch)
         own = batch._classes.tolist() if isinstance(batch, Discrete) else "numbers"
@@ -94,7 +95,7 @@ def read_images(p: Any, y: Any, ignore: Any = None, **alongside: Any) -> Iterato
             }
             if "units" in alongside and batch._units is not None:
                 found.setdefault("units", batch._units[row])
-            yield _image(position, batch[row], found.pop("y"), ignored, found)
+            yield _image(position, batch[row], found.pop("y"), ignored, found, foreground)
             position += 1
     for reader in readers.values():
         reader.finish(position)
@@ -152,7 +153,41 @@ def _ignored(ignore: Any) -> list[Any]:
     return label_array(list(ignore) if several else ignore, "ignore").ravel().tolist()
 
 
-def _image(position: int, p: Any, y: Any, ignored: list[Any], labels: dict[str, Any]) -> Image:
+def other_foreground(classes: Iterable[Any]) -> tuple[int, ...]:
+    """Masks of two classes are saved as 0 and 1, or as 0 and 255. Return the one not in use."""
+    return _OTHER_FOREGROUND.get(tuple(classes), ())
+
+
+@final
+class _Foreground:
+    """Reads 255 as 1, or 1 as 255, unless the masks have both: then 255 may mark the unknown."""
+
+    def __init__(self) -> None:
+        self._first: dict[int, Any] = {}
+
+    def respelt(self, labels: Array, classes: Array, which: Any) -> Array:
+        others = other_foreground(classes.tolist())
+        if not others or labels.dtype.kind not in "biuf":
+            return labels
+        (other,) = others
+        self._first = {k: which for k in (1, 255) if (labels == k).any()} | self._first
+        if len(self._first) > 1:
+            raise InputError(
+                f"The masks hold both 1, as in image {self._first[1]}, and 255, as in image "
+                f"{self._first[255]}. If both mark the foreground, save all masks alike. If "
+                f"{other} marks pixels of unknown truth, pass {option('ignore', other)}."
+            )
+        return np.where(labels == other, classes[1], labels) if other in self._first else labels
+
+
+def _image(
+    position: int,
+    p: Any,
+    y: Any,
+    ignored: list[Any],
+    labels: dict[str, Any],
+    foreground: _Foreground,
+) -> Image:
     which = labels.get("names", position)
     name = f"y for image {which}"
     values = to_numpy(y.data if np.ma.isMaskedArray(y) else y, name)
@@ -170,7 +205,8 @@ def _image(position: int, p: Any, y: Any, ignored: list[Any], labels: dict[str, 
         known &= ~np.isnan(values)
         refuse(np.isinf(values) & known, name, "infinite value", "Mark unknown pixels with NaN.")
         return Image(position, p, values, known, (), labels)
-    codes, given = np.zeros(values.shape, np.min_scalar_type(len(p._classes))), values[known]
+    codes = np.zeros(values.shape, np.min_scalar_type(len(p._classes)))
+    given = foreground.respelt(values[known], p._classes, which)
     try:
         codes[known] = encode(given, p._classes)
     except InputError as error:

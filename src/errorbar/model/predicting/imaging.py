@@ -22,6 +22,7 @@ from errorbar.data.images.sets import ImageSet, Picture, of_files
 from errorbar.data.images.settings import Images
 from errorbar.data.images.survey import fingerprint
 from errorbar.data.tables import Columns, Table, find_column, read_table
+from errorbar.metrics.pixels.images import other_foreground
 from errorbar.model.predicting.encoded import predict_encoded, section
 from errorbar.model.predicting.tiling import Result, Tiler, Wanted
 from errorbar.model.predicting.totals import total_law
@@ -134,7 +135,7 @@ def as_learnt(model: "Model", result: Result, *, totals: bool) -> Result:
     """Add what held-out images taught: sets that cover each class, and the law of the totals."""
     targets: Any = model._record.targets
     if totals and (state := section(model._learnt, "totals.")):
-        result = result._replace(totals=total_law(state, targets, result.p))
+        result = result._replace(totals=total_law(state, targets, result.p, result.picture.missing))
     sets = section(model._learnt, "sets.")
     return result._replace(p=with_class_sets(sets, result.p)) if sets else result
 
@@ -158,7 +159,8 @@ def truth_of(model: "Model", picture: Picture, ignore: tuple[float, ...] = ()) -
         raise InputError(f"{picture.name} has no target for each pixel. Give its mask or map.")
     reading = targets.model_copy(update={"ignore": (*targets.ignore, *ignore)})
     truth, classes = reading.truth(picture.map, picture.name), model._record.classes
-    if classes and len(stray := np.setdiff1d(truth.compressed(), classes)):
+    allowed = (*classes, *other_foreground(classes)) if classes else ()
+    if classes and len(stray := np.setdiff1d(truth.compressed(), allowed)):
         raise InputError(
             f"The mask of {picture.name} has the labels {listing(stray)}, but the model's "
             f"classes are {listing(classes)}. If those mark unknown pixels, add "

@@ -93,10 +93,13 @@ class Tiler:
         x = np.stack([pixels for *_, pixels in batch])
         numbers = np.arange(x[:, 0].size).reshape(x[:, 0].shape)
         own: dict[_Job, Array] = {}
+        counted: dict[_Job, Array] = {}  # Totals leave out the pixels that have no data.
         for job, group in groupby(enumerate(batch), lambda item: item[1][0]):
             tiles = [(index, tile) for index, (_, tile, _) in group]
             own[job] = np.concatenate([numbers[i][tile.inside].ravel() for i, tile in tiles])
             job.places += [_places(tile, job.picture.pixels.shape[1]) for _, tile in tiles]
+            missing, places = job.picture.missing, np.concatenate(job.places[-len(tiles) :])
+            counted[job] = own[job] if missing is None else own[job][~missing.ravel()[places]]
             job.left -= len(tiles)
         baseline = self.targets.expected(np.moveaxis(x, 1, -1).reshape(-1, x.shape[1]))
 
@@ -113,7 +116,7 @@ class Tiler:
                 if {"totals", "draws"} & {*self.wanted}:
                     values = self._values(part, baseline)
                     kept += [values] * ("draws" in self.wanted)
-                    for job, pixels in own.items():
+                    for job, pixels in counted.items():
                         totals[job].append(self._totals(values[:, pixels]))
             p: Any = summary.result() if "prediction" in self.wanted else None
         if p is not None and self.targets.baseline:

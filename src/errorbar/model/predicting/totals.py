@@ -94,9 +94,11 @@ def _fit(sums: Floats, units: Array, least: float) -> dict[str, Any]:
     }
 
 
-def total_law(state: State, targets: PixelTargets, p: Any) -> Continuous:
+def total_law(state: State, targets: PixelTargets, p: Any, missing: Any = None) -> Continuous:
     """Return the law of the totals of the one image in `p`, of shape `(1, class or channel)`."""
-    estimate, size, pixels, _ = sums_of(targets, p)[:, None]
+    unknown = False if missing is None else targets.arranged(missing[None, ..., None])
+    truth = np.ma.masked_array(np.zeros(p.shape, bool), np.broadcast_to(unknown, p.shape))
+    estimate, size, pixels, _ = sums_of(targets, p, truth)[:, None]
     power, floor, bias, spread, weight = (
         state[name][:, None] for name in ("power", "floor", "bias", "spread", "weight")
     )
