@@ -5,9 +5,11 @@ import os
 import re
 import secrets
 import shutil
+import signal
 import stat
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, final
 
@@ -15,6 +17,8 @@ from errorbar._errors import InputError
 
 StrPath = str | os.PathLike[str]
 SIGNATURE = "Made with errorbar"
+# Temporary files, each with the process that writes it, since a forked child inherits this.
+_UNFINISHED: dict[Path, int] = {}
 
 
 @final
@@ -47,7 +51,8 @@ INTERNAL = FileKind("a file", lambda _: True)
 
 def require_writable(path: StrPath, kind: FileKind) -> None:
     """Fail now if `path` could not be written later. An existing file is left alone."""
-    _create_beside(_destination(path, kind), path).unlink()
+    with _temporary_beside(_destination(path, kind), path):
+        pass
 
 
 def require_replaceable(
@@ -71,8 +76,7 @@ def require_replaceable(
 def replacing(path: StrPath, kind: FileKind) -> Iterator[Path]:
     """Yield a temporary path, and rename it to `path` once the block has succeeded."""
     target = _destination(path, kind)
-    temporary = _create_beside(target, path)
-    try:
+    with _temporary_beside(target, path) as temporary:
         mode = temporary.stat().st_mode
         yield temporary
         with temporary.open("rb+") as file:
@@ -82,8 +86,6 @@ def replacing(path: StrPath, kind: FileKind) -> Iterator[Path]:
         except FileNotFoundError:
             temporary.chmod(mode)  # A writer may have replaced it with a private file.
         temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def _destination(path: StrPath, kind: FileKind) -> Path:
@@ -110,15 +112,40 @@ def _destination(path: StrPath, kind: FileKind) -> Path:
     return target
 
 
-def _create_beside(target: Path, shown: StrPath) -> Path:
+@contextmanager
+def _temporary_beside(target: Path, shown: StrPath) -> Iterator[Path]:
+    """Yield a new, empty file. Even SIGTERM, which skips every `finally`, leaves none behind."""
     temporary = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.tmp")
+    in_main = threading.current_thread() is threading.main_thread()
+    if unhandled := in_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, _remove_and_end)
+    try:
+        _UNFINISHED[temporary] = os.getpid()
+        _create(temporary, shown)
+        yield temporary
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+        _UNFINISHED.pop(temporary, None)
+        if unhandled:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _remove_and_end(number: int, _: object) -> None:
+    for temporary, writer in _UNFINISHED.copy().items():
+        if writer == os.getpid():
+            temporary.unlink(missing_ok=True)
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+
+
+def _create(temporary: Path, shown: StrPath) -> None:
     try:
         temporary.touch(exist_ok=False)
     except FileNotFoundError as error:
         raise InputError(
-            f"Cannot write {shown}: no file can be created in {target.parent}. "
+            f"Cannot write {shown}: no file can be created in {temporary.parent}. "
             "Create that folder, or choose another path."
         ) from error
     except OSError as error:
         raise InputError(f"Cannot write {shown}: {error.strerror}. Choose another path.") from error
-    return temporary
