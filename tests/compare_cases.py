@@ -9,7 +9,7 @@ from errorbar.experiments.fitting.datasets import open_dataset
 from errorbar.experiments.fitting.scoring import Criterion
 from errorbar.experiments.fitting.splitting import runs_of
 from errorbar.experiments.fitting.trials import trials_of
-from errorbar.experiments.jobs.running import bundled, execute, outcomes_of
+from errorbar.experiments.jobs.execute import bundled, execute, outcomes_of
 from errorbar.experiments.jobs.store import Folder
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from errorbar.decisions import decide, propagate, selective
     from errorbar.experiments.comparing import compare
     from errorbar.experiments.comparison import Comparison
-    from errorbar.experiments.studies.launching import run
+    from errorbar.experiments.studies.run import run
     from errorbar.experiments.studies.study import Study
     from errorbar.integrations import lightning, sklearn
     from errorbar.metrics import (
@@ -55,7 +55,7 @@ else:
         "data.images.settings": "Images",
         "experiments.comparing": "compare",
         "experiments.comparison": "Comparison",
-        "experiments.studies.launching": "run",
+        "experiments.studies.run": "run",
         "experiments.studies.study": "Study",
         "metrics": "Score Scores Tally conditional_coverage evaluate paired_test verdict "
         "worst_slice",

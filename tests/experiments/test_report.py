@@ -19,7 +19,7 @@ from errorbar.experiments.fitting.datasets import open_dataset
 from errorbar.experiments.fitting.scoring import Criterion
 from errorbar.experiments.fitting.splitting import Run
 from errorbar.experiments.fitting.trials import trials_of
-from errorbar.experiments.jobs.running import Outcome
+from errorbar.experiments.jobs.execute import Outcome
 from errorbar.experiments.ranking.standings import Standings
 from errorbar.experiments.ranking.variance import Variance, sources_of
 from errorbar.experiments.report import charts, friedman, pictures, write_report

@@ -62,7 +62,7 @@ def run(dry_run=False, **ood):
 def assert_travels(study):
     """Do the first job again, from pickles alone."""
     job, record, _ = study._outcomes[0]
-    sent = cloudpickle.dumps((job, study._plan.cargo[job.needs].portable()))
+    sent = cloudpickle.dumps((job, study._plan.shared_data[job.needs].portable()))
     shutil.rmtree("in")
     job, cargo = pickle.loads(sent)
     rows = job.run(cargo, Bench(Folder(Path("elsewhere")), Options()))["rows"]

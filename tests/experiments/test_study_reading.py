@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 import errorbar as eb
 from errorbar._limits import STUDY_BYTES
-from errorbar.experiments.studies.filling import fill
-from errorbar.experiments.studies.forms import Grid, Running, Source
+from errorbar.experiments.studies.fill import fill
+from errorbar.experiments.studies.forms import Grid, RunSettings, Source
 from errorbar.experiments.studies.nodes import Faults, node_of
-from errorbar.experiments.studies.reading import overridden, read_yaml
+from errorbar.experiments.studies.study_file import overridden, read_yaml
 
 QUICK = settings(max_examples=100, deadline=None, derandomize=True, database=None)
 
@@ -149,7 +149,7 @@ KEYS = ["training", "seeds", "freeze", "slurm", "setup", "images", "size", "colu
 
 @QUICK
 @given(
-    st.sampled_from([Grid, Running, Source]),
+    st.sampled_from([Grid, RunSettings, Source]),
     trees(st.sampled_from([*KEYS, "with", "drop", "self"]), NUMBERS | st.just("a")),
 )
 def test_any_values_fill_a_form_or_are_refused(form, value):

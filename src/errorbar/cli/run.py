@@ -49,12 +49,12 @@ def run(
     if study is None:
         raise InputError("Name the study, as in: errorbar run study.yaml")
 
-    from errorbar.experiments.studies import launching
+    from errorbar.experiments.studies.run import run as run_study
 
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"[\d,]+ jobs? failed")  # It ends the output.
-            found = launching.run(
+            found = run_study(
                 study,
                 out=out,
                 workers=workers,

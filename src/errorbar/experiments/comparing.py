@@ -29,7 +29,7 @@ from errorbar.experiments.fitting.datasets import open_dataset
 from errorbar.experiments.fitting.scoring import Criterion
 from errorbar.experiments.fitting.splitting import runs_of
 from errorbar.experiments.fitting.trials import trials_of
-from errorbar.experiments.jobs.running import check_budget
+from errorbar.experiments.jobs.execute import check_budget
 from errorbar.experiments.ranking.standings import Standings
 from errorbar.experiments.user_code import Code
 from errorbar.heads.base import HEADS, Head

@@ -20,7 +20,7 @@ from errorbar.experiments.fitting.datasets import Dataset
 from errorbar.experiments.fitting.scoring import within_range
 from errorbar.experiments.fitting.splitting import Run, calibration_split, runs_of, split_of
 from errorbar.experiments.fitting.trials import Trial, trials_of
-from errorbar.experiments.jobs.running import Outcome, bundled, execute, outcomes_of
+from errorbar.experiments.jobs.execute import Outcome, bundled, execute, outcomes_of
 from errorbar.experiments.jobs.store import Folder
 from errorbar.experiments.ranking import wording
 from errorbar.experiments.ranking.standings import Standings, results_table

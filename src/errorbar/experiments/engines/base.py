@@ -31,15 +31,15 @@ class Task(Protocol):
 
     @property
     def needs(self) -> str:
-        """The key of its cargo."""
+        """The key of its shared data."""
 
-    def __call__(self, cargo: Any, store: Store) -> None: ...
+    def __call__(self, shared_data: Any, store: Store) -> None: ...
 
 
-class Cargo(Protocol):
+class SharedData(Protocol):
     """Something large that many tasks need, such as a data set. A worker gets it once."""
 
-    def portable(self) -> "Cargo":
+    def portable(self) -> "SharedData":
         """Return a form that reads no file of this machine."""
 
 
@@ -53,7 +53,7 @@ class Ended(NamedTuple):
 
 class Engine(Protocol):
     def __call__(
-        self, tasks: Iterator[Task], cargo: Mapping[str, Cargo], folder: Folder
+        self, tasks: Iterator[Task], shared_data: Mapping[str, SharedData], folder: Folder
     ) -> Iterator[Ended]:
         """Run each task once, and yield it when all that it wrote is in `folder`.
 

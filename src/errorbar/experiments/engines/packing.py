@@ -1,11 +1,11 @@
-"""Turn tasks and cargo into bytes for another process."""
+"""Turn tasks and shared_data into bytes for another process."""
 
 from typing import NamedTuple, final
 
 import cloudpickle
 
 from errorbar._errors import InputError, on_command_line, option
-from errorbar.experiments.engines.base import Cargo, Task
+from errorbar.experiments.engines.base import SharedData, Task
 
 
 @final
@@ -21,8 +21,8 @@ def pack_task(task: Task) -> Order:
     return Order(_dumps(task, "A job"), task.needs, on_command_line())
 
 
-def pack_cargo(cargo: Cargo) -> bytes:
-    return _dumps(cargo, "The data")
+def pack_cargo(shared_data: SharedData) -> bytes:
+    return _dumps(shared_data, "The data")
 
 
 def _dumps(value: object, what: str) -> bytes:

@@ -7,7 +7,7 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import final
 
-from errorbar.experiments.engines.base import Cargo, Ended, Task
+from errorbar.experiments.engines.base import Ended, SharedData, Task
 from errorbar.experiments.engines.packing import Order, pack_cargo, pack_task
 from errorbar.experiments.engines.worker import Worker, living
 from errorbar.experiments.jobs.store import Folder
@@ -30,10 +30,10 @@ class Pool:
         return len(self.gpus)
 
     def __call__(
-        self, tasks: Iterator[Task], cargo: Mapping[str, Cargo], folder: Folder
+        self, tasks: Iterator[Task], shared_data: Mapping[str, SharedData], folder: Folder
     ) -> Iterator[Ended]:
         folder = Folder(folder.path.absolute())
-        packed = lru_cache(maxsize=1)(lambda key: pack_cargo(cargo[key]))
+        packed = lru_cache(maxsize=1)(lambda key: pack_cargo(shared_data[key]))
         workers: dict[int, Worker] = {}
         free = list(reversed(range(self.workers)))
         ended: SimpleQueue[tuple[int, Ended]] = SimpleQueue()

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any, final
 
 from errorbar._errors import ErrorbarError, InputError, warn
-from errorbar.experiments.engines.base import Cargo, Ended, Resources, Task
+from errorbar.experiments.engines.base import Ended, Resources, SharedData, Task
 from errorbar.experiments.engines.machine import GIGABYTE, workers_on_gpus
 from errorbar.experiments.engines.options import RayOptions
 from errorbar.experiments.engines.packing import pack_cargo, pack_task
@@ -37,7 +37,7 @@ class Ray:
     options: RayOptions
 
     def __call__(
-        self, tasks: Iterator[Task], cargo: Mapping[str, Cargo], folder: Folder
+        self, tasks: Iterator[Task], shared_data: Mapping[str, SharedData], folder: Folder
     ) -> Iterator[Ended]:
         first = next(tasks, None)
         if first is None:
@@ -45,16 +45,16 @@ class Ray:
         with connected(self.options.address) as our_own:
             crew = _Crew(self.workers, self.resources, can_grow=not our_own)
             try:
-                yield from _run(crew, chain([first], tasks), cargo, folder)
+                yield from _run(crew, chain([first], tasks), shared_data, folder)
             finally:
                 crew.disband()
 
 
 def _run(
-    crew: "_Crew", tasks: Iterator[Task], cargo: Mapping[str, Cargo], folder: Folder
+    crew: "_Crew", tasks: Iterator[Task], shared_data: Mapping[str, SharedData], folder: Folder
 ) -> Iterator[Ended]:
     ray = import_ray()
-    stored = cache(lambda key: ray.put(pack_cargo(cargo[key].portable())))
+    stored = cache(lambda key: ray.put(pack_cargo(shared_data[key].portable())))
     running: dict[Any, tuple[Any, Task]] = {}
     more = True
     while more or running:

@@ -6,7 +6,7 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from typing import Any, final
 
-from errorbar.experiments.engines.base import Cargo, Ended, Task
+from errorbar.experiments.engines.base import Ended, SharedData, Task
 from errorbar.experiments.jobs.store import Folder, Store
 
 
@@ -18,18 +18,18 @@ class Serial:
     threads: int | None = None
 
     def __call__(
-        self, tasks: Iterator[Task], cargo: Mapping[str, Cargo], folder: Folder
+        self, tasks: Iterator[Task], shared_data: Mapping[str, SharedData], folder: Folder
     ) -> Iterator[Ended]:
         with using_threads(self.threads):
             for task in tasks:
-                yield Ended(task, attempt(task, cargo[task.needs], folder))
+                yield Ended(task, attempt(task, shared_data[task.needs], folder))
 
 
-def attempt(task: Task, cargo: Any, store: Store) -> str | None:
+def attempt(task: Task, shared_data: Any, store: Store) -> str | None:
     """Run a task, and return its fault if it has one."""
     try:
         with redirect_stdout(sys.stderr):  # The command's own output may be JSON.
-            task(cargo, store)
+            task(shared_data, store)
     except SystemExit as error:
         return f"The job called sys.exit({error.code!r})."
     except Exception as error:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import final
 
-from errorbar.experiments.engines.base import Cargo, Ended, Resources, Task
+from errorbar.experiments.engines.base import Ended, Resources, SharedData, Task
 from errorbar.experiments.engines.options import SlurmOptions
 from errorbar.experiments.engines.packing import pack_cargo, pack_task
 from errorbar.experiments.engines.slurm_fleet import Fleet
@@ -35,7 +35,7 @@ class Slurm:
     poll_seconds: float = 2.0
 
     def __call__(
-        self, tasks: Iterator[Task], cargo: Mapping[str, Cargo], folder: Folder
+        self, tasks: Iterator[Task], shared_data: Mapping[str, SharedData], folder: Folder
     ) -> Iterator[Ended]:
         folder = Folder(folder.path.absolute())
         scratch = folder.path / f"slurm-{secrets.token_hex(4)}"
@@ -51,7 +51,7 @@ class Slurm:
         fleet = Fleet(shift, scratch, self.resources, self.options)
         try:
             queue.open()
-            yield from self._run(tasks, cargo, queue, fleet)
+            yield from self._run(tasks, shared_data, queue, fleet)
             fleet.let_finish()
         finally:
             queue.close()
@@ -61,7 +61,11 @@ class Slurm:
                 scratch.rmdir()
 
     def _run(
-        self, tasks: Iterator[Task], cargo: Mapping[str, Cargo], queue: Queue, fleet: Fleet
+        self,
+        tasks: Iterator[Task],
+        shared_data: Mapping[str, SharedData],
+        queue: Queue,
+        fleet: Fleet,
     ) -> Iterator[Ended]:
         unfinished: dict[int, Task] = {}
         written: dict[str, int] = {}
@@ -73,7 +77,7 @@ class Slurm:
             for task, number in zip(taken, numbers, strict=False):
                 if task.needs not in written:
                     written[task.needs] = len(written)
-                    queue.add_cargo(written[task.needs], pack_cargo(cargo[task.needs]))
+                    queue.add_cargo(written[task.needs], pack_cargo(shared_data[task.needs]))
                 queue.add(number, pack_task(task), written[task.needs])
                 unfinished[number] = task
             if len(taken) < wanted:

@@ -90,13 +90,13 @@ class Job(Protocol):
 
     @property
     def needs(self) -> str:
-        """The key of its cargo."""
+        """The key of its shared data."""
 
     @property
     def bundle(self) -> Hashable:
         """Equal for jobs that share work."""
 
-    def run(self, cargo: Any, bench: Bench) -> dict[str, Any]:
+    def run(self, shared_data: Any, bench: Bench, /) -> dict[str, Any]:
         """Return JSON, in which numbers may also be infinite."""
 
 
@@ -112,22 +112,22 @@ class Bundle:
     def needs(self) -> str:
         return self.jobs[0].needs
 
-    def __call__(self, cargo: Any, store: Store) -> None:
+    def __call__(self, shared_data: Any, store: Store) -> None:
         bench = Bench(store, self.options)
         try:
             for job in self.jobs:
                 bench.require_time()
-                _perform(job, cargo, bench)
+                _perform(job, shared_data, bench)
         except OutOfTimeError:
             return
         bench.clear()
 
 
-def _perform(job: Job, cargo: Any, bench: Bench) -> None:
+def _perform(job: Job, shared_data: Any, bench: Bench) -> None:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ErrorbarWarning)
         try:
-            result = job.run(cargo, bench)
+            result = job.run(shared_data, bench)
         except Exception as error:
             reason = f"{type(error).__name__}: " * (not isinstance(error, ErrorbarError))
             records.write_failure(bench.store, job, f"{reason}{error}", traceback.format_exc())

@@ -17,7 +17,7 @@ from errorbar.experiments.fitting.candidates import Candidate
 from errorbar.experiments.fitting.datasets import Dataset
 from errorbar.experiments.fitting.scoring import HIGHER_IS_BETTER, Criterion, within_range
 from errorbar.experiments.fitting.splitting import Run, is_fixed
-from errorbar.experiments.jobs.running import Outcome
+from errorbar.experiments.jobs.execute import Outcome
 from errorbar.experiments.ranking.statistics import CONFIDENCE, Contrast, Design
 
 COSTS = ("fit_seconds", "predict_seconds")

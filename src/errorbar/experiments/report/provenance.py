@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, final
 
 from errorbar._errors import count
-from errorbar.experiments.jobs.running import Outcome
+from errorbar.experiments.jobs.execute import Outcome
 from errorbar.experiments.ranking.standings import Standings
 from errorbar.experiments.report.tables import MOST_ROWS
 

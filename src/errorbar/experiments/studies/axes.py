@@ -18,9 +18,9 @@ from errorbar.experiments.fitting.candidates import (
     net_entry,
 )
 from errorbar.experiments.studies.factories import code_of
-from errorbar.experiments.studies.filling import fill, no_key
+from errorbar.experiments.studies.fill import fill, no_key
 from errorbar.experiments.studies.nodes import Faults, Node
-from errorbar.experiments.studies.sources import Home
+from errorbar.experiments.studies.sources import StudyFolder
 from errorbar.heads.base import HEADS, Head
 from errorbar.inference.method import METHODS
 from errorbar.nets.base import NETS, Architecture
@@ -64,7 +64,7 @@ class Axis:
     """Reads one of `REGISTRIES`. A method's own training starts from the shared `training`."""
 
     name: str
-    home: Home
+    home: StudyFolder
     faults: Faults
     training: Training
 

@@ -22,7 +22,7 @@ Task = Literal["regression", "classification", "multilabel", "segmentation", "pi
 
 
 @final
-class Running(Settings):
+class RunSettings(Settings):
     """The keys of every study. None of them changes what a job is."""
 
     out: Text | None = None

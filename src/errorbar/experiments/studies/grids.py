@@ -22,16 +22,16 @@ from errorbar.experiments.fitting.datasets import Dataset
 from errorbar.experiments.fitting.scoring import Criterion
 from errorbar.experiments.fitting.splitting import runs_of
 from errorbar.experiments.fitting.trials import Trial, trials_of
-from errorbar.experiments.jobs.running import Outcome
+from errorbar.experiments.jobs.execute import Outcome
 from errorbar.experiments.jobs.store import Folder
 from errorbar.experiments.ranking.standings import Standings, results_table
 from errorbar.experiments.studies.axes import REGISTRIES, Axis, read_head, size_of
 from errorbar.experiments.studies.factories import code_of
-from errorbar.experiments.studies.filling import fill
-from errorbar.experiments.studies.forms import Grid, Running
+from errorbar.experiments.studies.fill import fill
+from errorbar.experiments.studies.forms import Grid, RunSettings
 from errorbar.experiments.studies.nodes import Faults, Node
 from errorbar.experiments.studies.plans import Findings, read_seeds, refuse_vast, require_few
-from errorbar.experiments.studies.sources import Home, named_sources, open_source
+from errorbar.experiments.studies.sources import StudyFolder, named_sources, open_source
 from errorbar.experiments.user_code import Code
 from errorbar.training.settings import Training
 
@@ -42,16 +42,16 @@ _Axes = Mapping[str, Mapping[str, tuple[Entry, Node]]]
 @dataclass(frozen=True, eq=False)
 class GridPlan:
     jobs: Sequence[Trial]
-    cargo: Mapping[str, Dataset]
+    shared_data: Mapping[str, Dataset]
     candidates: Mapping[str, Sequence[str]]
     notes: Sequence[str]
     criterion: Criterion
 
     def findings(self, outcomes: Sequence[Outcome], folder: Folder, engine: Engine) -> Findings:
-        each: dict[str, list[Outcome]] = {name: [] for name in self.cargo}
+        each: dict[str, list[Outcome]] = {name: [] for name in self.shared_data}
         for one in outcomes:
             each[one.job.needs].append(one)
-        standings = [Standings(self.cargo[name], self.criterion, each[name]) for name in each]
+        standings = [Standings(self.shared_data[name], self.criterion, each[name]) for name in each]
         comparisons = {one.dataset.name: Comparison(one, engine) for one in standings}
         summaries = {name: _summary(name, one, each[name]) for name, one in comparisons.items()}
         return Findings(
@@ -59,9 +59,9 @@ class GridPlan:
         )
 
 
-def plan_grid(root: Node, home: Home, faults: Faults) -> Callable[[], GridPlan]:
+def plan_grid(root: Node, home: StudyFolder, faults: Faults) -> Callable[[], GridPlan]:
     """Note every fault that shows without training. If none does, the result makes the plan."""
-    form = fill(Grid, root, faults, also=[*Running.model_fields, "ood"])
+    form = fill(Grid, root, faults, also=[*RunSettings.model_fields, "ood"])
     training, head = form.training or Training(), read_head(root["head"], faults)
     criterion, seeds = _criterion(form, root, home, faults), [0]
     with faults.at(root["seeds"]):
@@ -86,11 +86,11 @@ def plan_grid(root: Node, home: Home, faults: Faults) -> Callable[[], GridPlan]:
 
     task = head.tasks[0] if head and len(head.tasks) == 1 else None
     shared = {"net": _hint(nets), "task": task, "calibrate": form.calibrate}
-    cargo, folds, suited, unsuited = {}, {}, {}, {}
+    shared_data, folds, suited, unsuited = {}, {}, {}, {}
     for name, node in sources:
         if (dataset := open_source(name, node, home, faults, **shared)) is None:
             continue
-        cargo[name] = dataset
+        shared_data[name] = dataset
         with faults.at(root["score" if form.score else "utility"]):
             _for(name, criterion.check, dataset.kind)
             _for(name, criterion.check_matrix, dataset.examples.y, dataset.task)
@@ -109,16 +109,16 @@ def plan_grid(root: Node, home: Home, faults: Faults) -> Callable[[], GridPlan]:
 
     def plan() -> GridPlan:
         lightning, jobs = form.lightning and form.lightning.model_dump(), []
-        for name, data in cargo.items():
+        for name, data in shared_data.items():
             runs = runs_of(data, form.folds, seeds)
             jobs += trials_of(data, suited[name], runs, criterion, lightning=lightning)
         labels = {name: [one.label for one in own] for name, own in suited.items()}
-        return GridPlan(jobs, cargo, labels, _notes(unsuited), criterion)
+        return GridPlan(jobs, shared_data, labels, _notes(unsuited), criterion)
 
     return plan
 
 
-def _criterion(form: Grid, root: Node, home: Home, faults: Faults) -> Criterion:
+def _criterion(form: Grid, root: Node, home: StudyFolder, faults: Faults) -> Criterion:
     with faults.at(root["utility" if form.utility is not None else "actions"]):
         utility = form.utility
         utility = code_of(utility, None, home.folder) if isinstance(utility, str) else utility

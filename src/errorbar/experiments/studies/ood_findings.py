@@ -9,7 +9,7 @@ import pandas as pd
 
 from errorbar._errors import warn
 from errorbar._files import HTML_REPORT, StrPath, replacing
-from errorbar.experiments.jobs.running import Outcome
+from errorbar.experiments.jobs.execute import Outcome
 from errorbar.experiments.jobs.store import Folder
 from errorbar.experiments.studies.plans import Findings
 from errorbar.ood.comparison import Comparison, Trial

@@ -17,14 +17,14 @@ from errorbar.experiments.jobs.job import Bench
 from errorbar.experiments.jobs.records import REVISION, key_of
 from errorbar.experiments.jobs.store import Store
 from errorbar.experiments.ood_inputs.nets import open_net
-from errorbar.experiments.studies.luggage import packed, unpacked
+from errorbar.experiments.studies.shipped_files import packed, unpacked
 from errorbar.ood.comparison import Trial
 from errorbar.ood.detectors.base import DETECTORS
 
 
 @final
 @dataclass(frozen=True, eq=False)
-class Subject:
+class NetworkSource:
     """A network, which is opened only where it runs.
 
     Attributes:
@@ -46,15 +46,15 @@ class Subject:
 
 @final
 @dataclass(frozen=True, eq=False)
-class Pair:
-    """A job's cargo. `sets` has the arguments train, test, outliers and held_out of `compare`."""
+class OodInputs:
+    """What jobs share. `sets` has the arguments train, test, outliers and held_out of `compare`."""
 
-    subject: Subject
+    network: NetworkSource
     sets: dict[str, Any]
 
     def portable(self) -> Self:
-        subject = replace(self.subject, source=packed(self.subject.source))
-        return replace(self, subject=subject, sets=packed(self.sets))
+        network = replace(self.network, source=packed(self.network.source))
+        return replace(self, network=network, sets=packed(self.sets))
 
 
 @final
@@ -92,12 +92,12 @@ class OodJob:
     def scores_name(self) -> str:
         return f"scores/{self.key}.safetensors"
 
-    def run(self, cargo: Pair, bench: Bench) -> dict[str, Any]:
+    def run(self, inputs: OodInputs, bench: Bench) -> dict[str, Any]:
         asked = {name: self.common[name] for name in ("detectors", "grid", "false_alarm_rate")}
         with tempfile.TemporaryDirectory(prefix="errorbar-") as name:
-            subject = replace(cargo.subject, source=unpacked(cargo.subject.source, Path(name)))
-            sets, began = unpacked(cargo.sets, Path(name)), time.perf_counter()
-            found = ood.compare(subject.open(), **sets, **asked, seed=self.seed, progress=False)
+            network = replace(inputs.network, source=unpacked(inputs.network.source, Path(name)))
+            sets, began = unpacked(inputs.sets, Path(name)), time.perf_counter()
+            found = ood.compare(network.open(), **sets, **asked, seed=self.seed, progress=False)
         trial = found._trial(None)
         parts = {"scores": trial.scores, "features": trial.features}
         arrays = {f"{part}/{k}": one for part, each in parts.items() for k, one in each.items()}

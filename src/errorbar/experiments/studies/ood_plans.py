@@ -7,19 +7,19 @@ from typing import Any, final
 from errorbar import _limits
 from errorbar._errors import InputError, listing
 from errorbar.experiments.engines.base import Engine
-from errorbar.experiments.jobs.running import Outcome
+from errorbar.experiments.jobs.execute import Outcome
 from errorbar.experiments.jobs.store import Folder
 from errorbar.experiments.ood_inputs.features import read_head
 from errorbar.experiments.studies.axes import require_whole
-from errorbar.experiments.studies.filling import fill, no_key
-from errorbar.experiments.studies.forms import Grid, Ood, Running
-from errorbar.experiments.studies.luggage import Hasher
+from errorbar.experiments.studies.content_hash import Hasher
+from errorbar.experiments.studies.fill import fill, no_key
+from errorbar.experiments.studies.forms import Grid, Ood, RunSettings
 from errorbar.experiments.studies.nodes import Faults, Node
 from errorbar.experiments.studies.ood_findings import ood_findings
-from errorbar.experiments.studies.ood_jobs import OodJob, Pair, Subject
+from errorbar.experiments.studies.ood_jobs import NetworkSource, OodInputs, OodJob
 from errorbar.experiments.studies.ood_sources import Net, Sets, read_net, read_sets
 from errorbar.experiments.studies.plans import Findings, read_seeds, refuse_vast
-from errorbar.experiments.studies.sources import Home, named_sources
+from errorbar.experiments.studies.sources import StudyFolder, named_sources
 from errorbar.ood.comparing import _sets
 from errorbar.ood.comparison import NORMAL
 from errorbar.ood.detectors.base import DETECTORS, Detector
@@ -34,7 +34,7 @@ _EXAMPLE = "{train: train.npz, test: test.npz, outliers: {near: near.npz}}"
 @dataclass(frozen=True, eq=False)
 class OodPlan:
     jobs: Sequence[OodJob]
-    cargo: Mapping[str, Pair]
+    shared_data: Mapping[str, OodInputs]
     candidates: Mapping[str, Sequence[str]]
     notes: Sequence[str]
     rate: float
@@ -44,7 +44,7 @@ class OodPlan:
         return ood_findings(outcomes, folder, self.rate, self.named)
 
 
-def plan_ood(root: Node, home: Home, faults: Faults) -> Callable[[], OodPlan]:
+def plan_ood(root: Node, home: StudyFolder, faults: Faults) -> Callable[[], OodPlan]:
     """Note every fault that shows from one batch. If none does, the result makes the plan."""
     _refuse_strays(root, faults)
     node, hasher, seeds = root["ood"], Hasher(), [0]
@@ -88,15 +88,15 @@ def plan_ood(root: Node, home: Home, faults: Faults) -> Callable[[], OodPlan]:
         for (name, net), skips in skipped.items():
             notes += [f"Skipped {one} with {net} on {name}. {why}" for one, why in skips.items()]
         jobs = [OodJob(*k, listing(k), spec, s) for s in seeds for k, (_, spec) in pairs.items()]
-        cargo = {listing(both): pair for both, (pair, _) in pairs.items()}
+        shared_data = {listing(both): pair for both, (pair, _) in pairs.items()}
         tried = {name: [net for net in nets if (name, net) in pairs] for name in data}
-        return OodPlan(jobs, cargo, tried, notes, form.false_alarm_rate, list(detectors))
+        return OodPlan(jobs, shared_data, tried, notes, form.false_alarm_rate, list(detectors))
 
     return plan
 
 
 def _refuse_strays(root: Node, faults: Faults) -> None:
-    known = ["ood", *Running.model_fields]
+    known = ["ood", *RunSettings.model_fields]
     for key, node in root.items():
         if key in Ood.model_fields:
             faults.add(node, "In an OOD study this goes under ood. Move it there.")
@@ -124,7 +124,7 @@ def _detectors(node: Node, faults: Faults) -> dict[Detector, Node]:
 
 
 def _nets(
-    node: Node, home: Home, faults: Faults, hasher: Hasher
+    node: Node, home: StudyFolder, faults: Faults, hasher: Hasher
 ) -> dict[str, tuple[Net | None, Node]]:
     """With no network, the data are features."""
     if (given := node["nets"]).value in (None, []):
@@ -140,16 +140,16 @@ def _nets(
 
 def _paired(
     net: Net | None, sets: Sets, detectors: Sequence[Detector], hasher: Hasher
-) -> tuple[Pair, dict[str, Any], dict[str, str]]:
-    """Return the cargo, its settings, and why each detector that does not suit it does not."""
+) -> tuple[OodInputs, dict[str, Any], dict[str, str]]:
+    """Return the inputs, their settings, and why each detector that does not suit it does not."""
     read = sets.read_for(net and net.opened.net)
     if net is None:
         head = None if sets.form.factory else read_head(sets.given["train"])
-        subject = Subject(head, "", {})
-        net = Net("", subject, subject.open(), {"content": hasher(head)})
+        network = NetworkSource(head, "", {})
+        net = Net("", network, network.open(), {"content": hasher(head)})
     reader = Reader.examining(net.opened, read["train"], None)[0]
     for name, examples in _sets(read["test"], read["outliers"]).items():
         opened = reader.open(examples, labelled=name == NORMAL, filled=name)
         next(reader.read(*opened, set()), None)
     skips = Lesson(reader, [(one, False) for one in detectors]).skipped if detectors else {}
-    return Pair(net.subject, read), {"data": hasher(read), "net": net.spec}, dict(skips)
+    return OodInputs(net.network, read), {"data": hasher(read), "net": net.spec}, dict(skips)

@@ -10,13 +10,14 @@ from errorbar._errors import InputError, listing
 from errorbar.data.tables import Columns
 from errorbar.experiments.ood_inputs.data import Opener
 from errorbar.experiments.ood_inputs.nets import is_model
+from errorbar.experiments.studies.content_hash import Hasher
 from errorbar.experiments.studies.factories import call, code_of
-from errorbar.experiments.studies.filling import fill, no_key
+from errorbar.experiments.studies.fill import fill, no_key
 from errorbar.experiments.studies.forms import OodNet, OodSource
-from errorbar.experiments.studies.luggage import Hasher, mapped
 from errorbar.experiments.studies.nodes import Faults, Node
-from errorbar.experiments.studies.ood_jobs import Subject
-from errorbar.experiments.studies.sources import Home
+from errorbar.experiments.studies.ood_jobs import NetworkSource
+from errorbar.experiments.studies.shipped_files import mapped
+from errorbar.experiments.studies.sources import StudyFolder
 from errorbar.experiments.user_code import is_reference
 from errorbar.model.monitoring import feeding
 from errorbar.model.predicting import imaging
@@ -39,7 +40,7 @@ class Net(NamedTuple):
     """A network, both opened and not, and what stands for it among the settings of a result."""
 
     label: str
-    subject: Subject
+    network: NetworkSource
     opened: Network
     spec: dict[str, Any]
 
@@ -66,7 +67,7 @@ class Sets(NamedTuple):
             return normal | {k: mapped(self.given.get(k), read) for k in _RETURNED[2:]}
 
 
-def read_net(node: Node, home: Home, faults: Faults, hasher: Hasher) -> Net | None:
+def read_net(node: Node, home: StudyFolder, faults: Faults, hasher: Hasher) -> Net | None:
     before = len(faults)
     if node.is_mapping:
         form = fill(OodNet, node, faults)
@@ -85,26 +86,26 @@ def read_net(node: Node, home: Home, faults: Faults, hasher: Hasher) -> Net | No
             label, spec, source = code.label, spec | dict(code.spec), call(code)
         else:
             label = source = str(form.name)
-        subject = _subject(source, options, home)
-        opened = subject.open()
-        stored = isinstance(subject.source, Path)
-        spec |= {"name": source} if isinstance(subject.source, str) else {}
-        spec |= {"content": hasher(subject.source if stored else opened)}
-        return Net(form.label or label, subject, opened, spec)
+        network = _network_source(source, options, home)
+        opened = network.open()
+        stored = isinstance(network.source, Path)
+        spec |= {"name": source} if isinstance(network.source, str) else {}
+        spec |= {"content": hasher(network.source if stored else opened)}
+        return Net(form.label or label, network, opened, spec)
     return None
 
 
-def _subject(source: Any, options: Mapping[str, Any], home: Home) -> Subject:
+def _network_source(source: Any, options: Mapping[str, Any], home: StudyFolder) -> NetworkSource:
     if not isinstance(source, str | Path):
-        return Subject(source, "", options)
+        return NetworkSource(source, "", options)
     library, _, model = str(source).partition(":")
     if library not in ("timm", "hf"):
-        return Subject(home.find(str(source)).absolute(), "", options)
+        return NetworkSource(home.find(str(source)).absolute(), "", options)
     local = model and (home.folder / model).is_dir()
-    return Subject(home.find(model).absolute() if local else model, f"{library}:", options)
+    return NetworkSource(home.find(model).absolute() if local else model, f"{library}:", options)
 
 
-def read_sets(node: Node, home: Home, faults: Faults) -> Sets | None:
+def read_sets(node: Node, home: StudyFolder, faults: Faults) -> Sets | None:
     before, form = len(faults), fill(OodSource, node, faults)
     if len(faults) > before:
         return None
@@ -125,14 +126,14 @@ def read_sets(node: Node, home: Home, faults: Faults) -> Sets | None:
     return Sets(form, given) if len(faults) == before else None
 
 
-def _found(given: Any, node: Node, home: Home, faults: Faults) -> Any:
+def _found(given: Any, node: Node, home: StudyFolder, faults: Faults) -> Any:
     if isinstance(given, dict):
         return {name: _found(one, node[name], home, faults) for name, one in given.items()}
     with faults.at(node):
         return home.find(given).absolute() if isinstance(given, str) else given
 
 
-def _made(form: OodSource, home: Home) -> dict[str, Any]:
+def _made(form: OodSource, home: StudyFolder) -> dict[str, Any]:
     if idle := sorted(form.model_fields_set - {"factory", "arguments", "held_out"}):
         raise InputError(f"A factory returns the data ready, so leave out {listing(idle)}.")
     made = call(code_of(form.factory, form.arguments, home.folder))
@@ -151,7 +152,7 @@ def _made(form: OodSource, home: Home) -> dict[str, Any]:
     def whole(one: Any) -> Any:
         if isinstance(one, Mapping):
             return {key: whole(part) for key, part in one.items()}
-        return Home(Path(), home.inputs).find(one) if isinstance(one, str) else one
+        return StudyFolder(Path(), home.inputs).find(one) if isinstance(one, str) else one
 
     held = {} if form.held_out is None else {"held_out": form.held_out}
     return mapped(whole(made) | held, as_path)

@@ -1,4 +1,4 @@
-"""What a study of either kind comes to: jobs, their cargo, and a way to read their results."""
+"""What a study of either kind comes to: jobs, their data, and a way to read their results."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -10,9 +10,9 @@ from errorbar import _limits
 from errorbar._errors import InputError
 from errorbar._files import StrPath
 from errorbar.experiments.comparing import seed_list
-from errorbar.experiments.engines.base import Cargo, Engine
+from errorbar.experiments.engines.base import Engine, SharedData
+from errorbar.experiments.jobs.execute import Outcome
 from errorbar.experiments.jobs.job import Job
-from errorbar.experiments.jobs.running import Outcome
 from errorbar.experiments.jobs.store import Folder
 from errorbar.experiments.studies.nodes import Faults, Node
 
@@ -36,7 +36,7 @@ class Plan(Protocol):
     def jobs(self) -> Sequence[Job]: ...
 
     @property
-    def cargo(self) -> Mapping[str, Cargo]: ...
+    def shared_data(self) -> Mapping[str, SharedData]: ...
 
     @property
     def candidates(self) -> Mapping[str, Sequence[str]]:

@@ -7,8 +7,8 @@ from typing import Any
 from errorbar._errors import count, option
 from errorbar._files import replacing
 from errorbar.experiments.jobs import records
+from errorbar.experiments.jobs.execute import Outcome, outcomes_of
 from errorbar.experiments.jobs.job import Job
-from errorbar.experiments.jobs.running import Outcome, outcomes_of
 from errorbar.experiments.jobs.store import Folder
 from errorbar.experiments.studies.study import REPORT, SUMMARIES, TABLE
 

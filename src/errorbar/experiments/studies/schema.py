@@ -5,7 +5,7 @@ from typing import Any
 
 from errorbar._settings import Registry, Settings
 from errorbar.experiments.studies.axes import CALIBRATOR_WORDS, REGISTRIES
-from errorbar.experiments.studies.forms import Grid, Ood, OodNet, OodSource, Running, Source
+from errorbar.experiments.studies.forms import Grid, Ood, OodNet, OodSource, RunSettings, Source
 from errorbar.heads.base import HEADS
 from errorbar.ood.detectors.base import DETECTORS
 from errorbar.ood.detectors.shaping import SHAPINGS
@@ -68,7 +68,7 @@ def study_schema() -> _Schema:
         detectors=_several(_ref("detector")),
     )
     properties = grid["properties"] | {"ood": ood | {"required": ["data"]}}
-    properties |= form(Running)["properties"]
+    properties |= form(RunSettings)["properties"]
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "errorbar study",
@@ -76,7 +76,9 @@ def study_schema() -> _Schema:
         "properties": properties,
         "additionalProperties": False,
         "oneOf": [{"required": ["data"]}, {"required": ["ood"]}],
-        "dependentSchemas": {"ood": {"propertyNames": {"enum": ["ood", *Running.model_fields]}}},
+        "dependentSchemas": {
+            "ood": {"propertyNames": {"enum": ["ood", *RunSettings.model_fields]}}
+        },
         "$defs": dict(sorted((definitions | kinds).items())),
     }
 

@@ -14,7 +14,7 @@ from errorbar.data.tables.encoding import detect_encoding
 from errorbar.experiments.fitting.datasets import Dataset, open_dataset
 from errorbar.experiments.ood_inputs.paths import archive_of
 from errorbar.experiments.studies.factories import call, code_of
-from errorbar.experiments.studies.filling import fill, no_key
+from errorbar.experiments.studies.fill import fill, no_key
 from errorbar.experiments.studies.forms import Source
 from errorbar.experiments.studies.nodes import Faults, Node
 
@@ -26,7 +26,7 @@ _ROW = re.compile(r"[0-9]{1,15}(\.0*)?|[0-9]\.[0-9]+e\+[0-9]{2}")  # The second 
 
 @final
 @dataclass
-class Home:
+class StudyFolder:
     """The folder that paths start from. It remembers the inputs, so that none is overwritten."""
 
     folder: Path
@@ -59,7 +59,9 @@ def named_sources(node: Node, faults: Faults, example: str) -> list[tuple[str, N
     return kept or node.items()
 
 
-def open_source(name: str, node: Node, home: Home, faults: Faults, **shared: Any) -> Dataset | None:
+def open_source(
+    name: str, node: Node, home: StudyFolder, faults: Faults, **shared: Any
+) -> Dataset | None:
     """Return None if it has faults. `shared` has arguments for a data set that gives none."""
     before, form = len(faults), fill(Source, node, faults)
     paths = {}
@@ -75,7 +77,7 @@ def open_source(name: str, node: Node, home: Home, faults: Faults, **shared: Any
     return None
 
 
-def _arguments(form: Source, paths: Mapping[str, Any], home: Home) -> dict[str, Any]:
+def _arguments(form: Source, paths: Mapping[str, Any], home: StudyFolder) -> dict[str, Any]:
     if bool(form.path) == bool(form.factory):
         raise InputError("Give either a path or a factory.")
     if form.arguments is not None and form.path:
@@ -99,7 +101,7 @@ def _arguments(form: Source, paths: Mapping[str, Any], home: Home) -> dict[str, 
     return made | {key: value for key, value in given.items() if value is not None}
 
 
-def _made(factory: str, arguments: Any, home: Home) -> dict[str, Any]:
+def _made(factory: str, arguments: Any, home: StudyFolder) -> dict[str, Any]:
     made = call(code_of(factory, arguments, home.folder))
     if isinstance(made, Mapping):
         if wrong := [str(key) for key in made if key not in _RETURNED]:

@@ -12,7 +12,7 @@ import pandas as pd
 from errorbar._errors import count, listing
 from errorbar._files import HTML_REPORT, StrPath
 from errorbar.experiments.engines.base import Engine
-from errorbar.experiments.jobs.running import Outcome
+from errorbar.experiments.jobs.execute import Outcome
 from errorbar.experiments.jobs.store import Folder
 from errorbar.experiments.ranking.standings import RESULTS
 from errorbar.experiments.studies.plans import Findings, Plan

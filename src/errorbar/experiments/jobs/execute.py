@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, final
 
 from errorbar._errors import InputError, warn
 from errorbar._progress import progress_bar
-from errorbar.experiments.engines.base import Cargo, Engine
+from errorbar.experiments.engines.base import Engine, SharedData
 from errorbar.experiments.jobs import records
 from errorbar.experiments.jobs.job import Bundle, Job, Options
 from errorbar.experiments.jobs.store import Folder
@@ -46,7 +46,7 @@ def bundled(jobs: Iterable[Job]) -> list[list[Job]]:
 
 def execute(
     bundles: Sequence[Sequence[Job]],
-    cargo: Mapping[str, Cargo],
+    shared_data: Mapping[str, SharedData],
     engine: Engine,
     folder: Folder,
     *,
@@ -81,7 +81,7 @@ def execute(
         # A worker may die for no fault of its job, which therefore gets one more try, alone.
         for last in (False, True):
             again: list[list[Job]] = []
-            ended: Any = engine(tasks(waiting), cargo, folder) if waiting else (_ for _ in ())
+            ended: Any = engine(tasks(waiting), shared_data, folder) if waiting else (_ for _ in ())
             with closing(ended):
                 for task, fault in ended:
                     left = missing(task.jobs)

@@ -1,8 +1,8 @@
-"""Hash the inputs of an OOD job by their content, and take them to a machine without our disk."""
+"""Hash the inputs of an OOD job by their content."""
 
 import hashlib
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, final
@@ -11,61 +11,14 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL.Image import Image
-from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
+from torch.utils.data import DataLoader, Dataset
 
 from errorbar._arrays import to_numpy
 from errorbar._errors import InputError
-from errorbar.data.batches import in_order
-from errorbar.data.image_files.folders import is_folder, visible
 from errorbar.experiments.ood_inputs.nets import is_model
-from errorbar.experiments.ood_inputs.paths import archive_of
+from errorbar.experiments.studies.shipped_files import files_of, items_of
 from errorbar.model.monitoring.feeding import Sheet
 from errorbar.ood import Network
-
-
-@final
-@dataclass(frozen=True)
-class Parcel:
-    """A file or a folder, in memory. Its `name` may end in an archive's split."""
-
-    name: str
-    files: Mapping[str, bytes]
-
-    def unpack(self, into: Path) -> Path:
-        place = Path(tempfile.mkdtemp(dir=into))
-        for name, data in self.files.items():
-            (place / name).parent.mkdir(parents=True, exist_ok=True)
-            (place / name).write_bytes(data)
-        return place / self.name
-
-
-def packed(value: Any) -> Any:
-    """Read every file that it names, and every data set, which may well read files."""
-
-    def pack(one: Any) -> Any:
-        if isinstance(one, Path):
-            return Parcel(one.name, {name: file.read_bytes() for name, file in _files(one)})
-        if isinstance(one, DataLoader):
-            return list(_items(one))
-        if isinstance(one, Dataset):
-            items: Any = list(_items(one))
-            return Subset(items, range(len(items)))
-        return one
-
-    return mapped(value, pack)
-
-
-def unpacked(value: Any, into: Path) -> Any:
-    return mapped(value, lambda one: one.unpack(into) if isinstance(one, Parcel) else one)
-
-
-def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Change what is inside plain tuples, lists and dictionaries."""
-    if type(value) is dict:
-        return {key: mapped(one, change) for key, one in value.items()}
-    if type(value) in (tuple, list):
-        return type(value)(mapped(one, change) for one in value)
-    return change(value)
 
 
 @final
@@ -96,7 +49,7 @@ class Hasher:
             yield from self._pieces([[str(key), one] for key, one in value.items()])
         elif isinstance(value, list | tuple | Dataset | DataLoader):
             yield "["
-            for one in _items(value):
+            for one in items_of(value):
                 yield from self._pieces(one)
             yield "]"
         elif isinstance(value, Image) or hasattr(value, "__array__"):
@@ -114,7 +67,7 @@ class Hasher:
         if path not in self._paths:
             # The name of a file does not matter, but its kind does, and those inside a folder.
             found = [] if path.is_dir() else [path.suffix.lower()]
-            for name, file in _files(path):
+            for name, file in files_of(path):
                 with file.open("rb") as opened:
                     content = hashlib.file_digest(opened, "sha256").hexdigest()
                 found += [name.partition("/")[2], content]
@@ -137,22 +90,3 @@ def _weights(net: Any) -> Any:
         f"A later run could not recognise a {type(net).__name__}. Return arrays, tables, paths, or "
         "a PyTorch data set or loader as data, and a PyTorch, Keras or errorbar model as a net."
     )
-
-
-def _items(several: Any) -> Iterator[Any]:
-    if isinstance(several, DataLoader):
-        return iter(in_order(several))
-    if isinstance(several, IterableDataset):
-        return iter(several)
-    return map(several.__getitem__, range(len(several)))
-
-
-def _files(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[tuple[str, Path]]:
-    """Yield each file that a path stands for, with its name from the path's own on."""
-    if not path.is_dir():
-        yield (file := archive_of(str(path))).name, file
-    elif (real := path.resolve()) not in above:  # A link may lead back up.
-        for entry in visible(path):
-            if is_folder(entry) or entry.is_file():
-                for name, file in _files(path / entry.name, above | {real}):
-                    yield f"{path.name}/{name}", file

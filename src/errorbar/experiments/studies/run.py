@@ -11,20 +11,20 @@ from errorbar._files import StrPath, require_writable
 from errorbar.data.tables import write_frame
 from errorbar.experiments.engines import choose_engine
 from errorbar.experiments.engines.base import Engine, Resources
+from errorbar.experiments.jobs.execute import bundled, check_budget, execute, outcomes_of
 from errorbar.experiments.jobs.job import Options
-from errorbar.experiments.jobs.running import bundled, check_budget, execute, outcomes_of
 from errorbar.experiments.jobs.store import Folder
 from errorbar.experiments.studies import revisions
-from errorbar.experiments.studies.filling import fill
-from errorbar.experiments.studies.forms import Running
+from errorbar.experiments.studies.fill import fill
+from errorbar.experiments.studies.forms import RunSettings
 from errorbar.experiments.studies.grids import plan_grid
 from errorbar.experiments.studies.nodes import Faults, Node, node_of
 from errorbar.experiments.studies.ood_plans import plan_ood
-from errorbar.experiments.studies.places import check_folder, usual_folder
+from errorbar.experiments.studies.output_folder import check_folder, usual_folder
 from errorbar.experiments.studies.plans import Plan
-from errorbar.experiments.studies.reading import overridden, read_file
-from errorbar.experiments.studies.sources import Home
+from errorbar.experiments.studies.sources import StudyFolder
 from errorbar.experiments.studies.study import REPORT, SUMMARIES, TABLE, Study
+from errorbar.experiments.studies.study_file import overridden, read_file
 
 GOES_ON = "The finished jobs are saved. Run the study again to go on from there."
 
@@ -66,12 +66,12 @@ def run(
     """
     check_budget(budget)
     index, shards = _shard(shard)
-    plan, running, path = _planned(study, set, out)
-    options = getattr(running, on) if on in ("ray", "slurm") else None
+    plan, settings, path = _planned(study, set, out)
+    options = getattr(settings, on) if on in ("ray", "slurm") else None
     engine = choose_engine(
         on,
         workers,
-        running.resources or Resources(),
+        settings.resources or Resources(),
         options.model_dump(exclude_unset=True) if options else {},
     )
     folder, bundles = Folder(path), bundled(plan.jobs)[index - 1 :: shards]
@@ -91,8 +91,8 @@ def run(
     for other in others.items():
         revisions.keep_summaries(folder, *other)
     try:
-        pace = Options(running.checkpoint_seconds)
-        execute(bundles, plan.cargo, engine, folder, budget=budget, options=pace)
+        pace = Options(settings.checkpoint_seconds)
+        execute(bundles, plan.shared_data, engine, folder, budget=budget, options=pace)
         outcomes = outcomes_of(plan.jobs, folder)
         found = Study(path, plan, engine, outcomes, reused, own, False, notes)
         write_frame(path / TABLE, found.to_frame(), SUMMARIES[TABLE])
@@ -132,12 +132,12 @@ def _reopened(
     return found
 
 
-def _planned(study: Any, changes: Any, out: StrPath | None) -> tuple[Plan, Running, Path]:
+def _planned(study: Any, changes: Any, out: StrPath | None) -> tuple[Plan, RunSettings, Path]:
     if isinstance(study, Mapping):
-        file, faults, home, root = None, Faults("The study"), Home(Path()), node_of(study)
+        file, faults, home, root = None, Faults("The study"), StudyFolder(Path()), node_of(study)
     elif isinstance(study, str | os.PathLike):
         file = Path(study).expanduser()
-        faults, home = Faults(str(file)), Home(file.parent, [file])
+        faults, home = Faults(str(file)), StudyFolder(file.parent, [file])
         root = read_file(file, faults)
     else:
         raise InputError(f"study must be the path of a YAML file, or a mapping, not {study!r:.60}.")
@@ -145,16 +145,16 @@ def _planned(study: Any, changes: Any, out: StrPath | None) -> tuple[Plan, Runni
         faults.add(root, "A study is keys and values, such as data: and methods:.")
         faults.settle()
     root = overridden(root, changes, faults)
-    shared = {key: node for key, node in root.items() if key in Running.model_fields}
-    running = fill(Running, Node(shared), faults)
-    named = running.out and home.folder / os.path.expanduser(running.out)  # noqa: PTH111
+    shared = {key: node for key, node in root.items() if key in RunSettings.model_fields}
+    settings = fill(RunSettings, Node(shared), faults)
+    named = settings.out and home.folder / os.path.expanduser(settings.out)  # noqa: PTH111
     path = Path(named or usual_folder(file) if out is None else out).expanduser()
     with study_wording():
         plan = (plan_grid if root["ood"].value is None else plan_ood)(root, home, faults)
         with faults.at(root["out"] if named and out is None else Node(None)):
             check_folder(path, home.inputs)
     faults.settle()
-    return plan(), running, path
+    return plan(), settings, path
 
 
 def _shard(shard: Any) -> tuple[int, int]:
