@@ -23,11 +23,12 @@ test: .venv/installed ## Run every test
 quick: .venv/installed ## Run the tests that are not marked slow
 	$(BIN)/python $(PYTEST) -m "not slow"
 
-lint: .venv/installed ## Check style, types and layers
+lint: .venv/installed ## Check style, types, layers and the public API
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tools/check_api.py
 
 format: .venv/installed ## Apply ruff's fixes and formatting
 	$(BIN)/ruff check --fix .

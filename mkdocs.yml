@@ -4,7 +4,27 @@ strict: true
 # So that the pages also open straight from the folder.
 use_directory_urls: false
 hooks: [tools/mkdocs_hooks.py]
-plugins: [search]
+plugins:
+  - search
+  - cyclopts
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            extensions: [tools/public_api.py]
+            filters: public
+            group_by_category: false
+            members_order: [__all__, alphabetical]
+            merge_init_into_class: true
+            separate_signature: true
+            line_length: 80
+            show_if_no_docstring: true
+            show_root_members_full_path: true
+            show_root_toc_entry: false
+            show_signature_annotations: true
+            show_source: false
+            signature_crossrefs: true
 extra_css: [manual.css]
 
 validation:
@@ -94,7 +114,6 @@ nav:
           - compare.md
           - studies.md
           - clusters.md
-  # tools/manual generates these.
   - Reference:
       - Overview: reference/index.md
       - reference/commands.md
@@ -114,7 +133,7 @@ nav:
           - reference/instances.md
           - reference/plots.md
           - reference/integrations.md
-          - reference/extending.md
+          - reference/types.md
           - reference/errors.md
   - Benchmarks:
       - benchmarks.md

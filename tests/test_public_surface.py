@@ -1,7 +1,6 @@
 import inspect
 import pydoc
-import subprocess
-import sys
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -9,32 +8,49 @@ import pytest
 
 import errorbar as eb
 
-TOOLS = Path(__file__).parents[1] / "tools"
+ROOT = Path(__file__).parents[1]
 
 
-def test_the_public_surface_is_the_pinned_one():
-    # In a process of its own, since other tests register methods and patch classes.
-    result = subprocess.run([sys.executable, TOOLS / "pin.py"], capture_output=True, text=True)
-    if result.returncode:
-        pytest.fail(result.stderr, pytrace=False)
+@pytest.fixture(scope="module")
+def check():
+    pytest.importorskip("griffe")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "tools")
+        return import_module("check_api")
 
 
-def test_broken_promises_are_told_from_additions(monkeypatch):
-    monkeypatch.syspath_prepend(TOOLS)
-    complaint = import_module("pin").complaint
-    pinned = "eb.f: function\neb.f: takes a, by name, default 1\n"
-    live = [
-        "eb.f: function",
-        "eb.f: takes a, by name, default 2",
-        "eb.f: takes b, by name, required",
-        "eb.g: takes c, by name, required",
-    ]
-    broken, added = complaint(pinned, "\n".join(live)).split("only additions")
-    assert "- eb.f: takes a, by name, default 1" in broken
-    assert "+ eb.f: takes b" in broken
-    assert "+ eb.g: takes c" in added
-    assert added.endswith("python tools/pin.py --write")
-    assert complaint(pinned, f"# A comment.\n\n{pinned}") == ""
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("def worst_slice(", "def other(", "worst_slice: Public object was removed"),
+        ("snapshots=", "other=", "SWAG.__init__(snapshots): Parameter was removed"),
+        ("headline:", "other:", "Verdict.headline: Public object was removed"),
+        ("image_column=", "other=", "errorbar_fit(image_column): Parameter was removed"),
+        ("test_masks=", "other=", "study_data_NAME(test_masks): Parameter was removed"),
+        ("level=0.9", "level=0.8", "verdict(level): Parameter default was changed"),
+        (
+            "def verdict(p, y,",
+            "def verdict(p, y, z,",
+            "verdict(z): Parameter was added",
+        ),
+    ],
+)
+def test_a_broken_promise_is_named(check, old, new, complaint):
+    released = check.RELEASE.read_text(encoding="utf-8")
+    assert complaint in "\n".join(check.breakages(released, released.replace(old, new)))
+
+
+def test_additions_break_nothing(check):
+    released = check.RELEASE.read_text(encoding="utf-8")
+    today = released.replace("*, ", "*, added=None, ") + "def added(x): ..."
+    assert check.breakages(released, today) == []
+
+
+def test_the_reference_has_a_place_for_each_top_level_name():
+    pages = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/reference/*.md"))
+    listed = ", ".join(re.findall(r"members: \[(.*)\]", pages)).split(", ")
+    modules = re.findall(r"::: errorbar\.(\w+)", pages)
+    assert {*listed, *modules, "__version__"} - {"types"} == {*eb.__all__}
 
 
 def test_settings_show_their_fields_before_and_after_first_use():

@@ -1,6 +1,5 @@
-"""Walk the words that users write or read: names of methods and the like, scores and study keys."""
+"""The words that users write or read: methods and the like, scores, flags and study keys."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 import errorbar as eb
 from errorbar.calibrators.base import CALIBRATORS
+from errorbar.cli.app import app
 from errorbar.data.tasks import TASKS
 from errorbar.experiments.studies.schema import study_schema
 from errorbar.heads.base import HEADS
@@ -17,30 +17,40 @@ from errorbar.metrics.pixels import scores as pixel_scores
 from errorbar.nets.base import NETS
 from errorbar.ood.detectors.base import DETECTORS
 from errorbar.ood.detectors.shaping import SHAPINGS
-from surface.library import library
 
 _REGISTRIES = {
-    "method": METHODS,
-    "head": HEADS,
-    "net": NETS,
-    "calibrator": CALIBRATORS,
-    "detector": DETECTORS,
-    "shaping": SHAPINGS,
+    "method": (METHODS, "methods"),
+    "head": (HEADS, "heads"),
+    "net": (NETS, "nets"),
+    "calibrator": (CALIBRATORS, "calibrators"),
+    "detector": (DETECTORS, "ood"),
+    "shaping": (SHAPINGS, "ood"),
 }
 
 
 def names() -> dict[str, dict[str, str | None]]:
     """For each kind of thing, return its names, each with the public class that it stands for."""
-    public = {entry.source: entry.name for entry in library()}
     found: dict[str, dict[str, str | None]] = {"task": dict.fromkeys(TASKS)}
-    for kind, registry in _REGISTRIES.items():
+    for kind, (registry, module) in _REGISTRIES.items():
+        public = getattr(eb, module).__all__
         found[kind] = {
-            name: public.get(cls)
+            name: f"{module}.{cls.__name__}" if cls.__name__ in public else None
             for name, cls in sorted(registry.classes.items())
             if cls.__module__.startswith("errorbar.")
         }
     found["calibrator"]["conformal"] = None
     return found
+
+
+def flags(command: Any = app, words: str = "errorbar") -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each command, with the default of each of its flags."""
+    if command.default_command is None:
+        for name in (name for name in command if not name.startswith("-")):
+            yield from flags(command[name], f"{words} {name}")
+        return
+    arguments = command.assemble_argument_collection(default_parameter=app.default_parameter)
+    leaves = (one for one in arguments if not one.children and one.parameter.parse is not False)
+    yield words, {name: one.field_info.default for one in leaves for name in one.names}
 
 
 def scores() -> dict[str, list[str]]:
@@ -58,20 +68,22 @@ def scores() -> dict[str, list[str]]:
     }
 
 
-def study_keys() -> dict[str, str | None]:
-    """Return each key of a study file as a path, with its default in JSON if it has one."""
-    schema = study_schema()
-    return dict(sorted(_keys(schema, "", schema["$defs"]), key=lambda item: item[0]))
+def study_keys() -> dict[str, dict[str, Any]]:
+    """Return the keys in each part of a study file, with their defaults."""
+    schema, found = study_schema(), {}
+    for path, default in sorted(_keys(schema, "", schema["$defs"]), key=lambda item: item[0]):
+        part, _, key = path.rpartition(".")
+        found.setdefault(part, {})[key] = default
+    return found
 
 
-def _keys(node: Any, path: str, shared: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
+def _keys(node: Any, path: str, shared: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     if not isinstance(node, dict):
         return
     if "$ref" in node:
         yield from _keys(shared[node["$ref"].rpartition("/")[2]], path, shared)
     for key, inner in node.get("properties", {}).items():
-        default = inner.get("default")
-        yield path + key, None if default is None else json.dumps(default)
+        yield path + key, inner.get("default")
         yield from _keys(inner, f"{path}{key}.", shared)
     yield from _keys(node.get("additionalProperties"), f"{path}NAME.", shared)
     yield from _keys(node.get("items"), path, shared)
@@ -82,7 +94,7 @@ def _keys(node: Any, path: str, shared: dict[str, Any]) -> Iterator[tuple[str, s
             yield from _keys(option, path, shared)
     if named:  # A class's own settings are those of Python. Only the keys of all are new.
         common = set.intersection(*(set(one["properties"]) for one in named))
-        classes = (cls for registry in _REGISTRIES.values() for cls in registry.classes.values())
+        classes = (cls for registry, _ in _REGISTRIES.values() for cls in registry.classes.values())
         common -= {key for cls in classes for key in cls.model_fields}
         kept = {key: named[0]["properties"][key] for key in common}
         yield from _keys({"properties": kept}, path, shared)
