@@ -12,6 +12,26 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help='Let "auto" mean a CUDA GPU for all work')
+
+
+def pytest_configure(config):
+    if not config.getoption("gpu"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        return
+    from errorbar.nets import devices
+
+    devices.MOST_SMALL_WEIGHTS = -1
+    if devices.choose_device("auto").type != "cuda":
+        raise pytest.UsageError("--gpu needs a CUDA GPU, but torch finds none")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not item.config.getoption("gpu"):
+        pytest.skip("It needs --gpu")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """The imported libraries live to the end, so the garbage collector need not search them."""

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
+from contract_cases import QUICK, barely_trained, data, quick_model, small, summary
 from torch import nn
 
 import errorbar as eb
@@ -71,3 +72,36 @@ def test_a_load_leaves_the_draws_of_a_running_prediction_alone(tmp_path):
         load, finished_meanwhile = loads
         assert not finished_meanwhile
         assert load.result(10).task == "regression"
+
+
+@barely_trained
+def test_threads_do_not_change_a_seeded_fit():
+    x, y = data("regression", 60)
+
+    def fitted(seed):
+        model = eb.fit(x, y, method=small("mc_dropout"), training=QUICK, seed=seed)
+        return summary(model.predict(x))
+
+    alone = [fitted(seed) for seed in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(list(pool.map(fitted, range(4))), alone)
+
+
+@barely_trained
+def test_a_fit_lets_other_threads_predict():
+    """The fit goes on only for as long as the prediction has not come."""
+    (x, y), model = data("regression", 60), quick_model("mc_dropout", "regression")
+    expected, asked = summary(model.predict(x)), []
+
+    class Asking(nn.Linear):
+        def forward(self, inputs):
+            if self.training and len(inputs) == 7:
+                asked.extend([] if asked else [pool.submit(model.predict, x)])
+                if asked[0].done():
+                    raise KeyboardInterrupt
+            return super().forward(inputs)
+
+    training = eb.Training(epochs=2000, batch_size=7, early_stopping=False, device="cpu")
+    with ThreadPoolExecutor(1) as pool, pytest.raises(KeyboardInterrupt):
+        eb.fit(x, y, method="single", net=Asking, training=training)
+    np.testing.assert_array_equal(summary(asked[0].result()), expected)

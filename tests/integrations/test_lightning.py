@@ -159,6 +159,14 @@ def test_mixed_precision_is_used_and_still_learns(method):
     assert 1e-5 < np.abs(summary(mixed) - summary(full)).mean() < 0.1
 
 
+def test_steps_that_loss_scaling_skips_do_not_cut_the_draws_short():
+    scaler = torch.amp.GradScaler("cpu", init_scale=2.0**30)
+    half = lightning.pytorch.plugins.MixedPrecision("16-mixed", "cpu", scaler)
+    model = eb.lightning.fit(trainer(plugins=half), X, Y, method=small("swag"), training=TRAINING)
+    assert scaler.get_scale() < 2**20  # It was halved at each step that overflowed.
+    assert np.isfinite(summary(model.predict(X))).all()
+
+
 def test_what_would_go_wrong_in_silence_is_refused():
     class Normalising(Data):
         def on_after_batch_transfer(self, batch, index):

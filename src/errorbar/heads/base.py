@@ -16,6 +16,8 @@ from errorbar.prediction import Continuous, side_by_side
 from errorbar.prediction.draws import Draws, LawDraws
 
 HEADS: Registry["Head"] = Registry("head")
+Known = Tensor | None
+"""A mask `(member, example)` of the examples that have targets. None stands for all."""
 
 
 class Head(Named):
@@ -72,9 +74,11 @@ class Head(Named):
     def nll(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
         """Return the negative log likelihood of each example, shaped `(member, example)`."""
 
-    def loss(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
-        """Return the training loss: a mean over examples and a sum over members."""
-        return self.nll(out, constants, y).sum() / y.shape[1]
+    def loss(
+        self, out: Tensor, constants: dict[str, Tensor], y: Tensor, known: Known = None
+    ) -> Tensor:
+        """Return the training loss: a mean over the `known` examples and a sum over members."""
+        return mean_loss(self.nll(out, constants, y), known)
 
     def calibrated_nll(
         self, out: Tensor, constants: dict[str, Tensor], y: Tensor, share: Tensor
@@ -141,6 +145,17 @@ class Head(Named):
         return self.draws(out, {k: v.expand(len(out), *v.shape[1:]) for k, v in constants.items()})
 
 
+def mean_loss(losses: Tensor, known: Known, weight: Tensor | None = None) -> Tensor:
+    """Average `(member, example, ...)` over the known examples, and sum over the other axes."""
+    if known is not None:
+        known = known.view(*known.shape, *[1] * (losses.ndim - 2))
+        losses, weight = losses.where(known, 0), known if weight is None else known * weight
+        return (losses * (weight / weight.sum(1, keepdim=True).clamp(min=1e-30))).sum()
+    if weight is None:
+        return losses.sum() / losses.shape[1]
+    return (losses * (weight / weight.sum(1, keepdim=True))).sum()
+
+
 def _checked(law: object, head: Head, examples: int) -> Continuous:
     """Check what a user's `law` returned, and give it an axis of targets."""
     owner = type(head).__name__
@@ -184,8 +199,17 @@ def standard_deviations(spread: Tensor) -> Tensor:
 
 
 def precise(tensor: Tensor) -> Tensor:
-    """Return it in float64, except on Apple's GPUs, which have none."""
-    return tensor if tensor.device.type == "mps" else tensor.double()
+    """Return it in float64: on its own device, or on the CPU for Apple's GPUs, which have none."""
+    return (tensor.cpu() if tensor.device.type == "mps" else tensor).double()
+
+
+def log_normal_cdf(z: Tensor) -> Tensor:
+    """Do what `torch.special.log_ndtr` does, which Apple's GPUs lack."""
+    # The tail is exp(-z^2 / 2) / -z far out, where the CDF underflows.
+    near, far = z.clamp(min=-8), z.clamp(max=-8)
+    return (0.5 * (near * -(0.5**0.5)).erfc()).log() - (
+        0.5 * (far.square() - 64) + (far / -8).log()
+    )
 
 
 def to_floats(tensor: Tensor) -> Floats:

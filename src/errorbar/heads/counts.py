@@ -52,7 +52,7 @@ class NegativeBinomial(Head):
         k, size, log_excess = precise(y), (-log_dispersion).exp(), log_mean + log_dispersion
         ways = (k + size).lgamma() - size.lgamma() - (k + 1).lgamma()
         log_p, log_q = (torch.nn.functional.logsigmoid(sign * log_excess) for sign in (-1, 1))
-        return -(ways + size * log_p + k * log_q).sum(-1).to(out.dtype)
+        return -(ways + size * log_p + k * log_q).sum(-1).to(out.dtype).to(out.device)
 
     def law(self, out: Tensor, constants: dict[str, Tensor]) -> prediction.NegativeBinomial:
         log_mean, log_dispersion = _split(out, constants)
@@ -60,14 +60,14 @@ class NegativeBinomial(Head):
 
     def information(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
         mean, dispersion = (part.exp() for part in _split(precise(out), constants))
-        of_mean = constants["log_unit"][:, None] ** 2 * mean / (1 + dispersion * mean)
+        of_mean = precise(constants["log_unit"])[:, None] ** 2 * mean / (1 + dispersion * mean)
         both = torch.cat([of_mean, _dispersion_information(mean, dispersion)], -1)
-        return both.to(out.dtype).diag_embed()  # The two scores are uncorrelated.
+        return both.to(out.dtype).to(out.device).diag_embed()  # The scores are uncorrelated.
 
 
 def _split(out: Tensor, constants: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
     first, second = out.chunk(2, dim=-1)
-    start = {name: value.unsqueeze(-2) for name, value in constants.items()}
+    start = {name: value.to(out.device).unsqueeze(-2) for name, value in constants.items()}
     return (
         (start["log_mean"] + start["log_unit"] * first).clamp(*_LOG_MEANS),
         (start["log_dispersion"] + second).clamp(*_LOG_DISPERSIONS),

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot, softplus
 
 from errorbar._errors import InputError, option
-from errorbar.heads.base import Head, to_floats
+from errorbar.heads.base import Head, Known, mean_loss, to_floats
 from errorbar.prediction import StudentT
 from errorbar.prediction.draws import ClassDraws, Draws
 
@@ -65,7 +65,9 @@ class Evidential(Head):
             return -_log_concentration(out).log_softmax(-1).gather(-1, y[..., None])[..., 0]
         return _student_nll(y, *_normal_inverse_gamma(out, constants)).sum(-1)
 
-    def loss(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
+    def loss(
+        self, out: Tensor, constants: dict[str, Tensor], y: Tensor, known: Known = None
+    ) -> Tensor:
         if self._for_classes:
             alpha, true = _log_concentration(out).exp(), one_hot(y, out.shape[-1]).bool()
             fit = alpha.sum(-1).digamma() - (alpha * true).sum(-1).digamma()
@@ -74,7 +76,7 @@ class Evidential(Head):
             gamma, nu, alpha, beta = _normal_inverse_gamma(out, constants)
             fit = _student_nll(y, gamma, nu, alpha, beta)
             misleading = (y - gamma).abs() * (2 * nu + alpha)
-        return (fit + self.penalty * misleading).sum() / y.shape[1]
+        return mean_loss(fit + self.penalty * misleading, known)
 
     def law(self, out: Tensor, constants: dict[str, Tensor]) -> StudentT:
         gamma, nu, alpha, beta = _normal_inverse_gamma(out, constants)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from errorbar import prediction
-from errorbar.heads.base import Head, precise
+from errorbar.heads.base import Head, Known, mean_loss, precise
 
 
 @final
@@ -45,16 +45,17 @@ class MultivariateNormal(Head):
         mean, scale, loadings, floor = _split(out, constants)
         return _joint_nll(y - mean, *_covariance(scale, loadings, floor))
 
-    def loss(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
+    def loss(
+        self, out: Tensor, constants: dict[str, Tensor], y: Tensor, known: Known = None
+    ) -> Tensor:
         # Under the joint likelihood, errors of the means pass for shared noise, so the means
         # hardly learn. Each target's own law therefore trains alone, and only the loadings
         # jointly. The true law still minimises both parts.
         mean, scale, loadings, floor = _split(out, constants)
         errors, std = y - mean, torch.hypot(scale, floor)
-        weight = std.detach() ** (2 * self.beta)
-        alone = (0.5 * (errors / std).square() + std.log()) * weight / weight.sum(1, keepdim=True)
+        alone = 0.5 * (errors / std).square() + std.log()
         together = _joint_nll(errors.detach(), *_covariance(scale.detach(), loadings, floor))
-        return alone.sum() + together.sum() / y.shape[1]
+        return mean_loss(alone, known, std.detach() ** (2 * self.beta)) + mean_loss(together, known)
 
     def law(self, out: Tensor, constants: dict[str, Tensor]) -> prediction.MultivariateNormal:
         mean, *spread = _split(out, constants)
@@ -77,10 +78,11 @@ def _covariance(scale: Tensor, loadings: Tensor, floor: Tensor) -> tuple[Tensor,
 def _joint_nll(errors: Tensor, factor: Tensor, own: Tensor) -> Tensor:
     # Where the shared noise dwarfs a target's own, float32 would lose the identity below.
     z, loading = precise(errors / own)[..., None], precise(factor / own[..., None])
-    inner = loading.mT @ loading + torch.eye(loading.shape[-1], device=own.device)
+    inner = loading.mT @ loading + torch.eye(loading.shape[-1], device=z.device)
     root = torch.linalg.cholesky_ex(inner).L
     # Woodbury's identity, as a sum of squares, in which nothing cancels.
     cause = torch.cholesky_solve(loading.mT @ z, root)
     squares = (z - loading @ cause).square().sum((-2, -1)) + cause.square().sum((-2, -1))
     shared = 0.5 * squares + root.diagonal(dim1=-2, dim2=-1).log().sum(-1)
-    return shared.to(own.dtype) + (own.log() + 0.5 * math.log(2 * math.pi)).sum(-1)
+    shared = shared.to(own.dtype).to(own.device)
+    return shared + (own.log() + 0.5 * math.log(2 * math.pi)).sum(-1)

@@ -13,7 +13,14 @@ from torch.nn.functional import softplus
 
 from errorbar import prediction
 from errorbar._arrays import Floats
-from errorbar.heads.base import Head, standard_deviations, to_floats
+from errorbar.heads.base import (
+    Head,
+    Known,
+    log_normal_cdf,
+    mean_loss,
+    standard_deviations,
+    to_floats,
+)
 from errorbar.prediction.draws import NumberDraws
 
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
@@ -47,8 +54,10 @@ class Point(Head):
         log_noise = constants["log_noise"][:, None]
         return (0.5 * ((y - out) / log_noise.exp()).square() + (log_noise + _LOG_ROOT_2PI)).sum(-1)
 
-    def loss(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
-        return super().loss(out, {"log_noise": constants["log_noise"].detach()}, y)
+    def loss(
+        self, out: Tensor, constants: dict[str, Tensor], y: Tensor, known: Known = None
+    ) -> Tensor:
+        return super().loss(out, {"log_noise": constants["log_noise"].detach()}, y, known)
 
     def settle(self, out: Tensor, y: Tensor, share: Tensor) -> dict[str, Tensor]:
         if self.noise is not None:
@@ -113,11 +122,12 @@ class _LocationScale(Head):
     def nll(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
         return self._each_nll(*self._split(out, constants), constants, y).sum(-1)
 
-    def loss(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
+    def loss(
+        self, out: Tensor, constants: dict[str, Tensor], y: Tensor, known: Known = None
+    ) -> Tensor:
         loc, scale = self._split(out, constants)
         nll = self._each_nll(loc, scale, constants, y)
-        weight = scale.detach() ** (2 * self.beta)
-        return (nll * (weight / weight.sum(1, keepdim=True))).sum()
+        return mean_loss(nll, known, scale.detach() ** (2 * self.beta))
 
     def calibrated_nll(
         self, out: Tensor, constants: dict[str, Tensor], y: Tensor, share: Tensor
@@ -309,11 +319,7 @@ def _at_edges(y: Tensor, constants: dict[str, Tensor]) -> tuple[Tensor, Tensor |
 
 def _censored(nll: Tensor, z: Tensor, sides: Tensor) -> Tensor:
     """Give a target on a bound the probability of all beyond it (Tobin, 1958)."""
-    z = sides * z
-    # The tail is exp(-z^2 / 2) / -z far out, where the CDF underflows. MPS has no log_ndtr.
-    near, far = z.clamp(min=-8), z.clamp(max=-8)
-    tail = 0.5 * (far.square() - 64) + (far / -8).log() - (0.5 * (near * -(0.5**0.5)).erfc()).log()
-    return torch.where(sides == 0, nll, tail)
+    return torch.where(sides == 0, nll, -log_normal_cdf(sides * z))
 
 
 def _edges(constants: dict[str, Tensor]) -> Floats | None:

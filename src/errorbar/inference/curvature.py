@@ -7,6 +7,7 @@ from typing import Literal, Self, final
 import torch
 from torch import Tensor
 
+from errorbar.heads.base import precise
 from errorbar.inference.jacobians import Jacobian, Outer, dense
 from errorbar.training.members import State, prefixed, section
 
@@ -48,7 +49,7 @@ class Curvature:
                     parts = {"values": _diagonal(jacobian, information)}
                 for part, term in parts.items():
                     key = f"{part}.{name}"
-                    sums[key] = sums.get(key, 0) + term.cpu().double()
+                    sums[key] = sums.get(key, 0) + precise(term)
         values, rows, columns = section(sums, "values"), {}, {}
         for name, factor in section(sums, "rows").items():
             of_rows, rows[name] = _eigen(factor)
@@ -61,8 +62,8 @@ class Curvature:
         total: Tensor | int = 0
         for jacobians, information in terms:
             parts = {name: dense(jacobians[name]) for name in sorted(jacobians)}
-            whole = torch.cat(list(parts.values()), dim=-1).cpu().double()
-            total += whole.flatten(0, 1).T @ (information.cpu().double() @ whole).flatten(0, 1)
+            whole = precise(torch.cat(list(parts.values()), dim=-1))
+            total += whole.flatten(0, 1).T @ (precise(information) @ whole).flatten(0, 1)
         values, vectors = _eigen(torch.as_tensor(total))
         sizes = [part.shape[-1] for part in parts.values()]
         return cls(dict(zip(parts, values.split(sizes), strict=True)), {}, {}, vectors)
@@ -133,7 +134,7 @@ def _weighted_square(root: Tensor, weights: Tensor, whole: bool) -> Tensor:
 def _factors(jacobian: Outer, information: Tensor) -> tuple[Tensor, Tensor]:
     """Return the terms of the two Kronecker factors (Grosse and Martens, 2016)."""
     slopes, inputs = jacobian
-    columns = inputs.flatten(0, 1).double()
+    columns = precise(inputs.flatten(0, 1))
     of_columns = columns.T @ columns / inputs.shape[1]
     if jacobian.is_output:
         return information.sum(0), of_columns

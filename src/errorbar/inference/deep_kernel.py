@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from errorbar.heads import Point
+from errorbar.heads.base import precise
 from errorbar.inference import features as linear
 from errorbar.inference.features import Expansion, FeatureObjective, OnFeatures, some_features
 from errorbar.inference.method import Fitted
@@ -67,12 +68,13 @@ class DeepKernel(OnFeatures):
         """Return L^-1 k(inducing, features), and the share of the variance that it leaves out."""
         points, length = members.extras["points"][0], members.extras["log_length"].exp()
         # Kernel matrices are too ill-conditioned for float32.
-        both = torch.cat([points, features.float()]).double() * length.double().reciprocal()
+        both = precise(torch.cat([points, features.float()])) * precise(length).reciprocal()
         matrix = _covariances(self.kernel, both, len(points))
         own, cross = matrix.split([len(points), len(features)], dim=1)
         root = torch.linalg.cholesky_ex(own + _JITTER * torch.eye(len(own), device=own.device)).L
         projected = torch.linalg.solve_triangular(root, cross, upper=False).T
-        return projected.float(), (1 - (projected * projected).sum(1)).clamp(min=0).float()
+        left_out = (1 - (projected * projected).sum(1)).clamp(min=0)
+        return projected.float().to(points.device), left_out.float().to(points.device)
 
     def expand(self, members: Members, features: Tensor) -> Expansion:
         """What the inducing points leave out is one more function of the basis."""

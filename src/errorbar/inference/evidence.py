@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 import torch
 
+from errorbar.heads.base import precise, to_floats
 from errorbar.inference.curvature import Curvature
 from errorbar.inference.weights import Layout
 from errorbar.training.members import Members
@@ -24,8 +25,8 @@ class Evidence:
 
     def __init__(self, members: Members, curvature: Curvature, loss: float, values: int) -> None:
         weights = Layout.of(members.state(), curvature.values).flatten(members.state())
-        self._norm, self._loss, self._values = weights.double().square().sum().item(), loss, values
-        self._eigenvalues = torch.cat(list(curvature.values.values())).double().numpy()
+        self._norm, self._loss, self._values = precise(weights).square().sum().item(), loss, values
+        self._eigenvalues = to_floats(torch.cat(list(curvature.values.values())))
         log_noise = members.constants.get("log_noise", torch.zeros(1)).mean().item()
         self._half_squares = loss - values * (log_noise + 0.5 * np.log(2 * np.pi))
 

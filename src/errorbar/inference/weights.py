@@ -10,9 +10,9 @@ from torch import Tensor
 
 from errorbar.data.lazy import Data
 from errorbar.inference.streams import Outputs, Streaming
-from errorbar.nets.seeding import seeded, substream
+from errorbar.nets.devices import require_memory
+from errorbar.nets.seeding import seeded_alike, substream
 from errorbar.prediction.draws import Draws
-from errorbar.training.devices import require_memory
 from errorbar.training.members import Members, State
 
 _WIDER = 2.0
@@ -65,7 +65,7 @@ class WeightDraws(Streaming):
 
     Attributes:
         draw: Returns the tensors of the draw with a given number, each with a first axis of 1.
-            It may use torch's global generator, which is seeded for it.
+            It may use torch's global generator, which is seeded for it alike on every device.
     """
 
     members: Members
@@ -86,7 +86,7 @@ class WeightDraws(Streaming):
             yield Outputs(self.members, rest.updated(self.one(index)).outputs(x))
 
     def one(self, index: int) -> State:
-        with seeded(substream(self.seed, index), self.members.device):
+        with seeded_alike(substream(self.seed, index), self.members.device):
             return self.draw(index)
 
     @cached_property

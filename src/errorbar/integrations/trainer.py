@@ -186,6 +186,14 @@ class StageModule(LightningModule):
             stage.done = strategy.reduce_boolean_decision(stage.done, all=False)
         self._stop_if_done()
 
+    def optimizer_step(self, *arguments: Any, **keywords: Any) -> None:
+        before = self.stage.step
+        super().optimizer_step(*arguments, **keywords)
+        # Loss scaling skips a step whose gradients overflowed. Its batch is spent, so it counts.
+        if self.stage.step == before and not self.stage.done:
+            self.zero_grad()
+            self.update()
+
     def configure_gradient_clipping(self, *arguments: Any, **keywords: Any) -> None:
         if self.stage.may_clip:
             super().configure_gradient_clipping(*arguments, **keywords)

@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from errorbar.heads.base import normal_points
+from errorbar.heads.base import log_normal_cdf, normal_points
 from errorbar.inference import second_network as second
 from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.pixel_features import split_last
@@ -171,7 +171,7 @@ class _Bootstrap(Objective):
         constants = {name: value.to(out.device) for name, value in self.constants.items()}
         nll = Members(members.stack, members.head, constants).nll(out, y)
         # c'z is standard normal, so these weights are exponential, as in the Bayesian bootstrap.
-        return (-torch.special.log_ndtr((z @ signatures.T).float()) * nll).mean()
+        return (-log_normal_cdf((z @ signatures.T).float()) * nll).mean()
 
     def held_out_loss(self, members: Members, validation: Validation) -> Tensor:
         x, y = validation.data(members, 1024)

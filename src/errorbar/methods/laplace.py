@@ -12,6 +12,7 @@ from torch import Tensor
 from errorbar._errors import InputError
 from errorbar.data.lazy import Data
 from errorbar.heads import Point
+from errorbar.heads.base import precise
 from errorbar.inference.curvature import Curvature, Form
 from errorbar.inference.evidence import Evidence
 from errorbar.inference.jacobians import Jacobian, Linearisation
@@ -20,9 +21,9 @@ from errorbar.inference.pixel_features import split_last, thinning, training_fea
 from errorbar.inference.streams import Stream
 from errorbar.inference.tuning import first_harmless, loss_of
 from errorbar.inference.weights import WeightDraws, size_of
+from errorbar.nets.devices import require_memory
 from errorbar.nets.surgery.selection import Modules
 from errorbar.prediction.draws import Draws
-from errorbar.training.devices import require_memory
 from errorbar.training.loop import Train
 from errorbar.training.members import Members, State, section
 from errorbar.training.problem import Problem
@@ -134,7 +135,7 @@ class Laplace(Method):
             what = f"The full curvature of {weights:,} weights"
             instead = "Use curvature='kronecker', or modules='last'."
             # The matrix, its eigenvectors and their workspace, all in float64.
-            require_memory(8 * weights**2, torch.device("cpu"), what, instead)
+            require_memory(8 * weights**2, problem.device, what, instead)
         return self.curvature
 
 
@@ -166,8 +167,8 @@ def _measure(
 
     def term(x: Tensor, y: Tensor) -> tuple[dict[str, Jacobian], Tensor]:
         out, jacobians = linear(x)
-        losses.append(members.nll(out[None], y[None]).cpu().double().sum().item())
+        losses.append(precise(members.nll(out[None], y[None])).sum())
         return jacobians, members.head.information(out[None], dict(members.constants), y[None])[0]
 
     batches = (batch for part in data for batch in linear.batches(*part, whole=form == "full"))
-    return Curvature.of(starmap(term, batches), form), sum(losses)
+    return Curvature.of(starmap(term, batches), form), float(sum(losses))

@@ -14,8 +14,8 @@ from errorbar.inference.features import Expansion, FeatureObjective, OnFeatures,
 from errorbar.inference.method import Fitted
 from errorbar.inference.pixel_features import thinning, training_features
 from errorbar.inference.tuning import JUDGED_PIXELS, SHRINKING, first_harmless, mean_loss
+from errorbar.nets.devices import require_memory
 from errorbar.nets.seeding import seeded
-from errorbar.training.devices import require_memory
 from errorbar.training.loop import Train
 from errorbar.training.members import Members
 from errorbar.training.problem import Problem

@@ -65,7 +65,7 @@ class Subspace(Wandering):
 
         def log_likelihood(points: Tensor, chains: Tensor) -> Tensor:
             out = rest.updated(_weights(mean, points)).outputs(x)
-            return -weights[chains] * mean.nll(out, y[None]).double().sum(1).cpu()
+            return -weights[chains] * mean.nll(out, y[None]).cpu().double().sum(1)
 
         with seeded(problem.seed, problem.device):
             start = torch.zeros(len(temperatures), len(directions))

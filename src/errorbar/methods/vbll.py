@@ -13,7 +13,7 @@ from errorbar.inference import features as linear
 from errorbar.inference.features import Expansion, FeatureObjective, OnFeatures
 from errorbar.inference.method import Fitted
 from errorbar.inference.pixel_features import thinning, training_features
-from errorbar.training.devices import require_memory
+from errorbar.nets.devices import require_memory
 from errorbar.training.loop import Train
 from errorbar.training.members import Members
 from errorbar.training.problem import Problem

@@ -20,14 +20,14 @@ from errorbar.model.consistency import require_consistent, require_usable
 from errorbar.model.familiarity import Fingerprints
 from errorbar.model.model import Model
 from errorbar.model.monitoring.watching import Watch
-from errorbar.model.predicting.running import running
 from errorbar.model.probe import probe_input, probe_output
 from errorbar.model.record import Record
 from errorbar.nets.base import Architecture, restore
+from errorbar.nets.devices import choose_device, is_small
 from errorbar.nets.factory import Factory, Net, resolve_net
+from errorbar.nets.running import running
 from errorbar.nets.seeding import seeded
 from errorbar.nets.sequential import rebuild
-from errorbar.training.devices import choose_device
 from errorbar.training.members import Members
 from errorbar.training.problem import Blueprint
 
@@ -38,15 +38,16 @@ def load(path: StrPath, *, net: Net | None = None, device: str = "auto") -> Mode
     Args:
         net: Needed only if the network was a class of your own: what you passed to `fit`. Its
             weights are ignored, and it is checked against outputs stored in the file.
-        device: "auto", or a torch device such as "cpu" or "cuda:1".
+        device: A torch device such as "cpu" or "cuda:1". "auto" is a CUDA GPU if there is one,
+            except for the small networks of tables.
     """
     content, arrays = read_file(path)
     require_kind(content, "record", path)
-    where = choose_device(device)
-    with opening(path, "model"), torch.inference_mode(False), torch.no_grad():
-        with running(), seeded(0, where):
-            model = _assemble(content, arrays, net, where)
-        # A monitor has a lock of its own, which must never be awaited inside `running`.
+    weights = [a for name, a in arrays.items() if name.startswith("posterior.net.") and a.ndim]
+    shape = arrays["probe.x"].shape[1:] if "probe.x" in arrays else ()
+    where = choose_device(device, small=is_small(shape, sum(a[:1].size for a in weights)))
+    with opening(path, "model"), running(where), seeded(0, where):
+        model = _assemble(content, arrays, net, where)
         return replace(model, _watch=Watch.unpack(content, arrays, model))
 
 

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from errorbar._container import write_file
 from errorbar._files import StrPath
-from errorbar.model.predicting.running import running
 from errorbar.model.probe import probe_input, probe_output
+from errorbar.nets.running import running
 
 if TYPE_CHECKING:
     from errorbar.model.model import Model
@@ -15,7 +15,7 @@ def save_model(model: "Model", path: StrPath) -> None:
     tensors = {f"posterior.{k}": v for k, v in model._members.state().items()}
     x = probe_input(model._record)
     tensors |= {} if model._record.example == "image" else {"probe.x": x}
-    with running():
+    with running(model._members.device):
         tensors["probe.output"] = probe_output(model._members, x)
     arrays = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
     arrays |= {f"learnt.{name}": array for name, array in model._learnt.items()}

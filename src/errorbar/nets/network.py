@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from errorbar._errors import InputError
+from errorbar.nets.running import without_cudnn
 from errorbar.nets.seeding import seeded
 from errorbar.nets.surgery.tracing import Call, hooked, keeping_modes, rows_of, tensors_in, trace
 
@@ -53,12 +54,12 @@ class Network:
     def run(self, weights: Weights, x: Tensor) -> Tensor:
         """Return `(example, output)` for one set of weights, in the mode that was set last."""
         placed = {place: weights[name] for place, name in self.places.items()}
-        # cuDNN cannot differentiate a recurrent layer that is in evaluation mode.
         idle = (
             x.is_cuda and torch.is_grad_enabled() and not all(m.training for m in self._recurrent)
         )
-        with torch.backends.cudnn.flags(enabled=False) if idle else nullcontext():
-            return as_rows(functional_call(self.template, placed, (x,), tie_weights=False), len(x))
+        with without_cudnn() if idle else nullcontext():
+            out = as_rows(functional_call(self.template, placed, (x,), tie_weights=False), len(x))
+        return out.float() if out.dtype in (torch.bfloat16, torch.float16) else out
 
     @cached_property
     def parameters(self) -> list[str]:

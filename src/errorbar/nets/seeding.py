@@ -2,11 +2,13 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 
 def random_state(device: torch.device) -> list[Tensor]:
@@ -47,6 +49,22 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         torch.set_rng_state(on_cpu)
         if on_device:
             torch.get_device_module(device).set_rng_state(on_device[0], device)
+
+
+@contextmanager
+def seeded_alike(seed: int, device: torch.device) -> Iterator[None]:
+    """As `seeded`, but normal and uniform draws are the CPU's on every device."""
+    with seeded(seed, device), nullcontext() if device.type == "cpu" else _DrawnOnCpu():
+        yield
+
+
+class _DrawnOnCpu(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, like = kwargs or {}, func in (torch.rand_like, torch.randn_like)
+        if not (like or func in (torch.rand, torch.randn)):
+            return func(*args, **kwargs)
+        device = kwargs.get("device") or (args[0].device if like else "cpu")
+        return func(*args, **kwargs | {"device": "cpu"}).to(device)
 
 
 @contextmanager

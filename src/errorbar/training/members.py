@@ -129,15 +129,8 @@ class Members:
         constants = self.constants_for(out)
         if not is_dense(out):
             return self.head.loss(out, constants, y)
-        out, (y, known) = output_rows(out), target_rows(y.expand(len(out), *y.shape[1:]))
-        if known.all():
-            return self.head.loss(out, constants, y)
-        total = 0 * out[:, 0].sum()
-        for member in known.any(1).nonzero()[:, 0].tolist():
-            own, rows = slice(member, member + 1), known[member].nonzero()[:, 0]
-            parts = out[own].index_select(1, rows), {k: v[own] for k, v in constants.items()}
-            total = total + self.head.loss(*parts, y[own, rows])
-        return total
+        y, known = target_rows(y.expand(len(out), *y.shape[1:]))
+        return self.head.loss(output_rows(out), constants, y, known)
 
     def law(self, out: Tensor) -> Draws:
         """Return what outputs, one set for each draw, say of the targets. Pixels become rows."""

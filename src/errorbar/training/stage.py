@@ -12,6 +12,7 @@ from torch import Tensor
 
 from errorbar._errors import DivergenceError, ErrorbarError, option
 from errorbar.data.folds import Split
+from errorbar.nets.running import give_way
 from errorbar.nets.seeding import reseed, substream
 from errorbar.nets.stack import Stack
 from errorbar.nets.surgery.spectral import SpectralBound
@@ -145,6 +146,7 @@ class Stage:
             if self._stops_early:
                 self._best.offer(self._average, self.held_out_loss(), step)
                 self.done = self.done or self._best.stale(step)
+        give_way()
 
     @property
     def is_checking(self) -> bool:

@@ -15,8 +15,8 @@ def open_net(name: str | None, device: str) -> Any:
     if name is None:
         return None
     if name.startswith(_LIBRARIES):
+        from errorbar.nets.devices import choose_device
         from errorbar.ood.extractors.named import load_named
-        from errorbar.training.devices import choose_device
 
         where = choose_device(device)
         return load_named(name).to(where)

@@ -28,14 +28,16 @@ from errorbar.model.fitting.preparing import Encoding, Prepared, prepare
 from errorbar.model.record import AnyInputs
 from errorbar.nets import MLP
 from errorbar.nets.base import Architecture
+from errorbar.nets.devices import choose_device, is_small
 from errorbar.nets.factory import Factory
 from errorbar.nets.sequential import describe
 from errorbar.nets.surgery.selection import named_parameters
-from errorbar.training.devices import choose_device
 from errorbar.training.problem import Blueprint, Problem
 from errorbar.training.settings import Training
 
 _ROWS_TO_CALIBRATE = 20
+# A GPU trains the 15 small networks of a cross-validation in the time that it takes for one.
+_MOST_CPU_ROWS, _MOST_CPU_ROWS_IN_FOLDS = 100_000, 2_000
 DEFAULT_METHOD = "cv_ensemble"
 DEFAULT_HEADS = {
     "regression": "student_t",
@@ -47,7 +49,11 @@ DEFAULT_HEADS = {
 @final
 @dataclass(frozen=True)
 class Choices:
-    """The arguments that `fit` and `wrap` share, checked."""
+    """The arguments that `fit` and `wrap` share, checked.
+
+    Attributes:
+        device: For "auto", the CPU until `device_for` has seen the work.
+    """
 
     method: Method
     head: Head | None
@@ -83,8 +89,16 @@ class Choices:
         if task is None and head is not None and len(head.tasks) == 1:
             task = head.tasks[0]
         images = None if images is None else settings(images, Images)
-        device = choose_device(training.device)
+        device = choose_device(training.device, small=True)
         return cls(method, head, task, training, int(seed), device, images, bool(calibrate), bounds)
+
+    def device_for(self, net: nn.Module, shape: tuple[int, ...], rows: int) -> torch.device:
+        """Settle "auto" for a network that is to learn from so many examples of this shape."""
+        weights = [weight for weight in net.parameters() if not nn.parameter.is_lazy(weight)]
+        few = rows <= (_MOST_CPU_ROWS_IN_FOLDS if self.method.cross_validates else _MOST_CPU_ROWS)
+        small = is_small(shape, sum(map(torch.numel, weights))) and all(w.is_cpu for w in weights)
+        small = (small and few) or not self.method.core.uses_network
+        return choose_device(self.training.device, small=small)
 
     def bounds_for(self, examples: Examples, task: str) -> list[Bounds | None]:
         """Return them as `fit_targets` takes them."""
@@ -190,22 +204,24 @@ def pose(
     if examples.reading is None and not choices.method.cross_validates:
         require_rows(len(examples.x) - examples.held_out, fewest=FEWEST_TO_SPLIT)
     seed = choices.seed if choices.calibrate else None
-    data = prepare(examples, encoding, choices.device, choices.images, seed)
     factory = Factory(source, inputs.shape[0], head.outputs(targets.size), inputs.continuous)
+    nets = factory.make(1)
+    device = choices.device_for(nets[0], inputs.shape, len(examples.x))
+    data = prepare(examples, encoding, device, choices.images, seed)
     scales = getattr(getattr(targets, "rows", targets), "scales", ())
     blueprint = Blueprint(
         factory,
         head,
         targets.size,
         targets.floor,
-        data.x[:2].to(choices.device, copy=True),
+        data.x[:2].to(device, copy=True),
         checks_width=not core.replaces_last_layer,
         needs_raw=needs_raw,
         start=head.start(torch.from_numpy(data.answers), torch.tensor([s.scale for s in scales])),
         dense=examples.reading is not None,
         edges=getattr(targets, "edges", None),
     )
-    network = blueprint.of(factory.make(1)).stack.network
+    network = blueprint.of(nets).stack.network
     frozen = network.frozen | _to_freeze(
         network.template, network.example, choices.training, source
     )

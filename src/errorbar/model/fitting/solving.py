@@ -1,11 +1,9 @@
 """Run a method on a posed problem, check the result, and make it a model."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
-import torch
 
 from errorbar._errors import count, listing, warn
 from errorbar.calibrators.held_out.corrections import read_correction
@@ -25,7 +23,7 @@ from errorbar.model.fitting.posing import Choices, Posed, target_labels
 from errorbar.model.model import Model, record_of
 from errorbar.model.predicting.extrapolation import measure_importance
 from errorbar.model.record import Record
-from errorbar.nets.seeding import seeded
+from errorbar.nets.running import fitting
 from errorbar.nets.surgery.recall import recalling
 from errorbar.prediction import Continuous, annotate
 from errorbar.prediction.draws import Draws
@@ -38,15 +36,16 @@ _NUMBER_SCORES = ("rmse", "mae", "nll", "crps", "coverage", "width")
 _LABEL_SCORES = ("accuracy", "nll", "brier", "ece")
 
 
-@contextmanager
-def isolated(choices: Choices) -> Iterator[None]:
-    """Let the seed alone decide, whatever the caller's modes and generators are."""
-    with seeded(choices.seed, choices.device), torch.inference_mode(False), torch.no_grad():
-        yield
+def isolated(choices: Choices) -> AbstractContextManager[None]:
+    return fitting(choices.seed, choices.device)
 
 
-@recalling()
 def solve(posed: Posed, train: Train, columns: Columns) -> Model:
+    with fitting(posed.problem.seed, posed.problem.device), recalling():
+        return _solve(posed, train, columns)
+
+
+def _solve(posed: Posed, train: Train, columns: Columns) -> Model:
     problem, method, examples = posed.problem, posed.method, posed.examples
     inputs, fitted = posed.encoding.inputs, method.run(problem, train)
     posterior = method.posterior(fitted, problem.seed)

@@ -114,8 +114,13 @@ def wrap_quietly(
 
     with isolated(choices):
         # Gradients are often switched off for deployment, which does not ask us to freeze anything.
-        copies = [Factory(one, 0, 0).make(1)[0].requires_grad_().to(choices.device) for one in nets]
+        copies = [Factory(one, 0, 0).make(1)[0].requires_grad_() for one in nets]
         examples, inputs, example = _gather(copies[0], x, y, held_out, choices)
+        choices = replace(
+            choices, device=choices.device_for(copies[0], inputs.shape, len(examples.x))
+        )
+    with isolated(choices):
+        copies = [one.to(choices.device) for one in copies]
         width = trial_output(copies[0], example.to(choices.device), raw=False).shape[1]
         head, targets = _as_trained(examples, choices, width)
         if examples.reading is not None:

@@ -16,9 +16,9 @@ from errorbar._errors import InputError
 from errorbar.data.inputs import ColumnInputs
 from errorbar.inference.method import METHODS
 from errorbar.model.monitoring.feeding import Batch, feed
-from errorbar.model.predicting.running import running
 from errorbar.model.probe import probe_input
 from errorbar.nets.network import tensors_of
+from errorbar.nets.running import running
 from errorbar.ood.extractors.base import Extractor, Inputs, Take
 from errorbar.ood.extractors.pytorch import TorchExtractor
 from errorbar.ood.network import Network
@@ -96,7 +96,7 @@ class ModelExtractor(Extractor):
 
     def _logits(self, x: Array) -> Floats:
         """Return those of the draws' mean probabilities, with the draws' mean log-sum-exp."""
-        with running():
+        with running(self._model._members.device):
             draws: Any = self._model._posterior(torch.tensor(x))
         totals = special.logsumexp(draws.logits, axis=2, keepdims=True)
         mixed = special.logsumexp(draws.logits - totals, axis=0) - np.log(len(totals))
@@ -108,7 +108,7 @@ class ModelExtractor(Extractor):
         if self._on_inputs or self._ends_in_features:
             return False
         members, record = self._model._members, self._model._record
-        with running():
+        with running(members.device):
             width = members[:1].outputs(probe_input(record)).shape[2]
         return width == members.head.outputs(record.targets.size)
 
@@ -117,7 +117,7 @@ class ModelExtractor(Extractor):
         """A module of its own, as predictions swap the template's weights. No tensor is copied."""
         stack = self._model._members.stack
         template, weights = stack.network.template, stack.member(0)
-        with running():
+        with running(self._model._members.device):
             shared: dict[int, Any] = {
                 id(slot): nn.Parameter(weights[name].detach(), requires_grad=False)
                 if isinstance(slot, nn.Parameter)

@@ -12,8 +12,8 @@ from errorbar._errors import InputError, count
 from errorbar.calibrators.class_sets import with_class_sets
 from errorbar.data.inputs import add_reason
 from errorbar.model.predicting.extrapolation import widen
-from errorbar.model.predicting.running import running
 from errorbar.model.probe import probe_input
+from errorbar.nets.running import running
 from errorbar.prediction import Prediction, annotate, concatenate
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def _alike(
     for index, reach in reaches.items():
         if (stand_ins := record.shifts[index].stand_ins) is not None:
             posterior = stand_ins.around(posterior, reach)
-    with running():
+    with running(model._members.device):
         draws = posterior(x)
     if broken := int((~np.isfinite(draws.centres).all(axis=(0, 2))).sum()):
         raise InputError(

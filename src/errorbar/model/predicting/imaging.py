@@ -121,7 +121,8 @@ def pixels(
     assert isinstance(targets, PixelTargets)
     totals = "totals" in wanted and bool(section(model._learnt, "totals."))
     wanted = {*wanted, "prediction"} - {"totals"} if totals else wanted
-    for row, result in enumerate(Tiler(inputs, targets, model._posterior, wanted)(pictures)):
+    tiler = Tiler(inputs, targets, model._posterior, wanted, model._members.device)
+    for row, result in enumerate(tiler(pictures)):
         if result.p is not None:
             image, result = result.picture.pixels, as_learnt(model, result, totals=totals)
             p = _noted(model, result.p, [inputs.flag(image)], [fingerprint(image)])

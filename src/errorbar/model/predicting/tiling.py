@@ -18,8 +18,8 @@ from errorbar.data.images.tiles import Tile, tiles_of
 from errorbar.data.targets import ClassTarget
 from errorbar.heads import Categorical as Logits
 from errorbar.inference.streams import Outputs, Posterior, each
-from errorbar.model.predicting.running import running
 from errorbar.model.predicting.summaries import ClassSummary, NumberSummary
+from errorbar.nets.running import running
 from errorbar.prediction import Prediction, affine, concatenate
 
 Wanted = Collection[str]
@@ -65,6 +65,7 @@ class Tiler:
     targets: PixelTargets
     posterior: Posterior
     wanted: Wanted
+    device: torch.device
 
     def __call__(self, pictures: Iterable[Picture]) -> Iterator[Result]:
         size = max(_PIXELS_AT_ONCE // (self.inputs.shape[1] * self.inputs.shape[2]), 1)
@@ -108,7 +109,7 @@ class Tiler:
         kept: list[Array] = []
         totals: dict[_Job, list[Array]] = {job: [] for job in own}
         corners = np.array([(tile.rows.start, tile.columns.start) for _, tile, _ in batch])
-        with running():
+        with running(self.device):
             for part in each(self.posterior, torch.from_numpy(x), corners):
                 _require_finite(part, batch)
                 if "prediction" in self.wanted:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from errorbar._arrays import Array, Floats, floats
 from errorbar._errors import InputError, warn
+from errorbar.nets.running import turn, without_cudnn
 from errorbar.nets.surgery.tracing import keeping_modes, tensors_in
 from errorbar.ood.extractors.base import Extractor, Inputs, Take, arguments, blaming_net
 from errorbar.ood.extractors.recipes import of_timm, timm_classes
@@ -22,8 +23,6 @@ from errorbar.ood.reading.anatomy import OUTPUT, Layer, Site
 from errorbar.ood.reading.pictures import Recipe
 from errorbar.ood.rows import Linear
 
-# Hooks and modes belong to the user's network, which threads may share.
-_ONE_AT_A_TIME = threading.RLock()
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 _ROOT = "net"
 
@@ -95,13 +94,13 @@ class TorchExtractor(Extractor):
         def product(tensor: Tensor) -> Tensor:
             return (tensor * tensor.new_tensor(direction).view(tensor.shape)).sum()
 
-        # cuDNN cannot differentiate a recurrent layer that is in evaluation mode.
         recurrent = any(isinstance(module, nn.RNNBase) for module in self._modules.values())
         with ExitStack() as stack:
+            stack.enter_context(turn(self._like.device))
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.enable_grad())
             if recurrent:
-                stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+                stack.enter_context(without_cudnn())
             ((name, x),) = self._tensors(inputs).items()
             total = self._taken(inputs, {name: x.requires_grad_().clone()}, {site: product})[site]
             found = torch.autograd.grad(total, x, allow_unused=True)[0] if total.grad_fn else None
@@ -112,10 +111,15 @@ class TorchExtractor(Extractor):
             )
         return found.float().cpu().numpy()
 
+    @property
+    def _like(self) -> Tensor:
+        """A tensor with the network's device and type."""
+        own = (t for t in chain(self.net.parameters(), self.net.buffers()) if t.is_floating_point())
+        return next(own, torch.empty(0))
+
     def _tensors(self, inputs: Inputs) -> dict[str, Tensor]:
         """Copy the inputs, since a network may write to them."""
-        own = (t for t in chain(self.net.parameters(), self.net.buffers()) if t.is_floating_point())
-        like = next(own, torch.empty(0))
+        like = self._like
 
         def tensor(values: Array) -> Tensor:
             x = torch.from_numpy(np.array(values, values.dtype.newbyteorder("=")))
@@ -176,7 +180,7 @@ class TorchExtractor(Extractor):
     @contextmanager
     def _lent(self) -> Iterator[ExitStack]:
         """Borrow the network in evaluation mode. `train` is not called, as users override it."""
-        with _ONE_AT_A_TIME, keeping_modes(self.net), ExitStack() as hooks:
+        with turn(self._like.device), keeping_modes(self.net), ExitStack() as hooks:
             # A compiled part would be compiled again for each hook, or skip it.
             if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
                 hooks.enter_context(torch.compiler.set_stance("force_eager"))

@@ -1,16 +1,27 @@
 """Choose a device, and know its limits."""
 
 import os
+from collections.abc import Sequence
 
 import torch
 
 from errorbar._errors import InputError, option
 
+MOST_SMALL_WEIGHTS = 2**17
 
-def choose_device(name: str) -> torch.device:
-    """Return the named device once it is known to work. "auto" is a CUDA GPU, or else the CPU."""
+
+def is_small(shape: Sequence[int], weights: int) -> bool:
+    """Whether a network for inputs of this shape runs in less time than a GPU takes to start."""
+    return len(shape) == 1 and weights <= MOST_SMALL_WEIGHTS
+
+
+def choose_device(name: str, *, small: bool = False) -> torch.device:
+    """Return the named device once it is known to work.
+
+    "auto" is a CUDA GPU, unless there is none or the work is `small`.
+    """
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if not small and torch.cuda.is_available() else "cpu"
     try:
         probe = torch.ones(1, device=name)
         probe.item()
@@ -24,14 +35,14 @@ def choose_device(name: str) -> torch.device:
 
 def require_memory(numbers: float, device: torch.device, what: str, instead: str) -> None:
     """Refuse at once a request for more float32 numbers than half of the device's memory holds."""
-    needed, total = 4 * numbers, _memory(device)
+    needed, total = 4 * numbers, memory(device)
     if needed > total / 2:
         raise InputError(
             f"{what} needs {_size(needed)}, but this device has {_size(total)} in all. {instead}"
         )
 
 
-def _memory(device: torch.device) -> int:
+def memory(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     try:
