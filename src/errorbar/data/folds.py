@@ -98,7 +98,7 @@ class Units:
     def counting(self, rows: NDArray[np.bool_]) -> Self:
         """Hold out none but these rows, unless too few would be left."""
         rows = rows & self.eligible
-        enough = len(np.unique(self.of_row[rows])) >= FEWEST_UNITS
+        enough = np.count_nonzero(np.bincount(self.of_row[rows])) >= FEWEST_UNITS
         return replace(self, counted=rows) if enough and not rows.all() else self
 
     def periods(self, number: int) -> Self:
@@ -112,7 +112,8 @@ class Units:
     def _deal(self, sizes: Rows, folds: int, rng: np.random.Generator) -> Rows:
         """Sort by class and size, and deal each run of `folds` units out in random order."""
         strata = np.zeros(len(sizes)) if self.strata is None else self.strata
-        order = np.lexsort((rng.random(len(sizes)), np.log2(sizes).astype(int), strata))
+        order = rng.random(len(sizes)).argsort()
+        order = order[np.lexsort((np.log2(sizes).astype(np.int8)[order], strata[order]))]
         hands = np.tile(np.arange(folds), (-(-len(sizes) // folds), 1))
         # Class by class, one order throughout keeps the rows of a rare class in different folds.
         hands = rng.permuted(hands, axis=1) if self.strata is None else rng.permutation(hands, 1)
@@ -161,15 +162,24 @@ def first_copies(x: NDArray[Any] | pd.DataFrame, y: NDArray[Any]) -> NDArray[np.
     Rows that are equal by chance are not copies. They show in equal inputs with other targets, or
     in inputs that take few values.
     """
-    table = x if isinstance(x, pd.DataFrame) else pd.DataFrame(x.reshape(len(x), -1))
+    table = x if isinstance(x, pd.DataFrame) else pd.DataFrame(x.reshape(len(x), -1), copy=False)
     head = table.iloc[:, :: table.shape[1] // 256 + 1]
-    inputs = pd.util.hash_pandas_object(head, index=False)
-    again = pd.DataFrame(y.reshape(len(y), -1)).assign(inputs=inputs.to_numpy()).duplicated()
-    copied = again.sum() >= 0.9 * inputs.duplicated().sum() > 0
-    return ~again.to_numpy() if copied and head.nunique().max() > 20 else np.ones(len(y), bool)
+    rows, first = _alike_rows(head.iloc[:, :: head.shape[1] // 4 + 1]), np.ones(len(y), bool)
+    inputs = pd.util.hash_pandas_object(head.iloc[rows], index=False)
+    again = pd.DataFrame(y.reshape(len(y), -1)[rows]).assign(inputs=inputs.to_numpy()).duplicated()
+    if again.sum() >= 0.9 * inputs.duplicated().sum() > 0 and head.nunique().max() > 20:
+        first[rows] = ~again.to_numpy()
+    return first
+
+
+def _alike_rows(some: pd.DataFrame) -> Rows:
+    """Return the rows that equal another in some columns. Only they need a closer look."""
+    return np.flatnonzero(pd.util.hash_pandas_object(some, index=False).duplicated(keep=False))
 
 
 def _number_rows(values: NDArray[Any]) -> Rows:
     # Adding zero turns -0.0 into 0.0. Python's hash of bytes has 64 bits, so no two rows collide.
-    hashes = np.fromiter((hash((row + 0).tobytes()) for row in values), np.int64, len(values))
+    hashes, glance = np.arange(len(values)), values[:, :: values.shape[1] // 4 + 1] + 0
+    rows = _alike_rows(pd.DataFrame(glance))
+    hashes[rows] = [hash((values[row] + 0).tobytes()) for row in rows.tolist()]
     return pd.factorize(hashes)[0]

@@ -55,7 +55,8 @@ def find_units(features: Mapping[str, Array], ids: Mapping[str, Array], y: Array
     """
     if len(y) < _FEWEST_ROWS:
         return []
-    codes = {k: pd.factorize(v, use_na_sentinel=False)[0] for k, v in {**features, **ids}.items()}
+    columns = {k: v for k, v in {**features, **ids}.items() if _may_repeat(v)}
+    codes = {k: pd.factorize(v, use_na_sentinel=False)[0] for k, v in columns.items()}
     repeating = sorted((k for k in codes if _repeats(codes[k])), key=lambda k: -codes[k].max())
     named = [name for name in repeating if name not in features or features[name].dtype == object]
     candidates = _candidates({name: codes[name] for name in repeating[:_MOST_COLUMNS]}, named)
@@ -74,7 +75,14 @@ def find_units(features: Mapping[str, Array], ids: Mapping[str, Array], y: Array
         if len(blocks.columns) > 1 or names or (rough and blocks.number <= _MOST_TOLD_APART):
             tried.append((likeness, blocks._replace(ids=names)))
     chosen = sorted(_choose(tried), key=lambda blocks: -blocks.number)
-    return [_by_features(blocks, {k: codes[k] for k in features}) for blocks in chosen]
+    return [
+        _by_features(blocks, {k: codes[k] for k in features if k in codes}) for blocks in chosen
+    ]
+
+
+def _may_repeat(values: Array) -> bool:
+    """Rule out most columns of measurements by a sort, which is far quicker than numbering them."""
+    return values.dtype.kind != "f" or (np.diff(np.sort(values)) > 0).sum() < 0.75 * len(values)
 
 
 def _repeats(codes: Rows) -> bool:
