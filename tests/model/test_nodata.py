@@ -1,10 +1,13 @@
 """Pixels that a file marks as nodata are no class, and count in no mean, score or area."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 import rasterio
 import tifffile
+from fixtures.answers import read_inputs
 from geotiffs import write_geotiff
 from image_cases import BRIEF, UNET, spots
 from numpy.testing import assert_allclose, assert_array_equal
@@ -42,11 +45,18 @@ def test_the_marker_changes_neither_the_model_nor_its_scores(tmp_path):
 
 def test_the_mean_of_integer_scenes_is_gdals(tmp_path):
     x = scenes(tmp_path, X, "i2", -9999)
-    means = []
+    means, sizes = [], []
     for path in x.iterdir():
         with rasterio.open(path) as source:
             means.append(source.read(masked=True).mean())
-    assert_allclose(fit(x, MASKS)._record.inputs.mean, np.mean(means), atol=0.5)
+            sizes.append(source.read(masked=True).count())
+    assert_allclose(fit(x, MASKS)._record.inputs.mean, np.average(means, weights=sizes), rtol=1e-5)
+
+
+def test_gaps_and_empty_scenes_change_neither_mean_nor_std(tmp_path):
+    gap = GAP | (np.arange(len(X)) < 2)[:, None, None]
+    inputs = fit(scenes(tmp_path, X, "i2", -9999, gap), MASKS)._record.inputs
+    assert_allclose([*inputs.mean, *inputs.std], [X[~gap].mean(), X[~gap].std()], rtol=1e-5)
 
 
 def test_scenes_that_are_packed_in_two_ways_give_the_same_maps(tmp_path):
@@ -56,6 +66,15 @@ def test_scenes_that_are_packed_in_two_ways_give_the_same_maps(tmp_path):
     )
     model = fit(plain, MASKS)
     assert_allclose(model.predict(packed).probs, model.predict(plain).probs, atol=1e-6)
+
+
+def test_a_model_of_format_1_still_gets_the_stored_values(tmp_path):
+    folder = Path(__file__).parents[1] / "fixtures/format_1"
+    model = eb.load(next(folder.glob("models/single-*segmentation*.errorbar")))
+    x = read_inputs(folder)["images"][-2:]
+    for index, one in enumerate(x):
+        write_geotiff(tmp_path / f"{index}.tif", one[None], scales=[0.25], offsets=[-250])
+    assert_allclose(model.predict(tmp_path).probs, model.predict(x).probs, atol=1e-6)
 
 
 @pytest.mark.parametrize("calibrate", [True, False])

@@ -1,12 +1,24 @@
 """What GDAL says of a TIFF's samples: which are nodata, and their scale and offset."""
 
+from collections.abc import Callable
+from contextvars import ContextVar, copy_context
 from dataclasses import replace
+from typing import TypeVar
 from xml.etree import ElementTree
 
 import numpy as np
 from tifffile import TiffPage
 
 from errorbar.data.image_files.raster import Pixels, Raster
+
+T = TypeVar("T")
+_AS_STORED = ContextVar("as_stored", default=False)
+
+
+def as_stored(read: Callable[..., T], *arguments: object) -> T:
+    """Call a function that reads files, with no regard to their scale and offset."""
+    (context := copy_context()).run(_AS_STORED.set, True)
+    return context.run(read, *arguments)
 
 
 def fill_sparse_with_nodata(page: TiffPage) -> None:
@@ -47,7 +59,7 @@ def with_scaling(page: TiffPage, raster: Raster) -> Raster:
     for item in ElementTree.fromstring(page.tags.valueof("GDAL_METADATA") or "<none/>"):
         if (role := item.get("role")) in found:
             found[role][int(item.attrib["sample"])] = float(item.text or "")
-    if (found["scale"] == 1).all() and not found["offset"].any():
+    if _AS_STORED.get() or ((found["scale"] == 1).all() and not found["offset"].any()):
         return raster
     scaling = np.stack(list(found.values()))
     return replace(raster, scaling=np.broadcast_to(scaling, (2, raster.values.shape[-1])))

@@ -76,6 +76,12 @@ def choose_size(
     return chosen
 
 
+def _with_data(picture: Picture) -> Any:
+    """Return some of the pixels that are not nodata, as an image."""
+    some = thinned(picture.pixels, 2**12)
+    return some if picture.missing is None else some[~thinned(picture.missing, 2**12)][None]
+
+
 def choose_scaling(
     inputs: ImageInputs, sample: Sequence[Picture], options: Images, expected: Expected | None
 ) -> ImageInputs:
@@ -84,10 +90,10 @@ def choose_scaling(
     inputs = inputs.model_copy(update={"depth": depth, "each": options.normalise == "each"})
     for picture in sample:
         inputs.check(picture)
-    parts = [
-        inputs.standardise(thinned(p.pixels, 2**12), inputs.exposure(p.pixels)) for p in sample
-    ]
+    parts = [inputs.standardise(_with_data(p), inputs.exposure(p.pixels)) for p in sample]
     values = np.concatenate([part.reshape(bands, -1) for part in parts], axis=1).astype(np.float64)
+    if not values.size:  # The survey refuses a set that has no data.
+        return inputs
     mean, std = values.mean(1).tolist(), np.where(values.std(1) > 0, values.std(1), 1).tolist()
     # Sixteen bits are seldom filled, and floats outside 0..1 have been standardised already.
     photographs = depth == 255 or (depth == 1 and 0 <= values.min() <= values.max() <= 1)

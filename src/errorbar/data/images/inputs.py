@@ -41,6 +41,7 @@ class ImageInputs(Settings):
         each: Every image is stretched between its own percentiles.
         raw: The user prepares the images, so their bands are never converted.
         column: The column that names the files, in a table.
+        in_units: Files' scales and offsets are applied. Models of format 1 learnt stored values.
         usual: The least and the most brightness, and then contrast, of a training image.
     """
 
@@ -56,6 +57,7 @@ class ImageInputs(Settings):
     raw: bool = False
     channels: Channels = None
     column: str | None = None
+    in_units: bool = False
     usual: tuple[float, float, float, float] | None = None
 
     @model_validator(mode="after")

@@ -238,7 +238,7 @@ def _inputs(
         crop = request.task == "classification" or (request.task is None and named)
         crop |= stated and request.task is None and getattr(source, "num_classes", 1) > 1
         shape = choosing.choose_size(sample, options, expected, raw=raw, crop=crop)
-    inputs = ImageInputs(**shape, raw=raw, channels=_channels(request, options))
+    inputs = ImageInputs(**shape, raw=raw, channels=_channels(request, options), in_units=True)
     return inputs if raw else choosing.choose_scaling(inputs, sample, options, expected)
 
 

@@ -2,6 +2,8 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +17,7 @@ from errorbar._errors import InputError, listing, option
 from errorbar.calibrators.class_sets import with_class_sets
 from errorbar.data.batches import is_batched
 from errorbar.data.examples import is_table
+from errorbar.data.image_files.geotiff import as_stored
 from errorbar.data.images import opening
 from errorbar.data.images.inputs import ImageInputs
 from errorbar.data.images.maps import PixelTargets
@@ -67,7 +70,10 @@ def pictures_of(
 
     def read(images: ImageSet) -> Iterator[Picture]:
         coloured = getattr(model._record.targets, "coloured", False)
-        return iter(images.in_colour() if coloured else images)
+        images = images.in_colour() if coloured else images
+        return iter(
+            images if inputs.in_units else replace(images, load=partial(as_stored, images.load))
+        )
 
     if isinstance(x, Table) or (is_table(x) and not names_images(x)):
         table = x if isinstance(x, Table) else read_table(x, options)
