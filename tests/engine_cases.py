@@ -1,4 +1,4 @@
-"""Tasks and cargo for the tests of engines."""
+"""Tasks and shared data for the tests of engines."""
 
 import json
 import os
@@ -18,14 +18,15 @@ cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 @dataclass(frozen=True)
 class Job:
-    """Stores what `work(cargo, store)` returns, under its name."""
+    """Stores what `work(data, store)` returns, under its name."""
 
     name: Any
-    work: Callable = lambda cargo, store: None
+    work: Callable = lambda data, store: None
     needs: str = "data"
+    is_late: bool = False
 
-    def __call__(self, cargo, store):
-        store.write(f"results/{self.name}", json.dumps(self.work(cargo, store)).encode())
+    def __call__(self, data, store):
+        store.write(f"results/{self.name}", json.dumps(self.work(data, store)).encode())
 
 
 @dataclass
@@ -37,9 +38,9 @@ class Load:
         return self
 
 
-def run(engine, jobs, folder, cargo=None):
+def run(engine, jobs, folder, data=None):
     """Return the faults by name."""
-    ended = list(engine(iter(jobs), cargo or {"data": Load()}, folder))
+    ended = list(engine(iter(jobs), data or {"data": Load()}, folder))
     faults = {end.task.name: end.fault for end in ended}
     assert len(faults) == len(ended)
     return faults
@@ -57,32 +58,32 @@ def until(condition, seconds=60):
     return value
 
 
-def use(cargo, store):
-    cargo.uses += 1
-    return os.getpid(), cargo.value, cargo.uses
+def use(data, store):
+    data.uses += 1
+    return os.getpid(), data.value, data.uses
 
 
-def die(cargo, store):
+def die(data, store):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def kill_parent(cargo, store):
+def kill_parent(data, store):
     os.kill(os.getppid(), signal.SIGKILL)
     time.sleep(60)
 
 
-def meeting(me, others, then=lambda cargo, store: os.getpid()):
+def meeting(me, others, then=lambda data, store: os.getpid()):
     """Work that can end only if all of `others` run at the same time."""
 
-    def work(cargo, store):
+    def work(data, store):
         store.write(f"here/{me}", b"1")
         until(lambda: all(store.read(f"here/{other}") for other in others))
-        return then(cargo, store)
+        return then(data, store)
 
     return work
 
 
-def linger(cargo, store):
+def linger(data, store):
     import subprocess
 
     child = subprocess.Popen(["sleep", "120"])
@@ -90,7 +91,7 @@ def linger(cargo, store):
     child.wait()
 
 
-def node_id(cargo, store):
+def node_id(data, store):
     import psutil
 
     raylet = next(p for p in psutil.Process().parents() if p.name() == "raylet")

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from itertools import chain, count
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
@@ -18,7 +18,6 @@ from engine_cases import (
     are_gone,
     die,
     environment,
-    kill_parent,
     linger,
     meeting,
     node_id,
@@ -33,7 +32,6 @@ import errorbar as eb
 from errorbar._errors import InputError, command_line_wording, option
 from errorbar.experiments.engines import choose_engine
 from errorbar.experiments.engines.base import Resources
-from errorbar.experiments.engines.ray_session import on_loopback_only
 from errorbar.experiments.jobs.store import Folder
 
 NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
@@ -41,6 +39,23 @@ APART = ["pool", "ray", "slurm"]
 every_engine = pytest.mark.parametrize("engine", ["serial", *APART], indirect=True)
 with_workers = pytest.mark.parametrize("engine", APART, indirect=True)
 on_ray = pytest.mark.parametrize("engine", ["ray"], indirect=True)
+
+
+@contextmanager
+def on_loopback_only():
+    """Keep the Ray nodes that start in this block off the network.
+
+    Even with no dashboard and with usage reporting off, Ray starts an API server that asks cloud
+    metadata addresses where it is running. No setting prevents that, so we leave the server out.
+    Ray also swaps 127.0.0.1 for a public address, unless it is told that clusters are off. If a
+    release of Ray lacks one of these private names, this fails before any node starts.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+        patch.setattr("ray._private.services.start_api_server", lambda *_, **__: ("", None))
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -90,40 +105,38 @@ def folder(tmp_path):
 
 
 @every_engine
-def test_tasks_run_once_with_their_cargo_and_store_and_a_fault_stops_no_other(
-    engine, folder, capfd
-):
-    def draw(cargo, store):
+def test_tasks_run_once_with_their_data_and_store_and_a_fault_stops_no_other(engine, folder, capfd):
+    def draw(data, store):
         print("chatter")
-        return np.random.default_rng(cargo.value).normal(size=100).sum()
+        return np.random.default_rng(data.value).normal(size=100).sum()
 
-    def keep_notes(cargo, store):
+    def keep_notes(data, store):
         before = store.read("notes/old").decode()
         store.write("notes/new", b"x")
         store.remove("notes/old")
         store.remove("notes/none")
         return before, store.read("notes/old"), store.read("notes/new").decode()
 
-    def refuse(cargo, store):
+    def refuse(data, store):
         raise InputError(f"Use {option('level', 0.9)}.")
 
     folder.write("notes/old", b"kept")
     jobs = [
         Job("refuse", refuse),
-        Job("exit", lambda cargo, store: sys.exit(3)),
-        Job("unwritable", lambda cargo, store: store.write("notes", b"")),
+        Job("exit", lambda data, store: sys.exit(3)),
+        Job("unwritable", lambda data, store: store.write("notes", b"")),
         Job("draw", draw),
         Job("notes", keep_notes),
         *(Job(i, use, needs="ab"[i % 2]) for i in range(12)),
     ]
-    cargo = {"data": Load(7), "a": Load("a"), "b": Load("b")}
+    data = {"data": Load(7), "a": Load("a"), "b": Load("b")}
     faults = {}
     with command_line_wording():
-        for task, fault in engine(iter(jobs), cargo, folder):
+        for task, fault in engine(iter(jobs), data, folder):
             assert any(task is job for job in jobs)
             assert task.name not in faults
             assert (folder.read(f"results/{task.name}") is None) == (fault is not None)
-            faults[task.name] = fault
+            faults[task.name] = fault and fault.partition(" Its log is")[0]
 
     assert faults.pop("refuse") == "InputError: Use --level 0.9."
     assert faults.pop("exit") == "The job called sys.exit(3)."
@@ -133,9 +146,12 @@ def test_tasks_run_once_with_their_cargo_and_store_and_a_fault_stops_no_other(
     assert result(folder, "notes") == ["kept", None, "x"]
     uses = [tuple(result(folder, i)) for i in range(12)]
     assert [value for _, value, _ in uses] == list("ab" * 6)
-    assert len(set(uses)) == 12  # A cargo that was sent again would count from 1 again.
+    assert len(set(uses)) == 12  # A data that was sent again would count from 1 again.
     assert capfd.readouterr().out == ""
-    assert {path.name for path in folder.path.iterdir()} == {"notes", "results"}
+    assert {path.name for path in folder.path.iterdir() if not any(path.glob("jobs/*.out"))} == {
+        "notes",
+        "results",
+    }
 
 
 @pytest.mark.slow
@@ -168,13 +184,13 @@ def test_no_tasks_are_no_trouble(engine, folder):
 
 
 @pytest.mark.slow
-@with_workers
+@pytest.mark.parametrize("engine", ["pool", "slurm"], indirect=True)
 def test_a_death_is_the_fault_of_one_task(engine, folder):
     jobs = [
         Job("killed", meeting("killed", ["beside"], then=die)),
         Job("beside", meeting("beside", ["killed", "later"])),
-        Job("left", lambda cargo, store: os._exit(7)),
         Job("later", meeting("later", [])),
+        Job("left", lambda data, store: os._exit(7)),
     ]
     faults = run(engine, jobs, folder)
     assert "SIGKILL. It may have run out of memory" in faults.pop("killed")
@@ -185,34 +201,39 @@ def test_a_death_is_the_fault_of_one_task(engine, folder):
 @pytest.mark.slow
 @with_workers
 def test_closing_stops_the_workers_and_their_children(engine, folder):
-    def wait_for_the_other(cargo, store):
+    def wait_for_the_other(data, store):
         until(lambda: store.read("lingering"))
 
-    numbers = count()
-    endless = (Job(i) for i in numbers)
-    jobs = chain([Job("long", linger), Job("short", wait_for_the_other)], endless)
-    ended = engine(jobs, {"data": Load()}, folder)
+    jobs = [Job("long", linger), Job("short", wait_for_the_other)]
+    ended = engine(iter(jobs), {"data": Load()}, folder)
     assert next(ended).task.name == "short"
     ended.close()
     until(lambda: are_gone(json.loads(folder.read("lingering"))))
-    assert next(numbers) <= 2
     assert not list(folder.path.glob("slurm-*"))
 
 
 @pytest.mark.slow
 @with_workers
-def test_a_task_may_share_its_store_with_children(engine, folder):
-    def work(cargo, store):
+def test_a_task_may_start_processes(engine, folder):
+    def work(data, store):
         import multiprocessing
 
-        for method in ("fork", "spawn"):
+        for method in (None, "fork", "spawn"):
             context = multiprocessing.get_context(method)
-            child = context.Process(target=store.write, args=(method, b"1"))
+            child = context.Process(target=os.mkdir, args=(folder.path / str(method),))
             child.start()
             child.join()
 
     assert run(engine, [Job("parent", work)], folder) == {"parent": None}
-    assert folder.read("fork") == folder.read("spawn") == b"1"
+    assert {path.name for path in folder.path.iterdir()} == {"None", "fork", "spawn", "results"}
+
+
+@pytest.mark.slow
+@with_workers
+def test_a_worker_that_asks_for_no_gpu_sees_none(engine, folder, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    run(engine, [Job(0, lambda data, store: os.environ["CUDA_VISIBLE_DEVICES"])], folder)
+    assert result(folder, 0) == ""
 
 
 @with_workers
@@ -242,29 +263,29 @@ def test_both_nodes_work_with_no_shared_disk(engine):
             self.made += 1
             return Load("portable")
 
-    def checkpoint(cargo, store):
-        data = np.random.default_rng(0).bytes(30 * 2**20)
-        store.write("checkpoint", data)
-        assert store.read("checkpoint") == data
-        assert cargo.value == "portable"
-        die(cargo, store)
+    def checkpoint(data, store):
+        saved = np.random.default_rng(0).bytes(30 * 2**20)
+        store.write("checkpoint", saved)
+        assert store.read("checkpoint") == saved
+        assert data.value == "portable"
+        die(data, store)
 
-    folder, cargo = PrivateFolder(), OnDisk()
+    folder, data = PrivateFolder(), OnDisk()
     jobs = [*(Job(i, meeting(i, [0, 1], then=node_id)) for i in (0, 1)), Job(2, checkpoint)]
-    faults = run(engine, jobs, folder, {"data": cargo})
-    assert "SIGKILL" in faults.pop(2)
+    faults = run(engine, jobs, folder, {"data": data})
+    assert faults.pop(2).startswith("Ray lost the worker")
     assert faults == {0: None, 1: None}
     assert result(folder, 0) != result(folder, 1)
     assert folder.read("checkpoint") == np.random.default_rng(0).bytes(30 * 2**20)
-    assert cargo.made == 1
+    assert data.made == 1
 
 
 @pytest.mark.slow
 @on_ray
-def test_a_dead_actor_is_replaced_and_its_task_is_not_retried(engine, folder, capfd):
-    def work(cargo, store):
+def test_a_dead_worker_is_replaced_and_its_task_is_not_retried(engine, folder, capfd):
+    def work(data, store):
         store.write(f"attempts/{os.getpid()}", b"")
-        kill_parent(cargo, store)
+        die(data, store)
 
     jobs = [Job("lost", work), *(Job(i, meeting(i, [0, 1])) for i in (0, 1))]
     faults = run(engine, jobs, folder)
@@ -281,7 +302,10 @@ def test_the_callers_ray_is_used_and_left_running(cluster, folder):
 
     ray.init(cluster.address)
     try:
-        assert run(choose_engine("ray", 1, Resources(), {}), [Job(0)], folder) == {0: None}
+        for value in "ab":  # The worker that has cached the first run's data serves the second.
+            engine = choose_engine("ray", 1, Resources(), {})
+            run(engine, [Job(0, use)], folder, {"data": Load(value)})
+            assert result(folder, 0)[1:] == [value, 1]
         assert ray.is_initialized()
         until(lambda: ray.available_resources().get("CPU") == 2)
     finally:
@@ -308,7 +332,7 @@ def test_a_request_waits_for_a_node_that_meets_it_whose_death_is_one_fault(
 
     monkeypatch.setattr("errorbar.experiments.engines.ray.warn", autoscale)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    jobs = [Job(0, linger), Job(1, lambda cargo, store: os.environ["CUDA_VISIBLE_DEVICES"])]
+    jobs = [Job(0, linger), Job(1, lambda data, store: os.environ["CUDA_VISIBLE_DEVICES"])]
     ended = engine(iter(jobs), {"data": Load()}, folder)
     try:
         assert next(ended).fault.startswith("Ray lost the worker or its node")
@@ -331,42 +355,60 @@ def test_an_address_where_no_ray_listens_is_refused(folder):
             run(choose_engine("ray", None, Resources(), options), [Job(0)], folder)
 
 
-OWN_RAY = """
-import json, pathlib, psutil
+@pytest.mark.parametrize(
+    ("address", "variable"), [(None, ""), ("local", ""), (None, "local"), ("auto", "local")]
+)
+def test_with_no_cluster_the_pool_runs_the_tasks(folder, monkeypatch, address, variable):
+    ray = pytest.importorskip("ray")
+    monkeypatch.setattr(ray, "init", lambda *_, **__: pytest.fail("Ray would have started"))
+    monkeypatch.setenv("RAY_ADDRESS", variable)
+    engine = choose_engine("ray", 1, Resources(), {"address": address})
+    with pytest.warns(eb.ErrorbarWarning, match="No Ray cluster is named"):
+        run(engine, [Job(0, lambda data, store: os.getppid())], folder)
+    assert result(folder, 0) == os.getpid()
+
+
+DRIVER = """
+import pathlib, sys
 from engine_cases import *
-from errorbar import InputError
 from errorbar.experiments.engines import choose_engine
 from errorbar.experiments.engines.base import Resources
 from errorbar.experiments.jobs.store import Folder
 
-for ended in choose_engine("ray", 1, Resources(), {})(
-    iter([Job(0)]), {"data": Load()}, Folder(pathlib.Path())
-):
-    assert ended.fault is None
-    family = psutil.Process().children(recursive=True)
-    commands = [" ".join(p.cmdline()) for p in family if p.status() != "zombie"]
-    hosts = {c.laddr.ip for p in family if p.status() != "zombie" for c in p.net_connections()}
-until(lambda: are_gone([p.pid for p in family]))
-print(json.dumps({"commands": commands, "hosts": list(hosts)}))
+def uploads(data, store):
+    import ray
+
+    return ray.get_runtime_context().runtime_env.get("working_dir")
+
+engine = choose_engine("ray", 1, Resources(), {"address": sys.argv[1]})
+print(run(engine, [Job(0, uploads)], Folder(pathlib.Path())))
 """
 
 
 @pytest.mark.slow
-def test_our_own_ray_stays_on_loopback_with_no_api_server_and_is_stopped(tmp_path):
-    pytest.importorskip("ray")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        # Nothing that the cluster of the other tests has set may help.
-        variables = {k: v for k, v in environment().items() if not k.startswith("RAY_")}
-        variables |= {"RAY_TMPDIR": scratch, "HOME": str(tmp_path)}
-        done = subprocess.run(
-            [sys.executable, "-c", OWN_RAY],
-            cwd=tmp_path,
-            env=variables,
-            stdout=subprocess.PIPE,
-            check=True,
-            timeout=120,
-        )
-    seen = json.loads(done.stdout)
-    assert any("raylet" in command for command in seen["commands"])
-    assert not any("dashboard.py" in command for command in seen["commands"])
-    assert {host.removeprefix("::ffff:") for host in seen["hosts"]} <= {"127.0.0.1", "::1"}
+def test_under_uv_run_no_folder_is_uploaded(cluster, folder):
+    # Ray looks for an ancestor whose command line starts with "uv run". Here that is a shell.
+    (folder.path / "run").write_text('"$@"; exit')
+    done = subprocess.run(
+        ["uv", "run", sys.executable, "-c", DRIVER, cluster.address],
+        executable="/bin/sh",
+        cwd=folder.path,
+        env=environment(),
+        stdout=subprocess.PIPE,
+        timeout=120,
+    )
+    assert (done.stdout, result(folder, 0)) == (b"{0: None}\n", None)
+
+
+@pytest.mark.slow
+def test_the_cluster_of_these_tests_stays_on_loopback_with_no_api_server(cluster):
+    import psutil
+
+    commands, hosts = [], set()
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            commands.append(" ".join(process.cmdline()))
+            hosts |= {one.laddr.ip.removeprefix("::ffff:") for one in process.net_connections()}
+    assert any("raylet" in command for command in commands)
+    assert not any("dashboard.py" in command for command in commands)
+    assert hosts <= {"127.0.0.1", "::1"}

@@ -6,17 +6,19 @@ import subprocess
 import sys
 import threading
 import time
+from multiprocessing import active_children
 from pathlib import Path
 
 import pytest
 from engine_cases import Job, Load, are_gone, die, environment, meeting, result, run, until, use
 
 from errorbar._errors import InputError, command_line_wording
+from errorbar._files import INTERNAL, replacing
 from errorbar.experiments.engines import choose_engine, machine
 from errorbar.experiments.engines.base import Resources
+from errorbar.experiments.engines.packed_task import CACHE_SIZE
 from errorbar.experiments.engines.pool import Pool
 from errorbar.experiments.engines.serial import Serial
-from errorbar.experiments.engines.serving import CARGOES_HELD
 from errorbar.experiments.jobs.store import Folder
 
 ONE = Pool(threads=1, gpus=("",))
@@ -88,7 +90,7 @@ def test_gpus_are_shared_out_from_those_visible(monkeypatch):
 
 
 def test_a_replacement_gets_the_gpu_of_the_dead(folder):
-    def gpu(cargo, store):
+    def gpu(data, store):
         return os.environ["CUDA_VISIBLE_DEVICES"]
 
     jobs = [Job("dies", die), *(Job(i, meeting(i, [0, 1], then=gpu)) for i in (0, 1))]
@@ -99,7 +101,7 @@ def test_a_replacement_gets_the_gpu_of_the_dead(folder):
 @pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_worker_has_exactly_its_threads(folder, threads, monkeypatch):
-    def work(cargo, store):
+    def work(data, store):
         import torch
         from threadpoolctl import threadpool_info
 
@@ -114,10 +116,15 @@ def test_a_worker_has_exactly_its_threads(folder, threads, monkeypatch):
 def test_workers_start_only_for_tasks_and_tasks_are_taken_only_for_workers(folder):
     import psutil
 
-    before = set(psutil.Process().children())
+    def workers():
+        children = psutil.Process().children()
+        return [one for one in children if one.pid in {p.pid for p in active_children()}]
+
     for _ in local(50)(iter([Job(0)]), {"data": Load()}, folder):
-        assert len(set(psutil.Process().children()) - before) == 2  # The worker and its guard.
-    assert set(psutil.Process().children()) <= before
+        (worker,) = workers()
+        family = [one.pid for one in (worker, *worker.children())]
+    assert not workers()
+    until(lambda: are_gone(family))
 
     taken = []
     jobs = (taken.append(i) or Job(i) for i in range(200))
@@ -126,7 +133,7 @@ def test_workers_start_only_for_tasks_and_tasks_are_taken_only_for_workers(folde
 
 
 def test_a_crash_is_seen_though_a_forked_child_lives_on(folder):
-    def crash(cargo, store):
+    def crash(data, store):
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -145,12 +152,12 @@ def test_a_worker_that_dies_between_tasks_costs_none(folder):
     next(ended)
     pid = result(folder, 0)[0]
     os.kill(pid, signal.SIGKILL)
-    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+    until(lambda: are_gone([pid]))
     assert [end.fault for end in ended] == [None]
 
 
-def test_the_cargo_unused_for_longest_is_dropped(folder):
-    others = [str(i) for i in range(CARGOES_HELD)]
+def test_the_data_unused_for_longest_is_dropped(folder):
+    others = [str(i) for i in range(CACHE_SIZE)]
     keys = ["often", *others[:-1], "often", others[-1], "often", others[0]]
     jobs = [Job(i, use, needs=key) for i, key in enumerate(keys)]
     run(ONE, jobs, folder, {key: Load(key) for key in keys})
@@ -169,7 +176,31 @@ def test_what_cannot_travel_is_explained(folder):
     assert faults[2] is None
     lock = threading.Lock()
     with pytest.raises(InputError, match=r"A job cannot be sent.*workers=1"):
-        run(ONE, [Job(0, lambda cargo, store: lock)], folder)
+        run(ONE, [Job(0, lambda data, store: lock)], folder)
+
+
+def test_a_worker_that_grows_is_not_restarted(folder):
+    def grow(data, store):
+        data.value = b"x" * 400_000_000
+        time.sleep(1.1)  # loky looks once a second.
+        return os.getpid()
+
+    run(ONE, [Job(0), Job(1, grow), Job(2, lambda data, store: os.getpid())], folder)
+    assert result(folder, 1) == result(folder, 2)
+
+
+def test_a_worker_that_is_stopped_in_a_write_leaves_no_temporary_file(folder):
+    def write(data, store):
+        with replacing(store.path / "checkpoint", INTERNAL):
+            time.sleep(120)
+
+    def watch(data, store):
+        until(lambda: [*store.path.glob(".*.tmp")])
+
+    ended = local(2)(iter([Job(0, write), Job(1, watch)]), {"data": Load()}, folder)
+    assert next(ended).fault is None
+    ended.close()
+    assert [path.name for path in folder.path.iterdir()] == ["results"]
 
 
 def test_a_worker_has_our_path_and_folder(tmp_path, monkeypatch):
@@ -178,7 +209,7 @@ def test_a_worker_has_our_path_and_folder(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path / "code")
     monkeypatch.chdir(tmp_path)
 
-    def work(cargo, store):
+    def work(data, store):
         found = __import__("mine").VALUE, str(Path.cwd())
         os.chdir("code")
         return found
@@ -197,7 +228,7 @@ from errorbar.experiments.jobs.store import Folder
 signal.signal(signal.SIGINT, signal.default_int_handler)
 print("started", flush=True)
 try:
-    jobs = [Job(0, lambda cargo, store: os.system("echo chatter") or linger(cargo, store))]
+    jobs = [Job(0, lambda data, store: os.system("echo chatter") or linger(data, store))]
     run(choose_engine("local", 2, Resources(), {}), jobs, Folder(pathlib.Path()))
 except KeyboardInterrupt:
     pass
@@ -217,8 +248,17 @@ def test_workers_end_quietly_with_a_script_that_has_no_main_guard(folder, end):
     ) as script:
         try:
             pids = json.loads(until(lambda: folder.read("lingering")))
-            os.killpg(script.pid, signal.SIGINT if end == "ctrl-c" else signal.SIGKILL)
-            assert script.communicate(timeout=60) == (b"started\n", b"chatter\n")
+            if end == "ctrl-c":
+                os.killpg(script.pid, signal.SIGINT)
+            else:
+                script.kill()
+            out, err = script.communicate(timeout=60)
+            # After a kill, loky's tracker says that it has removed the semaphores.
+            assert (out, err.partition(b"\n")[0], b"Traceback" in err) == (
+                b"started\n",
+                b"chatter",
+                False,
+            )
         finally:
             script.kill()
     until(lambda: are_gone(pids))

@@ -8,14 +8,12 @@ from typing import Any
 
 from errorbar._errors import InputError, listing, option, suggest
 from errorbar.experiments.engines.base import Engine, Resources
-from errorbar.experiments.engines.machine import gpu_shares, room
 from errorbar.experiments.engines.options import RayOptions, SlurmOptions
-from errorbar.experiments.engines.pool import Pool
+from errorbar.experiments.engines.pool import local_pool
 from errorbar.experiments.engines.ray import Ray
-from errorbar.experiments.engines.ray_session import import_ray
 from errorbar.experiments.engines.serial import Serial
 from errorbar.experiments.engines.slurm import USUAL_WORKERS, Slurm
-from errorbar.experiments.engines.slurm_fleet import import_submitit
+from errorbar.experiments.engines.slurm_cluster import import_submitit
 
 __all__ = ["RayOptions", "SlurmOptions", "choose_engine"]
 
@@ -54,12 +52,16 @@ def choose_engine(
             )
         workers = 1
     if on == "ray":
-        checked = RayOptions(**_by_name(options))
-        import_ray()
-        return Ray(workers, resources, checked)
+        return Ray(workers, resources, RayOptions(**_by_name(options)))
     if on == "slurm":
         return _slurm(workers, resources, SlurmOptions(**_by_name(options)))
-    return _local(workers, resources, options)
+    if options:
+        raise InputError(
+            f"{option('on', 'local')} takes no options, but got {listing(options)}. "
+            f"Remove them, or choose {option('on', 'ray')} or {option('on', 'slurm')}."
+        )
+    pool = local_pool(workers, resources)  # It refuses GPUs that are not there.
+    return Serial(resources.cpus) if workers == 1 else pool
 
 
 def _by_name(options: Mapping[Any, Any]) -> dict[str, Any]:
@@ -73,10 +75,8 @@ def _slurm(workers: int | None, resources: Resources, options: SlurmOptions) -> 
         )
     import_submitit()
     if options.cluster == "local":
-        if resources.gpus:
-            gpu_shares(resources.gpus)  # It refuses GPUs that are not there.
-        return Slurm(workers or room(resources), resources, options, poll_seconds=0.05)
-    for command in ("sbatch", "srun"):
+        return Slurm(local_pool(workers, resources).workers, resources, options, poll_seconds=0.05)
+    for command in ("sbatch", "srun", "squeue"):
         if shutil.which(command) is None:
             raise InputError(
                 f"{option('on', 'slurm')} needs Slurm's {command}, which is not on the PATH. "
@@ -84,16 +84,3 @@ def _slurm(workers: int | None, resources: Resources, options: SlurmOptions) -> 
                 "`cluster: local` among the Slurm options."
             )
     return Slurm(workers or USUAL_WORKERS, resources, options)
-
-
-def _local(workers: int | None, resources: Resources, options: Mapping[str, Any]) -> Engine:
-    if options:
-        raise InputError(
-            f"{option('on', 'local')} takes no options, but got {listing(options)}. "
-            f"Remove them, or choose {option('on', 'ray')} or {option('on', 'slurm')}."
-        )
-    shares = gpu_shares(resources.gpus) if resources.gpus else None
-    if workers == 1:
-        return Serial(resources.cpus)
-    workers = workers or room(resources)
-    return Pool(resources.cpus, tuple(shares[:workers] if shares else [""] * workers))

@@ -33,6 +33,10 @@ class Task(Protocol):
     def needs(self) -> str:
         """The key of its shared data."""
 
+    @property
+    def is_late(self) -> bool:
+        """Whether it would now do nothing, so that an engine need not wait to run it."""
+
     def __call__(self, shared_data: Any, store: Store) -> None: ...
 
 
@@ -57,6 +61,6 @@ class Engine(Protocol):
     ) -> Iterator[Ended]:
         """Run each task once, and yield it when all that it wrote is in `folder`.
 
-        A task is taken from `tasks` only when it can soon start, so the caller may end them early.
-        A fault never stops other tasks. If the caller closes the iterator, or dies, work stops.
+        Tasks are taken as there is room for them, and late ones may be dropped. A fault never
+        stops other tasks. If the caller closes the iterator, work stops.
         """

@@ -24,8 +24,8 @@ class RayOptions(Settings):
     """Which Ray to use, unless this process is already connected to one.
 
     Args:
-        address: A cluster, as "host:6379" or "auto". The default is RAY_ADDRESS, or else a Ray on
-            this machine that lasts as long as the run.
+        address: A cluster, as "host:6379" or "auto". The default is RAY_ADDRESS. With neither,
+            the jobs run in the local pool.
     """
 
     address: str | None = None

@@ -1,15 +1,15 @@
 """Run tasks in processes on this machine."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
-from functools import lru_cache
-from queue import SimpleQueue
-from threading import Thread
-from typing import final
+from functools import lru_cache, partial
+from typing import Any, final
 
-from errorbar.experiments.engines.base import Ended, SharedData, Task
-from errorbar.experiments.engines.packing import Order, pack_cargo, pack_task
-from errorbar.experiments.engines.worker import Worker, living
+from errorbar.experiments.engines.base import Ended, Resources, SharedData, Task
+from errorbar.experiments.engines.machine import gpu_shares, room
+from errorbar.experiments.engines.packed_task import PackedTask, pack_data
+from errorbar.experiments.engines.worker import Worker, fault_of
 from errorbar.experiments.jobs.store import Folder
 
 
@@ -33,37 +33,26 @@ class Pool:
         self, tasks: Iterator[Task], shared_data: Mapping[str, SharedData], folder: Folder
     ) -> Iterator[Ended]:
         folder = Folder(folder.path.absolute())
-        packed = lru_cache(maxsize=1)(lambda key: pack_cargo(shared_data[key]))
-        workers: dict[int, Worker] = {}
-        free = list(reversed(range(self.workers)))
-        ended: SimpleQueue[tuple[int, Ended]] = SimpleQueue()
-
-        def attend(slot: int, task: Task, order: Order, load: list[bytes]) -> None:
-            try:
-                fault = workers[slot].run(order, load.pop() if load else None, folder).fault
-            except Exception as error:  # Or the caller would wait for ever.
-                workers[slot].stop()
-                fault = f"{type(error).__name__}: {error}"
-            ended.put((slot, Ended(task, fault)))
-
+        packed = lru_cache(maxsize=1)(lambda key: pack_data(shared_data[key]))
+        workers = [Worker(self.threads, gpus) for gpus in self.gpus]
+        idle, running = workers[::-1], dict[Future[Any], tuple[Worker, Task]]()
         try:
             while True:
-                while free and (task := next(tasks, None)) is not None:
-                    order, slot = pack_task(task), free.pop()
-                    variables = {"CUDA_VISIBLE_DEVICES": self.gpus[slot]}
-                    workers[slot] = living(workers.get(slot), self.threads, variables)
-                    # In a list, so that the thread can let go of it once it is sent.
-                    load = [] if workers[slot].holds(order.needs) else [packed(order.needs)]
-                    Thread(target=attend, args=(slot, task, order, load), daemon=True).start()
-                if len(free) == self.workers:
+                while idle and (task := next(tasks, None)) is not None:
+                    worker, fetch = idle.pop(), partial(packed, task.needs)
+                    running[worker.submit(PackedTask.of(task), fetch, folder)] = worker, task
+                if not running:
                     break
-                slot, result = ended.get()
-                free.append(slot)
-                yield result
-            for worker in workers.values():
-                worker.dismiss()
-            for worker in workers.values():
-                worker.stop(wait=True)
+                future = wait(running, return_when=FIRST_COMPLETED).done.pop()
+                worker, task = running.pop(future)
+                idle.append(worker)
+                yield Ended(task, fault_of(future))
         finally:
-            for worker in workers.values():
-                worker.stop()
+            for worker in workers:
+                worker.stop(idle=not running)
+
+
+def local_pool(workers: int | None, resources: Resources) -> Pool:
+    workers = workers or room(resources)
+    gpus = gpu_shares(resources.gpus)[:workers] if resources.gpus else [""] * workers
+    return Pool(resources.cpus, tuple(gpus))

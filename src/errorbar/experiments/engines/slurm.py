@@ -1,4 +1,4 @@
-"""Run tasks on Slurm, whose nodes share a disk with this machine."""
+"""Run tasks in Slurm's job arrays, on nodes that share a disk with this machine."""
 
 import secrets
 import shutil
@@ -8,25 +8,31 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count, islice
-from typing import final
+from pathlib import Path
+from typing import Any, final
 
+from errorbar._errors import ErrorbarError, warn
+from errorbar._files import INTERNAL, replacing
 from errorbar.experiments.engines.base import Ended, Resources, SharedData, Task
 from errorbar.experiments.engines.options import SlurmOptions
-from errorbar.experiments.engines.packing import pack_cargo, pack_task
-from errorbar.experiments.engines.slurm_fleet import Fleet
-from errorbar.experiments.engines.slurm_job import Queue, Shift
+from errorbar.experiments.engines.packed_task import PackedTask, pack_data
+from errorbar.experiments.engines.slurm_batch import Batch
+from errorbar.experiments.engines.slurm_cluster import Cluster, RefusalError
 from errorbar.experiments.jobs.store import Folder
 
 USUAL_WORKERS = 100
+LARGEST_ARRAY = 1000  # Slurm's default MaxArraySize is 1001.
+_LARGEST_BATCH = 1000
+_FAILED_STARTS = 3
 
 
 @final
 @dataclass(frozen=True)
 class Slurm:
-    """Up to `workers` Slurm jobs take tasks from a short queue, which this process keeps filled.
+    """Tasks are dealt into batches, one for each of up to `workers` jobs.
 
-    So ten thousand short tasks need few jobs, and a job that dies loses only the task that it had.
-    If this process is killed, the jobs finish what is in the queue and then end.
+    What a job has not started when it ends is dealt again. So ten thousand short tasks need few
+    jobs, and a job that dies loses only the task that it had.
     """
 
     workers: int
@@ -37,72 +43,123 @@ class Slurm:
     def __call__(
         self, tasks: Iterator[Task], shared_data: Mapping[str, SharedData], folder: Folder
     ) -> Iterator[Ended]:
-        folder = Folder(folder.path.absolute())
-        scratch = folder.path / f"slurm-{secrets.token_hex(4)}"
-        queue = Queue(scratch / "queue")
-        shift = Shift(
-            queue,
-            folder,
-            threads=self.resources.cpus,
-            minutes=self.resources.minutes,
-            path=None if self.options.python else list(sys.path),
-            poll_seconds=self.poll_seconds,
-        )
-        fleet = Fleet(shift, scratch, self.resources, self.options)
+        run = _Run(self, shared_data, Folder(folder.path.absolute()))
         try:
-            queue.open()
-            yield from self._run(tasks, shared_data, queue, fleet)
-            fleet.let_finish()
+            while run.submit(tasks):
+                time.sleep(self.poll_seconds)
+                yield from run.collect()
         finally:
-            queue.close()
-            fleet.disband()
-            shutil.rmtree(queue.path, ignore_errors=True)
-            with suppress(OSError):  # It stays if it holds the logs of failed jobs.
-                scratch.rmdir()
-
-    def _run(
-        self,
-        tasks: Iterator[Task],
-        shared_data: Mapping[str, SharedData],
-        queue: Queue,
-        fleet: Fleet,
-    ) -> Iterator[Ended]:
-        unfinished: dict[int, Task] = {}
-        written: dict[str, int] = {}
-        numbers, more, pace = count(), True, 0
-        while more or unfinished:
-            # Enough for each worker to have one, and not to run dry before we next look.
-            wanted = max(0, self.workers + 2 * pace - len(unfinished)) if more else 0
-            taken = list(islice(tasks, wanted))
-            for task, number in zip(taken, numbers, strict=False):
-                if task.needs not in written:
-                    written[task.needs] = len(written)
-                    queue.add_cargo(written[task.needs], pack_cargo(shared_data[task.needs]))
-                queue.add(number, pack_task(task), written[task.needs])
-                unfinished[number] = task
-            if len(taken) < wanted:
-                more = False
-                queue.seal()
-            if not unfinished:
-                return
-            fleet.grow_to(min(self.workers, len(unfinished)))
-            time.sleep(self.poll_seconds)
-            pace = 0
-            for number, fault in _news(queue, fleet):
-                # A job can die after it has ended a task, but before it has dropped the claim.
-                if number in unfinished:
-                    pace += 1
-                    yield Ended(unfinished.pop(number), fault)
+            run.close()
 
 
-def _news(queue: Queue, fleet: Fleet) -> Iterator[tuple[int, str | None]]:
-    fleet.refresh()  # First, so that all which an ended job wrote is seen below.
-    for task, job, outcome in queue.collect():
-        fleet.credit(job)
-        yield task, f"{outcome.fault} {fleet.keep_log(job)}" if outcome.died else outcome.fault
-    for task, job in queue.claims():
-        if fleet.is_over(job):
-            fleet.credit(job)
-            queue.drop_claim(task, job)
-            yield task, f"{fleet.cause_of_end(job)} {fleet.keep_log(job)}"
-    fleet.review()
+@final
+@dataclass(eq=False)
+class _Job:
+    handle: Any  # submitit's.
+    batch: Batch
+    tasks: list[Task]
+    reported: int = 0
+
+
+@final
+class _Run:
+    def __init__(self, slurm: Slurm, shared_data: Mapping[str, SharedData], folder: Folder) -> None:
+        self._slurm, self._shared_data, self._folder = slurm, shared_data, folder
+        self._scratch = folder.path / f"slurm-{secrets.token_hex(4)}"
+        self._batches = self._scratch / "batches"
+        self._cluster = Cluster(self._scratch / "jobs", slurm.resources, slurm.options)
+        self._batches.mkdir(parents=True)
+        self._workers, self._failed_starts, self._numbers = slurm.workers, 0, count()
+        self._live: list[_Job] = []
+        self._waiting: list[Task] = []
+        self._data_files: dict[str, Path] = {}
+        self._logs: list[Path] = []  # Those that a message names.
+
+    def submit(self, tasks: Iterator[Task]) -> bool:
+        """Fill the free places. Return whether there is anything to wait for."""
+        if self._failed_starts >= _FAILED_STARTS and not self._live:
+            raise ErrorbarError(
+                "Slurm's jobs end before they take any work. Check that the nodes can read "
+                f"{self._folder.path} and import errorbar, and that the setup commands succeed. "
+                f"One job's log is {self._logs[-1]}."
+            )
+        free = self._workers - len(self._live)
+        self._waiting += islice(tasks, max(0, free * _LARGEST_BATCH - len(self._waiting)))
+        self._waiting = [task for task in self._waiting if not task.is_late]
+        free = min(free, len(self._waiting)) if self._failed_starts < _FAILED_STARTS else 0
+        dealt = [self._waiting[first::free] for first in range(free)]
+        try:
+            while array := dealt[:LARGEST_ARRAY]:
+                batches = list(map(self._batch, array))
+                self._live += map(_Job, self._cluster.submit(batches), batches, array)
+                del dealt[:LARGEST_ARRAY]
+        except RefusalError as refusal:
+            if not self._live:
+                raise
+            self._workers = len(self._live)
+            warn(f"The run goes on with fewer workers. {refusal}")
+        if free:
+            self._waiting = [task for batch in dealt for task in batch]
+        return bool(self._live)
+
+    def collect(self) -> Iterator[Ended]:
+        with suppress(OSError):  # This makes NFS forget its cached listing.
+            self._batches.chmod(self._batches.stat().st_mode)
+        # First, so that all which an ended job wrote is seen below.
+        ended = self._cluster.ended([job.handle for job in self._live])
+        for job in list(self._live):
+            progress, state = job.batch.progress(), ended.get(job.handle.job_id)
+            faults = progress.faults if progress else []
+            if state and progress and progress.busy:
+                faults.append(self._cause_of_end(job, state))
+            for task, fault in zip(job.tasks[job.reported :], faults[job.reported :], strict=False):
+                job.reported += 1
+                yield Ended(task, fault and f"{fault} Its log is {self._keep_log(job)}.")
+            if state:
+                self._live.remove(job)
+                self._waiting += job.tasks[job.reported :]
+                self._failed_starts = 0 if progress else self._failed_starts + 1
+                if not progress:
+                    self._keep_log(job)
+            elif not progress and all(task.is_late for task in job.tasks):
+                self._live.remove(job)
+                self._cluster.cancel([job.handle])
+
+    def close(self) -> None:
+        """Cancel what is left, and remove all but the logs of failures."""
+        shutil.rmtree(self._batches, ignore_errors=True)
+        self._cluster.cancel([job.handle for job in self._live])
+        for file in {*self._scratch.glob("jobs/*")} - {*self._logs}:
+            file.unlink(missing_ok=True)
+        if not self._logs:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _batch(self, tasks: list[Task]) -> Batch:
+        resources, options = self._slurm.resources, self._slurm.options
+        return Batch(
+            [(PackedTask.of(task), self._data_file(task.needs)) for task in tasks],
+            journal=self._batches / f"{next(self._numbers)}.json",
+            results=self._folder,
+            threads=resources.cpus,
+            gpus=None if self._cluster.gives_gpus else "",
+            minutes=resources.minutes,
+            path=None if options.python else list(sys.path),
+        )
+
+    def _data_file(self, key: str) -> Path:
+        if key not in self._data_files:
+            self._data_files[key] = self._batches / f"data-{len(self._data_files)}.pkl"
+            with replacing(self._data_files[key], INTERNAL) as temporary:
+                temporary.write_bytes(pack_data(self._shared_data[key]))
+        return self._data_files[key]
+
+    def _cause_of_end(self, job: _Job, state: str) -> str:
+        advice = {
+            "TIMEOUT": f" Raise minutes in the resources from {job.batch.minutes}.",
+            "OUT_OF_MEMORY": " Raise memory in the resources.",
+        }.get(state, "")
+        return f"Slurm job {job.handle.job_id} ended with work unfinished ({state}).{advice}"
+
+    def _keep_log(self, job: _Job) -> Path:
+        self._logs.append(job.handle.paths.stdout)
+        return self._logs[-1]

@@ -1,127 +1,98 @@
-"""A process that runs tasks. The pool, Ray's actors and Slurm's jobs all use it."""
+"""A process that runs tasks, for the local pool and for Slurm's jobs."""
 
+import atexit
+import multiprocessing
 import os
-import signal
+import re
 import subprocess
-import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from multiprocessing import Pipe
-from typing import NamedTuple, final
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future
+from multiprocessing.connection import Connection
+from threading import Timer
+from typing import Any, final
 
-from errorbar.experiments.engines.packing import Order
+from errorbar.experiments.engines.packed_task import PackedTask, is_cached, worker_variables
 from errorbar.experiments.jobs.store import Store
 
-_START = (
-    "import sys; descriptor, threads, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
-    "from errorbar.experiments.engines.serving import serve; serve(int(descriptor), int(threads))"
-)
-# In a subshell, because Ray kills an actor's own children, and would leave the rest.
-_GUARD = "(read line; kill -s KILL 0); exit"
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-)
+# It ends its process group once its input closes. SIGTERM lets a write remove its temporary file.
+_GUARD = "trap '' TERM; read line; kill -s TERM 0; sleep 1; kill -s KILL 0"
+# loky would take a large data set for a leak, and restart the worker that has cached it.
+_VARIABLES = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e30", "PYTHONUNBUFFERED": "1"}
 _SECONDS_TO_EXIT = 5
 
 
 @final
-class Outcome(NamedTuple):
-    fault: str | None
-    died: bool = False
-
-
-@final
 class Worker:
-    """A fresh interpreter that never imports the user's script, and never outlives this process.
+    """A loky executor of one process, so that a death has one victim and a GPU has one owner.
 
-    Args:
-        variables: Added to its environment.
-        path: Its `sys.path`, by default ours.
+    The process starts with the first task, never imports the user's script, and is replaced if it
+    dies. Neither it nor its children outlive this one.
     """
 
-    def __init__(
-        self, threads: int, variables: Mapping[str, str], path: Sequence[str] | None = None
-    ) -> None:
-        self._held: list[str] = []
-        # However we die, the guard's input closes, and it kills its process group: the worker and
-        # its children. A thread in the worker could not, while native code held the interpreter.
-        # Ctrl-C does not reach that group, so only we are interrupted.
-        self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD], stdin=subprocess.PIPE, process_group=0
+    def __init__(self, threads: int, gpus: str | None) -> None:
+        self._threads, self._gpus = threads, gpus
+        self._executor: Any = None
+
+    def submit(self, task: PackedTask, fetch: Callable[[], bytes], store: Store) -> Future[Any]:
+        """Give an idle worker a task. `fetch` is called if it lacks the shared data."""
+        cached = False
+        if self._executor is not None:
+            try:
+                cached = self._executor.submit(is_cached, task.needs).result()
+            except BrokenExecutor:
+                self.stop(idle=False)
+        data = [] if cached else [fetch()]  # The worker pops it, so as not to hold it twice.
+        if self._executor is None:
+            self._start()
+        return self._executor.submit(task.run, data.pop, store, self._threads)
+
+    def stop(self, *, idle: bool) -> None:
+        """An idle worker gets a few seconds to run its exit handlers."""
+        if self._executor is not None:
+            kill = Timer(_SECONDS_TO_EXIT * idle, self._lifeline.close)
+            kill.start()
+            self._executor.shutdown()
+            kill.cancel()
+            self._executor = None
+
+    def _start(self) -> None:
+        from loky import ProcessPoolExecutor
+        from loky.backend.context import LokyContext
+
+        theirs, self._lifeline = multiprocessing.Pipe(duplex=False)
+        self._executor = ProcessPoolExecutor(
+            1,
+            context=LokyContext(),  # The name "loky" may stand for the copy inside joblib.
+            initializer=_prepare,
+            initargs=(theirs,),
+            env=worker_variables(self._threads, self._gpus) | _VARIABLES,
         )
-        self._connection, theirs = Pipe()
-        with theirs:
-            arguments = [theirs.fileno(), threads, *(path or sys.path)]
-            self._process = subprocess.Popen(
-                [sys.executable, "-u", "-c", _START, *map(str, arguments)],
-                stdin=subprocess.DEVNULL,
-                stdout=2,  # The command's own output may be JSON.
-                env={**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(threads)), **variables},
-                pass_fds=[theirs.fileno()],
-                process_group=self._guard.pid,
-            )
-
-    @property
-    def alive(self) -> bool:
-        return self._process.poll() is None
-
-    def holds(self, key: str) -> bool:
-        return key in self._held
-
-    def run(self, order: Order, cargo: bytes | None, store: Store) -> Outcome:
-        """Wait for a task to end. Give `cargo` unless the worker `holds` it."""
-        try:
-            self._connection.send((order, store, cargo is not None))
-            if cargo is not None:
-                self._connection.send_bytes(cargo)
-            del cargo  # It may be large, and the wait long.
-            fault, self._held = self._connection.recv()
-        except (EOFError, OSError):
-            self.stop(wait=True)
-            return Outcome(_cause_of_death(self._process.returncode), died=True)
-        return Outcome(fault)
-
-    def dismiss(self) -> None:
-        """Ask an idle worker to run its exit handlers and end."""
-        with suppress(OSError):
-            self._connection.send(None)
-
-    def stop(self, *, wait: bool = False) -> None:
-        """Kill the worker and its children. Any thread may call this, any number of times."""
-        if wait:
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(_SECONDS_TO_EXIT)
-        if self._guard.returncode is None:  # Until it is reaped, the number cannot be another's.
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._guard.pid, signal.SIGKILL)
-        self._process.kill()  # A task may have left the group.
-        self._process.wait()
-        self._guard.wait()
-        if self._guard.stdin:
-            self._guard.stdin.close()
 
 
-def living(
-    worker: Worker | None,
-    threads: int,
-    variables: Mapping[str, str],
-    path: Sequence[str] | None = None,
-) -> Worker:
-    """Return `worker`, or a new one if there is none or it has died."""
-    if worker is not None:
-        if worker.alive:
-            return worker
-        worker.stop()
-    return Worker(threads, variables, path)
-
-
-def _cause_of_death(status: int) -> str:
-    if status >= 0:
-        return f"The worker exited with status {status}."
-    name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+def fault_of(future: Future[Any]) -> str | None:
+    """Wait for a task to end."""
+    if (error := future.exception()) is None:
+        return future.result()
+    if not (death := re.search(r"exit codes .* \{(\w+)\((-?\d+)\)\}", str(error))):
+        return f"{type(error).__name__}: {error}"
+    if int(death[2]) >= 0:
+        return f"The worker exited with status {death[2]}."
     advice = " It may have run out of memory: use fewer workers, or give each more memory."
-    return f"The worker was killed by {name}.{advice if name == 'SIGKILL' else ''}"
+    return f"The worker was killed by {death[1]}.{advice * (death[1] == 'SIGKILL')}"
+
+
+def _prepare(lifeline: Connection) -> None:
+    # loky's workers outlive a killed parent, and it misses a death while a forked child lives.
+    # So one guard watches our parent and one watches us. A thread could not do that, while native
+    # code held the interpreter. Ctrl-C does not reach the new group, but only the parent.
+    os.setpgid(0, 0)
+    watched, own = multiprocessing.Pipe(duplex=False)
+    os.register_at_fork(after_in_child=own.close)
+    quiet = subprocess.DEVNULL
+    for pipe in (lifeline, watched):
+        subprocess.Popen(["/bin/sh", "-c", _GUARD], stdin=pipe.fileno(), stdout=quiet, stderr=quiet)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # The command's own output may be JSON.
+    multiprocessing.set_start_method(None, force=True)  # A DataLoader cannot use loky's.
+    # This runs after all later exit handlers, and saves the time that torch takes to unload.
+    atexit.register(os._exit, 0)

@@ -67,7 +67,7 @@ def execute(
 
     def tasks(waiting: Iterable[Sequence[Job]]) -> Iterator[Bundle]:
         for jobs in waiting:
-            if options.deadline is not None and time.time() > options.deadline:
+            if options.is_late:
                 return
             # Another run may have done some since.
             if left := missing(jobs):

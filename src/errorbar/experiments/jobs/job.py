@@ -30,6 +30,10 @@ class Options:
     checkpoint_seconds: float = 60.0
     deadline: float | None = None
 
+    @property
+    def is_late(self) -> bool:
+        return self.deadline is not None and time.time() > self.deadline
+
 
 @final
 @dataclass
@@ -43,7 +47,7 @@ class Bench:
 
     @property
     def is_late(self) -> bool:
-        return self.options.deadline is not None and time.time() > self.options.deadline
+        return self.options.is_late
 
     def require_time(self) -> None:
         if self.is_late:
@@ -112,12 +116,18 @@ class Bundle:
     def needs(self) -> str:
         return self.jobs[0].needs
 
+    @property
+    def is_late(self) -> bool:
+        return self.options.is_late
+
     def __call__(self, shared_data: Any, store: Store) -> None:
         bench = Bench(store, self.options)
         try:
             for job in self.jobs:
                 bench.require_time()
-                _perform(job, shared_data, bench)
+                # Another run may have done it while this task waited.
+                if records.read_result(store, job.key) is None:
+                    _perform(job, shared_data, bench)
         except OutOfTimeError:
             return
         bench.clear()
