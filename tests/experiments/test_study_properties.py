@@ -1,14 +1,15 @@
 """A sound study gives the plan that it spells out. Any other is refused, and nothing else."""
 
 import copy
+import io
 import json
 from contextlib import suppress
 from itertools import product
 
 import pytest
-import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from ruamel.yaml import YAML
 from study_cases import beams
 
 import errorbar as eb
@@ -46,12 +47,23 @@ def studies(draw):
     return study, [(*method, *rest) for method, *rest in runs]
 
 
+def writer(**style):
+    def write(study):
+        yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+        for name, value in ({"default_flow_style": False} | style).items():
+            setattr(yaml, name, value)
+        yaml.dump(study, text)
+        return text.getvalue()
+
+    return write
+
+
 WRITERS = st.sampled_from(
     [
         json.dumps,
-        yaml.safe_dump,
-        lambda study: yaml.safe_dump(study, default_flow_style=True, width=30),
-        lambda study: yaml.safe_dump(study, indent=6, line_break="\r\n", explicit_start=True),
+        writer(),
+        writer(default_flow_style=True, width=30),
+        writer(map_indent=6, line_break="\r\n", explicit_start=True),
     ]
 )
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, final
+from typing import Any, NoReturn, final
 
 import numpy as np
 
@@ -153,12 +153,20 @@ class Faults:
         except (ErrorbarError, OSError) as error:
             self.add(node, str(error))
 
+    def stop(self, node: Node, message: str) -> NoReturn:
+        """Raise this fault, after which no check can go on, with those so far."""
+        self.add(node, message)
+        raise self._error()
+
     def settle(self) -> None:
         """Raise them all, if there are any."""
+        if self._found:
+            raise self._error()
+
+    def _error(self) -> InputError:
         found = [text for _, text in sorted(dict.fromkeys(self._found), key=lambda one: one[0])]
         if len(found) == 1:
-            raise InputError(f"{self.source}: {found[0]}")
-        if found:
-            rest = [f"and {len(found) - _MOST_FAULTS:,} more."] * (len(found) > _MOST_FAULTS)
-            start = f"{self.source} has {count(len(found), 'fault')}:"
-            raise InputError("\n  ".join([start, *found[:_MOST_FAULTS], *rest]))
+            return InputError(f"{self.source}: {found[0]}")
+        rest = [f"and {len(found) - _MOST_FAULTS:,} more."] * (len(found) > _MOST_FAULTS)
+        start = f"{self.source} has {count(len(found), 'fault')}:"
+        return InputError("\n  ".join([start, *found[:_MOST_FAULTS], *rest]))

@@ -142,8 +142,7 @@ def _planned(study: Any, changes: Any, out: StrPath | None) -> tuple[Plan, RunSe
     else:
         raise InputError(f"study must be the path of a YAML file, or a mapping, not {study!r:.60}.")
     if not (root.is_mapping or root.value is None):
-        faults.add(root, "A study is keys and values, such as data: and methods:.")
-        faults.settle()
+        faults.stop(root, "A study is keys and values, such as data: and methods:.")
     root = overridden(root, changes, faults)
     shared = {key: node for key, node in root.items() if key in RunSettings.model_fields}
     settings = fill(RunSettings, Node(shared), faults)

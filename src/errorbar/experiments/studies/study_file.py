@@ -1,21 +1,21 @@
-"""Read YAML into nodes. Only the parser's events are used, so no tag can build an object.
+"""Read a study's YAML. ruamel-yaml only composes its tree, so no tag can build an object."""
 
-Scalars follow YAML 1.2, not PyYAML's 1.1, for which 1e-3 is text, `no` is false and 010 is 8.
-"""
-
+import codecs
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, final
+from typing import Any
 
-import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from errorbar import _limits
 from errorbar._errors import InputError
 from errorbar.experiments.studies.nodes import Faults, Node, node_of
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# Narrower than YAML's numbers, since 007, 0x1F and 2020_01 are more likely to be names.
 _WORDS: dict[str, Any] = {
     spelling: value
     for word, value in {"": None, "~": None, "null": None, "true": True, "false": False}.items()
@@ -23,7 +23,13 @@ _WORDS: dict[str, Any] = {
 }
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]{0,30}(_[0-9]{3}){0,10})")
 _REAL = re.compile(r"[-+]?((0|[1-9][0-9]{0,30})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
+# Each of these comes before a value, so the slow parser need not start on too many.
+_SEPARATOR = re.compile(r"[,\[{]|[-:?]\s")
+# YAML allows tabs after a colon and at a line's end, but ruamel-yaml does not. Quotes are skipped.
+_GAP = r" *+\t[ \t]*+"
+_TABS = re.compile(rf"""('.*?'|".*?")|(?<=:){_GAP}|(?<![ \t]){_GAP}(?=#|\r?$)""", re.MULTILINE)
+_TAGS = {"scalar": "!!str", "sequence": "!!seq", "mapping": "!!map"}
+_FEWER = "Use vary for a grid, and give data by their path."
 
 
 def read_file(path: Path, faults: Faults) -> Node:
@@ -38,29 +44,24 @@ def read_file(path: Path, faults: Faults) -> Node:
 
 def read_yaml(data: bytes, faults: Faults, origin: str | None = None) -> Node:
     """Note the faults after which reading can go on. At any other, raise all so far."""
-    reader = _Reader(yaml.parse(data, _LOADER), faults, origin)
+    text, yaml = "", YAML(typ="safe", pure=True)
+    yaml.max_depth, yaml.composer.warn_double_anchors = _limits.STUDY_DEPTH.most + 1, False
     try:
-        _limits.STUDY_BYTES.check(len(data), "The study", "Give data by their path.", exact=False)
-        return reader.document()
-    except yaml.MarkedYAMLError as error:
-        marks = [mark.line + 1 for mark in (error.problem_mark, error.context_mark) if mark]
-        context = f" {error.context} from line {marks[-1]}" if error.context and marks else ""
-        message = (
-            f"This is not YAML: {error.problem}{context}. Indent with spaces, close each bracket, "
-            "and put single quotes around text with a backslash, a comma or ': ' in it."
-        )
-        if "\N{NO-BREAK SPACE}".encode() in data:
-            message += " It has no-break spaces, as from a web page: replace them with plain ones."
-        if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has a higher limit.
-            limit = _limits.STUDY_DEPTH
-            message = limit.refusal(limit.most + 1, "The study", "Check the brackets.", exact=False)
-        faults.add(Node(None, origin or next(iter(marks), None)), message)
-    except (UnicodeError, yaml.YAMLError):
-        faults.add(Node(None, origin), "This is not plain text. Save it as UTF-8.")
+        _limits.STUDY_BYTES.check(len(data), "The study", _FEWER, exact=False)
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = _TABS.sub(lambda one: one[1] or " ", data.decode("utf-16" if wide else "utf-8-sig"))
+        _limits.STUDY_VALUES.check(_SEPARATOR.subn("", text)[1], "The study", _FEWER, exact=False)
+        documents = [one for one in yaml.compose_all(text) if not str(one.tag).endswith(":null")]
+    except MarkedYAMLError as error:
+        faults.stop(Node(None, origin or error.problem_mark.line + 1), _explain(error, text))
     except InputError as error:
-        faults.add(Node(None, origin or reader.line), str(error))
-    faults.settle()
-    raise AssertionError
+        faults.stop(Node(None, origin), str(error))
+    except (ValueError, OverflowError, AssertionError, YAMLError):
+        faults.stop(Node(None, origin), "This is not plain text in YAML 1.2. Save it as UTF-8.")
+    for second in documents[1:2]:
+        here = Node(None, origin or second.start_mark.line + 1)
+        faults.add(here, "A second document starts here. Remove the ---.")
+    return _converted(documents[0], text, faults, origin) if documents else Node(None, origin)
 
 
 def overridden(root: Node, changes: Any, faults: Faults) -> Node:
@@ -81,99 +82,69 @@ def overridden(root: Node, changes: Any, faults: Faults) -> Node:
     return root
 
 
-@final
-@dataclass
-class _Reader:
-    """Counts each alias at its full size and depth, but shares its nodes."""
+def _converted(root: Any, text: str, faults: Faults, origin: str | None) -> Node:
+    """Turn ruamel-yaml's nodes into ours. Each alias counts at its full size and depth."""
+    values = characters = 0
 
-    events: Iterator[Any]
-    faults: Faults
-    origin: str | None
-    line: int | None = None
-    _values: int = 0
-    _text: int = 0
-    _deepest: int = 0
-    _anchors: dict[str, tuple[Node, int, int, int]] = field(default_factory=dict)
+    def convert(node: Any, path: str, depth: int) -> Node:
+        nonlocal values, characters
+        value, line = node.value, origin or node.start_mark.line + 1
+        is_scalar, subject = isinstance(value, str), "With each alias counted in full, the study"
+        values, characters = values + 1, characters + len(value) * is_scalar
+        try:
+            _limits.STUDY_DEPTH.check(depth, subject, "Check brackets and aliases.", exact=False)
+            _limits.STUDY_VALUES.check(values, subject, _FEWER, exact=False)
+            _limits.STUDY_BYTES.check(characters, subject, _FEWER, exact=False)
+            _limits.STUDY_KEY.check(len(path), "A key, with those above it,", "Use shorter names.")
+            if is_scalar and node.style == '"':  # JSON spells some characters as pairs.
+                value = value.encode("utf-16", "surrogatepass").decode("utf-16")
+        except ValueError as error:
+            faults.stop(Node(None, line), str(error))
+        span = slice(node.start_mark.index, node.end_mark.index)  # It starts with any tag.
+        if is_scalar and not node.style and "!" not in text[span]:
+            return Node(_scalar(value), line, value, path)
+        if (tag := str(node.tag).replace("tag:yaml.org,2002:", "!!")) != _TAGS[node.id]:
+            faults.add(Node(None, line, path=path), f"A study takes no tags. Remove {tag}.")
+        if node.id == "mapping":
+            value = mapping(value, path, depth + 1)
+        elif node.id == "sequence":
+            value = [convert(one, f"{path}.{n}", depth + 1) for n, one in enumerate(value)]
+        return Node(value, line, path=path)
 
-    def document(self) -> Node:
-        found = Node(None, self.origin)
-        for event in self.events:
-            if isinstance(event, yaml.NodeEvent):
-                if (node := self._node(event, "", 0)).value is None:
-                    continue
-                if found.value is not None:
-                    self.faults.add(node, "A second document starts here. Remove the ---.")
-                    break
-                found = node
-        return found
-
-    def _node(self, event: Any, path: str, depth: int) -> Node:
-        self.line = event.start_mark.line + 1
-        _limits.STUDY_KEY.check(len(path), "A key, with those above it,", "Use shorter names.")
-        here = Node(None, self.origin or self.line, path=path)
-        if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise InputError(
-                    f"*{event.anchor} needs a finished &{event.anchor} above it. If it is text, "
-                    "put it in quotes."
-                )
-            node, values, text, height = self._anchors[str(event.anchor)]
-            self._count(values, text, depth + height)
-            return replace(node, origin=here.origin, path=path)
-        if event.tag and not (event.tag in _TEXT_TAGS and isinstance(event, yaml.ScalarEvent)):
-            tag = event.tag.replace("tag:yaml.org,2002:", "!!")
-            self.faults.add(here, f"A study takes no tags. Remove {tag}.")
-        values, text, deepest, self._deepest = self._values, self._text, self._deepest, depth
-        self._count(1, len(getattr(event, "value", "")), depth)
-        if isinstance(event, yaml.MappingStartEvent):
-            node = replace(here, value=self._mapping(path, depth + 1))
-        elif isinstance(event, yaml.SequenceStartEvent):
-            items = enumerate(self._inner())
-            node = replace(here, value=[self._node(e, f"{path}.{n}", depth + 1) for n, e in items])
-        elif event.style or event.tag:
-            node = replace(here, value=event.value)
-        else:
-            node = replace(here, value=_scalar(event.value), written=event.value)
-        if event.anchor:
-            size = self._values - values, self._text - text, self._deepest - depth
-            self._anchors[event.anchor] = node, *size
-        self._deepest = max(self._deepest, deepest)
-        return node
-
-    def _inner(self) -> Iterator[Any]:
-        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
-            yield event
-
-    def _mapping(self, path: str, depth: int) -> dict[str, Node]:
+    def mapping(pairs: list[Any], path: str, depth: int) -> dict[str, Node]:
         found, merged = dict[str, Node](), dict[str, Node]()
-        for event in self._inner():
-            key = self._node(event, path, depth)
-            if key.is_list or key.is_mapping:
-                raise InputError("A key must be a name, not a list or a mapping.")
-            name = key.value if key.written is None else key.written
-            node = self._node(next(self.events), f"{path}.{name}".lstrip("."), depth)
-            node = replace(node, origin=key.origin)
+        for left, right in pairs:
+            if (key := convert(left, path, depth)).is_list or key.is_mapping:
+                faults.add(key, "A key must be a name, not a list or a mapping.")
+                continue
+            name = key.written or key.value or ""
+            node = replace(convert(right, f"{path}.{name}".lstrip("."), depth), origin=key.origin)
             if key.written == "<<":
                 for one in node.several():
                     if not one.is_mapping:
-                        raise InputError("<< merges mappings, as in <<: *name.")
-                    merged = one.value | merged
+                        faults.add(one, "<< merges mappings, as in <<: *name.")
+                    merged = dict(one.items()) | merged
             elif (first := found.setdefault(name, node)) is not node:
-                where = f", first on line {first.origin}" * (self.origin is None)
-                self.faults.add(node, f"{name!r} is given twice{where}. Remove one.")
+                where = f", first on line {first.origin}" * (origin is None)
+                faults.add(node, f"{name!r} is given twice{where}. Remove one.")
         return merged | found
 
-    def _count(self, values: int, text: int, depth: int) -> None:
-        self._values, self._text = self._values + values, self._text + text
-        self._deepest = max(self._deepest, depth)
-        _limits.STUDY_DEPTH.check(depth, "The study", "Check the brackets.", exact=False)
-        subject = "With each alias counted in full, the study"
-        fix = "Use vary for a grid, and give data by their path."
-        _limits.STUDY_VALUES.check(self._values, subject, fix, exact=False)
-        _limits.STUDY_BYTES.check(self._text, subject, fix, exact=False)
+    return convert(root, "", 0)
 
 
 def _scalar(text: str) -> Any:
     if _WHOLE.fullmatch(text):
         return int(text)
     return float(text) if _REAL.fullmatch(text) else _WORDS.get(text, text)
+
+
+def _explain(error: MarkedYAMLError, text: str) -> str:
+    if isinstance(error, MaxDepthExceededError):
+        limit = _limits.STUDY_DEPTH
+        return limit.refusal(limit.most + 1, "The study", "Check the brackets.", exact=False)
+    began = error.context_mark and f" {error.context} from line {error.context_mark.line + 1}"
+    spaces = " It has no-break spaces, as from a web page: replace them with plain ones."
+    return (
+        f"This is not YAML: {error.problem}{began or ''}. Indent with spaces, close each bracket, "
+        "and put single quotes around text with a backslash, a comma, a * or ': ' in it."
+    ) + spaces * ("\N{NO-BREAK SPACE}" in text)
