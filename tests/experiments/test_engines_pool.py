@@ -203,6 +203,20 @@ def test_a_worker_that_is_stopped_in_a_write_leaves_no_temporary_file(folder):
     assert [path.name for path in folder.path.iterdir()] == ["results"]
 
 
+@pytest.mark.slow
+def test_a_worker_that_has_used_joblib_still_runs_its_exit_handlers(folder):
+    def work(data, store):
+        import atexit
+
+        from joblib import Parallel, delayed
+
+        atexit.register(store.write, "exited", b"1")
+        return Parallel(2)(delayed(abs)(-i) for i in range(3))
+
+    run(ONE, [Job(0, work)], folder)
+    assert (result(folder, 0), folder.read("exited")) == ([0, 1, 2], b"1")
+
+
 def test_a_worker_has_our_path_and_folder(tmp_path, monkeypatch):
     (tmp_path / "code").mkdir()
     (tmp_path / "code" / "mine.py").write_text("VALUE = 5")

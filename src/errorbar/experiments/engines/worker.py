@@ -7,6 +7,7 @@ import re
 import subprocess
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from threading import Timer
 from typing import Any, final
@@ -51,6 +52,8 @@ class Worker:
         if self._executor is not None:
             kill = Timer(_SECONDS_TO_EXIT * idle, self._lifeline.close)
             kill.start()
+            with suppress(BrokenExecutor):
+                self._executor.submit(_end_children)
             self._executor.shutdown()
             kill.cancel()
             self._executor = None
@@ -79,6 +82,12 @@ def fault_of(future: Future[Any]) -> str | None:
         return f"The worker exited with status {death[2]}."
     advice = " It may have run out of memory: use fewer workers, or give each more memory."
     return f"The worker was killed by {death[1]}.{advice * (death[1] == 'SIGKILL')}"
+
+
+def _end_children() -> None:
+    """A worker waits for its children before it exits, and joblib's stay for minutes."""
+    for child in multiprocessing.active_children():
+        child.terminate()
 
 
 def _prepare(lifeline: Connection) -> None:
