@@ -9,7 +9,7 @@ INSTALL := -m pip install --quiet --no-compile
 # Compiling every installed module takes minutes, so each is compiled and kept when first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test quick lint format docs lowest benchmarks
+.PHONY: help demo test quick gpu lint format docs lowest benchmarks
 
 help: ## List the targets. Each installs what it needs
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-11s %s\n", $$1, $$2}' Makefile
@@ -22,6 +22,9 @@ test: .venv/installed ## Run every test
 
 quick: .venv/installed ## Run the tests that are not marked slow
 	$(BIN)/python $(PYTEST) -m "not slow"
+
+gpu: .venv/installed ## Run the contract suite and the saved files on a CUDA GPU
+	$(BIN)/python $(PYTEST) --gpu tests/test_gpu.py tests/test_saved_fixtures.py tests/contract
 
 lint: .venv/installed ## Check style, types, layers and the public API
 	$(BIN)/ruff check .

@@ -7,6 +7,7 @@ from scipy import stats
 
 import errorbar as eb
 from errorbar.heads.base import HEADS
+from errorbar.prediction.draws import ClassDraws, count_broken, held_out_loss
 
 
 def outputs(head, size):
@@ -82,3 +83,37 @@ def test_the_mixture_finds_two_modes():
     model = fitted("mixture", lambda rng, x: rng.normal(rng.choice([-1, 1], len(x)), 0.1))
     found = model.predict([0.0] * 4).cdf([-1.4, -0.6, 0.6, 1.4])
     np.testing.assert_allclose(found, [0, 0.5, 0.5, 1], atol=0.05)
+
+
+@pytest.mark.parametrize(
+    "name", ["point", "normal", "student_t", "evidential", "multivariate_normal"]
+)
+def test_unknown_examples_count_as_if_they_were_not_there(name):
+    head = HEADS.resolve(name).for_task("regression")
+    out, y = outputs(head, 2).requires_grad_(), torch.linspace(-3, 3, 36).view(2, 9, 2)
+    constants = {k: torch.stack([v, v]) for k, v in head.constants(torch.ones(2) / 9).items()}
+    known = torch.stack([torch.arange(9) % 3 > 0, torch.zeros(9, dtype=bool)])
+    first = {name: value[:1] for name, value in constants.items()}
+    losses = (
+        head.loss(out, constants, y, known),
+        head.loss(out[:1, known[0]], first, y[:1, known[0]]),
+    )
+    torch.testing.assert_close(*losses)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, out)[0] for loss in losses))
+
+
+@pytest.mark.parametrize("mask", [0, -1e9, -np.inf])
+def test_many_logits_are_reduced_as_few_are(mask):
+    head, y = eb.heads.Categorical(), np.arange(9) + 1.0
+    out = 3 * outputs(head, 300)
+    out[:, :, 0] += mask
+    many, plain = head.draws(out, {}), ClassDraws(out.double().numpy(), exclusive=True)
+    found, expected = (draws.tempered(1.7).averaged(None) for draws in (many, plain))
+    assert "logits" not in vars(many)
+    np.testing.assert_allclose(found.probs, expected.probs, rtol=1e-10)
+    np.testing.assert_allclose(found.mutual_information, expected.mutual_information, rtol=1e-9)
+    np.testing.assert_allclose(many.log_probs()(0.6), plain.log_probs()(0.6), rtol=1e-10)
+    np.testing.assert_allclose(held_out_loss(many, y), held_out_loss(plain, y), rtol=1e-10)
+    np.testing.assert_array_equal(many.at([2, 4]).logits, plain.logits[:, [2, 4]])
+    out[1, 3, 7], out[0, 5, 1] = np.nan, np.inf
+    assert count_broken(head.draws(out, {})) == 2

@@ -18,7 +18,8 @@ from torch.utils.data import DataLoader
 import errorbar as eb
 from errorbar.data import lazy
 from errorbar.data.images import survey
-from errorbar.data.images.tiles import tiles_of
+from errorbar.data.images.tiles import TileGrid
+from errorbar.model.predicting import tiling
 
 X, MASKS, _ = spots(12)
 ENOUGH = eb.Training(epochs=40, learning_rate=0.03)
@@ -86,7 +87,7 @@ def test_large_images_beyond_memory_give_the_same_model(monkeypatch, tmp_path):
 @given(st.integers(1, 70), st.integers(1, 70), st.integers(1, 24), st.sampled_from([0, 1 / 8]))
 def test_tiles_answer_for_each_pixel_once_and_away_from_their_edges(height, width, side, margin):
     image, times = np.arange(height * width).reshape(height, width), np.zeros((height, width))
-    for tile in tiles_of(image.shape, (side, side), margin=margin):
+    for tile in TileGrid.of(image.shape, (side, side), margin=margin):
         times[tile.outside] += 1
         assert tile.cut(image).shape == (side, side)
         assert_array_equal(tile.cut(image)[tile.inside], image[tile.outside])
@@ -115,7 +116,9 @@ def wrap(nets, y, **settings):
 LARGE = np.random.default_rng(1).normal(size=(2, 2, 37, 50)).astype(np.float32)
 
 
-def test_tiled_and_streamed_classes_equal_the_stacked_whole_images():
+@pytest.mark.parametrize("tiles_at_once", [1, 3, 9, 1000])
+def test_tiled_and_streamed_classes_equal_the_stacked_whole_images(tiles_at_once, monkeypatch):
+    monkeypatch.setattr(tiling, "_PIXELS_AT_ONCE", 16 * 16 * tiles_at_once)
     nets = [trained(3, seed) for seed in range(4)]
     model = wrap(nets, lambda x: np.digitize(x[:, 0], [-1, 1]), task="segmentation")
     probs = np.moveaxis(special.softmax(outputs_of(nets, LARGE), axis=2), 2, -1)

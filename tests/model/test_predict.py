@@ -164,3 +164,17 @@ def test_neighbouring_columns_that_nearly_cancel_both_matter():
 
     found = measure_importance(posterior, x, [slice(i, i + 1) for i in range(2000)], rng)[:, 0]
     assert found[:2] == pytest.approx(x[:, :2].std(0).numpy(), rel=0.3)
+
+
+@pytest.mark.filterwarnings("ignore::errorbar.ErrorbarWarning")
+def test_many_classes_are_predicted_a_few_rows_at_a_time():
+    x = np.random.default_rng(0).normal(size=(2000, 4))
+    model = eb.fit(x, np.arange(2000) % 1000, task="classification", training=eb.Training(epochs=1))
+    largest, draws = [], eb.heads.Categorical.draws
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            eb.heads.Categorical, "draws", lambda *a: largest.append(a[1].numel()) or draws(*a)
+        )
+        p = model.predict(x)
+    assert max(largest) <= 15 * 1000 * 200
+    np.testing.assert_allclose(p[-3:].probs, model.predict(x[-3:]).probs, rtol=1e-4)

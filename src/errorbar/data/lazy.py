@@ -1,6 +1,6 @@
 """A tensor too large for memory, whose rows are made when they are asked for."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, final
@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from errorbar._arrays import Array
+from errorbar._threads import spread
 from errorbar.data.folds import Rows
 
 MOST_IN_MEMORY = 2**29  # Bytes.
+_BYTES_AT_ONCE = 2**26
 
 
 @final
@@ -21,11 +23,13 @@ class Lazy:
     """Does the little that training needs of a tensor. Indexing gives a real one, on the CPU.
 
     Attributes:
-        make: Yields the rows with the given numbers.
+        make: Returns the row with a given number.
+        threads: Whether that may run in several at once, and takes long enough to gain by it.
     """
 
-    make: Callable[[list[int]], Iterable[Array]]
+    make: Callable[[int], Array]
     rows: Rows
+    threads: bool = False
 
     device = torch.device("cpu")
 
@@ -35,13 +39,17 @@ class Lazy:
     def __getitem__(self, index: Any) -> Tensor:
         rows = self.rows[index.cpu().numpy() if isinstance(index, Tensor) else index]
         made = np.empty((rows.size, *self._first.shape), self._first.dtype)
-        for position, row in enumerate(self.make(rows.ravel().tolist())):
-            made[position] = row
+        numbers = rows.ravel().tolist()
+
+        def fill(position: int) -> None:
+            made[position] = self.make(numbers[position])
+
+        spread(fill, len(made), threads=self.threads)
         return torch.from_numpy(made).unflatten(0, rows.shape)
 
     @cached_property
     def _first(self) -> Array:
-        return next(iter(self.make([int(self.rows[0])])))
+        return self.make(int(self.rows[0]))
 
     @property
     def shape(self) -> torch.Size:
@@ -59,7 +67,13 @@ class Lazy:
 
     def loaded(self, device: torch.device) -> "Data":
         """Return a real tensor if it is small enough."""
-        return self[:].to(device) if len(self) * self._first.nbytes <= MOST_IN_MEMORY else self
+        if len(self) * self._first.nbytes > MOST_IN_MEMORY:
+            return self
+        whole = torch.empty(self.shape, dtype=self[:1].dtype, device=device)
+        size = max(_BYTES_AT_ONCE // self._first.nbytes, 1)
+        for place, part in zip(whole.split(size), self.split(size), strict=True):
+            place.copy_(part)
+        return whole
 
 
 Data = Tensor | Lazy

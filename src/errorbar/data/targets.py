@@ -17,7 +17,6 @@ from errorbar.data.target_range import Bounds, Range, without_strays
 from errorbar.data.tasks import FEW_VALUES
 from errorbar.prediction import (
     Bernoulli,
-    Categorical,
     Continuous,
     LogWarp,
     Mixture,
@@ -245,7 +244,7 @@ class ClassTarget(Settings):
 
     def decode(self, draws: Draws) -> Prediction:
         assert isinstance(draws, ClassDraws)
-        return Categorical.from_members(draws.logits, classes=self.classes, strength=draws.strength)
+        return draws.averaged(self.classes)
 
 
 @final

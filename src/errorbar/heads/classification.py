@@ -8,6 +8,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from errorbar._errors import InputError
 from errorbar.heads.base import Head, to_floats
+from errorbar.heads.many_logits import ManyLogits
+from errorbar.prediction.classes import MOST_KEPT
 from errorbar.prediction.draws import ClassDraws
 
 
@@ -25,6 +27,8 @@ class Categorical(Head):
         return -out.mT.log_softmax(1).gather(1, y[:, None]).squeeze(1)
 
     def draws(self, out: Tensor, constants: dict[str, Tensor]) -> ClassDraws:
+        if len(out) * out.shape[-1] > MOST_KEPT:
+            return ManyLogits(out.detach())
         return ClassDraws(to_floats(out), exclusive=True)
 
     def information(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:

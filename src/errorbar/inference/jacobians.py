@@ -66,10 +66,11 @@ class Linearisation:
 
     def __init__(self, members: Members, names: Sequence[str]) -> None:
         self._stack, self._names, network = members.stack, names, members.stack.network
-        layers = _factored_layers(network)
+        if "factored" not in network.memo:
+            last = output_layer(network.template, network.example)
+            network.memo["factored"] = _factored_layers(network), last and last.name
+        layers, self._last = network.memo["factored"]
         self.factored = {name: layers[name] for name in names if name in layers}
-        last = output_layer(network.template, network.example)
-        self._last = None if last is None else last.name
         self._vectorises = True
 
     def batches(self, *data: Data, whole: bool) -> Iterator[tuple[Tensor, ...]]:
@@ -109,7 +110,7 @@ class Linearisation:
         with hooked(layers.items(), watch):
             out = network.run(self._stack.member(0), x.clone())
         n, outputs = out.shape
-        slopes = {self._last: torch.eye(outputs).to(out)[:, None].expand(n, -1, -1, -1)}
+        slopes = {self._last: torch.eye(outputs, device=out.device)[:, None].expand(n, -1, -1, -1)}
         if probes:
             each = [_gradients(column.sum(), probes) for column in out.unbind(1)]
             for name, columns in zip(probes, zip(*each, strict=True), strict=True):
@@ -183,5 +184,5 @@ def _patches(layer: Any, x: Tensor, examples: int) -> Tensor:
     if not isinstance(layer, nn.Linear):
         # Convolving with the identity cuts out the patches, whatever the padding and dilation.
         shape = layer.weight.shape[1:]
-        x = layer._conv_forward(x, torch.eye(shape.numel()).to(x).view(-1, *shape), None)
+        x = layer._conv_forward(x, torch.eye(shape.numel(), device=x.device).view(-1, *shape), None)
     return _places(layer, x, examples).clone()

@@ -13,7 +13,7 @@ from torch import Tensor
 from errorbar._arrays import Floats
 from errorbar.heads.base import to_floats
 from errorbar.inference.streams import Posterior, each
-from errorbar.prediction.draws import Draws, NumberDraws, held_out_loss, join
+from errorbar.prediction.draws import Draws, NumberDraws, count_broken, held_out_loss, join
 from errorbar.training.pixels import at_rows, has_pixels, some_known
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ def loss_of(posterior: Posterior, x: Tensor, y: Tensor) -> float:
 
 
 def mean_loss(draws: Draws, y: Tensor) -> float:
-    if not np.isfinite(draws.centres).all():
+    if count_broken(draws):
         return np.inf
     return float(held_out_loss(draws, to_floats(y)).mean())
 

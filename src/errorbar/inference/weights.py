@@ -83,7 +83,9 @@ class WeightDraws(Streaming):
     def each(self, x: Tensor) -> Iterator[Outputs]:
         rest, x = self.members.after_start(x, self._first)
         for index in range(self.number):
-            yield Outputs(self.members, rest.updated(self.one(index)).outputs(x))
+            kept = self._all if self._at_once >= self.number else {}
+            draw = {name: value[index : index + 1] for name, value in kept.items()}
+            yield Outputs(self.members, rest.updated(draw or self.one(index)).outputs(x))
 
     def one(self, index: int) -> State:
         with seeded_alike(substream(self.seed, index), self.members.device):
@@ -97,9 +99,13 @@ class WeightDraws(Streaming):
     def _all(self) -> State:
         return self._group(range(self.number))
 
+    @cached_property
+    def _at_once(self) -> int:
+        size = sum(value.numel() for value in self._first.values())
+        return max(_WEIGHTS_AT_ONCE // size, 1)
+
     def _groups(self) -> Iterator[State]:
-        step = max(_WEIGHTS_AT_ONCE // sum(value.numel() for value in self._first.values()), 1)
-        if step >= self.number:
+        if (step := self._at_once) >= self.number:
             yield self._all
         else:
             for first in range(0, self.number, step):

@@ -37,7 +37,7 @@ from errorbar.prediction.labels import check_classes, encode, label_array
 # Wide enough for half precision.
 _SUM_TOLERANCE = 0.0101
 # The most numbers for one example, 2 kB of them, that an ensemble keeps for recalibration.
-_MOST_KEPT = 512
+MOST_KEPT = 512
 _USE_LOGITS = "Probabilities lie between 0 and 1. If these are logits, pass logits=..."
 _USE_PROBS = "logits looks like probabilities: {}. If so, pass probs=..."
 
@@ -120,7 +120,7 @@ class Discrete(Prediction):
         )
 
     def _keep(self, members: Floats) -> None:
-        if len(self.shape) < 3 and len(members) * math.prod(members.shape[2:]) <= _MOST_KEPT:
+        if len(self.shape) < 3 and len(members) * math.prod(members.shape[2:]) <= MOST_KEPT:
             with np.errstate(over="ignore"):
                 self._members = (np.moveaxis(members, 0, len(self.shape)).astype(np.float32),)
 
@@ -217,15 +217,21 @@ class Categorical(Discrete):
             strength: Shape `(members, n, ...)`. Each member is then a Dirichlet law with
                 concentrations `strength * softmax(logits)`, which adds to `mutual_information`.
         """
-        result = object.__new__(cls)
         members = _logits(logits, "(members, examples, ..., classes)", least_axes=3)
         log_probs = cls._normalise(members.astype(np.float64))
-        result._held, result._information = average_members(log_probs)
+        result = cls._averaged(*average_members(log_probs), classes)
         if strength is not None:
             result._information += dirichlet_information(log_probs, strength).mean(0)
         else:
             result._keep(log_probs)
-        result._classes, result._holds_logits = check_classes(classes, members.shape[-1]), True
+        return result
+
+    @classmethod
+    def _averaged(cls, log_probs: Array, information: Array, classes: ArrayLike | None) -> Self:
+        """Take an ensemble's mean as it is, with no copy."""
+        result = object.__new__(cls)
+        result._held, result._holds_logits, result._information = log_probs, True, information
+        result._classes = check_classes(classes, log_probs.shape[-1])
         return result
 
     @staticmethod

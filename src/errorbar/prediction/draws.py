@@ -1,6 +1,6 @@
 """What the members of an ensemble say, before it is merged into one Prediction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, final
 
@@ -10,7 +10,15 @@ from scipy import special
 
 from errorbar._arrays import Array, Floats
 from errorbar._caching import cached_property
-from errorbar.prediction import Continuous, Mixture, Quantiles, affine, centre_of, concatenate
+from errorbar.prediction import (
+    Categorical,
+    Continuous,
+    Mixture,
+    Quantiles,
+    affine,
+    centre_of,
+    concatenate,
+)
 
 _PARTS = ("loc", "scale", "weight", "doubt")
 MASK = 700.0  # The exponential of a lower logit underflows.
@@ -131,7 +139,6 @@ class NumberDraws:
         return replace(self, **joined)
 
 
-@final
 @dataclass(frozen=True)
 class ClassDraws:
     """Each member's logits, shaped `(member, example, class)`.
@@ -164,6 +171,26 @@ class ClassDraws:
 
     def moved_to(self, centres: Floats) -> Self:
         return replace(self, logits=np.where(self.masked, -np.inf, centres))
+
+    def tempered(self, by: float) -> Self:
+        return self.moved_to(self.logits / by)
+
+    def log_probs(self) -> Callable[[float], Floats]:
+        """Return the log of the members' summed probabilities, as a function of a temperature.
+
+        Its last axis has the classes, or no and yes. No temperature changes a masked class.
+        """
+        if self.exclusive:
+            logits = np.where(self.masked, -1e9, self.logits)
+        else:
+            logits = np.stack([np.zeros_like(self.logits), self.logits], axis=-1)
+        return lambda by: special.logsumexp(special.log_softmax(logits / by, axis=-1), axis=0)
+
+    def averaged(self, classes: Any) -> Categorical:
+        return Categorical.from_members(self.logits, classes=classes, strength=self.strength)
+
+    def _broken(self) -> int:
+        return _broken(self.centres)
 
     def of_members(self, who: NDArray[np.intp]) -> Self:
         return _indexed(self, (who, np.arange(who.shape[1])), "logits", "strength")
@@ -295,6 +322,15 @@ def held_out_loss(draws: Draws, y: Array) -> Floats:
             `(example,)`.
     """
     return draws._loss(np.asarray(y, dtype=np.float64))
+
+
+def count_broken(draws: Draws) -> int:
+    """Count the examples for which a member gave NaN or infinity."""
+    return draws._broken() if isinstance(draws, ClassDraws) else _broken(draws.centres)
+
+
+def _broken(centres: Floats) -> int:
+    return int((~np.isfinite(centres).all(axis=(0, 2))).sum())
 
 
 def _mixture_loss(log_probs: Floats) -> Floats:

@@ -13,7 +13,6 @@ from typing import Any, Literal, NamedTuple, Protocol, Self, final
 import numpy as np
 import scipy
 from pydantic import PositiveFloat
-from scipy import special
 
 from errorbar._arrays import Floats
 from errorbar._settings import Settings
@@ -195,25 +194,20 @@ class TemperatureCorrection(Settings):
             doubt = 1 / (len(y) + 2)
             truth = np.full((len(y), classes), doubt / (classes - 1))
             truth[np.arange(len(y)), y.astype(int)] = 1 - doubt
-            # No temperature changes what a masked class gets.
-            logits, masked = np.where(held_out.masked, -1e9, held_out.logits), held_out.masked
-            truth[masked.all(0)] = 0
+            truth[held_out.masked.all(0)] = 0
         else:
             yes = (y * len(y) + 1) / (len(y) + 2)
             truth = np.stack([1 - yes, yes], axis=-1)
-            logits = np.stack([np.zeros_like(held_out.logits), held_out.logits], axis=-1)
+        log_probs = held_out.log_probs()
 
         def loss(log_temperature: float) -> float:
-            each = special.log_softmax(logits * np.exp(-log_temperature), axis=-1)
-            return 0.5 * log_temperature**2 - np.sum(truth * special.logsumexp(each, axis=0))
+            return 0.5 * log_temperature**2 - np.sum(truth * log_probs(np.exp(log_temperature)))
 
         best = scipy.optimize.minimize_scalar(loss, bounds=(-4, 5), method="bounded")
         return cls(temperature=np.exp(best.x))
 
     def __call__(self, draws: ClassDraws, *, members: int | None = None) -> ClassDraws:
-        return replace(
-            draws, logits=np.where(draws.masked, -np.inf, draws.logits / self.temperature)
-        )
+        return draws.tempered(self.temperature)
 
 
 @final

@@ -13,12 +13,13 @@ from torch import Tensor
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError
+from errorbar._threads import WORTH_A_THREAD
 from errorbar.data.folds import Rows
 from errorbar.data.images.maps import UNKNOWN, MapReading, PixelTargets
-from errorbar.data.images.sets import Picture, in_threads
+from errorbar.data.images.sets import Picture
 from errorbar.data.images.settings import Flip, setting
 from errorbar.data.images.survey import Survey
-from errorbar.data.images.tiles import Tile, tiles_of
+from errorbar.data.images.tiles import Tile, TileGrid
 from errorbar.data.lazy import Lazy
 
 Batches = Iterator[tuple[Tensor, Tensor]]
@@ -45,7 +46,7 @@ class ImageRows:
         found: list[tuple[int, Tile | None, int]] = []
         for index, size in enumerate(self.survey.sizes):
             known = known_pixels(self.survey.store[index], self.targets)[1]
-            for tile in tiles_of(size, self.survey.inputs.shape[1:], margin=0):
+            for tile in TileGrid.of(size, self.survey.inputs.shape[1:], margin=0):
                 if number := int(known[tile.outside].sum()):
                     found.append((index, tile, number))
         return found
@@ -78,10 +79,9 @@ class ImageRows:
         def one(row: int) -> Array:
             return make(row, store[self.tiles[row][0]])
 
-        each: Any = (
-            in_threads if store.images.threads and len(store.kept) < len(store.images) else map
-        )
-        return Lazy(lambda rows: each(one, rows), np.arange(len(self.tiles)))
+        large = np.prod(self.survey.inputs.shape) >= WORTH_A_THREAD
+        threads = store.images.threads if len(store.kept) < len(store.images) else bool(large)
+        return Lazy(one, np.arange(len(self.tiles)), threads)
 
     def _input(self, row: int, picture: Picture) -> Array:
         (index, tile, _), inputs = self.tiles[row], self.survey.inputs
@@ -142,18 +142,17 @@ def flipping(
         for rows, (x, y) in zip(batches, read(wanted), strict=True):
             rng = np.random.default_rng(zlib.crc32(rows.numpy().tobytes()))
             for flip in flips:
-                turns = torch.from_numpy(
-                    rng.integers(4 if flip == "rotate" else 2, size=rows.shape)
-                )
+                turns = rng.integers(4 if flip == "rotate" else 2, size=rows.shape)
                 for times in range(1, 4 if flip == "rotate" else 2):
-                    chosen = turns == times
-                    x[chosen] = _changed(x[chosen], flip, times, (2, 3))
+                    chosen = torch.from_numpy(np.flatnonzero(turns == times))
+                    _change(x.flatten(0, 1), chosen, flip, times, (2, 3))
                     if y.ndim > 3:
-                        y[chosen] = _changed(y[chosen], flip, times, (1, 2))
+                        _change(y.flatten(0, 1), chosen, flip, times, (1, 2))
             yield x, y
 
     return flipped
 
 
-def _changed(values: Tensor, flip: Flip, times: int, axes: tuple[int, int]) -> Tensor:
-    return values.rot90(times, axes) if flip == "rotate" else values.flip(axes[flip == "flip"])
+def _change(batch: Tensor, rows: Tensor, flip: Flip, times: int, axes: tuple[int, int]) -> None:
+    some = batch[rows]
+    batch[rows] = some.rot90(times, axes) if flip == "rotate" else some.flip(axes[flip == "flip"])

@@ -1,9 +1,7 @@
 """Images that are read only when asked for, wherever they are kept."""
 
-import os
-from collections import deque
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,10 +9,12 @@ from typing import Any, Literal, NamedTuple, Self, final
 
 import numpy as np
 from PIL.Image import Image
+from torch import Tensor
 from torch.utils.data import DataLoader
 
 from errorbar._arrays import Array, to_numpy
 from errorbar._errors import InputError, count
+from errorbar._threads import WORTH_A_THREAD, in_threads
 from errorbar.data import image_files as files
 from errorbar.data.batches import in_order, split_example
 from errorbar.data.images.settings import setting
@@ -22,7 +22,6 @@ from errorbar.data.images.settings import setting
 Layout = Literal["flat", "first", "last"]
 Channels = Literal["first", "last"] | None
 
-_THREADS = min(os.cpu_count() or 1, 8)
 _IMAGES_TO_COMPARE = 32
 
 
@@ -99,17 +98,6 @@ class ImageSet:
         return in_threads(self.load, indices) if self.threads else map(self.load, indices)
 
 
-def in_threads(function: Callable[[int], Any], indices: Iterable[int]) -> Iterator[Any]:
-    with ThreadPoolExecutor(_THREADS) as pool:
-        waiting: deque[Future[Any]] = deque()
-        for index in indices:
-            waiting.append(pool.submit(function, index))
-            if len(waiting) > _THREADS:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-
-
 def _unchanged(picture: Any) -> Any:
     return picture
 
@@ -163,7 +151,8 @@ def of_arrays(x: Any, maps: Any, channels: Channels, *, first: int = 0) -> Image
         target = None if maps is None else maps[index]
         return _picture(f"image {first + index}", x[index], target, channels)
 
-    return ImageSet(len(x), load)
+    large = isinstance(x, np.ndarray | Tensor) and math.prod(x.shape[1:]) >= WORTH_A_THREAD
+    return ImageSet(len(x), load, threads=large)
 
 
 def _require_one_each(images: int, maps: Any) -> None:

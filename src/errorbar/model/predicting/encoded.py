@@ -1,5 +1,6 @@
 """From rows that have been read to a prediction in the user's units, before any calibrator."""
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +16,18 @@ from errorbar.model.predicting.extrapolation import widen
 from errorbar.model.probe import probe_input
 from errorbar.nets.running import running
 from errorbar.prediction import Prediction, annotate, concatenate
+from errorbar.prediction.draws import count_broken
 
 if TYPE_CHECKING:
     from errorbar.model.model import Model
+
+_MOST_OUTPUTS = 2**17  # Each of dozens of draws has as many.
+
+
+def examples_at_once(model: "Model", numbers: int) -> int:
+    """Return how many make a block whose inputs are at most so many numbers."""
+    size = numbers // math.prod(model._record.inputs.shape)
+    return max(min(size, _MOST_OUTPUTS // max(model._record.targets.size, 4)), 1)
 
 
 def predict_block(model: "Model", values: Any, ids: Mapping[str, Array]) -> Prediction:
@@ -84,7 +94,7 @@ def _alike(
             posterior = stand_ins.around(posterior, reach)
     with running(model._members.device):
         draws = posterior(x)
-    if broken := int((~np.isfinite(draws.centres).all(axis=(0, 2))).sum()):
+    if broken := count_broken(draws):
         raise InputError(
             f"The network gave NaN or infinity for {count(broken, 'example')}. "
             "Check that x is in the same units as in training."

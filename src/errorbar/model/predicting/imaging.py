@@ -1,10 +1,11 @@
 """What a model of images does with new ones."""
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ import torch
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError, listing, option
+from errorbar._threads import WORTH_A_THREAD, spread
 from errorbar.calibrators.class_sets import with_class_sets
 from errorbar.data.batches import is_batched
 from errorbar.data.examples import is_table
@@ -26,7 +28,7 @@ from errorbar.data.images.settings import Images
 from errorbar.data.images.survey import fingerprint
 from errorbar.data.tables import Columns, Table, find_column, read_table
 from errorbar.metrics.pixels.images import other_foreground
-from errorbar.model.predicting.encoded import predict_encoded, section
+from errorbar.model.predicting.encoded import examples_at_once, predict_encoded, section
 from errorbar.model.predicting.tiling import Result, Tiler, Wanted
 from errorbar.model.predicting.totals import total_law
 from errorbar.prediction import Prediction, annotate, concatenate
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
     from errorbar.model.model import Model
 
 _NUMBERS_AT_ONCE = 2**23
+_MOST_READ = 2**28  # Bytes.
 
 
 def names_images(x: Any) -> bool:
@@ -98,20 +101,32 @@ def whole_images(
 ) -> Iterator[tuple[list[Any], Prediction]]:
     """Yield a few images, less their pixels, and their uncalibrated prediction, at least once."""
     inputs: Any = model._record.inputs
-    size, pictures = max(_NUMBERS_AT_ONCE // int(np.prod(inputs.shape)), 1), iter(pictures)
+    size, pictures = examples_at_once(model, _NUMBERS_AT_ONCE), iter(pictures)
 
-    def prepared(picture: Picture) -> tuple[Any, ...]:
-        inputs.check(picture)
-        pixels, bare = picture.pixels, picture._replace(pixels=np.empty(0))
-        return inputs.whole(pixels), inputs.flag(pixels), fingerprint(pixels), bare
+    def predict(chunk: list[Picture]) -> tuple[list[Any], Prediction]:
+        batch = np.empty((len(chunk), *inputs.shape), np.float32)
 
-    chunks = iter(lambda: list(map(prepared, islice(pictures, size))), [])
-    for chunk in chain([next(chunks, [])], chunks):
-        x, flags, hashes, bare = zip(*chunk, strict=True) if chunk else [()] * 4
-        batch = np.array(x, np.float32).reshape(-1, *inputs.shape)
+        def prepare(index: int) -> tuple[str, int]:
+            inputs.check(picture := chunk[index])
+            batch[index], chunk[index] = inputs.whole(picture.pixels), picture._replace(pixels=bare)
+            return inputs.flag(picture.pixels), fingerprint(picture.pixels)
+
+        notes = spread(prepare, len(chunk), threads=math.prod(inputs.shape) >= WORTH_A_THREAD)
+        flags = [flag for flag, _ in notes]
         reasons = model._watch.marked(batch, flags) if model._watch else flags
         p = predict_encoded(model, torch.from_numpy(batch))
-        yield list(bare), _noted(model, p, list(reasons), list(hashes))
+        return chunk, _noted(model, p, list(reasons), [hashed for _, hashed in notes])
+
+    def some() -> list[Picture]:
+        """Photographs may be far larger than what the network sees of them."""
+        chunk, held = list[Picture](), 0
+        while len(chunk) < size and held < _MOST_READ and (picture := next(pictures, None)):
+            chunk.append(picture)
+            held += picture.pixels.nbytes
+        return chunk
+
+    bare = np.empty(0)
+    yield from map(predict, chain([some()], iter(some, [])))
 
 
 def pixels(

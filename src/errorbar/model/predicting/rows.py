@@ -1,6 +1,5 @@
 """Predict one value or a few for each example: a row of a table or an array, or a whole image."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +23,7 @@ from errorbar.data.tables import (
 )
 from errorbar.data.tables.table import match_column
 from errorbar.model.predicting import imaging
-from errorbar.model.predicting.encoded import predict_block
+from errorbar.model.predicting.encoded import examples_at_once, predict_block
 from errorbar.model.predicting.shifts import nested_units, unit_hashes
 from errorbar.model.predicting.truth import read_truth, target_names
 from errorbar.prediction import Prediction, annotate, concatenate
@@ -141,11 +140,12 @@ def predict_values(
     model: "Model", values: pd.DataFrame | Array, ids: Mapping[str, Array] | None = None
 ) -> Prediction:
     """Predict rows that have been read already, before any calibration."""
-    size = max(_NUMBERS_AT_ONCE // max(math.prod(model._record.inputs.shape), 32), 1)
-    return concatenate(
-        predict_block(model, values[rows], {name: v[rows] for name, v in (ids or {}).items()})
-        for rows in row_blocks(len(values), cells=size)
-    )
+
+    def predict(rows: slice) -> Prediction:
+        return predict_block(model, values[rows], {k: v[rows] for k, v in (ids or {}).items()})
+
+    blocks = row_blocks(len(values), cells=examples_at_once(model, _NUMBERS_AT_ONCE))
+    return concatenate(map(predict, blocks))
 
 
 def _calibrated(

@@ -70,17 +70,19 @@ class ClassSummary:
         self._probs = probs.add_(self._probs)
         self._entropy, self._count = entropy.add_(self._entropy), self._count + draws
 
-    def result(self) -> Prediction:
+    def result(self, pixels: Tensor) -> Prediction:
+        """Return the prediction of the pixels with these row numbers."""
         probs: Tensor = self._probs.div_(self._count)
         log_probs = probs.clamp(min=torch.finfo(probs.dtype).tiny).log()
         information = -(probs * log_probs).sum(1) - self._entropy / self._count
         # Below this, the difference of two entropies in float32 is rounding error.
-        information[information < 1e-6 * self._entropy / self._count + 2e-7] = 0
+        information.masked_fill_(information < 1e-6 * self._entropy / self._count + 2e-7, 0)
         if self._highest is not None:
             log_probs = self._highest.where(self._highest < -MASK, log_probs)
-        logits = output_rows(log_probs[None])[0].cpu().numpy()
-        p = Categorical(logits=logits, classes=self._targets.classes)
-        return p._with(_information=information.flatten().cpu().numpy())
+        pixels = pixels.to(probs.device)
+        logits = output_rows(log_probs[None])[0, pixels]
+        found = logits.cpu().numpy(), information.flatten()[pixels].cpu().numpy()
+        return Categorical._averaged(*found, self._targets.classes)
 
 
 @final
@@ -118,7 +120,11 @@ class NumberSummary:
             self._kept, self._stride = self._kept[::2], 2 * self._stride
         self._parts += 1
 
-    def result(self) -> Prediction:
+    def result(self, pixels: Tensor) -> Prediction:
+        """Return the prediction of the pixels with these row numbers."""
+        return self._of_all()._take(pixels.cpu().numpy())
+
+    def _of_all(self) -> Prediction:
         draws = join(self._kept)
         if self._stride == 1:
             return self._targets.decode(draws)
