@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -120,6 +121,11 @@ def listing(items: Iterable[object], *, most: int = 5) -> str:
     quoted = [repr(str(item)) for item in items]
     rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
+
+
+def printable(text: str) -> str:
+    """Spell out the control characters that a terminal would obey, such as escape."""
+    return re.sub(r"[\0-\x08\x0e-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def count(n: int, noun: str) -> str:

@@ -24,7 +24,7 @@ def test_work_on_the_names_of_a_wide_table_is_not_quadratic(tmp_path):
     (tmp_path / "t.csv").write_text(",".join(names) + "\n" + ",".join("1" * len(names)) + "\n")
     table, began = read_table(tmp_path / "t.csv", Columns()), time.process_time()
     assert [match_column(table, f"gene_{n}") for n in range(len(names))] == names
-    assert unique_names(["a"] * len(names), [])[-1] == "a.29999"
+    assert list(unique_names(["a"] * len(names), []))[-1] == "a.29999"
     with pytest.raises(eb.InputError, match="needs the column 'x'"):
         Schema(columns=(Column(name="x", kind="number"),)).read(table, Columns())
     assert time.process_time() - began < 5  # Each took minutes when it was.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, final
 
 from cyclopts import Parameter
 
-from errorbar._errors import InputError
+from errorbar._errors import InputError, printable
 from errorbar._files import IMAGE, SIGNATURE, replacing, require_writable
 
 if TYPE_CHECKING:
@@ -28,17 +28,19 @@ class Reading:
 
     Attributes:
         missing: One more mark for a missing value, such as -200. Can be repeated.
-        dates: How to read 03/04/2020, if no later day settles it.
+        dates: How to read 03/04/2020 or 21/03/15, if no other date settles it.
         decimal: The decimal mark, if the numbers do not settle it.
         encoding: The encoding of a text file, such as cp1250.
         sheet: The sheet of a workbook, by name or by number from 1.
+        keep_totals: Read rows that look like totals or subtotals as data.
     """
 
     missing: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
-    dates: Literal["day-first", "month-first"] | None = None
+    dates: Literal["day-first", "month-first", "year-first"] | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
     sheet: str | None = None
+    keep_totals: bool = False
 
     def columns(self, **kinds: Any) -> "Columns":
         from errorbar.data.tables import Columns
@@ -87,7 +89,7 @@ class Result(NamedTuple):
     data: dict[str, Any]
 
     def show(self, *, as_json: bool) -> None:
-        print(json.dumps(self.data, indent=2, allow_nan=False) if as_json else self.text)
+        print(json.dumps(self.data, indent=2, allow_nan=False) if as_json else printable(self.text))
 
 
 def json_rows(frame: Any) -> list[dict[str, Any]]:
@@ -163,9 +165,9 @@ def split_names(names: list[str], data: Path, reading: Reading) -> list[str]:
     if not any("," in name for name in names):
         return names
 
-    from errorbar.data.tables import find_column, stream_table
+    from errorbar.data.tables import find_column, read_head
 
-    table, split = next(stream_table(data, reading.columns(), rows=100)), []
+    table, split = read_head(data, reading.columns()), []
     for name in names:
         try:
             split.append(find_column(table, name, role="named"))

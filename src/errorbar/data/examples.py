@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from errorbar._arrays import Array, refuse, require_same_order, to_numpy
 from errorbar._errors import InputError, count, listing, option
@@ -20,6 +21,7 @@ from errorbar.data.tables import (
     Table,
     find_column,
     infer_schema,
+    is_frame,
     read_column,
     read_table,
 )
@@ -70,7 +72,7 @@ class Examples:
 
 
 def is_table(x: object) -> bool:
-    return isinstance(x, str | os.PathLike | pd.DataFrame)
+    return isinstance(x, str | os.PathLike) or is_frame(x)
 
 
 def gather(
@@ -121,7 +123,7 @@ def with_held_out(examples: Examples, held_out: Any) -> Examples:
 
 def input_array(x: Any) -> Array:
     """Check that `x` is an array of finite numbers."""
-    array = to_numpy(x, "x")
+    array = to_numpy(x.toarray() if issparse(x) else x, "x")
     if array.ndim == 0 or 0 in array.shape[1:]:
         raise InputError(
             "x must be an array with one example in each row, a DataFrame, a path or a torch "
@@ -147,18 +149,17 @@ def table_targets(
     named, group, time = column_names(y, source), _as_name(group, source), _as_name(time, source)
     keys = [key for key in (group, time) if isinstance(key, str)]
     table = read_table(source, columns, expect=[*named, *keys])
-    is_frame = isinstance(source, pd.DataFrame)
     names: tuple[str, ...] | None
     if named:
         names = tuple(find_column(table, name, role="target") for name in named)
         if len(set(names)) < len(names):
             raise InputError(f"A target is named twice in {listing(names)}. Name each once.")
-        targets, labelled, readings = _target_columns(table, names, columns, task, is_frame)
+        targets, labelled, readings = _target_columns(table, names, columns, task, is_frame(source))
         if np.ndim(y) == 0:
             targets = targets[:, 0]
     else:
         targets, names = target_array(y, len(table))
-        require_same_order(source.index if is_frame else None, y, "x")
+        require_same_order(source.index if isinstance(source, pd.DataFrame) else None, y, "x")
         labelled, readings = np.ones(len(table), dtype=bool), []
     groups = _key_column(table, group, "group", columns, labelled)
     times = _key_column(table, time, "time", columns, labelled)
@@ -216,7 +217,7 @@ def column_names(y: Any, source: Any) -> list[str]:
         return list(map(str, y))
     if not (isinstance(y, list | tuple) and y and all(isinstance(name, str) for name in y)):
         return []
-    return [] if isinstance(source, pd.DataFrame) and len(y) == len(source) else list(y)
+    return [] if len(y) == getattr(source, "shape", [None])[0] else list(y)
 
 
 def _target_columns(
@@ -243,6 +244,8 @@ def _target_columns(
                 values = np.where(
                     pd.isna(values), values, table.series(name).to_numpy(dtype=object)
                 )
+        elif one_class and (task or np.nanmax(np.abs(values), initial=0) >= 2**53):
+            values = _exact_classes(values, read_column(table, name, columns, kind="category")[1])
         found.append(values)
     targets = np.stack(found, axis=1)
     labelled = np.asarray(~pd.isna(targets).any(axis=1))
@@ -250,6 +253,19 @@ def _target_columns(
     if targets.dtype.kind == "f" and not (targets % 1).any() and (np.abs(targets) < 2**53).all():
         targets = targets.astype(np.int64)  # A class is called 1, not 1.0.
     return targets, labelled, readings
+
+
+def _exact_classes(numbers: Array, codes: Array) -> Array:
+    """Keep apart the classes that floats would merge: 3.1 and 3.10, or very long whole numbers."""
+    filled = ~np.isnan(numbers)
+    distinct = {*codes[filled]}
+    if len(distinct) > len(numbers) / 2:  # These are amounts.
+        return numbers
+    if not all(re.fullmatch(r"-?\d+", code) for code in distinct):
+        return codes if len(distinct) > len(np.unique(numbers[filled])) else numbers
+    if np.abs(numbers[filled]).max(initial=0) < 2**53:
+        return numbers
+    return np.array([code and int(code) for code in codes], dtype=object)
 
 
 def target_array(y: Any, rows: int) -> tuple[Array, tuple[str, ...] | None]:

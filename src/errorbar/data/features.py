@@ -147,7 +147,7 @@ def _squash(z: Floats) -> Floats:
 def _periods(kind: str, known: Floats) -> tuple[float, ...]:
     """Return the cycles that the data can tell apart from a trend."""
     if kind == "time":
-        return (24.0,)
+        return (24.0,) if known.max() <= 24 else ()  # Or else it is a duration.
     if kind != "date":
         return ()
     span = np.ptp(known)

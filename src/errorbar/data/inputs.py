@@ -1,7 +1,7 @@
 """Encode all the inputs of a model, in the same way for training and prediction."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 from typing import Any, Literal, NamedTuple, Self, final
 
 import numpy as np
@@ -75,7 +75,10 @@ class ColumnInputs(Settings):
         return [b.start for f, b in pairs if isinstance(f, NumberFeature) and f.continuous]
 
     def read(self, given: Table | NDArray[Any], columns: Columns) -> pd.DataFrame | NDArray[Any]:
-        """Check new inputs against those of training, and return their values."""
+        """Check new inputs against those of training, and return their values.
+
+        After those of a table come marks of the rows that differ in a column that was constant.
+        """
         if self.layout is None:
             return _require_shape(given, (len(self.features),))
         if not isinstance(given, Table):
@@ -83,34 +86,37 @@ class ColumnInputs(Settings):
                 "This model was fitted on a table and matches columns by name, but x is an array. "
                 "Pass a DataFrame or the path of a file."
             )
-        return self.layout.read(given, columns)
+        values = self.layout.read(given, columns)
+        departures = self.layout.departures(given, columns)
+        return pd.concat([values, pd.DataFrame(departures)], axis=1) if departures else values
 
     def transform(self, values: pd.DataFrame | NDArray[Any]) -> NDArray[Any]:
         x = np.empty((len(values), *self.shape), dtype=np.float32)
-        for feature, block, data in zip(
-            self.features, self.blocks, _columns_of(values), strict=True
-        ):
+        for feature, block, data in zip(self.features, self.blocks, self._own(values), strict=True):
             feature.encode(data, x[:, block])
         return x
 
     def named(self, values: Any) -> dict[str, NDArray[Any]]:
         names = (feature.name for feature in self.features)
-        return dict(zip(names, _columns_of(values), strict=True))
+        return dict(zip(names, self._own(values), strict=True))
 
     def encode(self, values: Any, spared: Mapping[str, NDArray[np.bool_]]) -> Encoded:
         """`spared` marks, for some columns, the rows whose values are not to count as novel."""
         distance = np.empty((len(values), len(self.features)))
         flags = np.full(len(values), "", dtype=object)
-        for index, (feature, data) in enumerate(
-            zip(self.features, _columns_of(values), strict=True)
-        ):
+        for index, (feature, data) in enumerate(zip(self.features, self._own(values), strict=True)):
             distance[:, index], reasons = feature.novelty(data)
             if (known := spared.get(feature.name)) is not None:
                 distance[known, index] = 0
                 reasons = [(reason, rows & ~known) for reason, rows in reasons]
             for reason, rows in reasons:
                 add_reason(flags, rows, reason)
+        for name in getattr(values, "columns", ())[len(self.features) :]:
+            add_reason(flags, values[name].to_numpy(), f"another {name} than training always had")
         return Encoded(self.transform(values), distance, flags)
+
+    def _own(self, values: Any) -> Iterator[NDArray[Any]]:
+        return islice(_columns_of(values), len(self.features))
 
 
 @final

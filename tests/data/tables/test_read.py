@@ -1,12 +1,16 @@
 """Files become the right cells, however they were saved."""
 
+import csv
 import gzip
+import io
 import sys
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from errorbar._errors import ErrorbarWarning, InputError, MissingExtraError
 from errorbar.data.tables import Columns, find_column, infer_schema, read_table, stream_table
@@ -62,11 +66,12 @@ def test_notes_say_what_was_detected_and_skipped(saved):
     text = "Lakes\n" + (HEAD + ",m,kg\n" + BODY + "\n\nSum,1,2\n").replace(",", ";")
     assert read_table(saved(text, encoding="cp1252"), Columns()).notes == [
         "Cells are separated by semicolons.",
-        "The text is read as cp1252.",
+        "The text is read as cp1252. If that is wrong, name it, as in "
+        "columns=eb.Columns(encoding='cp1250').",
         "Skipped 1 row above the table.",
         "Skipped the units on line 3.",
         "Skipped 2 empty rows.",
-        "Skipped the totals on line 9.",
+        "Skipped the totals on line 9. To keep them, pass columns=eb.Columns(keep_totals=True).",
     ]
 
 
@@ -75,10 +80,24 @@ def test_encoding_is_judged_on_the_whole_file(saved):
     assert cells(saved(text, encoding="cp1252"))["a"][-1] == "é"
 
 
-def test_other_scripts_are_detected_or_can_be_named(saved):
-    words = ["Москва столица", "Новосибирск большой город", "Екатеринбург на Урале"]
-    path = saved("город,n\n" + "".join(f"{w},1\n" for w in words * 5), encoding="cp1251")
-    assert cells(path)["город"][:3] == words
+@pytest.mark.parametrize(
+    ("words", "encoding"),
+    [
+        (["東京", "大阪", "名古屋です"], "cp932"),
+        (["北京", "上海", "广州"], "gbk"),
+        (["20 °C", "5 µg", "3 €"], "cp1252"),
+        (["Größe", *"x" * 30], "cp1252"),
+        (["北京", "x"] * 30, "gbk"),
+    ],
+)
+def test_common_code_pages_are_detected(saved, words, encoding):
+    path = saved("a,n\n" + "".join(f"{word},1\n" for word in words), encoding=encoding)
+    assert cells(path)["a"] == words
+
+
+def test_other_code_pages_can_be_named(saved):
+    path = saved("город,n\nМосква,1\n", encoding="cp1251")  # noqa: RUF001
+    assert cells(path, encoding="cp1251")["город"] == ["Москва"]
     path = saved("a,b\nŁódź,1\n", encoding="cp1250")
     assert cells(path, encoding="cp1250")["a"] == ["Łódź"]
     with pytest.raises(InputError, match="not valid utf-8"):
@@ -185,7 +204,7 @@ def test_the_sheet_is_found_by_its_names_or_chosen(tmp_path):
 
 
 def test_only_parquet_and_xlsx_need_the_extra(saved, monkeypatch):
-    for module in ("pyarrow", "pyarrow.parquet", "openpyxl"):
+    for module in ("pyarrow", "pyarrow.parquet", "python_calamine"):
         monkeypatch.setitem(sys.modules, module, None)
     assert len(read_table(saved(PLAIN), Columns())) == 3
     for start in (b"PAR1\x15", b"PK\x03\x04"):
@@ -223,3 +242,72 @@ def test_several_closing_rows_of_statistics_are_skipped(tmp_path, end):
 def test_the_row_names_of_r_do_not_shift_the_header(tmp_path):
     (tmp_path / "t.txt").write_text('"x" "y"\n"1" 0.5 7\n"2" 0.6 8\n"3" 0.7 9\n')
     assert read_table(tmp_path / "t.txt", Columns()).series("y").tolist() == ["7", "8", "9"]
+
+
+@given(
+    rows=st.lists(st.tuples(*[st.text(' a1,;"\n\r\t#é', max_size=4)] * 2), min_size=1, max_size=6),
+    newline=st.sampled_from(["\n", "\r\n", "\r"]),
+    size=st.integers(1, 3),
+)
+@settings(max_examples=50)
+def test_cells_and_their_lines_are_right_in_any_chunks(tmp_path_factory, rows, newline, size):
+    path, text, lines = tmp_path_factory.getbasetemp() / "chunks.csv", "sep=,\na,b,n\n", []
+    for row in rows:
+        lines.append(len(io.StringIO(text, newline="").readlines()) + 1)
+        csv.writer(line := io.StringIO(newline="")).writerow([*row, 1])
+        text += line.getvalue()[:-2] + newline
+    path.write_bytes(text.encode())
+    chunks = list(stream_table(path, Columns(), expect=["a"], rows=size))
+    if not chunks[0].origin.dialect.padded:
+        assert [tuple(r) for c in chunks for r in c.cells[["a", "b"]].to_numpy()] == rows
+    assert [line for chunk in chunks for line in chunk.positions] == lines
+
+
+def test_a_column_turns_to_text_however_late_its_first_word_comes(saved, learn):
+    path = saved("a,b\n" + "1,0.1\n2,0.7\n" * 110_000 + "3,$5\n")
+    assert learn(path)[1]["b"].tolist()[-3:] == [0.1, 0.7, 5]
+
+
+def test_an_escape_in_a_name_is_spelt_out(saved):
+    table = read_table(saved("a\x1b[2J,b\n1,2\n"), Columns())
+    assert table.names == ["a\\x1b[2J", "b"]
+    assert find_column(table, "a\x1b[2J", role="target") == table.names[0]
+
+
+def test_merged_cells_hold_their_value_in_each_row(tmp_path):
+    book = openpyxl.Workbook()
+    rows = [["Lakes"], ["site", "Sizes"], [None, "depth", "mass"], ["Bern", 1, 5], [None, 2.5]]
+    for row in [*rows, ["Chur", 9, 7], ["Total", None, 14.5]]:
+        book.active.append(row)
+    for merged in ("A1:C1", "A2:A3", "B2:C2", "A4:A5", "B5:C5", "A7:B7"):
+        book.active.merge_cells(merged)
+    book.save(path := tmp_path / "book.xlsx")
+    truth = {"site": ["Bern", "Bern", "Chur"], "depth": [1, 2.5, 9], "mass": [5, 2.5, 7]}
+    assert cells(path) == truth
+
+
+@pytest.mark.parametrize("form", ["csv", "excel", "parquet"])
+def test_the_saved_index_of_a_dataframe_is_no_feature(tmp_path, learn, form):
+    frame = pd.DataFrame({"x": [1.5, 2.5, 0.5, 8.0]}, index=[0, 1, 1, 0])
+    getattr(frame, f"to_{form}")(path := tmp_path / f"t.{form.replace('excel', 'xlsx')}")
+    assert list(learn(path)[1]) == ["x"]
+
+
+def test_a_named_index_in_parquet_can_be_asked_for(tmp_path, learn):
+    frame = pd.DataFrame({"x": [1.5, 2.5, 0.5]}, index=pd.Index([0.1, 0.4, 0.2], name="depth"))
+    frame.to_parquet(path := tmp_path / "t.parquet")
+    assert list(learn(path)[1]) == ["x"]
+    assert learn(path, numeric="depth")[1]["depth"].tolist() == [0.1, 0.4, 0.2]
+
+
+def test_a_folder_of_parquet_files_is_one_table(tmp_path):
+    for part in range(12):
+        (folder := tmp_path / f"site=New%20{part // 6}").mkdir(exist_ok=True)
+        frame = pd.DataFrame({"n": [part], "m": [-part]})
+        frame[["m", "n"] if part % 2 else ["n", "m"]].to_parquet(folder / f"part-{part}.parquet")
+    (tmp_path / "_SUCCESS").touch()
+    truth = {"n": [*range(12)], "m": [*range(0, -12, -1)], "site": ["New 0"] * 6 + ["New 1"] * 6}
+    assert cells(tmp_path) == truth
+    frame[["n"]].to_parquet(folder / "part-12.parquet")
+    with pytest.raises(InputError, match=r"Only some of the files .* have 'm'"):
+        cells(tmp_path)

@@ -44,7 +44,7 @@ def days(*date):
         (["1.234,5", "2.000"], [1234.5, 2000]),
         (["1\xa0234,5", "2 000", "3'000"], [1234.5, 2000, 3000]),
         (["\N{MINUS SIGN}1.5", "(2.5)", "3.5-", "\uff14"], [-1.5, -2.5, -3.5, 4]),
-        (["$1,200.50", "-$3", "4 €"], [1200.5, -3, 4]),
+        (["$1,200.50", "-$3", "4 $", "0"], [1200.5, -3, 4, 0]),
         (["1.1%", "50 %"], [0.011, 0.5]),
         (["39,1 mm", "40mm", "NA"], [39.1, 40, NAN]),
         ([f"{area},5 sqm" for area in range(10)], [area + 0.5 for area in range(10)]),
@@ -120,7 +120,9 @@ def test_the_offered_fixes_work(learn):
         ["March 4, 2020", "Mar 25, 2020"],
         ["20200304", "20200325"],
         ["2020030400", "2020032500"],
-        ["2020-03-04T01:30:00+01:30", "2020-03-25 00:00:00Z"],
+        ["2020-03-04T00:00:00+01:30", "2020-03-25 00:00:00Z"],
+        ["4th March 2020", "2020 Mar 25"],
+        ["3/4/2020 12:00\u202fAM", "3/25/2020, 12:00:00\u202fam"],
         ["3/4/2020 12:00 AM", "3/25/2020 0:00"],
         ["43894", "43915"],
     ],
@@ -139,8 +141,8 @@ def test_any_moment_reads_alike_as_text_and_as_a_timestamp(moment):
     table = read_table(pd.DataFrame({"t": [moment]}), Columns())
     stored = read_column(table, "t", Columns())[1][0]
     assert stored == pytest.approx(days(*moment.timetuple()[:6], moment.microsecond), abs=1e-10)
-    assert parse_date(moment.isoformat(), day_first=True) == stored
-    assert parse_date(f"{moment:%m/%d/%Y %H:%M:%S.%f}", day_first=False) == stored
+    assert parse_date(moment.isoformat(), "day-first").days == stored
+    assert parse_date(f"{moment:%m/%d/%Y %H:%M:%S.%f}", "month-first").days == stored
 
 
 @pytest.mark.parametrize("cells", [["03/04/2020", "05/04/2020"], ["20-03-15", "20-04-16"]])
@@ -220,10 +222,10 @@ def test_levels(learn, cells, levels):
 
 def test_later_categories_match_by_meaning_and_new_ones_pass_through(learn, later):
     schema, _ = learn("c,t\n" + "020,red\n1,blue\n0.50,red\n10,red\n" * 2, categorical=["c", "t"])
-    assert schema.used[0].levels == ("0.5", "1", "10", "020")
+    assert schema.used[0].levels == ("0.50", "1", "10", "020")
     values = later(schema, "T ;C;more\n RED;20;\ngreen;1,0;\nNA;0,5;\nblue;7,0;\n")
     assert values.to_dict("list") == {
-        "c": ["020", "1", "0.5", "7"],
+        "c": ["020", "1", "0.50", "7"],
         "t": ["red", "green", None, "blue"],
     }
     frame = pd.DataFrame({"c": [20.0, NAN], "t": pd.Categorical(["blue", None])})
@@ -234,7 +236,7 @@ def test_what_is_left_out_and_what_is_kept(learn):
     n = np.arange(60)
     shuffled = np.random.default_rng(0).permutation(1000)[:60]
     left_out = {
-        "Unnamed: 0": (shuffled, "an ID"),
+        "Unnamed: 0": (shuffled, "an index"),
         "PassengerId": (shuffled, "an ID"),
         "Order": (n + 1, "an ID"),
         "tag": ([f"a{i}" for i in n], "an ID"),
@@ -295,7 +297,7 @@ def test_typed_columns(learn, tmp_path, through):
     assert_array_equal(values, [[1, 1, 1.5, 1, 6.5], [NAN] * 5, [3, 0, 2, 2, 7]])
 
 
-def test_time_zones_become_utc_and_durations_seconds(learn, tmp_path):
+def test_time_zones_give_the_local_clock_and_durations_seconds(learn, tmp_path):
     frame = pd.DataFrame(
         {
             "t": pd.to_datetime(["1970-01-02 06:00+06:00", None, "1970-01-03 06:00+06:00"]),
@@ -304,7 +306,7 @@ def test_time_zones_become_utc_and_durations_seconds(learn, tmp_path):
     )
     frame.to_parquet(path := tmp_path / "data.parquet")
     for source in (frame, path):
-        assert_array_equal(learn(source)[1], [[1, 90], [NAN, NAN], [2, 1.5]])
+        assert_array_equal(learn(source)[1], [[1.25, 90], [NAN, NAN], [2.25, 1.5]])
 
 
 def test_a_target_is_never_left_out_and_can_be_forced(saved):
@@ -346,3 +348,71 @@ def test_settings_survive_json(learn):
 def test_wrong_settings(settings, message):
     with pytest.raises(InputError, match=message):
         Columns(**settings)
+
+
+def test_sept_is_september(learn):
+    values = learn(column(["1 Sept 2021", "Sept. 2, 2021", "Sept 2021"]))[1]
+    assert values["x"].tolist() == [days(2021, 9, 1), days(2021, 9, 2), days(2021, 9, 1)]
+
+
+@pytest.mark.parametrize("separator", "/.-")
+def test_a_short_year_may_come_first(learn, later, separator):
+    text = column(["21/03/15", "21/04/16"]).replace("/", separator)
+    with pytest.raises(InputError, match=r"day first or year first.*dates='year-first'"):
+        learn(text)
+    assert learn(text, dates="day-first")[1]["x"][0] == days(2015, 3, 21)
+    schema, values = learn(text, dates="year-first")
+    assert values["x"][0] == days(2021, 3, 15)
+    assert later(schema, column(["22/01/02"]).replace("/", separator))["x"][0] == days(2022, 1, 2)
+
+
+def test_other_dates_can_settle_a_short_year(learn):
+    assert learn(column(["21/03/15", "99/04/16"]))[1]["x"][0] == days(2021, 3, 15)
+    assert learn(column(["21/03/15", "21/04/99"]))[1]["x"][0] == days(2015, 3, 21)
+    with pytest.raises(InputError, match="day first or year first"):
+        learn(column(["2021/03/14", "21/03/15"]))
+
+
+@pytest.mark.parametrize("cells", [["03/15/72", "03/15/55"], ["15-Mar-72", "15-Mar-55"]])
+def test_a_year_in_either_century_is_a_question(learn, cells):
+    with pytest.raises(InputError, match=f"'{cells[1]}' on line 3.*century.*four digits"):
+        learn(column(cells))
+
+
+def test_durations_are_hours(learn, later):
+    schema, values = learn(column(["25:30", "1:15", "2:00"]))
+    assert values["x"].tolist() == [25.5, 1.25, 2]
+    for cells in ([dt.timedelta(hours=49.5), "1:30:00"], pd.to_timedelta([49.5, 1.5], "h")):
+        assert later(schema, pd.DataFrame({"x": cells}))["x"].tolist() == [49.5, 1.5]
+    assert learn(column([f"{h}:30" for h in range(25, 40)]))[1]["x"][0] == 25.5
+    assert learn(column(["50:50", "60:40"] * 2))[0].used[0].kind == "category"
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["$100", "$5", "€100"], r"amounts in \$, but has '€100' on line 4"),
+        (["12%", "0", "15"], "percentages, but has '15' on line 4"),
+        (["1:02:03", "12:30"], "'12:30' on line 3.*minutes and seconds"),
+        ([f"{n} {'g' if n % 3 else 'kg'}" for n in range(1, 30)], "in g, but has '3 kg'"),
+    ],
+)
+def test_mixed_units_are_refused(learn, cells, message):
+    with pytest.raises(InputError, match=message):
+        learn(column(cells))
+
+
+def test_a_later_file_keeps_to_the_currency(learn, later):
+    schema, _ = learn(column(["$1", "$2"]))
+    assert later(schema, column(["3", "$4"]))["x"].tolist() == [3, 4]
+    with pytest.raises(InputError, match=r"amounts in \$, but has '€3'"):
+        later(schema, column(["€3"]))
+
+
+@pytest.mark.parametrize("codes", [["3.1", "3.10"], [str(-(2**60) - 1), str(-(2**60))]])
+def test_codes_that_are_one_float_stay_apart(learn, later, codes):
+    schema, values = learn(column(codes * 2), categorical="x")
+    assert values["x"].tolist() == codes * 2
+    assert later(schema, column(codes[1:]))["x"].tolist() == codes[1:]
+    schema, _ = learn(column([codes[0], "7"] * 2), categorical="x")
+    assert later(schema, column(codes))["x"].tolist() == codes

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from errorbar import _limits
 from errorbar._errors import InputError
 from errorbar._files import INTERNAL
 from errorbar.data.tables import Columns, check_table_path, read_table, stream_table, write_table
@@ -129,3 +130,28 @@ def test_any_text_and_float_reads_back_equal(tmp_path_factory, rows, suffix):
     cells = read_table(path, Columns(), expect=["t", "f"]).cells
     assert cells["t"].tolist() == texts
     assert [float(cell) for cell in cells["f"]] == floats
+
+
+def test_pandas_reads_back_its_own_types_and_index(tmp_path):
+    frame = pd.DataFrame(
+        {"n": pd.array([1, None, 2**60 + 1], dtype="Int64"), "c": pd.Categorical(["b", "a", "b"])},
+        index=pd.Index([7, 3, 5], name="key"),
+    )
+    frame.to_parquet(source := tmp_path / "in.parquet")
+    result = pd.read_parquet(copy(source, tmp_path / "out.parquet", m=0.1))
+    pd.testing.assert_frame_equal(result, frame.assign(m=0.1))
+
+
+def test_a_cell_too_long_for_a_sheet_is_refused(saved, tmp_path):
+    with pytest.raises(InputError, match=r"32,767 characters.*has 40,000"):
+        copy(saved("a,b\n1," + "x" * 40_000), tmp_path / "out.xlsx")
+
+
+def test_too_many_rows_for_a_sheet_are_refused_at_the_first_chunk(saved, tmp_path, monkeypatch):
+    monkeypatch.setattr(_limits, "SHEET_ROWS", _limits.Limit(9, "rows"))
+    first = next(stream_table(saved("a,b\n" + "1,2\n" * 9), Columns(), rows=2))
+    with (
+        pytest.raises(InputError, match="the table has 10"),
+        write_table(tmp_path / "out.xlsx") as append,
+    ):
+        append(first, pd.DataFrame({"m": [0, 0]}))

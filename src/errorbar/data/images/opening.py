@@ -27,6 +27,7 @@ from errorbar.data.images.sets import (
 )
 from errorbar.data.tables import Table, find_column
 from errorbar.data.tables.kinds import IMAGE_SUFFIXES
+from errorbar.data.tables.parquet import is_dataset
 
 Shape = tuple[int, int, int]
 
@@ -34,7 +35,8 @@ _MOST_COLOURS = 4
 
 
 def is_folder(x: object) -> bool:
-    return isinstance(x, str | os.PathLike) and Path(x).expanduser().is_dir()
+    path = Path(x).expanduser() if isinstance(x, str | os.PathLike) else None
+    return path is not None and path.is_dir() and not is_dataset(path)
 
 
 def is_image_file(x: object) -> bool:

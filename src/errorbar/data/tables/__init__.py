@@ -6,7 +6,7 @@ and the `Schema` reads any later table to the same values, however that one was 
 
 from errorbar.data.tables.columns import Column, Columns
 from errorbar.data.tables.infer import infer_schema, read_column
-from errorbar.data.tables.read import read_table, stream_table
+from errorbar.data.tables.read import frame_of_rows, is_frame, read_head, read_table, stream_table
 from errorbar.data.tables.schema import Schema, read_bounds, read_labels
 from errorbar.data.tables.table import Table, find_column, warn_of_skipped_rows
 from errorbar.data.tables.write import check_table_path, headed, header_of, write_frame, write_table
@@ -18,11 +18,14 @@ __all__ = [
     "Table",
     "check_table_path",
     "find_column",
+    "frame_of_rows",
     "headed",
     "header_of",
     "infer_schema",
+    "is_frame",
     "read_bounds",
     "read_column",
+    "read_head",
     "read_labels",
     "read_table",
     "stream_table",

@@ -48,6 +48,7 @@ def read_categories(cells: Cells, levels: Sequence[str]) -> NDArray[np.object_]:
         keys = [_key(level, parse_number(level, ".")) for level in levels]
         uses = Counter(keys)
         near = {key: level for key, level in zip(keys, levels, strict=True) if uses[key] == 1}
+    present = set(cells.distinct)
 
     def level_of(text: str) -> str | None:
         if text in exact:
@@ -55,7 +56,10 @@ def read_categories(cells: Cells, levels: Sequence[str]) -> NDArray[np.object_]:
         if text.casefold() in MISSING:
             return near.get(text.casefold()) if text.casefold() in _WORDS else None
         value = cells.number(text)
-        return near.get(_key(text, value), _canonical(text, value))
+        own = _canonical(text, value)
+        level = own if own in exact else near.get(_key(text, value), own)
+        # 3.10 may be 3.1 saved with two places, but not in a column that has both.
+        return own if value and value % 1 and level in present else level
 
     return np.array([level_of(text) for text in cells.distinct], dtype=object)[cells.codes]
 
@@ -76,8 +80,12 @@ def _commonest_spellings(rows: Counter[str]) -> set[str]:
 
 
 def _canonical(text: str, value: float | None) -> str:
-    # Digits are kept as written: 007 is a code, and a float cannot hold a long one.
-    return text if value is None or text.isdigit() else spell(value)
+    """Keep digits as written: 007 and 3.10 are codes, and a float cannot hold a long one."""
+    if value is None or re.fullmatch(r"-?\d+", text):
+        return text
+    if value % 1 and re.fullmatch(r"-?\d+[.,]\d+", text):
+        return text.replace(",", ".")
+    return spell(value)
 
 
 def _key(text: str, value: float | None) -> object:

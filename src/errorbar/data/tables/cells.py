@@ -14,20 +14,22 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from errorbar._errors import InputError
-from errorbar.data.tables import dates
-from errorbar.data.tables.columns import Columns, override
+from errorbar.data.tables import dates, zones
+from errorbar.data.tables.columns import Column, Columns, Order, override
+from errorbar.data.tables.delimited import TextRows
 from errorbar.data.tables.numerals import (
     AMBIGUOUS,
+    CURRENCIES,
     decimal_mark,
     parse_either,
     parse_number,
-    parse_plain,
+    unit_of,
 )
-from errorbar.data.tables.table import Table, Texts
+from errorbar.data.tables.table import Table
 from errorbar.data.tables.text import BOOLEANS, MISSING, clean, spell
 
 Floats = NDArray[np.float64]
-Parser = Callable[[str], float | None]
+Parser = Callable[[str], Any]
 
 
 @final
@@ -39,8 +41,7 @@ class Cells:
 
     def __init__(self, table: Table, name: str, columns: Columns) -> None:
         self.table, self.name, self.columns = table, name, columns
-        self._stored = table.data[name]
-        self.dtype = np.dtype(object) if isinstance(self._stored, Texts) else self._stored.dtype
+        self.dtype = np.dtype(object) if isinstance(table.data, TextRows) else self.series.dtype
 
     @cached_property
     def series(self) -> "pd.Series[Any]":
@@ -89,25 +90,61 @@ class Cells:
         """The decimal mark of this column's text, or None if nothing settles it."""
         if self.dtype.kind in "biufmM":
             return "."
-        texts = self._stored.blocks if isinstance(self._stored, Texts) else self._factors[1]
-        if not any(isinstance(text, str) and ("." in text or "," in text) for text in texts):
-            return "."
-        return decimal_mark(self.table, self.name)
+        shown = decimal_mark(self.table, self.name)
+        if shown == ".":
+            return shown
+        texts = self._factors[1] if self._parsed is None else self.table.head[self.name]
+        marked = any(isinstance(text, str) and ("." in text or "," in text) for text in texts)
+        return shown if marked or self._has_fractions else "."
+
+    @cached_property
+    def _parsed(self) -> Floats | None:
+        """What pandas makes of a column of a text file, if that is numbers."""
+        if not isinstance(self.table.data, TextRows):
+            return None
+        mark = decimal_mark(self.table, self.name)
+        values = self.table.data.numbers(mark or ".").get(self.table.places[self.name])
+        if mark or self._point_by_default or values is None:
+            return values
+        return None if any("." in text for text in self._factors[1]) else values
+
+    @property
+    def _has_fractions(self) -> bool:
+        return self._parsed is not None and bool((np.trunc(self._parsed) < self._parsed).any())
 
     @cached_property
     def plain(self) -> Floats | None:
         """The values, if every cell is plainly a number or missing. They may be infinite."""
-        values: NDArray[Any] | None = None
-        if isinstance(self._stored, Texts):
-            if self.mark or self._point_by_default:
-                values = parse_plain(self._stored, self.mark or ".")
-        elif self.dtype.kind in "iuf":
+        values: NDArray[Any] | None = self._parsed
+        if self.dtype.kind in "iuf":
             values = self.series.to_numpy(np.float64, na_value=np.nan, copy=True)
         elif self.dtype.kind == "m":
             values = self.series.to_numpy("timedelta64[us]") / np.timedelta64(1, "s")
         if values is not None and self._missing_numbers:
-            values[np.isin(values, list(self._missing_numbers))] = np.nan
+            values = np.where(np.isin(values, list(self._missing_numbers)), np.nan, values)
         return values
+
+    @cached_property
+    def currency(self) -> str:
+        """The commonest sign of a currency in this column, if it has one."""
+        texts = () if self.plain is not None else self.tally
+        signs = Counter(sign for text in texts for sign in CURRENCIES if sign in text)
+        return max(signs, key=signs.__getitem__, default="")
+
+    @property
+    def has_amounts(self) -> bool:
+        """Whether its first cells are mostly numbers of any spelling, which could be added up."""
+        texts = [clean(spell(cell)) for cell in self.table.head[self.name][:20]]
+        read = [parse_either(_bare(text)) for text in texts if text.casefold() not in MISSING]
+        return 2 * read.count(None) < len(read)
+
+    def amounts(self) -> Floats:
+        """Read whatever is a number, and NaN for the rest."""
+        if self.plain is not None:
+            return self.plain
+        pairs = zip(self._factors[1], self.distinct, strict=True)
+        values = [c if t and _is_typed(c) else self.number(_bare(t)) for c, t in pairs]
+        return np.array(values, dtype=np.float64)[self.codes]
 
     def number(self, text: str) -> float | None:
         return parse_number(text, self.mark) if self.mark else parse_either(text)
@@ -118,7 +155,7 @@ class Cells:
         """Read numbers.
 
         Args:
-            unit: What may follow each number.
+            unit: What may follow each number, or the sign of their currency.
             words: Also read true and false, as 1 and 0.
             learning: The column's kind is still open, so errors offer the ways to change it.
         """
@@ -139,7 +176,8 @@ class Cells:
                 value = self.number(text.removesuffix(unit).rstrip())
                 return math.nan if value in self._missing_numbers else value
 
-            values = self._read(parse, "numbers", learning)
+            values = self._read(parse, f"numbers in {unit}" if unit else "numbers", learning)
+            self._require_one_unit(values, unit)
         if not infinite and np.isinf(values).any():
             row = int(np.isinf(values).argmax())
             self._fail(
@@ -158,24 +196,50 @@ class Cells:
         return self._read(parse, "true or false", learning=False)
 
     def times(self, *, dotted: bool, learning: bool = False) -> Floats:
-        return self._read(partial(dates.parse_time, dotted=dotted), "times such as 18:30", learning)
+        """Return the hours of times of day or of durations."""
+        hours = self._read(
+            partial(dates.parse_time, dotted=dotted), "times such as 18:30", learning
+        )
+        parts = {text.count(":"): text for text in self.tally if text[-1].isdigit()}
+        if {1, 2} <= parts.keys():
+            readings = f"hours and minutes, or minutes and seconds beside {parts[2]!r}"
+            self._ask(parts[1], readings, "Write all three parts in every row.")
+        return hours
 
-    def dates(self, learnt: str = "", *, learning: bool = False) -> tuple[Floats, str]:
-        """Return days since 1970, and their spelling if the year comes last.
+    def dates(self, learnt: Column | None = None) -> tuple[Floats, str, str | None]:
+        """Return days since 1970 by the local clock, and the `spelling` and `zone` of a `Column`.
 
         Args:
-            learnt: The spelling in training, which settles the order of dates spelt alike.
+            learnt: The column of training. Its spelling settles the order of dates spelt alike.
         """
-        if pd.api.types.is_datetime64_any_dtype(self.dtype) and not self.columns.missing:
-            moments = pd.to_datetime(self.series, utc=True).dt.tz_localize(None)
-            elapsed = moments.to_numpy("datetime64[us]") - np.datetime64(0, "us")
-            return elapsed / np.timedelta64(1, "D"), ""
-        unordered = [date for text in self.distinct if (date := dates.YEAR_LAST.match(text))]
-        day_first = self._day_first(unordered, learnt) if unordered else True
-        parse = partial(dates.parse_date, day_first=bool(day_first), serial=True)
-        values = self._read(parse, "dates such as 2020-12-31", learning)
-        known = unordered and day_first is not None
-        return values, dates.spelling_of(unordered, day_first=bool(day_first)) if known else ""
+        if pd.api.types.is_datetime64_any_dtype(self.dtype) and self.dtype.kind == "M":
+            (days, offsets), spelling = zones.clock_and_offsets(self.series), ""
+            if self.columns.missing:
+                days[np.array([not text for text in self.distinct])[self.codes]] = np.nan
+        else:
+            unordered = [found for text in self.distinct if (found := dates.UNORDERED.match(text))]
+            order = self._order(unordered, learnt.spelling if learnt else "")
+            spelling = dates.spelling_of(unordered, order) if unordered and order else ""
+            days, offsets = self._stamps(order or "day-first", learning=not learnt)
+        zone = learnt.zone if learnt else zones.zone_of(days, offsets, self.dtype)
+        odd, needs = zones.misfits(days, offsets, zone)
+        if odd.any():
+            self._fail(
+                int(odd.argmax()),
+                needs,
+                "Nothing says which clock the times with no zone follow. Add or remove the zone, "
+                "as with pandas' tz_localize, once they are on the same clock.",
+            )
+        return zones.local_clock(days, offsets, zone), spelling, zone
+
+    def _stamps(self, order: Order, *, learning: bool) -> tuple[Floats, Floats]:
+        parse = partial(dates.parse_date, order=order, serial=True)
+        blank = dates.Stamp(math.nan)
+        days, offsets, doubtful = self._read(parse, "dates such as 2020-12-31", learning, blank).T
+        if doubtful.any():
+            text = self.distinct[self.codes[doubtful.argmax()]]
+            self._ask(text, "in this century or the last", "Write the years with four digits.")
+        return days, offsets
 
     @cached_property
     def _missing_numbers(self) -> set[float]:
@@ -195,8 +259,8 @@ class Cells:
         dialect = self.table.origin.dialect
         return dialect is None or dialect.separator in ", "
 
-    def _read(self, parse: Parser, needs: str, learning: bool) -> Floats:
-        parsed = [math.nan if t.casefold() in MISSING else parse(t) for t in self.distinct]
+    def _read(self, parse: Parser, needs: str, learning: bool, blank: Any = math.nan) -> Floats:
+        parsed = [blank if t.casefold() in MISSING else parse(t) for t in self.distinct]
         if None in parsed:
             unreadable = np.array([value is None for value in parsed])[self.codes]
             row = int(unreadable.argmax())
@@ -205,7 +269,7 @@ class Cells:
             if learning:
                 fix += f" If the values are labels, pass {override('categorical', [self.name])}."
             self._fail(row, needs, fix)
-        return np.array(parsed, dtype=np.float64)[self.codes]
+        return np.array([*parsed, blank], dtype=np.float64)[self.codes]
 
     def _require_mark(self, typed: dict[str, float], unit: str) -> None:
         if self.mark is not None:
@@ -223,22 +287,31 @@ class Cells:
                         f"{override('decimal', ',')}.",
                     )
 
-    def _day_first(self, unordered: list[re.Match[str]], learnt: str) -> bool | None:
-        shown = dates.order_shown(self.table, self.name)
-        if shown is not None:
-            return shown
-        if self.columns.dates:
-            return self.columns.dates == "day-first"
-        for date in unordered:
-            two_ways = int(date[1]) != int(date[3]) or dates.may_start_with_year(date)
-            if two_ways and not dates.is_spelt(date, learnt):
-                self._ask(
-                    date.string,
-                    "day first or month first",
-                    f"Pass {override('dates', 'day-first')} or "
-                    f"{override('dates', 'month-first')}, or write the dates as 2020-12-31.",
-                )
-        return learnt.startswith("d") if learnt else None
+    def _require_one_unit(self, values: Floats, unit: str) -> None:
+        """Refuse €100 among dollars, and a bare 12 among percentages, which are fractions."""
+        sign = unit if unit and unit in CURRENCIES else self.currency
+        odd = np.array([any(c in t for c in CURRENCIES if c != sign) for t in self.distinct], bool)
+        if odd.any():
+            self._fail(int(odd[self.codes].argmax()), f"amounts in {sign}", "Convert it.")
+        percent = np.array([text.endswith("%") for text in self.distinct], bool)[self.codes]
+        if percent.any() and (bare := ~percent & (np.abs(values) > 1)).any():
+            self._fail(int(bare.argmax()), "percentages", "Give the sign in every row, or in none.")
+
+    def _order(self, unordered: list[re.Match[str]], learnt: str) -> Order | None:
+        """Return the order of the dates, or None if it makes no difference."""
+        orders = dates.possible_orders(self.table, self.name) if unordered else dates.ORDERS
+        if len(orders) == 1:
+            return orders[0]
+        if self.columns.dates in orders:
+            return self.columns.dates
+        known = next((order for order in orders if order[0] == learnt[:1]), None)
+        for found in unordered:
+            readings = {dates.parse_date(found[0], order) for order in orders}
+            if len(readings) > 1 and not (known and dates.is_spelt(found, learnt)):
+                flags = " or ".join(override("dates", order) for order in orders)
+                fix = f"Pass {flags}, or write the dates as 2020-12-31."
+                self._ask(found.string, " or ".join(orders).replace("-", " "), fix)
+        return known
 
     def _ask(self, text: str, readings: str, fix: str) -> NoReturn:
         row = int((self.codes == self.distinct.index(text)).argmax())
@@ -254,6 +327,10 @@ class Cells:
             f"Column {self.name!r} needs {needs}, but has {shown!r} on {self.table.where(row)}. "
             + fix
         )
+
+
+def _bare(text: str) -> str:
+    return text.removesuffix(unit_of(text)).rstrip()
 
 
 def _is_typed(cell: Any) -> bool:

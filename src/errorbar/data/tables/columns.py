@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from typing import Literal, Self, final
 
 import numpy as np
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from errorbar._errors import InputError, listing, option
 from errorbar._settings import Settings
 
+Order = Literal["day-first", "month-first", "year-first"]
+_ZONE = r"^(none|whole days|[-+\w]+(/[-+\w]+)+|([-+]\d\d:\d\d ?)+)$"
 Kind = Literal["number", "category", "boolean", "date", "time", "ignored"]
 
 
@@ -21,20 +23,23 @@ class Columns(Settings):
         categorical: Columns to read as categories, such as numeric codes.
         numeric: Columns to read as numbers, even if they look like IDs or dates.
         missing: More marks for a missing value. -200 also matches "-200.0" and "-200,0".
-        dates: How to read 03/04/2020 when no date in its column settles the order.
+        dates: How to read 03/04/2020 or 21/03/15 when no date in its column settles the order.
         decimal: How to read 1.234 and 1,234 when no number in their column settles the mark.
         encoding: The encoding of a text file, such as "cp1250".
         sheet: The name of the sheet to read from a workbook, or its number from 1.
+        keep_totals: Read every row as data, even one that looks like a total or a subtotal.
     """
 
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
     missing: tuple[int | float | str, ...] = ()
-    dates: Literal["day-first", "month-first"] | None = None
+    dates: Order | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
     sheet: str | int | None = None
+    # The keys of a study's saved jobs hold a dump, which a setting that is unused must not change.
+    keep_totals: bool = Field(default=False, exclude_if=lambda keep: not keep)
 
     def for_later_files(self) -> "Columns":
         """Return these settings without those that describe how one file was saved."""
@@ -76,11 +81,14 @@ class Column(Settings):
 
     Attributes:
         levels: A category's values: numbers in numeric order, then text in code point order.
-            A feature keeps none that only one row has.
-        unit: What followed every number, as in "39.1 mm". A later file may leave it out.
+            A feature keeps none that only one row has. A constant column has its one value.
+        unit: What went with every number, as in "39.1 mm" or "$5". A later file may leave it out.
         description: A phrase for the user, such as "number, 6 missing".
         spelling: What a later file may be too short to show: "dd/mm/yyyy" for dates, "hh.mm" for
-            times that look like numbers, "0/1" for numbers that could be saved as booleans.
+            times that look like numbers, "0/1" for numbers that could be saved as booleans. A
+            constant column has its kind here.
+        zone: The time zone of dates, as `zones.zone_of` gives it. Format 1 has None, and read them
+            in UTC.
     """
 
     name: str
@@ -89,6 +97,7 @@ class Column(Settings):
     unit: str = ""
     description: str = ""
     spelling: str = ""
+    zone: str | None = Field(default=None, pattern=_ZONE, exclude_if=lambda zone: zone is None)
 
     @property
     def is_guessed_useless(self) -> bool:

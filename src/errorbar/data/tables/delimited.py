@@ -1,19 +1,25 @@
-"""Split a text file into rows of cells."""
+"""The dialect of a text file, and its rows."""
 
 import csv
+import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import Any, TypeVar, final
+from typing import Any, TextIO, TypeVar, final
+
+import numpy as np
+import pandas as pd
 
 from errorbar import _limits
+from errorbar._arrays import Array, Floats
 from errorbar._errors import InputError
 from errorbar.data.tables.columns import Columns, override
 from errorbar.data.tables.encoding import detect_encoding
+from errorbar.data.tables.text import BLANKS, MISSING_SPELLINGS
 
 Record = tuple[int, list[Any]]
 """A row's line number and its cells."""
@@ -22,8 +28,9 @@ Record = tuple[int, list[Any]]
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 500, 2_000_000
 _FEWEST_SAMPLED = 30
-HEAD_CELLS = 1_000_000
-"""About the most cells from which the layout of a file is found."""
+_CELLS_AT_ONCE = 400_000
+# Older releases of pandas may be a digit off unless they are told otherwise.
+_EXACT = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}
 
 T = TypeVar("T")
 
@@ -48,7 +55,73 @@ class Dialect:
         if self.separator != ",":
             yield f"Cells are separated by {_SEPARATORS.get(self.separator, self.separator)}."
         if not self.encoding.startswith("utf-8"):
-            yield f"The text is read as {self.encoding}."
+            other = override("encoding", "cp1250")
+            yield f"The text is read as {self.encoding}. If that is wrong, name it, as in {other}."
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class TextRows:
+    """The rows of a text file, which pandas splits into cells only as they are wanted.
+
+    A column of plain numbers takes a fifth of the time and memory if its cells never become text.
+
+    Attributes:
+        rows: The text of each row, with its line end.
+    """
+
+    rows: Array
+    width: int
+    dialect: Dialect
+    _numbers: dict[str, dict[int, Floats]] = field(default_factory=dict, init=False)
+    _texts: "dict[int, pd.Series[Any]]" = field(default_factory=dict, init=False)
+
+    def cells(self, places: Iterable[int]) -> pd.DataFrame:
+        return self._parse(self.rows, places, dtype=object, na_filter=False)
+
+    def column(self, place: int) -> "pd.Series[Any]":
+        """Return one column as text. Each pass brings others too, which are likely to be wanted."""
+        if place not in self._texts:
+            numeric = {j for found in self._numbers.values() for j in found}
+            part = 20 * np.arange(self.width) // self.width
+            near = {*np.flatnonzero(part == part[place]).tolist()}
+            places = near if place in numeric else {*range(self.width)} - numeric
+            self._texts.update(zip(sorted(places), _columns(self.cells(places)), strict=True))
+        return self._texts[place]
+
+    def numbers(self, mark: str) -> dict[int, Floats]:
+        """Return the columns that hold only plain numbers and common marks of a missing value."""
+        if mark not in self._numbers:
+            found = {j: np.empty(len(self.rows)) for j in range(self.width)}
+            step = max(_CELLS_AT_ONCE // self.width, 1_000)
+            for start in range(0, len(self.rows), step):
+                rows, places = slice(start, start + step), list(found)
+                options = {"decimal": mark, "na_values": MISSING_SPELLINGS, **_EXACT}
+                frame = self._parse(self.rows[rows], places, keep_default_na=False, **options)
+                for place, values in zip(places, _columns(frame), strict=True):
+                    if values.dtype.kind in "iuf":
+                        found[place][rows] = values.to_numpy()
+                    else:
+                        del found[place]
+            self._numbers[mark] = found
+        return self._numbers[mark]
+
+    def _parse(self, rows: Array, places: Iterable[int], **options: Any) -> pd.DataFrame:
+        header = self.dialect.separator.join(map(str, range(self.width))) + "\n"
+        return pd.read_csv(
+            io.BytesIO("".join([header, *rows.tolist()]).encode()),
+            sep=self.dialect.separator,
+            skipinitialspace=self.dialect.padded,
+            usecols=list(places),
+            index_col=False,
+            skip_blank_lines=False,
+            low_memory=False,
+            **options,
+        )
+
+
+def _columns(frame: pd.DataFrame) -> "Iterator[pd.Series[Any]]":
+    return (cells for _, cells in frame.items())
 
 
 def opening(rows: Iterable[T], most: int, size: Callable[[T], int], budget: int) -> list[T]:
@@ -66,17 +139,13 @@ def require_narrow(width: int, subject: str) -> None:
     _limits.COLUMNS.check(width, subject, fix)
 
 
-def surplus_blanks(width: int, filled: int) -> int:
-    """Count the blank cells of a row that take memory out of all proportion to the file."""
-    return max(width - filled - _limits.BLANKS_PER_CELL * filled, 0)
-
-
 def detect_dialect(path: Path, columns: Columns) -> Dialect:
     encoding = detect_encoding(path, columns.encoding)
-    lines = opening(_lines(path, encoding), _SAMPLE_LINES, len, _SAMPLE_CHARACTERS)
+    with _opened(path, encoding) as file:
+        lines = opening(_lines(file, 1, path), _SAMPLE_LINES, len, _SAMPLE_CHARACTERS)
     first = lines[0] if lines else ""
     dialect = Dialect(encoding=encoding, newline="\r\n" if first.endswith("\r\n") else "\n")
-    if declared := re.fullmatch(r'"?sep=([^"\r\n])"?\1*\s*', first, re.IGNORECASE):
+    if declared := re.fullmatch(r'"?sep=([\t -!#-/:-@^_|~])"?\1*\s*', first, re.IGNORECASE):
         dialect = replace(dialect, separator=declared[1], declared=True)
     else:
         dialect = replace(dialect, separator=_separator(lines, columns))
@@ -85,20 +154,66 @@ def detect_dialect(path: Path, columns: Columns) -> Dialect:
 
 
 def records(path: Path, dialect: Dialect) -> Iterator[Record]:
-    """Yield every row. The parser is strict, or one stray quote would swallow the rows after it."""
-    reader = csv.reader(
-        islice(_lines(path, dialect.encoding), int(dialect.declared), None),
-        delimiter=dialect.separator,
-        skipinitialspace=dialect.padded,
-        strict=True,
+    with _opened(path, dialect.encoding) as file:
+        lines = islice(file, int(dialect.declared), None)
+        yield from (record for record, _ in _split(lines, 1 + dialect.declared, path, dialect))
+
+
+def chunks(
+    path: Path, dialect: Dialect, start: int, width: int, is_data: Callable[..., bool], size: int
+) -> Iterator[tuple[Sequence[int], list[str]]]:
+    """Yield the line numbers and the text of the rows from line `start` on, `size` at a time.
+
+    Args:
+        is_data: Judges a `Record` that may be blank, a comment or of another width.
+    """
+    with _opened(path, dialect.encoding) as file:
+        lines = islice(file, start - 1, None)
+        while block := list(islice(lines, size)):
+            if _is_regular(block, width, dialect):
+                yield range(start, start := start + len(block)), block
+                continue
+            end, kept = start + len(block), {}
+            for (line, row), text in _split(chain(block, lines), start, path, dialect):
+                if is_data(line, row):
+                    kept[line] = "".join(text).rstrip("\r\n") + "\n"
+                if (start := line + len(text)) >= end:
+                    break
+            yield list(kept), list(kept.values())
+
+
+def ends_with_newline(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 4))
+        return file.read().rstrip(b"\0").endswith((b"\n", b"\r"))
+
+
+def _is_regular(lines: list[str], width: int, dialect: Dialect) -> bool:
+    """Say whether each line is plainly one whole row of data."""
+    return (
+        not (dialect.padded or any('"' in x or "\0" in x or x[-1] == "\r" for x in lines))
+        and {*map(str.count, lines, repeat(dialect.separator))} == {width - 1}
+        and {line[0] for line in lines}.isdisjoint(f"{BLANKS}{dialect.separator}\r\n#`")
+        and max(map(len, lines)) <= _limits.CELL.most
     )
-    line = first = 1 + dialect.declared
+
+
+def _split(
+    lines: Iterable[str], line: int, path: Path, dialect: Dialect
+) -> Iterator[tuple[Record, list[str]]]:
+    """Yield each row with the lines that it takes.
+
+    Unlike pandas, this parser is strict, or one stray quote would swallow the rows after it.
+    """
+    text: list[str] = []
+    noted = (text.append(one) or one for one in _lines(lines, line, path))  # type: ignore[func-returns-value]
+    options: Any = {"delimiter": dialect.separator, "skipinitialspace": dialect.padded}
     try:
-        for row in reader:
+        for row in csv.reader(noted, strict=True, **options):
             if len(row) > _limits.COLUMNS.most:
                 require_narrow(len(row), f"Line {line} of {path}")
-            yield line, row
-            line = reader.line_num + first
+            yield (line, row), text
+            line, text = line + len(text), []
     except csv.Error as error:
         if "field limit" in str(error):
             subject, limit = f"A cell on line {line} of {path}", _limits.CELL
@@ -110,21 +225,19 @@ def records(path: Path, dialect: Dialect) -> Iterator[Record]:
         ) from None
 
 
-def ends_with_newline(path: Path) -> bool:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 4))
-        return file.read().rstrip(b"\0").endswith((b"\n", b"\r"))
+def _lines(lines: Iterable[str], first: int, path: Path) -> Iterator[str]:
+    for number, line in enumerate(lines, start=first):
+        if len(line) > _limits.LINE.most:
+            fix = "Check that the file is a table, with one row on each line."
+            _limits.LINE.check(len(line), f"Line {number} of {path}", fix)
+        yield line.replace("\0", "")  # Fixed-width exports pad their cells with NULs.
 
 
-def _lines(path: Path, encoding: str) -> Iterator[str]:
+@contextmanager
+def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
     try:
         with path.open(encoding=encoding, newline="") as file:
-            most = _limits.LINE.most
-            for number, line in enumerate(iter(partial(file.readline, most + 1), ""), start=1):
-                if len(line) > most:
-                    fix = "Check that the file is a table, with one row on each line."
-                    _limits.LINE.check(len(line), f"Line {number} of {path}", fix, exact=False)
-                yield line.replace("\0", "")  # Fixed-width exports pad their cells with NULs.
+            yield file
     except UnicodeError:
         raise InputError(
             f"{path} is not valid {encoding} text, or was cut short. Save it again as UTF-8, or "

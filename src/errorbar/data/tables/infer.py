@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from errorbar._errors import count
-from errorbar.data.tables import kinds
+from errorbar.data.tables import kinds, zones
 from errorbar.data.tables.categories import find_levels, read_categories
 from errorbar.data.tables.cells import Cells
 from errorbar.data.tables.columns import Column, Columns, Kind
@@ -77,11 +77,14 @@ def _forced_kinds(table: Table, columns: Columns) -> dict[str, Kind]:
 
 
 def _read_feature(cells: Cells, forced: Kind | None, *, keep: bool) -> Reading:
+    if not (forced or keep) and kinds.is_index(cells):
+        return _left_out(cells.name, "an index"), np.empty(0)
     kind = forced or kinds.guess_kind(cells)
     if kind == "number" and not (forced or keep) and kinds.is_code(cells):
         kind = "category"
     column, values = _read(cells, kind, feature=True, guessed=not forced)
-    present = values[~pd.isna(values)]
+    missing = pd.isna(values)
+    present = values[~missing] if missing.any() else values
     reason = None
     if not len(present):
         reason = "empty"
@@ -89,6 +92,10 @@ def _read_feature(cells: Cells, forced: Kind | None, *, keep: bool) -> Reading:
         reason = "constant"  # With gaps it would still say something: whether it is filled in.
     elif kind == "category" and not forced and not isinstance(cells.dtype, pd.CategoricalDtype):
         reason = kinds.why_not_category(cells, column.levels, len(present))
+    if reason == "constant" and not keep:
+        value = present[0] if kind == "category" else repr(float(present[0]))
+        kept = {"levels": (value,), "spelling": kind, "unit": column.unit, "zone": column.zone}
+        return _left_out(cells.name, reason).model_copy(update=kept), values
     if reason and not keep:
         return _left_out(cells.name, reason), values
     return _without_singletons(cells, column, present) if column.levels else (column, values)
@@ -107,7 +114,7 @@ def _without_singletons(cells: Cells, column: Column, present: NDArray[Any]) -> 
 def _read(cells: Cells, kind: Kind, *, feature: bool, guessed: bool) -> Reading:
     values: NDArray[Any]
     levels: tuple[str, ...] = ()
-    unit, spelling, details = "", "", [str(kind)]
+    unit, spelling, zone, details = "", "", None, [str(kind)]
     if kind == "category":
         levels = find_levels(cells, feature=feature)
         values = read_categories(cells, levels)
@@ -115,16 +122,18 @@ def _read(cells: Cells, kind: Kind, *, feature: bool, guessed: bool) -> Reading:
     elif kind == "boolean":
         values = cells.booleans()
     elif kind == "date":
-        values, spelling = cells.dates(learning=True)
-        details += {"d": ["day first"], "m": ["month first"]}.get(spelling[:1], [])
+        values, spelling, zone = cells.dates()
+        details += [f"{part} first" for part in ("day", "month", "year") if part[0] == spelling[:1]]
+        details += [f"by the clock of {zone}"] * (zone not in (zones.NO_ZONE, zones.WHOLE_DAYS))
     elif kind == "time":
         spelling = "hh.mm" if kinds.is_dotted_clock(cells) else ""
         values = cells.times(dotted=bool(spelling), learning=True)
+        details += ["a duration in hours"] * bool((values > 24).any())
     else:
         words = not guessed and cells.plain is None and kinds.guess_kind(cells) == "boolean"
-        unit = kinds.shared_unit(cells)
+        unit = kinds.shared_unit(cells) or cells.currency
         values = cells.numbers(unit=unit, words=words, learning=guessed)
-        spelling = "0/1" if np.isin(values[~np.isnan(values)], (0, 1)).all() else ""
+        spelling = "0/1" if ((values == 0) | (values == 1) | np.isnan(values)).all() else ""
         details += [f"in {unit}"] * bool(unit) + ["decimal comma"] * (cells.mark == ",")
         if cells.plain is None and any(text.endswith("%") for text in cells.tally):
             details.append("percent read as a fraction")
@@ -139,6 +148,7 @@ def _read(cells: Cells, kind: Kind, *, feature: bool, guessed: bool) -> Reading:
         unit=unit,
         description=", ".join(details),
         spelling=spelling,
+        zone=zone,
     )
     return column, values
 

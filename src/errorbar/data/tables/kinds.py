@@ -11,7 +11,7 @@ import pandas as pd
 from errorbar._errors import option
 from errorbar.data.tables.cells import Cells, Floats
 from errorbar.data.tables.columns import Kind
-from errorbar.data.tables.dates import parse_date, parse_time
+from errorbar.data.tables.dates import ORDERS, parse_date, parse_time
 from errorbar.data.tables.numerals import parse_either, unit_of
 from errorbar.data.tables.text import BOOLEAN_PAIRS, BOOLEANS, UNIT, clean, fold, spell
 
@@ -22,7 +22,7 @@ _ID_NAME = re.compile(rf"(.* )?(id|uuid|guid)|id .*|{_THING} (no|nr|num|number)"
 _COUNTER_NAME = re.compile(rf"{_THING}|key|no|nr|number")
 _INDEX_NAME = re.compile(r"index|idx|rownames|(unnamed|index level) \d+|")
 _PROSE_NAME = re.compile(r"(.* )?(comment|note|remark|description)s?")
-_DATE_NAME = re.compile(r"(.* )?(date|datum|datetime|fecha)( .*)?")
+_DATE_NAME = re.compile(r"(.* )?(date|datum|datetime|(time)?stamp|fecha)( .*)?")
 _BOOLEAN_SETS = [set(pair) for pair in BOOLEAN_PAIRS]
 _CLOCK_NAME = re.compile(r"(.* )?(time|hour|zeit|uhrzeit|heure|hora|ora)( .*)?")
 
@@ -36,7 +36,7 @@ def guess_kind(cells: Cells) -> Kind:
     if is_dotted_clock(cells):
         return "time"
     if cells.plain is not None:
-        return "date" if _are_dates(cells, cells.plain[~np.isnan(cells.plain)]) else "number"
+        return "date" if _are_dates(cells, cells.plain) else "number"
 
     rows = cells.tally
     if not rows:
@@ -49,7 +49,8 @@ def guess_kind(cells: Cells) -> Kind:
     clock = all(map(_is_time, sample))
     if all(map(_is_date, sample)) and not (clock and _CLOCK_NAME.fullmatch(_words(cells))):
         return "date"
-    if clock:
+    # A few labels such as 50:50 and 60:40 are no durations.
+    if clock or (len(sample) >= 10 and all(":" in t and parse_time(t) is not None for t in sample)):
         return "time"
     if _mostly(sample, _is_number):
         if all(map(_is_number, sample)):
@@ -72,6 +73,9 @@ def shared_unit(cells: Cells) -> str:
     def fits(text: str) -> bool:
         return text.endswith(unit) and _is_number(text.removesuffix(unit).rstrip())
 
+    if units.total() == len(sample) >= 10 and all(UNIT.fullmatch(fold(one)) for one in units):
+        return unit  # Reading then refuses the 300 g among kilograms.
+
     # A few labels such as "5 mg", "10 mg" and "placebo" are better left as a category.
     enough = (units[unit] == len(sample) and UNIT.fullmatch(fold(unit))) or units[unit] >= 10
     return unit if unit and enough and _mostly(sample, fits) else ""
@@ -81,28 +85,41 @@ def is_dotted_clock(cells: Cells) -> bool:
     """Say whether 18.30 is a time of day, which takes a name that says so and a date beside it."""
     if not _CLOCK_NAME.fullmatch(_words(cells)):
         return False
+    if cells.plain is not None and (cells.plain >= 24).any():
+        return False
     texts = cells.tally
     if not texts or not all(re.fullmatch(r"([01]?\d|2[0-3])[.,][0-5]\d", text) for text in texts):
         return False
     table, settled = cells.table, cells.table.origin.settled
     if "dated" not in settled:
-        first_rows = (cell for name in table.data for cell in table.head(name)[:5])
+        first_rows = (cell for head in table.head.values() for cell in head[:5])
         settled["dated"] = any(_is_date(clean(spell(cell))) for cell in first_rows)
     return settled["dated"]
+
+
+def is_index(cells: Cells) -> bool:
+    """Say whether a column is the index that pandas saved, which need not be unique."""
+    if cells.name in cells.table.origin.index:
+        return True
+    if not (cells.table.header and cells.table.places[cells.name] == 0):
+        return False
+    if cells.name not in ("column 1", "Unnamed: 0") or guess_kind(cells) != "number":
+        return False
+    values = cells.amounts()
+    return bool(((values >= 0) & (values == np.trunc(values))).all())
 
 
 def is_code(cells: Cells) -> bool:
     """Say whether a column of numbers only names things: its name says so, or it has 007."""
     values = cells.numbers(unit=shared_unit(cells), learning=True)
-    values = values[~np.isnan(values)]
-    if not len(values) or (values % 1).any():
+    if (values[:100] % 1 > 0).any() or (values % 1 > 0).any() or np.isnan(values).all():
         return False
+    values = values[~np.isnan(values)]
     if _ID_NAME.fullmatch(_words(cells)):
         return True
     if len(np.unique(values)) == len(values) > 2 and values.min() >= 0:
-        unnamed = cells.table.header and cells.name == "column 1"
         initials = re.fullmatch(r"[A-Z]{1,2}ID|.*[^A-Z]ID", cells.name)
-        if unnamed or initials or _INDEX_NAME.fullmatch(_words(cells)):
+        if initials or _INDEX_NAME.fullmatch(_words(cells)):
             return True
         # S and NO may also be sulphur and nitric oxide, so these must run like a counter.
         dense, rising = np.ptp(values) < 2 * len(values), (np.diff(values) > 0).all()
@@ -111,7 +128,7 @@ def is_code(cells: Cells) -> bool:
         if _words(cells).endswith("id") and dense:  # Not acid or humid.
             return True
     # Two digits are more often a padded month or hour.
-    head = cells.table.head(cells.name)
+    head = cells.table.head[cells.name]
     return any(isinstance(cell, str) and re.fullmatch(r" *0\d\d+ *", cell) for cell in head)
 
 
@@ -146,7 +163,7 @@ def _thinned(rows: Counter[str]) -> dict[str, int]:
 
 def _are_dates(cells: Cells, values: Floats) -> bool:
     """Recognise 20200304, and under a telling name the 43894 that a spreadsheet makes of it."""
-    if not len(values) or not values.min() >= 10_000:
+    if (values < 10_000).any() or not len(values := values[~np.isnan(values)]):
         return False
     if values.max() < 70_000:
         return bool(_DATE_NAME.fullmatch(_words(cells)))
@@ -158,11 +175,13 @@ def _is_number(text: str) -> bool:
 
 
 def _is_time(text: str) -> bool:
-    return parse_time(text) is not None
+    return (hours := parse_time(text)) is not None and hours <= 24
 
 
 def _is_date(text: str) -> bool:
-    return any(parse_date(text, day_first=order) is not None for order in (True, False))
+    if re.fullmatch(r"\d+\D\d+\D\d", text):  # 10.2.1 is more often a version than year first.
+        return False
+    return any(parse_date(text, order) for order in ORDERS)
 
 
 def _mostly(sample: dict[str, int], fits: Callable[[str], bool]) -> bool:

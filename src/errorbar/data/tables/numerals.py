@@ -6,19 +6,16 @@ import unicodedata
 from collections import Counter
 from itertools import islice
 
-import numpy as np
-from numpy.typing import NDArray
-
-from errorbar.data.tables.table import Table, Texts
-from errorbar.data.tables.text import MISSING_SPELLINGS, UNIT, fold
+from errorbar.data.tables.table import Table
+from errorbar.data.tables.text import UNIT, fold
 
 AMBIGUOUS = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
 """A number whose one mark could start the decimals or a group of thousands."""
 
+CURRENCIES = "$€£¥₹"
 OTHER_MARK = {".": ",", ",": "."}
 _SEARCHED_BLOCKS = 20
-_AS_NAN = dict.fromkeys(MISSING_SPELLINGS, "nan")
-_CURRENCY = re.compile(r"^([-+(]?) ?[$€£¥₹] ?| ?[$€£¥₹]$")
+_CURRENCY = re.compile(rf"^([-+(]?) ?[{CURRENCIES}] ?| ?[{CURRENCIES}]$")
 _SIGNS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
 
 
@@ -75,28 +72,11 @@ def _is_width_variant(text: str) -> bool:
     return not any(unicodedata.category(character) == "No" for character in text)
 
 
-def parse_plain(column: Texts, mark: str) -> NDArray[np.float64] | None:
-    """Read a whole column quickly if it has only plain numbers and common missing marks."""
-    values = []
-    for block in column.blocks:
-        if "_" in block or OTHER_MARK[mark] in block:  # Python would read the code 1_2 as 12.
-            return None
-        cells = block.replace(",", ".").split("\0")
-        try:
-            values.append(np.fromiter(map(float, cells), np.float64, len(cells)))
-        except ValueError:
-            try:
-                values.append(np.array([float(_AS_NAN.get(cell, cell)) for cell in cells]))
-            except ValueError:
-                return None
-    return np.concatenate(values)
-
-
 def decimal_mark(table: Table, name: str | None = None) -> str | None:
     """Return the mark shown by this column, named by the user, or shown by most other columns."""
     settled = table.origin.settled
     if "decimal" not in settled:
-        blocks = islice(table.source_blocks(), _SEARCHED_BLOCKS)
+        blocks = islice(next(table.source()).blocks(), _SEARCHED_BLOCKS)
         shown = next(filter(None, map(_marks_shown, blocks)), dict[str, str]())
         settled["decimal"] = shown, _majority(Counter(shown.values()))
     shown, commonest = settled["decimal"]
@@ -105,8 +85,8 @@ def decimal_mark(table: Table, name: str | None = None) -> str | None:
 
 def _marks_shown(block: Table) -> dict[str, str]:
     shown = {}
-    for name, cells in block.data.items():
-        if not isinstance(cells, Texts) and cells.dtype.kind in "biufmM":
+    for name, cells in block.cells.items():
+        if cells.dtype.kind in "biufmM":
             continue
         texts = dict.fromkeys(cell.strip() for cell in cells.tolist() if isinstance(cell, str))
         telling = (t for t in texts if ("." in t or "," in t) and not AMBIGUOUS.fullmatch(t))
@@ -116,7 +96,7 @@ def _marks_shown(block: Table) -> dict[str, str]:
             marks = [mark for mark in OTHER_MARK if parse_number(bare, mark) is not None]
             votes.update(marks)
         if mark := _majority(votes):
-            shown[name] = mark
+            shown[str(name)] = mark
     return shown
 
 

@@ -1,40 +1,94 @@
 """Read and write Parquet files, a batch at a time."""
 
+import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from urllib.parse import unquote
 
 import pandas as pd
 
 from errorbar import _limits
-from errorbar._errors import InputError, import_extra
+from errorbar._errors import InputError, import_extra, listing
 from errorbar.data.tables.delimited import require_narrow
 from errorbar.data.tables.text import spell
 
 _SPLIT = "Drop the columns that hardly vary, or split it into smaller files."
+_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
-def require() -> tuple[ModuleType, ModuleType]:
+def require(purpose: str = "Parquet") -> tuple[ModuleType, ModuleType]:
     """Return `pyarrow` and `pyarrow.parquet`."""
     return (
-        import_extra("pyarrow", extra="tables", purpose="Parquet"),
-        import_extra("pyarrow.parquet", extra="tables", purpose="Parquet"),
+        import_extra("pyarrow", extra="tables", purpose=purpose),
+        import_extra("pyarrow.parquet", extra="tables", purpose=purpose),
     )
 
 
+def is_dataset(folder: Path) -> bool:
+    """Say whether a folder holds Parquet files and nothing else, as Spark and pandas write it."""
+    return any(_walk(folder)) and all(file.suffix == ".parquet" for file in _walk(folder))
+
+
+def describe(path: Path) -> dict[str, Any]:
+    """Return what an `Origin` keeps of a file or a folder."""
+    with _explaining(first := _files(path)[0]):
+        schema = require()[1].read_schema(first)
+        index = (schema.pandas_metadata or {}).get("index_columns", ())
+    kept = {key: value for key, value in (schema.metadata or {}).items() if key == b"pandas"}
+    return {"index": [name for name in index if isinstance(name, str)], "metadata": kept or None}
+
+
 def frames(path: Path, rows: int) -> Iterator[pd.DataFrame]:
+    """Yield the rows of a file or a folder. A folder such as year=2020 adds a column."""
+    names = None
+    for file in _files(path):
+        keys = dict(p.split("=", 1) for p in file.relative_to(path).parts[:-1] if "=" in p)
+        with _explaining(file):
+            for batch in _batches(file, rows):
+                batch.validate(full=True)  # Or text that is not UTF-8 would fail at its first use.
+                frame = to_pandas(batch)
+                for key, value in keys.items():
+                    frame[unquote(key)] = None if value == _NO_KEY else unquote(value)
+                if odd := {*(names := names or list(frame))} ^ {*frame}:
+                    raise InputError(
+                        f"Only some of the files in {path} have {listing(sorted(map(str, odd)))}, "
+                        f"and {file} differs from the first. Give them all the same columns."
+                    )
+                yield frame if list(frame) == names else frame[names]
+
+
+def to_pandas(rows: Any) -> pd.DataFrame:
+    """Convert Arrow's rows. NumPy's types would turn integers into floats where they have a gap."""
     arrow, _ = require()
 
     def dtype(kind: Any) -> pd.ArrowDtype | None:
-        # NumPy's types would turn integers into floats in just the batches that have a gap.
         return None if arrow.types.is_dictionary(kind) else pd.ArrowDtype(kind)
 
+    return rows.to_pandas(types_mapper=dtype, ignore_metadata=True)
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name[0] not in "._"]
+        yield from (Path(parent, name) for name in files if name[0] not in "._")
+
+
+def _files(path: Path) -> list[Path]:
+    def order(file: Path) -> str:  # Part 2 comes before part 10.
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file))
+
+    return sorted(_walk(path), key=order) if path.is_dir() else [path]
+
+
+@contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    arrow, _ = require()
     try:
-        for batch in _batches(path, rows):
-            batch.validate(full=True)  # Or text that is not UTF-8 would fail at its first use.
-            yield batch.to_pandas(types_mapper=dtype, ignore_metadata=True)
+        yield
     except InputError:
         raise
     except (arrow.ArrowException, OSError, ValueError) as error:
@@ -80,21 +134,24 @@ def _survey(footer: Any) -> tuple[int, set[str]]:
 
 
 @contextmanager
-def writer(path: Path) -> Iterator[Callable[[pd.DataFrame], None]]:
-    """Yield a function that appends rows. The first rows fix each column's type."""
+def writer(path: Path) -> Iterator[Callable[[pd.DataFrame, Any], None]]:
+    """Yield `append(rows, metadata)`. The first rows fix each column's type."""
     arrow, parquet = require()
     file = None
 
     def convert(cells: "pd.Series[Any]") -> Any:
-        if cells.dtype != object and not isinstance(cells.dtype, pd.CategoricalDtype):
+        if isinstance(cells.dtype, pd.CategoricalDtype):
+            coded = arrow.array(cells)  # Its codes are only as wide as this chunk needs.
+            return coded.cast(arrow.dictionary("int32", coded.type.value_type, coded.type.ordered))
+        if cells.dtype != object:
             return arrow.array(cells, from_pandas=True)
         # Objects may be numbers in one chunk and words in the next, and only text holds both.
         text = [cell if isinstance(cell, str) else spell(cell) or None for cell in cells]
         return arrow.array(text, type=arrow.string())
 
-    def append(frame: pd.DataFrame) -> None:
+    def append(frame: pd.DataFrame, metadata: Any) -> None:
         nonlocal file
-        batch = arrow.table({name: convert(cells) for name, cells in frame.items()})
+        batch = arrow.table({name: convert(c) for name, c in frame.items()}, metadata=metadata)
         file = file or stack.enter_context(parquet.ParquetWriter(path, batch.schema))
         file.write_table(batch.cast(file.schema))
 

@@ -1,14 +1,14 @@
 """Turn a file or a DataFrame into a `Table`, whole or in chunks."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 
@@ -16,10 +16,13 @@ from errorbar._errors import InputError, count, warn
 from errorbar._files import StrPath
 from errorbar.data.tables import delimited, parquet, workbook
 from errorbar.data.tables.columns import Columns
-from errorbar.data.tables.layout import Layout, data_records, find_layout
-from errorbar.data.tables.table import BLOCK, Origin, SkippedRows, Table, Texts, unique_names
+from errorbar.data.tables.delimited import TextRows
+from errorbar.data.tables.layout import RowCheck, find_layout
+from errorbar.data.tables.table import HEAD_CELLS, HEAD_ROWS, Origin, Table, unique_names
 from errorbar.data.tables.text import clean
+from errorbar.data.tables.totals import Totals
 
+_CHUNK = 50_000
 _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "is an old or protected Excel workbook. Save it as plain xlsx or CSV",
     b"\x1f\x8b": "is compressed. Unpack it first",
@@ -28,164 +31,212 @@ _UNREADABLE = {
 }
 
 
+class _File(NamedTuple):
+    """A file whose format and layout are known.
+
+    Attributes:
+        chunks: Yields its rows, totals included, in tables of at most so many. A `RowCheck` that
+            it is given learns of the odd ones.
+        check: A fresh one; None for Parquet, which holds nothing but data.
+    """
+
+    chunks: Callable[..., Iterator[Table]]
+    check: RowCheck | None
+    origin: Origin
+
+
+def is_frame(x: object) -> bool:
+    """Say whether `x` is a DataFrame of pandas, polars, Arrow or the like."""
+    return isinstance(nw.from_native(x, pass_through=True), nw.DataFrame | nw.LazyFrame)
+
+
+def frame_of_rows(x: Any) -> Any:
+    """Make a DataFrame of a dictionary or Series that is one row, or of a dictionary of columns."""
+    if isinstance(x, pd.Series):
+        return x.to_frame().T.infer_objects()
+    if not isinstance(x, Mapping):
+        return x
+    try:
+        return pd.DataFrame(dict(x) if any(map(np.ndim, x.values())) else [x])
+    except ValueError as error:
+        raise InputError(
+            f"x must give one value for each column, or lists of one length. {error}."
+        ) from None
+
+
 def read_table(
-    source: StrPath | pd.DataFrame,
-    columns: Columns,
-    *,
-    expect: Sequence[str] = (),
-    levels: Collection[str] = (),
+    source: Any, columns: Columns, *, expect: Sequence[str] = (), levels: Collection[str] = ()
 ) -> Table:
-    """Read a CSV, TSV, Parquet or xlsx file, or take a DataFrame as it is.
+    """Read a CSV, TSV, Parquet or xlsx file or a folder of Parquet files, or take a DataFrame.
 
     Args:
         expect: Names that the header is known to hold, which helps to find it.
+        levels: Known categories. A last row with one of them, such as "Average", is no total.
     """
-    if isinstance(source, pd.DataFrame):
-        delimited.require_narrow(source.shape[1], "The DataFrame")
+    if is_frame(source):
+        frame = _to_pandas(source)
+        delimited.require_narrow(frame.shape[1], "The DataFrame")
         origin = Origin("the DataFrame", "the row with index", decimal=columns.decimal)
-        return _from_frame(source, source.index, origin)
-    table = _concatenate(list(stream_table(source, columns, expect=expect, levels=levels)))
-    return replace(table, origin=replace(table.origin, reopen=None))
+        return _of_frame(frame, frame.index, origin)
+    with _explaining(source) as path:
+        file = _open(path, columns, expect)
+        size = 2_000 if file.origin.dialect else _CHUNK  # So few lines stay in the CPU's cache.
+        table = _concatenate(list(_filled(file.chunks(size, file.check), path)))
+        totals = _survey([table], file, columns, levels)[1]
+    return table.take(~table.positions.isin(totals))
 
 
 def stream_table(
-    path: StrPath,
+    source: Any,
     columns: Columns,
     *,
     expect: Sequence[str] = (),
     levels: Collection[str] = (),
-    rows: int = 50_000,
+    rows: int = _CHUNK,
 ) -> Iterator[Table]:
-    """Yield a file in chunks of `rows` rows, which read to the same values as the whole.
+    """Yield what `read_table` gives in chunks of up to `rows` rows, which read to the same values.
 
-    Args:
-        levels: Known categories. A last row with one of them, such as "Average", is no total.
+    A file is gone through first, so that a fault on its last line wastes no work on the others.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"A table must be a path or a DataFrame, but got {type(path).__name__}.")
-    file = Path(path).expanduser()
-    with _explaining(file):
-        chunks = _open(file, columns, expect, levels)
-        origin, empty = None, True
-        for chunk in chunks(rows, True):
-            origin = origin or replace(chunk.origin, reopen=partial(chunks, BLOCK, False))
-            empty = False
-            yield replace(chunk, origin=origin)
-    if empty:
-        raise InputError(f"{file} has a header but no rows. Check that it was saved in full.")
+    if is_frame(source):
+        yield read_table(source, columns)
+        return
+    with _explaining(source) as path:
+        file = _open(path, columns, expect)
+        origin = replace(file.origin, reopen=partial(file.chunks, _CHUNK))
+        chunks = _filled(file.chunks(_CHUNK, file.check), path)
+        size, totals = _survey((replace(c, origin=origin) for c in chunks), file, columns, levels)
+        origin = replace(origin, rows=size)
+        for chunk in file.chunks(rows):
+            if len(kept := chunk.take(~chunk.positions.isin(totals))):
+                yield replace(kept, origin=origin)
+
+
+def read_head(source: StrPath, columns: Columns) -> Table:
+    """Read no more of a file than it takes to name its columns."""
+    with _explaining(source) as path:
+        return next(_filled(_open(path, columns, ()).chunks(1), path))
 
 
 @contextmanager
-def _explaining(file: Path) -> Iterator[None]:
+def _explaining(source: Any) -> Iterator[Path]:
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"A table must be a path or a DataFrame, but got {type(source).__name__}.")
+    path = Path(source).expanduser()
     try:
-        if file.is_dir():
-            raise InputError(f"Cannot read {file}: it is a folder. Give the name of a file.")
-        if file.exists() and not file.is_file():
-            raise InputError(f"Cannot read {file}: it is not an ordinary file. Save it to one.")
-        yield
+        if path.is_dir() and not parquet.is_dataset(path):
+            raise InputError(f"Cannot read {path}: it is a folder. Give the name of a file.")
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise InputError(f"Cannot read {path}: it is not an ordinary file. Save it to one.")
+        yield path
     except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from error
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
-def _open(
-    file: Path, columns: Columns, expect: Sequence[str], levels: Collection[str]
-) -> Callable[[int, bool], Iterator[Table]]:
+def _open(path: Path, columns: Columns, expect: Sequence[str]) -> _File:
     """Make the decisions about a file once. Its first bytes tell the format; names can lie."""
-    with file.open("rb") as handle:
+    origin = Origin(str(path), "row", decimal=columns.decimal)
+    if path.is_dir():
+        return _open_parquet(path, origin)
+    with path.open("rb") as handle:
         start = handle.read(8)
     for magic, problem in _UNREADABLE.items():
         if start.startswith(magic):
-            raise InputError(f"{file} {problem}.")
-    origin = Origin(str(file), "row", decimal=columns.decimal)
-    if start.startswith(b"PAR1\x15") or (start and file.suffix.lower() == ".parquet"):
-        return lambda rows, _: _parquet_chunks(file, origin, rows)
+            raise InputError(f"{path} {problem}.")
+    if start.startswith(b"PAR1\x15") or (start and path.suffix.lower() == ".parquet"):
+        return _open_parquet(path, origin)
+    records: Iterable[delimited.Record]
     if start.startswith(b"PK\x03\x04"):
-        sheet, notes = workbook.choose_sheet(file, columns.sheet, expect)
-        records = partial(workbook.records, file, sheet)
+        dialect, (records, notes) = None, workbook.read_sheet(path, columns.sheet, expect)
     else:
-        dialect = delimited.detect_dialect(file, columns)
-        origin, notes = replace(origin, unit="line", dialect=dialect), list(dialect.notes())
-        records = partial(delimited.records, file, dialect)
-    head = delimited.opening(records(), BLOCK, lambda record: len(record[1]), delimited.HEAD_CELLS)
-    layout = find_layout(head, expect, origin, levels)
-    layout = replace(layout, notes=notes + layout.notes)
-    return lambda rows, report: _chunks(records(), layout, origin, rows, report=report)
+        dialect = delimited.detect_dialect(path, columns)
+        records, notes = delimited.records(path, dialect), list(dialect.notes())
+        origin = replace(origin, unit="line", dialect=dialect)
+    head = delimited.opening(records, HEAD_ROWS, lambda record: len(record[1]), HEAD_CELLS)
+    layout = find_layout(head, expect, origin)
+    notes, width = notes + layout.notes, layout.width
+    places = unique_names([clean(name) for name in layout.header or [""] * width], notes)
+
+    def chunks(size: int, check: RowCheck | None = None) -> Iterator[Table]:
+        is_data = (check or RowCheck(width, origin)).is_data
+        if dialect is None:
+            kept = {n: row[:width] for n, row in records if n >= layout.start and is_data(n, row)}
+            frame = pd.DataFrame(list(kept.values()), dtype=object)
+            whole = Table(frame, places, layout.header, pd.Index(list(kept)), origin, notes)
+            yield from whole.blocks(size)
+            return
+        for lines, text in delimited.chunks(path, dialect, layout.start, width, is_data, size):
+            if text:
+                rows = TextRows(np.array(text, dtype=object), width, dialect)
+                yield Table(rows, places, layout.header, pd.Index(lines), origin, notes)
+
+    return _File(chunks, RowCheck(width, origin), origin)
 
 
-def _chunks(
-    records: Iterator[delimited.Record], layout: Layout, origin: Origin, rows: int, *, report: bool
-) -> Iterator[Table]:
-    notes, tally = list(layout.notes), dict[str, list[int]]()
-    names = unique_names([clean(name) for name in layout.header or [""] * layout.width], notes)
-    body = data_records(records, layout, origin, tally)
+def _open_parquet(path: Path, origin: Origin) -> _File:
+    origin = replace(origin, **parquet.describe(path))
 
-    def pack(wanted: int) -> Iterator[Table]:
-        while wanted:
-            # One flat list frees each row's own at once, which spares the garbage collector.
-            lines, cells = list[int](), list[Any]()
-            for line, row in islice(body, min(wanted, BLOCK)):
-                lines.append(line)
-                cells += row
-            if not lines:
-                return
-            wanted -= len(lines)
-            data = {name: store(cells[j :: len(names)]) for j, name in enumerate(names)}
-            yield Table(data, layout.header, pd.Index(np.array(lines)), origin, notes)
+    def chunks(size: int, check: None = None) -> Iterator[Table]:
+        start = 1
+        for frame in parquet.frames(path, size):
+            yield _of_frame(frame, pd.RangeIndex(start, start := start + len(frame)), origin)
 
-    def store(cells: list[Any]) -> "Texts | pd.Series[Any]":
-        return Texts(["\0".join(cells)]) if origin.dialect else pd.Series(cells, dtype=object)
-
-    while parts := list(pack(rows)):
-        if "unfinished" in tally and not delimited.ends_with_newline(Path(origin.name)):
-            raise InputError(
-                f"{origin.name} stops in the middle of line {tally['unfinished'][0]}, so it was "
-                "probably cut short. Save it again, or complete or delete that line."
-            )
-        yield _concatenate(parts)
-    if report:
-        notes.extend(_report(tally, origin))
+    return _File(chunks, None, origin)
 
 
-def _report(tally: dict[str, list[int]], origin: Origin) -> Iterator[str]:
-    if "gap" in tally:
-        line, n = tally.pop("empty")
-        yield SkippedRows(f"Skipped {count(n, 'empty row')}, first on {origin.unit} {line}.")
-    for kind in ("empty", "comment"):
-        if kind in tally:
-            yield f"Skipped {count(tally[kind][1], f'{kind} row')}."
-    if "total" in tally:
-        line, n = tally["total"]
-        where = f"{origin.unit} {line}" + f" and the next {n - 1}" * (n > 1)
-        yield SkippedRows(f"Skipped the totals on {where}.")
-    if "short" in tally:
-        line, n = tally["short"]
-        warn(
-            f"{origin.name} has {count(n, 'row')} with too few cells, first on line {line}. The "
-            "last columns are read as missing there, so check that no other cell was left out."
+def _filled(chunks: Iterator[Table], path: Path) -> Iterator[Table]:
+    if (first := next(chunks, None)) is None:
+        raise InputError(f"{path} has a header but no rows. Check that it was saved in full.")
+    yield first
+    yield from chunks
+
+
+def _survey(
+    chunks: Iterable[Table], file: _File, columns: Columns, levels: Collection[str]
+) -> tuple[int, list[int]]:
+    """Return the number of rows of data and the lines of totals, and complete the notes."""
+    if (check := file.check) is None:
+        return sum(map(len, chunks)), []
+    totals, size = Totals(columns, levels), 0
+    for table in chunks:
+        totals.add(table)
+        size += len(table)
+    lines, notes = totals.find()
+    last, name = table.positions[-1], table.origin.name
+    short = sorted({*check.short} - {*lines})
+    if last in short and not delimited.ends_with_newline(Path(name)):
+        raise InputError(
+            f"{name} stops in the middle of line {last}, so it was probably cut short. Save it "
+            "again, or complete or delete that line."
         )
+    if short:
+        warn(
+            f"{name} has {count(len(short), 'row')} with too few cells, first on line {short[0]}. "
+            "The last columns are read as missing there, so check that no other cell was left out."
+        )
+    data = table.positions[~table.positions.isin(lines)]
+    table.notes.extend([*check.notes(data[-1] if len(data) else table.positions[0]), *notes])
+    return size - len(lines), lines
 
 
-def _parquet_chunks(file: Path, origin: Origin, rows: int) -> Iterator[Table]:
-    start = 1
-    for frame in parquet.frames(file, rows):
-        yield _from_frame(frame, pd.RangeIndex(start, start + len(frame)), origin)
-        start += len(frame)
+def _to_pandas(source: Any) -> pd.DataFrame:
+    if isinstance(source, pd.DataFrame):
+        return source
+    parquet.require("A DataFrame that is not of pandas")
+    return parquet.to_pandas(nw.from_native(source).lazy().collect().to_arrow())
 
 
-def _from_frame(frame: pd.DataFrame, positions: pd.Index, origin: Origin) -> Table:
+def _of_frame(frame: pd.DataFrame, positions: pd.Index, origin: Origin) -> Table:
     header, notes = [str(name) for name in frame.columns], list[str]()
-    names = unique_names(header, notes)
-    renamed = frame.reset_index(drop=True).set_axis(pd.Index(names, dtype=object), axis="columns")
-    data = {str(name): cells for name, cells in renamed.items()}
-    return Table(data, header, positions, origin, notes)
+    places = unique_names(header, notes)
+    return Table(frame.reset_index(drop=True), places, header, positions, origin, notes)
 
 
 def _concatenate(parts: list[Table]) -> Table:
-    def join(name: str) -> "Texts | pd.Series[Any]":
-        pieces = [part.data[name] for part in parts]
-        if texts := [piece.blocks for piece in pieces if isinstance(piece, Texts)]:
-            return Texts(list(chain(*texts)))
-        return pd.concat([part.series(name) for part in parts], ignore_index=True).rename(name)
-
+    data: Any = [part.data for part in parts]
+    if isinstance(data[0], TextRows):
+        joined = replace(data[0], rows=np.concatenate([part.rows for part in data]))
+    else:
+        joined = pd.concat(data, ignore_index=True)
     positions = pd.Index(np.concatenate([part.positions for part in parts]))
-    return replace(parts[0], data={n: join(n) for n in parts[0].names}, positions=positions)
+    return replace(parts[0], data=joined, positions=positions)

@@ -37,6 +37,15 @@ class Schema(Settings):
         values = {c.name: _reread(Cells(table, names[c.name], columns), c) for c in self.used}
         return as_frame(values, len(table))
 
+    def departures(self, table: Table, columns: Columns) -> dict[str, NDArray[np.bool_]]:
+        """For each column that training had constant and `table` has, mark the rows that differ."""
+        known, found = {column.name for column in self.columns}, {}
+        for column in self.columns:
+            name = column.kind == "ignored" and column.levels and match_column(table, column.name)
+            if name and (name == column.name or name not in known):
+                found[column.name] = _departs(Cells(table, name, columns), column)
+        return found
+
 
 def read_labels(table: Table, name: str, classes: Sequence[Any], columns: Columns) -> NDArray[Any]:
     """Read a column as known classes of any type. Missing is None, and the unknown stays text."""
@@ -85,6 +94,20 @@ def _locate(table: Table, wanted: list[str], known: tuple[Column, ...]) -> dict[
     return found
 
 
+def _departs(cells: Cells, constant: Column) -> NDArray[np.bool_]:
+    """A blank says nothing, and no cell is refused in a column that the model does not need."""
+    kind, (value,) = constant.spelling, constant.levels
+    spelling = "0/1" if kind == "number" else "hh.mm" if kind == "time" else ""
+    try:
+        values = _reread(cells, constant.model_copy(update={"kind": kind, "spelling": spelling}))
+    except InputError:
+        if kind != "number":
+            return np.zeros(len(cells.table), dtype=bool)
+        values = np.nan_to_num(cells.amounts(), nan=np.inf)
+    same = values == value if kind == "category" else np.isclose(values, float(value), 1e-7, 0)
+    return ~same & ~pd.isna(values)
+
+
 def _reread(cells: Cells, column: Column) -> NDArray[Any]:
     match column.kind:
         case "number":
@@ -92,7 +115,7 @@ def _reread(cells: Cells, column: Column) -> NDArray[Any]:
         case "boolean":
             return cells.booleans()
         case "date":
-            return cells.dates(column.spelling)[0]
+            return cells.dates(column)[0]
         case "time":
             return cells.times(dotted=column.spelling == "hh.mm")
         case "category":

@@ -1,32 +1,19 @@
 """The user's cells, untouched, and where they came from."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, final
 
 import pandas as pd
 
-from errorbar._errors import InputError, listing, suggest, warn
-from errorbar.data.tables.delimited import Dialect
+from errorbar._arrays import Array
+from errorbar._errors import InputError, listing, printable, suggest, warn
+from errorbar.data.tables.delimited import Dialect, TextRows
 from errorbar.data.tables.text import fold
 
-BLOCK = 1_000
-
-
-@final
-@dataclass(frozen=True, repr=False)
-class Texts:
-    """A column of a text file, in a sixth of the memory that one string a cell would take.
-
-    Attributes:
-        blocks: Each is the cells of `BLOCK` rows, or of the last few, joined by NULs.
-    """
-
-    blocks: Sequence[str]
-
-    def tolist(self) -> list[str]:
-        return "\0".join(self.blocks).split("\0")
+HEAD_ROWS, HEAD_CELLS = 1_000, 1_000_000
+"""About the most from which the layout of a file is found, and the spelling of its columns."""
 
 
 @final
@@ -39,7 +26,10 @@ class Origin:
         unit: What a position counts, such as "line".
         dialect: None unless the table was read from a text file.
         decimal: The decimal mark that the user named.
-        reopen: Reads a streamed table again from its start, in chunks of `BLOCK` rows.
+        rows: How many the whole of a streamed table has.
+        index: The columns of a Parquet file that hold the index of a DataFrame.
+        metadata: That of a Parquet file, from which pandas restores its types and index.
+        reopen: Reads a streamed table again from its start.
         settled: Decisions about the whole table, so that each is made once.
     """
 
@@ -47,6 +37,9 @@ class Origin:
     unit: str
     dialect: Dialect | None = None
     decimal: str | None = None
+    rows: int = 0
+    index: Sequence[str] = ()
+    metadata: dict[bytes, bytes] | None = None
     reopen: "Callable[[], Iterator[Table]] | None" = None
     settled: dict[object, Any] = field(default_factory=dict)
 
@@ -57,14 +50,14 @@ class Table:
     """Rows and columns in the user's order, not yet interpreted.
 
     Attributes:
-        data: Each column by its unique name.
+        places: The position of each column in `data`, by its unique name.
         header: The names as they were written, or None if the file had none.
         positions: Each row's line in the file, or its label in the DataFrame.
-        notes: What was detected or skipped. A stream's chunks share one list, which is complete
-            once the stream has ended.
+        notes: What was detected or skipped.
     """
 
-    data: "Mapping[str, Texts | pd.Series[Any]]"
+    data: pd.DataFrame | TextRows
+    places: dict[str, int]
     header: Sequence[str] | None
     positions: "pd.Index[Any]"
     origin: Origin
@@ -75,53 +68,57 @@ class Table:
 
     @property
     def names(self) -> list[str]:
-        return list(self.data)
+        return list(self.places)
 
     @cached_property
     def cells(self) -> pd.DataFrame:
         """All the cells, indexed from 0. For a large file, `names` and `series` are far cheaper."""
-        columns = {name: self.series(name) for name in self.data}
-        return pd.DataFrame(columns, index=pd.RangeIndex(len(self)))
+        data = self.data
+        frame = data.cells(range(data.width)) if isinstance(data, TextRows) else data
+        return frame.set_axis(pd.Index(self.names, dtype=object), axis="columns")
 
     @cached_property
     def spellings(self) -> dict[str, list[str]]:
         """The names that differ only in case, spaces and underscores, by what they share."""
         found = dict[str, list[str]]()
-        for name in self.data:
+        for name in self.places:
             found.setdefault(_key(name), []).append(name)
         return found
 
-    def head(self, name: str) -> list[Any]:
-        """Return one column's first `BLOCK` cells."""
-        cells = self.data[name]
-        return (
-            Texts(cells.blocks[:1]) if isinstance(cells, Texts) else cells.iloc[:BLOCK]
-        ).tolist()
+    @cached_property
+    def head(self) -> dict[str, Array]:
+        """The first cells of each column."""
+        return {
+            str(name): c.to_numpy(object) for name, c in next(self.blocks(), self).cells.items()
+        }
 
     def series(self, name: str) -> "pd.Series[Any]":
         """Return one column's cells, indexed from 0."""
-        cells = self.data[name]
-        if isinstance(cells, Texts):
-            return pd.Series(cells.tolist(), dtype=object, name=name)
-        return cells
+        if isinstance(self.data, TextRows):
+            return self.data.column(self.places[name]).rename(name)
+        return self.cells[name]
 
     def where(self, row: int) -> str:
         """Say where the user will find a row: "line 7 of data.csv"."""
         return f"{self.origin.unit} {self.positions[row]} of {self.origin.name}"
 
-    def blocks(self) -> "Iterator[Table]":
-        """Yield this table in pieces of `BLOCK` rows."""
-        for i, start in enumerate(range(0, len(self), BLOCK)):
-            rows = slice(start, start + BLOCK)
-            data = {
-                name: Texts([cells.blocks[i]]) if isinstance(cells, Texts) else cells.iloc[rows]
-                for name, cells in self.data.items()
-            }
-            yield replace(self, data=data, positions=self.positions[rows])
+    def take(self, rows: slice | Array) -> "Table":
+        """Return some rows, by a slice or a mask."""
+        data, positions = self.data, self.positions[rows]
+        if len(positions) == len(self):
+            return self
+        if isinstance(data, TextRows):
+            return replace(self, data=replace(data, rows=data.rows[rows]), positions=positions)
+        return replace(self, data=data.iloc[rows].reset_index(drop=True), positions=positions)
 
-    def source_blocks(self) -> "Iterator[Table]":
+    def blocks(self, size: int | None = None) -> "Iterator[Table]":
+        """Yield this table in pieces of `size` rows, which by default are as large as its head."""
+        size = size or min(HEAD_ROWS, 30 + HEAD_CELLS // max(len(self.places), 1))
+        return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
+
+    def source(self) -> "Iterator[Table]":
         """Yield the whole source from its start, whichever chunk of it this is."""
-        return self.origin.reopen() if self.origin.reopen else self.blocks()
+        return self.origin.reopen() if self.origin.reopen else iter([self])
 
 
 @final
@@ -130,14 +127,15 @@ class SkippedRows(str):
 
 
 def warn_of_skipped_rows(table: Table) -> None:
-    """Call this once a stream has ended, if each of its rows should get a prediction."""
+    """Call this if each row of a file should get a prediction."""
     if skipped := [note for note in table.notes if isinstance(note, SkippedRows)]:
         warn(f"Not every row of {table.origin.name} has a prediction. {' '.join(skipped)}")
 
 
-def unique_names(header: Sequence[str], notes: list[str]) -> list[str]:
+def unique_names(header: Sequence[str], notes: list[str]) -> dict[str, int]:
     """Name the unnamed columns by position, and number the repeats as pandas does."""
-    written, names, repeats = set(header), dict[str, None](), dict[str, int]()
+    header = list(map(printable, header))
+    written, names, repeats = set(header), dict[str, int](), dict[str, int]()
     for position, given in enumerate(header, start=1):
         name = stem = given if given.strip() else f"column {position}"
         repeat = 0
@@ -146,20 +144,20 @@ def unique_names(header: Sequence[str], notes: list[str]) -> list[str]:
             name = f"{stem}.{repeat}"
         if repeat:
             notes.append(f"The name {stem!r} is repeated, so column {position} is called {name!r}.")
-        names[name] = None
-    return list(names)
+        names[name] = position - 1
+    return names
 
 
 def match_column(table: Table, name: str) -> str | None:
     """Return the table's spelling of `name`, which may differ in case, spaces and underscores."""
-    if name in table.data:
+    if name in table.places:
         return name
     near = table.spellings.get(_key(name), [])
     return near[0] if len(near) == 1 else None
 
 
 def _key(name: str) -> str:
-    return fold(name).replace(" ", "").replace("_", "")
+    return fold(printable(name)).replace(" ", "").replace("_", "")
 
 
 def find_column(table: Table, name: str, *, role: str) -> str:

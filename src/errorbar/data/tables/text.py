@@ -1,5 +1,6 @@
 """The text of one cell, and the words with a fixed meaning."""
 
+import datetime
 import re
 import unicodedata
 from typing import Any
@@ -14,6 +15,8 @@ MISSING_SPELLINGS = (
     *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"),
 )
 MISSING = frozenset(mark.casefold() for mark in MISSING_SPELLINGS)
+
+BLANKS = " \t\0\x1a\xa0"
 
 BOOLEAN_PAIRS = (
     *(("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y")),
@@ -36,6 +39,11 @@ def spell(cell: Any) -> str:
         return ""
     if isinstance(cell, float | np.floating):
         return str(cell).removesuffix(".0")
+    if isinstance(cell, datetime.timedelta) and cell.days > 0:  # Not "1 day, 1:30:00".
+        hours, rest = str(datetime.timedelta(0, cell.seconds, cell.microseconds)).split(":", 1)
+        return f"{24 * cell.days + int(hours)}:{rest}"
+    if isinstance(cell, pd.Timedelta) and cell.days == 0:
+        return str(cell.to_pytimedelta())
     return str(cell)
 
 

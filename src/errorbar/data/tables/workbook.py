@@ -1,17 +1,15 @@
-"""Read and write xlsx workbooks, a row at a time."""
+"""Read xlsx workbooks with calamine, and write them with openpyxl."""
 
 import datetime
 import math
 import re
 import shutil
 import tempfile
-import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from decimal import Decimal
-from itertools import chain, compress, count, islice, repeat
-from operator import is_not
+from itertools import islice
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,20 +17,14 @@ from typing import Any
 import pandas as pd
 
 from errorbar import _limits
-from errorbar._errors import ErrorbarError, InputError, import_extra, listing, suggest
+from errorbar._errors import InputError, import_extra, listing, suggest
 from errorbar.data.tables.columns import override
-from errorbar.data.tables.delimited import (
-    HEAD_CELLS,
-    Record,
-    opening,
-    require_narrow,
-    surplus_blanks,
-)
-from errorbar.data.tables.table import BLOCK
+from errorbar.data.tables.delimited import Record, require_narrow
 from errorbar.data.tables.text import fold, spell
 
-_MOST_ROWS = _limits.SHEET_ROWS.most
-_TRIM = "Delete the empty columns and stray cells beside the table, or save it as CSV."
+_MOST_COLUMNS, _MOST_CHARACTERS = 16_384, 32_767
+_DAMAGE = (zipfile.BadZipFile, NotImplementedError, OverflowError, UnicodeError)
+_TRIM = "Delete the stray cells beside and below the table, or save it as CSV."
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
@@ -40,87 +32,80 @@ def require() -> ModuleType:
     return import_extra("openpyxl", extra="tables", purpose="An xlsx file")
 
 
-def choose_sheet(
+def read_sheet(
     path: Path, given: str | int | None, expect: Sequence[str]
-) -> tuple[str, list[str]]:
-    """Return the sheet given, or else the first with the most expected names, and a note."""
-    wanted = {fold(name) for name in expect}
+) -> tuple[list[Record], list[str]]:
+    """Return the rows of the sheet given, or else of the first with the most expected names.
+
+    A formula gives the value that was last calculated for it. A note tells of any other sheets.
+    """
+    calamine = import_extra("python_calamine", extra="tables", purpose="An xlsx file")
+    wanted, notes = {fold(name) for name in expect}, []
 
     def rank(name: str) -> tuple[int, bool, bool]:
-        rows = islice(_rows(book[name], path), 50)
+        rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(nrows=50)
         cells = {fold(spell(cell)) for row in rows for cell in row} - {""}
-        return len(wanted & cells), bool(cells), book[name].sheet_state == "visible"
+        return len(wanted & cells), bool(cells), sheets[name] == calamine.SheetVisibleEnum.Visible
 
-    with _opened(path) as book:
-        names = [sheet.title for sheet in book.worksheets]
-        if given is None:
-            best = max(names, key=rank)
-            others = [name for name in names if name != best]
-            if not others:
-                return best, []
-            choose = override("sheet", others[0])
-            return best, [f"Read the sheet {best!r}, not {listing(others)}; see {choose}."]
-    known = {str(i): name for i, name in enumerate(names, 1)} | {fold(n): n for n in names}
-    if fold(str(given)) not in known:
-        raise InputError(f"{path} has no sheet {given!r}. {suggest(given, names)}")
-    return known[fold(str(given))], []
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(entry.file_size for entry in archive.infolist())
+        limit = _limits.WORKBOOK_BYTES.plus(_limits.WORKBOOK_RATIO * path.stat().st_size)
+        limit.check(size, str(path), "Save the table as CSV.")
+        with path.open("rb") as file, calamine.load_workbook(file) as book:
+            grid = calamine.SheetTypeEnum.WorkSheet
+            sheets = {one.name: one.visible for one in book.sheets_metadata if one.typ == grid}
+            known = {str(i): n for i, n in enumerate(sheets, 1)} | {fold(n): n for n in sheets}
+            name = known.get(fold(str(1 if given is None else given)))
+            if name is None:
+                raise InputError(f"{path} has no sheet {given!r}. {suggest(given, sheets)}")
+            if given is None and len(sheets) > 1:
+                name = max(sheets, key=rank)
+                others = [other for other in sheets if other != name]
+                choose = override("sheet", others[0])
+                notes = [f"Read the sheet {name!r}, not {listing(others)}; see {choose}."]
+            return _records(book.get_sheet_by_name(name, load_merged_cells=True), path), notes
+    except (calamine.CalamineError, *_DAMAGE) as error:
+        if "row number overflow" in str(error):
+            limit, fix = _limits.SHEET_ROWS, "Save it as CSV or Parquet."
+            limit.check(limit.most + 1, f"A sheet of {path}", fix, exact=False)
+        if "Cell limit" in str(error):
+            raise InputError(f"A sheet of {path} spans too many cells. {_TRIM}") from error
+        raise InputError(
+            f"{path} is not an xlsx workbook, or was cut short or damaged. Save it again as "
+            "xlsx or CSV; if it is a zip archive, unpack it first."
+        ) from error
 
 
-def records(path: Path, sheet: str) -> Iterator[Record]:
-    """Yield every row. A formula gives the value that was last calculated for it."""
-    with _opened(path) as book:
-        rows = _rows(book[sheet], path)
-        head = opening(rows, BLOCK, len, HEAD_CELLS)
-        width, blanks = max(map(len, head), default=0), 0
-        for line, row in enumerate(chain(head, rows), start=1):
-            if row and len(row) < width:
-                blanks += surplus_blanks(width, len(row))
-                _limits.BLANKS.check(blanks, str(path), _TRIM, exact=False)
-                row += [None] * (width - len(row))
-            yield line, row
-
-
-def _rows(sheet: Any, path: Path) -> Iterator[list[Any]]:
-    """Yield each row up to its last value."""
-    sheet.reset_dimensions()  # The stated size may leave rows out, or be the whole grid.
-    subject, blanks = f"The sheet {sheet.title!r} of {path}", 0
-    given = 0
-    for line, row in enumerate(sheet.iter_rows(values_only=True), start=1):
-        if line > _MOST_ROWS:
-            _limits.SHEET_ROWS.check(line, subject, "Save it as CSV or Parquet.", exact=False)
-        if not row:  # These wait for the next row, which may be far beyond the limit.
-            continue
-        require_narrow(len(row), subject)
-        filled = len(row) - row.count(None)
-        blanks += surplus_blanks(len(row), filled)
+def _records(sheet: Any, path: Path) -> list[Record]:
+    """Return the rows from the first cell to the last, with merged cells filled in."""
+    (top, left), subject = sheet.start or (0, 0), f"The sheet {sheet.name!r} of {path}"
+    require_narrow(sheet.width, subject)
+    rows, blanks = [], 0
+    for row in islice(sheet.iter_rows(empty_as_none=True), top, None):
+        blanks += max(len(row) - (1 + _limits.BLANKS_PER_CELL) * (len(row) - row.count(None)), 0)
         _limits.BLANKS.check(blanks, subject, _TRIM, exact=False)
-        yield from ([] for _ in range(line - given - 1))
-        given, end = line, len(row)
-        if row[-1] is None:
-            end = max(compress(count(1), map(is_not, row, repeat(None))), default=0)
-        yield list(row[:end])
+        rows.append(
+            [int(c) if type(c) is float and c % 1 == 0 and abs(c) < 1e15 else c for c in row]
+        )
+    for (first, start), (last, end) in sheet.merged_cell_ranges:
+        if top <= first < top + len(rows) and left <= start < left + sheet.width:
+            value, start, end = rows[first - top][start - left], start - left, end - left + 1
+            for row in rows[first - top : last - top + 1]:
+                # A title or a footnote is alone in its row, and spans columns only for its looks.
+                alone = all(cell is None for cell in row[:start] + row[end:])
+                span = 1 if alone else len(row[start:end])
+                row[start : start + span] = [value] * span
+    return list(enumerate(rows, start=top + 1))
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    openpyxl = require()
-    with path.open("rb") as file:
-        try:
-            with zipfile.ZipFile(file) as archive:  # It never yields more than an entry declares.
-                size = sum(entry.file_size for entry in archive.infolist())
-            limit = _limits.WORKBOOK_BYTES.plus(_limits.WORKBOOK_RATIO * path.stat().st_size)
-            limit.check(size, str(path), "Save the table as CSV.")
-            with warnings.catch_warnings(action="ignore"):  # About styles, which we do not read.
-                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            with closing(book):
-                yield book
-        except ErrorbarError:
-            raise
-        except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise.
-            raise InputError(
-                f"{path} is not an xlsx workbook, or was cut short or damaged. Save it again as "
-                "xlsx or CSV; if it is a zip archive, unpack it first."
-            ) from error
+def require_room(rows: int, columns: int) -> None:
+    """Refuse a table that a sheet cannot hold below its header."""
+    if rows >= _limits.SHEET_ROWS.most or columns > _MOST_COLUMNS:
+        raise InputError(
+            f"A sheet holds {_limits.SHEET_ROWS.most:,} rows and {_MOST_COLUMNS:,} columns, but "
+            f"the table has {rows + 1:,} and {columns:,}. Write a .csv or .parquet file."
+        )
 
 
 @contextmanager
@@ -128,7 +113,7 @@ def writer(path: Path) -> Iterator[Callable[[Iterable[Any]], None]]:
     """Yield a function that appends a row. A `Decimal` is shown with all its places."""
     openpyxl = require()
     book = openpyxl.Workbook(write_only=True)
-    sheet, written = book.create_sheet("Sheet1"), 0
+    sheet = book.create_sheet("Sheet1")
 
     def convert(value: Any) -> Any:
         if pd.isna(value) is True or (isinstance(value, str) and not value):
@@ -140,18 +125,17 @@ def writer(path: Path) -> Iterator[Callable[[Iterable[Any]], None]]:
             return cell
         if _is_native(value):
             return value
-        cell = openpyxl.cell.WriteOnlyCell(sheet, _CONTROL.sub("\ufffd", spell(value)))
+        if len(text := spell(value)) > _MOST_CHARACTERS:
+            raise InputError(
+                f"A cell of a sheet holds {_MOST_CHARACTERS:,} characters, but {text[:30]!r}... "
+                f"has {len(text):,}. Write a .csv or .parquet file."
+            )
+        cell = openpyxl.cell.WriteOnlyCell(sheet, _CONTROL.sub("\ufffd", text))
         cell.data_type = "s"  # Or else text that starts with = becomes a formula.
         return cell
 
-    def append(row: Iterable[Any]) -> None:
-        nonlocal written
-        if (written := written + 1) > _MOST_ROWS:
-            raise InputError(f"A sheet holds {_MOST_ROWS:,} rows. Write a .csv or .parquet file.")
-        sheet.append([convert(value) for value in row])
-
     try:
-        yield append
+        yield lambda row: sheet.append([convert(value) for value in row])
     finally:
         sheet.close()
     _save_undated(openpyxl, book, path)

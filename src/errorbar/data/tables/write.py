@@ -3,7 +3,6 @@
 import csv
 import re
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -15,14 +14,14 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
-from errorbar._errors import InputError
+from errorbar._errors import InputError, printable
 from errorbar._files import FileKind, StrPath, replacing, require_writable
 from errorbar.data.tables import parquet, workbook
 from errorbar.data.tables.columns import Columns
 from errorbar.data.tables.delimited import Dialect
 from errorbar.data.tables.numerals import decimal_mark, parse_either
-from errorbar.data.tables.read import read_table, stream_table
-from errorbar.data.tables.table import BLOCK, Table, Texts
+from errorbar.data.tables.read import read_head, read_table
+from errorbar.data.tables.table import Table
 from errorbar.data.tables.text import fold, spell
 
 Append = Callable[[Table, pd.DataFrame], None]
@@ -41,8 +40,8 @@ def headed(noun: str, pattern: str) -> FileKind:
 
 def header_of(path: Path, columns: Columns | None = None) -> str:
     """Join a file's column names with commas. It has none if it cannot be read as a table."""
-    with suppress(InputError), warnings.catch_warnings(action="ignore"):
-        names = next(stream_table(path, columns or Columns(), rows=1)).names
+    with suppress(InputError):
+        names = read_head(path, columns or Columns()).names
         return ",".join(re.sub(r"[,\s]", " ", name) for name in names)
     return ""
 
@@ -112,21 +111,23 @@ def _header(table: Table, added: pd.DataFrame) -> list[str]:
 @contextmanager
 def _parquet(path: Path, suffix: str) -> Iterator[Append]:
     with parquet.writer(path) as write:
-        yield lambda table, added: write(pd.concat([table.cells, added], axis="columns"))
+        yield lambda table, added: write(
+            pd.concat([table.cells, added], axis="columns"), table.origin.metadata
+        )
 
 
 @contextmanager
 def _workbook(path: Path, suffix: str) -> Iterator[Append]:
-    started = False
+    written = 0
 
     def append(table: Table, added: pd.DataFrame) -> None:
-        nonlocal started
-        if not started:
-            write(_header(table, added))
-            started = True
-        own: list[Iterable[Any]] = [cells.tolist() for cells in table.data.values()]
-        if table.origin.dialect:
-            own = [_typed(table, name) for name in table.names]
+        nonlocal written
+        header = _header(table, added)
+        workbook.require_room(max(table.origin.rows, written + len(table)), len(header))
+        if not written:
+            write(header)
+        written += len(table)
+        own = [_typed(table, name) for name in table.names]
         for row in zip(*own, *(cells.tolist() for _, cells in added.items()), strict=True):
             write(row)
 
@@ -134,13 +135,18 @@ def _workbook(path: Path, suffix: str) -> Iterator[Append]:
         yield append
 
 
-def _typed(table: Table, name: str) -> Iterator[str | Decimal]:
-    """Make numbers of the cells that a spreadsheet can show as they were written."""
-    comma = decimal_mark(table, name) == ","
-    for text in table.data[name].tolist():
-        plain = text.translate({ord(","): ".", ord("."): ","}) if comma else text
+def _typed(table: Table, name: str) -> Iterable[Any]:
+    """Make numbers of the text that a spreadsheet can show as it was written."""
+    if table.origin.dialect is None:
+        return table.cells[name].tolist()
+    swap = str.maketrans(",.", ".," if decimal_mark(table, name) == "," else ",.")
+
+    def typed(text: str) -> str | Decimal:
+        plain = text.translate(swap)
         exact = _PLAIN_NUMBER.fullmatch(plain) and ("." in plain or len(plain) <= 15)
-        yield Decimal(plain) if exact else text
+        return Decimal(plain) if exact else text
+
+    return map(typed, table.cells[name])
 
 
 @contextmanager
@@ -162,9 +168,10 @@ def _text_appender(suffix: str | None, open_as: Callable[[str], TextIO]) -> Appe
         if file is None:
             file = open_as(dialect.encoding)
             _write_columns(file, [[_defused(name)] for name in _header(table, added)], dialect)
-        for block, start in zip(table.blocks(), range(0, len(table), BLOCK), strict=True):
-            extra = (cells for _, cells in added.iloc[start : start + BLOCK].items())
-            texts = [_texts(cells, mark) for cells in (*block.data.values(), *extra)]
+        start = 0
+        for block in table.blocks():
+            extra = added.iloc[start : (start := start + len(block))]
+            texts = [_texts(c, mark) for frame in (block.cells, extra) for _, c in frame.items()]
             _write_columns(file, texts, dialect)
 
     return append
@@ -189,7 +196,8 @@ def _write_columns(file: TextIO, columns: list[list[str]], dialect: Dialect) -> 
         sink = SimpleNamespace(write=lambda line: lines.append(line[:-2]))
         csv.writer(sink, delimiter=dialect.separator).writerows(rows)
     try:
-        file.write(dialect.newline.join([*lines, ""]))
+        text = dialect.newline.join([*lines, ""])
+        file.write(printable(text) if file.isatty() else text)
     except UnicodeEncodeError as error:
         raise InputError(
             f"Cannot write {error.object[error.start : error.end]!a} as {file.encoding} text. "
@@ -197,10 +205,7 @@ def _write_columns(file: TextIO, columns: list[list[str]], dialect: Dialect) -> 
         ) from None
 
 
-def _texts(cells: "Texts | pd.Series[Any]", mark: str) -> list[str]:
-    if isinstance(cells, Texts):
-        suspect = any(_SUSPECT.search("\0" + block) for block in cells.blocks)
-        return list(map(_defused, cells.tolist())) if suspect else cells.tolist()
+def _texts(cells: "pd.Series[Any]", mark: str) -> list[str]:
     if cells.dtype.kind == "f":
         values = cells.to_numpy(getattr(cells.dtype, "numpy_dtype", None), na_value=np.nan)
         # As a Python float, a float32 would gain nine digits of noise.
@@ -208,7 +213,8 @@ def _texts(cells: "Texts | pd.Series[Any]", mark: str) -> list[str]:
         if mark == "." and not np.isnan(values).any():
             return list(map(str, numbers))
         return [str(x).replace(".", mark) if x == x else "" for x in numbers]
-    return [_defused(spell(cell)) for cell in cells.tolist()]
+    texts = list(map(spell, cells.tolist()))
+    return list(map(_defused, texts)) if _SUSPECT.search("\0".join(["", *texts])) else texts
 
 
 def _defused(text: str) -> str:

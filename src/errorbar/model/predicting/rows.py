@@ -17,6 +17,7 @@ from errorbar.data.tables import (
     Columns,
     Table,
     find_column,
+    frame_of_rows,
     read_table,
     stream_table,
     warn_of_skipped_rows,
@@ -159,6 +160,7 @@ def _calibrated(
 def row_batches(model: "Model", x: Any, columns: Columns | None) -> Iterator[Prediction]:
     """Yield a prediction for each batch of a loader, each chunk of a file, or some images."""
     images = isinstance(model._record.inputs, ImageInputs)
+    x = frame_of_rows(x) if model._record.table_columns else x
     if images and (imaging.names_images(x) or not (is_table(x) or isinstance(x, _STREAMS))):
         pictures = imaging.pictures_of(model, x, None, Columns(), labelled=False)
         yield from (_calibrated(model, p, x) for _, p in imaging.whole_images(model, pictures))
