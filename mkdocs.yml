@@ -122,6 +122,7 @@ nav:
       - Python:
           - reference/models.md
           - reference/predictions.md
+          - reference/files.md
           - reference/scores.md
           - reference/calibrators.md
           - reference/decisions.md

@@ -7,7 +7,7 @@ from errorbar._errors import DivergenceError, ErrorbarError, ErrorbarWarning, In
 from errorbar._version import __version__
 
 if TYPE_CHECKING:
-    from errorbar import calibrators, heads, instances, methods, nets, ood, plots
+    from errorbar import calibrators, files, heads, instances, methods, nets, ood, plots
     from errorbar.calibrators.calibrator import Calibrator, calibrate
     from errorbar.calibrators.conformal.risk import control_risk
     from errorbar.data.images.settings import Images
@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from errorbar.training.settings import Training
 else:
     # Names load on first use, so that those who only have arrays never wait for torch.
+    _PACKAGES = ("calibrators", "files", "heads", "instances", "methods", "nets", "ood", "plots")
     _HOMES = {
         "calibrators.calibrator": "Calibrator calibrate",
         "calibrators.conformal.risk": "control_risk",
@@ -67,7 +68,7 @@ else:
     }
 
     def __getattr__(name: str) -> object:
-        if name in ("calibrators", "heads", "instances", "methods", "nets", "ood", "plots"):
+        if name in _PACKAGES:
             return _import_module(f"errorbar.{name}")
         if name in ("lightning", "sklearn"):
             return _import_module(f"errorbar.integrations.{name}")
@@ -115,6 +116,7 @@ __all__ = [
     "control_risk",
     "decide",
     "evaluate",
+    "files",
     "fit",
     "heads",
     "instances",

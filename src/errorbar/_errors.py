@@ -107,6 +107,11 @@ def option(name: str, value: object, *, within: str | None = None, flag: str | N
     return f"{within.lower()}=eb.{within}({keyword})" if within else keyword
 
 
+def argument(name: str) -> str:
+    """Name an argument as this user knows it: `--skip-missing` or `skip_missing=`."""
+    return f"--{name.replace('_', '-')}" if _ON_COMMAND_LINE.get() else f"{name}="
+
+
 def suggest(wrong: object, known: Iterable[object]) -> str:
     """Return a sentence that offers the nearest known name, or else lists some."""
     names = {str(name).casefold(): str(name) for name in known}

@@ -11,9 +11,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, final
+from typing import Any, NamedTuple, final
 
-from errorbar._errors import InputError
+from errorbar._errors import InputError, argument
 
 StrPath = str | os.PathLike[str]
 SIGNATURE = "Made with errorbar"
@@ -70,6 +70,21 @@ def require_replaceable(
             target = _destination(path, kind)
             if read & {target, *(target.parents if kind is IMAGE else ())}:
                 raise InputError(f"Cannot write {path}: it is an input. Choose another folder.")
+
+
+def refuse_overwriting(out: StrPath, *inputs: object, name: str = "out") -> None:
+    """Fail if the argument `name` is one of the inputs that are paths."""
+    own = Path(out).expanduser()
+    for path in (Path(one).expanduser() for one in inputs if isinstance(one, str | os.PathLike)):
+        if own.exists() and path.exists() and own.samefile(path):
+            raise InputError(
+                f"{argument(name)} would overwrite the input {out}. Choose another path."
+            )
+
+
+def save_figure(figure: Any, path: Path, **options: Any) -> None:
+    with replacing(path, IMAGE) as temporary:
+        figure.savefig(temporary, format="png", metadata={"Software": SIGNATURE}, **options)
 
 
 @contextmanager

@@ -6,8 +6,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from errorbar.cli import instance_outputs
+import errorbar as eb
 from errorbar.data.image_files import read_mask, write_png, write_stack
+from errorbar.files import instance_outputs
 
 # Six squares in all three passes, of which five are true; and six in one pass, of which one is.
 IDS = np.kron(np.arange(1, 13).reshape(2, 6), np.pad(np.ones((2, 2)), (0, 1))).astype(np.uint8)
@@ -110,3 +111,32 @@ def test_black_is_the_background_of_a_coloured_mask(run, tmp_path):
         Image.fromarray(mask).save(tmp_path / name / "0.png")
     assert run("instances", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "out").status == 0
     assert sorted(pd.read_csv(tmp_path / "out" / "instances.csv")["area"]) == [9, 16]
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_python_reads_and_writes_what_the_command_does(run, tmp_path):
+    said = run("instances", "stacks", "--truth", "masks", "--out", "one").out
+    written = eb.files.write_instances(["p0", "p1", "p2"], "two", truth="masks")
+    assert contents(tmp_path / "one") == contents(tmp_path / "two")
+    assert str(written).replace("two", "one") == said.strip()
+    assert (written.images, written.instances, written.in_consensus) == (2, 24, 12)
+    found = dict(eb.files.read_instances("stacks"))
+    assert list(found) == ["a", "b.1"]
+    assert found["a"].fractional.tolist() == [1] * 6 + [1 / 3] * 6
+    assert found["a"].to_geojson() == json.loads((tmp_path / "one/outlines/a.geojson").read_text())
+
+
+@pytest.mark.parametrize(
+    ("passes", "options", "message"),
+    [
+        (["p0", "p1"], {"out": "p1/new"}, "out= would write into the input"),
+        (PASSES, {}, "For arrays, use eb.instances.cluster"),
+        ("stacks", {"score": "hybird"}, "Did you mean 'hybrid'"),
+        ("stacks", {"method": "temperature"}, "cannot calibrate instances"),
+        ("stacks", {"calibrator": "c.errorbar"}, "Calibrator.load"),
+    ],
+)
+def test_a_bad_call_is_refused_before_anything_is_written(tmp_path, passes, options, message):
+    with pytest.raises(eb.InputError, match=message):
+        eb.files.write_instances(passes, **{"out": "new"} | options)
+    assert not list(tmp_path.rglob("new"))

@@ -211,7 +211,7 @@ def test_flags_for_images_pass_over_a_model_that_prepares_its_own(run, photos, n
 
 
 def test_an_image_in_a_folder_of_inputs_is_not_overwritten(run, photos):
-    assert "would overwrite" in run("ood", "fit", "photos", "--out", "photos/3.png").refusal()
+    assert "is not a monitor" in run("ood", "fit", "photos", "--out", "photos/3.png").refusal()
 
 
 def test_compare_writes_a_table_and_a_report(run, points):

@@ -13,10 +13,9 @@ from image_cases import spots, write
 from PIL import Image
 
 import errorbar as eb
-from errorbar.cli.common import DETECT
-from errorbar.cli.predict import predictions_for, write_predictions
 from errorbar.data.image_files import write_png, write_stack
 from errorbar.data.tables import read_table
+from errorbar.files.output_table import check_output, write_chunks
 
 SAVED = Path(__file__).parents[1] / "fixtures" / "format_1"
 FORECAST = "forecasts.csv --target y --mean mu --std sigma"
@@ -164,7 +163,7 @@ def test_maps_do_not_replace_maps_that_are_the_input(run):
 )
 def test_a_table_that_only_resembles_predictions_is_the_users(header):
     Path("own.csv").write_text(f"{header}\n" + ",".join("1" for _ in header.split(",")))
-    assert not predictions_for(Path("data.csv"), DETECT).recognises(Path("own.csv"))
+    assert not check_output(None, "data.csv", eb.Columns()).recognises(Path("own.csv"))
 
 
 @pytest.mark.parametrize(
@@ -186,7 +185,8 @@ def test_a_table_that_only_resembles_predictions_is_the_users(header):
 def test_any_predictions_are_recognised(p, names, suffix, saved, tmp_path_factory):
     data, out = (tmp_path_factory.mktemp("table") / name for name in ("in.csv", f"out{suffix}"))
     pd.DataFrame([[1.5] * len(names)] * 2, columns=names).to_csv(data, index=False, **saved)
-    kind, flagged = predictions_for(data, DETECT), p._with(_flags=np.array(["", ""], object))
-    write_predictions([(read_table(data, eb.Columns()), flagged)], out, kind, 0.9, as_json=False)
+    kind = check_output(out, data, eb.Columns())
+    flagged = p._with(_flags=np.array(["", ""], object))
+    write_chunks([(read_table(data, eb.Columns()), flagged)], out, kind, 0.9)
     assert kind.recognises(out)
     assert not kind.recognises(data)

@@ -21,7 +21,7 @@ class Facts(Settings):
         sites: The prediction's shape after its first axis. Empty for pixels, as any size will do.
         groups: The labels of the groups or folds, as text.
         features: Their names, or their positions if they had none.
-        source: For the command: which columns of a table held the prediction.
+        source: Which columns of a table held the prediction, if `eb.files.calibrate` read it.
     """
 
     method: dict[str, Any]

@@ -1,25 +1,27 @@
 """`errorbar calibrate`."""
 
 from pathlib import Path
-from typing import Any
 
-from errorbar._errors import InputError, count
+import errorbar as eb
+from errorbar._errors import InputError
+from errorbar._files import refuse_overwriting
 from errorbar.cli.common import (
     DETECT,
+    NO_FORECAST,
     NO_MASKS,
     Device,
+    Forecast,
     Json,
     Masks,
     Reading,
     Result,
     Set,
     check_model_path,
+    open_source,
     read_method,
-    refuse_overwriting,
     wants_pixels,
 )
-from errorbar.cli.forecasts import NO_FORECAST, Forecast, matching
-from errorbar.cli.predict import predictions_for, write_predictions
+from errorbar.cli.predict import write_table
 
 
 def calibrate(
@@ -65,85 +67,54 @@ def calibrate(
         save: Where to save the calibrated model, or the calibrator, for `errorbar predict`.
     """
     from errorbar._arrays import check_level
-    from errorbar.data.tables import check_table_path
+    from errorbar.files.output_table import check_output
 
     check_level(level)
     if apply is None and (save is None or out is not None):
         raise InputError("Say what to do with the result: --apply NEW --out TABLE, or --save FILE.")
     for_rows = {"groups": groups, "weights": weights, "features": features}
     dense = wants_pixels(source, data, masks, **for_rows, forecast=forecast != NO_FORECAST)
-    kind = predictions_for(apply or source, reading)
     if out is not None:
         refuse_overwriting(out, source, data, apply)
         if not dense:
-            check_table_path(out, kind)
+            check_output(out, apply, reading.columns())
     if save is not None:
-        refuse_overwriting(save, source, data, apply, flag="--save")
+        refuse_overwriting(save, source, data, apply, name="save")
         check_model_path(save, "--save", "record" if data else "calibrator")
     chosen = read_method(method, settings)
-    if chosen["name"] == "cv_plus":
-        raise InputError("cv_plus needs a prediction from each fold's model. Use it from Python.")
     if dense:
         from errorbar.cli.image_sources import read_pixels
         from errorbar.cli.maps import check_folder, write_maps
+        from errorbar.files.calibration import Calibration
         from errorbar.model.model import calibrated
 
         if apply is not None:
             check_folder(out, apply, *filter(None, [data, masks.folder]))
         pixels = read_pixels(source, data or source, target, masks, reading, device)
         p, y = pixels.streams()
-        model, calibrator = calibrated(pixels.model, p, y, chosen, None, None)
-        said = _kept(model, calibrator, "image", [], save)
-        if apply is not None:
-            maps = write_maps(model, apply, out, reading.columns(), level=level, draws=False)
-            said = _joined(said, maps)
-        return said.show(as_json=as_json)
-
-    from errorbar.calibrators.calibrator import calibrate as fit_calibrator
-    from errorbar.cli.sources import Extras, calibrate_file, read_labelled, remembering
-
-    found = read_labelled(source, data, target, forecast, reading, level=level, device=device)
-    if isinstance(found.source, Forecast):
-        names = matching(found.table, features or (), "feature", but=found.used[:1])
-        extras = Extras(found.used[0], groups, weights, names)
-        given = extras.read(found.table, found.options, found.rows)
-        calibrator = fit_calibrator(found.p, found.y, method=chosen, **given)
-        result: Any = remembering(calibrator, found.source, extras, found.options)
-        chunks = apply and calibrate_file(result, apply, reading.columns())
+        model, step = calibrated(pixels.model, p, y, chosen, None, None)
+        found = Calibration(model, step, step._facts.n, (), "image")
     else:
-        from errorbar.model.model import calibrated
-        from errorbar.model.predicting.rows import predict_file
-
-        if weights or features:
-            raise InputError(
-                "A model cannot keep --weights or --features. Calibrate its predictions."
-            )
-        result, calibrator = calibrated(
-            found.source, found.p, found.y, chosen, groups, found.column(groups, "group")
+        found = eb.files.calibrate(
+            **open_source(source, data, target, forecast, reading, device),
+            method=chosen,
+            groups=groups,
+            weights=weights,
+            features=features,
+            level=level,
+            columns=reading.columns(),
         )
-        chunks = apply and predict_file(result, apply, reading.columns())
-
-    notes = found.notes
-    plain = method == "conformal" and calibrator.method.name == "absolute"
-    if plain and not found.p._obstacle("interval"):
-        notes.append("Every interval gets one width. To keep their differences, use --method cqr.")
-    said = _kept(result, calibrator, found.noun, notes, save)
-    if chunks:
-        said = _joined(said, write_predictions(chunks, out, kind, level, as_json=as_json))
-    return said.show(as_json=as_json) if as_json or out or not chunks else None
-
-
-def _kept(result: Any, calibrator: Any, noun: str, notes: list[str], save: Path | None) -> Result:
-    """Save the calibrated model or the calibrator, if asked to, and say what was learnt."""
-    n, parameters = calibrator._facts.n, calibrator.parameters
-    lines = [*notes, f"Fitted {calibrator.method.name} on {count(n, noun)}."]
-    lines += [f"  {name}  {value:.4g}" for name, value in parameters.items()]
+    lines = [str(found)]
+    summary = {"method": found.calibrator.method.spec(), "n": found.n}
+    summary |= {"parameters": found.calibrator.parameters, "saved": save and str(save)}
     if save is not None:
-        result.save(save)
+        found.calibrated.save(save)
         lines.append(f"Saved it to {save}.")
-    summary = {"method": calibrator.method.spec(), "n": n, "parameters": parameters}
-    return Result("\n".join(lines), summary | {"saved": save and str(save)})
-
-
-def _joined(first: Result, second: Result) -> Result:
-    return Result(f"{first.text}\n{second.text}", first.data | second.data)
+    if apply is not None:
+        if dense:
+            wrote = write_maps(model, apply, out, reading.columns(), level=level, draws=False)
+        else:
+            wrote = write_table(found.calibrated, apply, out, level, reading, as_json=as_json)
+        lines, summary = [*lines, wrote.text], summary | wrote.data
+    if as_json or out or not apply:
+        Result("\n".join(lines), summary).show(as_json=as_json)

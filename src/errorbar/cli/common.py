@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, final
 
 from cyclopts import Parameter
 
+import errorbar as eb
 from errorbar._errors import InputError, printable
-from errorbar._files import IMAGE, SIGNATURE, replacing, require_writable
+from errorbar._files import require_writable
 
 if TYPE_CHECKING:
     from errorbar.data.tables import Columns
@@ -69,6 +70,66 @@ class Masks:
 NO_MASKS = Masks()
 
 
+@final
+@Parameter(name="*", group="Columns that hold another model's predictions")
+@dataclass(frozen=True, kw_only=True)
+class Forecast:
+    """Flags that name the columns of a prediction.
+
+    Attributes:
+        mean: A column of predicted values.
+        std: With --mean, a column of standard deviations.
+        members: The members of an ensemble, as a pattern such as 'fc.*' or a list with commas.
+        quantiles: Columns named after their levels, such as q05, q0.5 and q95.
+        levels: The levels of --quantiles, if their names do not say: 0.05,0.5,0.95.
+        lower: With --upper, the ends of an interval. Its level is --level, or else --levels.
+        upper: See --lower.
+        probs: A column for each class, or one for the second of two.
+        logits: Like --probs, for scores before a softmax or sigmoid.
+        classes: The classes of --probs or --logits, if the names do not say: no,yes.
+        skip_missing: Pass over missing members, and rows that have no prediction to score.
+    """
+
+    mean: str | None = None
+    std: str | None = None
+    members: list[str] | None = None
+    quantiles: list[str] | None = None
+    levels: list[str] | None = None
+    lower: str | None = None
+    upper: str | None = None
+    probs: list[str] | None = None
+    logits: list[str] | None = None
+    classes: list[str] | None = None
+    skip_missing: bool = False
+
+
+NO_FORECAST = Forecast()
+
+
+def open_source(
+    first: Path,
+    second: Path | None,
+    target: list[str] | None,
+    forecast: Forecast,
+    reading: Reading,
+    device: str,
+) -> dict[str, Any]:
+    """Read "TABLE --mean ..." or "MODEL DATA" as the arguments of the calls in `eb.files`."""
+    if second is not None:
+        if forecast != NO_FORECAST:
+            raise InputError("A model makes its own predictions. Leave out the model or the flags.")
+        source: Any = eb.load(first, device=device)
+        target = split_names(target or [], second, reading)
+    elif forecast == NO_FORECAST:
+        raise InputError(
+            "Give a model and a table, or name the predictions in one table with one of "
+            "--mean, --members, --quantiles, --lower, --probs and --logits."
+        )
+    else:
+        source = eb.files.PredictionColumns(**asdict(forecast))
+    return {"source": source, "data": second or first, "target": target}
+
+
 def wants_pixels(source: Path, data: Path | None, masks: Masks, **for_rows: object) -> bool:
     """Tell whether `source` is a model of pixels, and refuse the flags of the other kind."""
     if data is None or not is_for_pixels(source):
@@ -98,32 +159,12 @@ def json_rows(frame: Any) -> list[dict[str, Any]]:
     return plain.to_dict("records")
 
 
-def save_figure(figure: Any, path: Path, **options: Any) -> None:
-    with replacing(path, IMAGE) as temporary:
-        figure.savefig(temporary, format="png", metadata={"Software": SIGNATURE}, **options)
-
-
 def require_apart(**paths: Path | None) -> None:
     """Refuse two flags that name one file."""
     seen: dict[Path, str] = {}
     for flag, path in paths.items():
         if path and (first := seen.setdefault(path.expanduser().resolve(), flag)) != flag:
             raise InputError(f"--{first} and --{flag} name the same file. Give each its own.")
-
-
-def refuse_overwriting(out: Path, *inputs: Path | None, flag: str = "--out") -> None:
-    for path in filter(None, inputs):
-        a, b = out.expanduser(), path.expanduser()
-        if a.exists() and b.exists() and (a.samefile(b) or _is_image_in(a, b)):
-            raise InputError(f"{flag} would overwrite the input {out}. Choose another path.")
-
-
-def _is_image_in(file: Path, folder: Path) -> bool:
-    if not (file.is_file() and folder.resolve() in file.resolve().parents):
-        return False
-    from errorbar.data.image_files.folders import is_image
-
-    return is_image(file.name)
 
 
 def check_model_path(path: Path, flag: str, key: str = "record") -> None:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from errorbar._errors import InputError
-from errorbar._files import HTML_REPORT, require_writable
+from errorbar._files import HTML_REPORT, refuse_overwriting, require_writable
 from errorbar.cli.common import (
     DETECT,
     Json,
@@ -17,7 +17,6 @@ from errorbar.cli.common import (
     Result,
     check_model_path,
     json_rows,
-    refuse_overwriting,
     require_apart,
 )
 from errorbar.cli.fit_flags import (
@@ -81,7 +80,7 @@ def compare(
     require_apart(**outputs)
     for flag, path in outputs.items():
         if path is not None:
-            refuse_overwriting(path, data, targets.masks, flag=f"--{flag}")
+            refuse_overwriting(path, data, targets.masks, name=flag)
     if report is not None:
         require_writable(report, HTML_REPORT)
     if save is not None:

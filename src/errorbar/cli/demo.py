@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from errorbar._errors import InputError
-from errorbar._files import IMAGE, FileKind, marked, replacing, require_replaceable
-from errorbar.cli.common import Json, Result, save_figure
+from errorbar._files import IMAGE, FileKind, marked, replacing, require_replaceable, save_figure
+from errorbar.cli.common import Json, Result
 from errorbar.cli.fit import fit
 from errorbar.cli.fit_flags import Targets
 from errorbar.cli.predict import predict

@@ -1,24 +1,24 @@
 """`errorbar evaluate`."""
 
-import textwrap
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from errorbar._errors import count, option, warn
-from errorbar._files import HTML_REPORT, require_writable
+import errorbar as eb
+from errorbar._files import HTML_REPORT, refuse_overwriting, require_writable
 from errorbar.cli.common import (
     DETECT,
+    NO_FORECAST,
     NO_MASKS,
     Device,
+    Forecast,
     Json,
     Masks,
     Reading,
     Result,
-    refuse_overwriting,
+    open_source,
     wants_pixels,
 )
-from errorbar.cli.forecasts import NO_FORECAST, Forecast
 
 
 def evaluate(
@@ -57,73 +57,39 @@ def evaluate(
 
     check_level(level)
     if report is not None:
-        refuse_overwriting(report, source, data, flag="--report")
+        refuse_overwriting(report, source, data, name="report")
         require_writable(report, HTML_REPORT)
-
-    from errorbar.reports.writing import review_pixels, review_rows
-
-    named = (data or source).resolve().name
     if wants_pixels(source, data, masks, features=features, forecast=forecast != NO_FORECAST):
         from errorbar.cli.image_sources import read_pixels
+        from errorbar.files.evaluation import Evaluation, unit_notes
+        from errorbar.reports.writing import review_pixels
 
         pixels = read_pixels(source, data or source, target, masks, reading, device)
-        fitted, known = pixels.model._record.group, pixels.units
         given: Any = {
             "groups": pixels.column(groups, "group"),
-            "units": pixels.column(units, "unit") if units else known,
+            "units": pixels.column(units, "unit") if units else pixels.units,
+            "title": f"Pixels of {(data or source).resolve().name}",
         }
         p, y, given["images"], given["names"] = pixels.streams(shown=True)
-        verdict, scores = review_pixels(
-            p, y, report, level=level, title=f"Pixels of {named}", **given
-        )
-        notes, unlabelled, flagged, noun = list[str](), 0, pixels.flagged, "image"
+        verdict, scores = review_pixels(p, y, report, level=level, **given)
+        notes = unit_notes(None if units else pixels.model._record.group, pixels.units, "image")
+        found = Evaluation(verdict, scores, notes, 0, pixels.flagged, "image")
     else:
-        from errorbar.cli.sources import read_labelled
-
-        found = read_labelled(source, data, target, forecast, reading, level=level, device=device)
-        given = {"groups": found.column(groups, "group"), "units": found.column(units, "unit")}
-        given |= {"features": found.features(features), "whole_groups": True}
-        if groups and not units and found.p._units is None:
-            _doubt_small_groups(groups, given["groups"])
-        if report and data and found.noun == "image":
-            from errorbar.cli.image_sources import whole_images
-
-            given |= whole_images(found, data)
-        title = f"{', '.join(found.p.names or ['Predictions'])} in {named}"
-        verdict, scores = review_rows(found.p, found.y, report, level=level, title=title, **given)
-        notes, unlabelled, noun = found.notes, found.unlabelled, found.noun
-        flagged = int((found.p.flags != "").sum())
-        fitted = None if isinstance(found.source, Forecast) else found.source._record.group
-        known = found.p._units
-
-    if fitted and not units:
-        notes.append(
-            f"The table has no {fitted!r}, so its {noun}s count as independent. If they are not, "
-            "add that column, or name another with --units."
-            if known is None
-            else f"As in fitting, the {noun}s of one {fitted!r} do not count as independent."
+        found = eb.files.evaluate(
+            **open_source(source, data, target, forecast, reading, device),
+            level=level,
+            report=report,
+            groups=groups,
+            units=units,
+            features=features,
+            columns=reading.columns(),
         )
-
-    lines = [textwrap.fill(str(verdict), 88), "", str(scores), *notes]
-    if flagged:
-        lines.append(f"The scores include {count(flagged, noun)} unlike the training data.")
-    if report is not None:
-        lines.append(f"Wrote the report to {report}.")
-    summary = {
-        "verdict": asdict(verdict),
-        "rows_without_target": unlabelled,
-        "flagged": flagged,
-        "notes": notes,
+    summary = found.scores.to_dict() | {
+        "verdict": asdict(found.verdict),
+        "rows_without_target": found.rows_without_target,
+        "flagged": found.flagged,
+        "notes": found.notes,
         "report": report and str(report),
     }
-    Result("\n".join(lines), scores.to_dict() | summary).show(as_json=as_json)
-
-
-def _doubt_small_groups(name: str, labels: Any) -> None:
-    """Many small groups are more often patients than a breakdown that anyone wants."""
-    groups = len(set(labels))
-    if groups >= 20 and len(labels) < 20 * groups:
-        warn(
-            f"--groups scores each of the {groups:,} values of {name!r} apart, and still counts "
-            f"rows as independent. If they are not, use {option('units', name)}."
-        )
+    text = str(found) + f"\nWrote the report to {report}." * bool(report)
+    Result(text, summary).show(as_json=as_json)

@@ -7,6 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from errorbar._errors import warn
+from errorbar._files import refuse_overwriting
 from errorbar.cli.common import (
     DETECT,
     Json,
@@ -15,7 +16,6 @@ from errorbar.cli.common import (
     Set,
     check_model_path,
     read_method,
-    refuse_overwriting,
 )
 from errorbar.cli.fit_flags import (
     NO_IMAGE_FLAGS,

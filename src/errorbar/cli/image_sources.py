@@ -11,12 +11,12 @@ from errorbar._arrays import Array
 from errorbar._errors import InputError
 from errorbar._progress import progress_bar
 from errorbar.cli.common import Masks, Reading
-from errorbar.cli.sources import Labelled, filled_column
 from errorbar.data.images import opening
-from errorbar.data.images.sets import ImageSet, Picture, of_files
+from errorbar.data.images.sets import Picture
 from errorbar.data.tables import Columns, Table, read_table
+from errorbar.files.labelled_images import short_name
+from errorbar.files.saved_columns import filled_column
 from errorbar.model import Model, load
-from errorbar.model.model import record_of
 from errorbar.model.predicting import imaging
 from errorbar.model.predicting.rows import reading_options, units_in
 
@@ -83,40 +83,3 @@ def read_pixels(
     x, y = (data, masks.folder) if table is None else (table, (target or [])[0])
     pictures = imaging.pictures_of(model, x, y, options, labelled=True)
     return LabelledPixels(model, data, table, options, pictures, tuple(masks.ignore or ()))
-
-
-def short_name(name: str, data: Path) -> str:
-    """Drop the folder that the user named, so that a report does not give their paths away."""
-    data, path = data.expanduser(), Path(name)
-    base = data if data.is_dir() else data.parent
-    return path.relative_to(base).as_posix() if path.is_relative_to(base) else path.name
-
-
-@final
-@dataclass(frozen=True)
-class _Column:
-    """The pixels or names of some images, read only when looked up."""
-
-    images: ImageSet
-    rows: Array
-    data: Path
-    field: str
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, row: int) -> Any:
-        picture = self.images[int(self.rows[row])]
-        return picture.pixels if self.field == "images" else short_name(picture.name, self.data)
-
-
-def whole_images(found: Labelled, data: Path) -> dict[str, Any]:
-    """Return `images` and `names` for the report of a model that has one target an image."""
-    assert isinstance(found.source, Model)
-    inputs: Any = record_of(found.source).inputs
-    if imaging.names_images(data):
-        images = opening.open_images(data, None, inputs.channels, masks=False, labelled=True).images
-    else:
-        images = of_files(imaging.paths_of(found.source, found.table, found.options))
-    rows = np.flatnonzero(found.rows)
-    return {field: _Column(images, rows, data, field) for field in ("images", "names")}

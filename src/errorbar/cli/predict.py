@@ -1,35 +1,13 @@
 """`errorbar predict`."""
 
 import math
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from errorbar._errors import InputError, count, warn
-from errorbar._files import FileKind
-from errorbar._progress import progress_bar
-from errorbar.cli.common import (
-    DETECT,
-    Device,
-    Json,
-    Reading,
-    Result,
-    is_for_pixels,
-    refuse_overwriting,
-)
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from errorbar.data.tables import Table
-    from errorbar.prediction import Prediction
-
-# How the header of a table of predictions ends. A name may have a target before it, and a number
-# after. Users' own tables of forecasts can have the plain endings too.
-_TELLING_END = "<aleatoric_std><epistemic_std>|<entropy><mutual_information>(,[^,]*prob[^,]*)+"
-_PLAIN_END = "(<mean>(<std>)?|<median>)<lower><upper>|<(mean|median)>(?=<flag>)"
+import errorbar as eb
+from errorbar._errors import InputError, count
+from errorbar._files import refuse_overwriting
+from errorbar.cli.common import DETECT, Device, Json, Reading, Result, is_for_pixels
 
 
 def predict(
@@ -56,103 +34,42 @@ def predict(
         draws: Also write each image's draws, which `errorbar instances --binary` reads.
     """
     from errorbar._arrays import check_level
-    from errorbar.data.tables import check_table_path
+    from errorbar._container import read_file
+    from errorbar.files.output_table import check_output
 
     check_level(level)
     if out is not None:
         refuse_overwriting(out, model, data)
     if is_for_pixels(model):
         from errorbar.cli.maps import write_maps
-        from errorbar.model import load
 
-        loaded = load(model, device=device)
+        loaded = eb.load(model, device=device)
         result = write_maps(loaded, data, out, reading.columns(), level=level, draws=draws)
         return result.show(as_json=as_json)
     if draws:
         raise InputError(f"--draws is for a model of pixels, but {model} is not one.")
-    kind = predictions_for(data, reading)
-    if out is not None:
-        check_table_path(out, kind)
-
-    from errorbar._container import read_file
-
-    if "calibrator" in read_file(model)[0]:
-        from errorbar.calibrators.calibrator import Calibrator
-        from errorbar.cli.sources import calibrate_file
-
-        chunks = calibrate_file(Calibrator.load(model), data, reading.columns())
-    else:
-        from errorbar.model import load
-        from errorbar.model.predicting.rows import predict_file
-
-        chunks = predict_file(load(model, device=device), data, reading.columns())
-    result = write_predictions(chunks, out, kind, level, as_json=as_json)
-    if out is not None or as_json:
-        result.show(as_json=as_json)
-    return None
+    check_output(out, data, reading.columns())
+    bare = "calibrator" in read_file(model)[0]
+    source = eb.Calibrator.load(model) if bare else eb.load(model, device=device)
+    result = write_table(source, data, out, level, reading, as_json=as_json)
+    return result.show(as_json=as_json) if out or as_json else None
 
 
-def predictions_for(data: Path, reading: Reading) -> FileKind:
-    """Return the kind of table that the predictions for `data` may replace."""
-    from errorbar.data.tables import header_of
-
-    def ends_with(header: str, end: str) -> bool:
-        names = f"({end})(<flag>)?$".replace("<", ",([^,]*_)?").replace(">", r"(_\d+)?")
-        return bool(re.search(names, header))
-
-    def recognises(path: Path) -> bool:
-        header = header_of(path)
-        return ends_with(header, _TELLING_END) or (
-            ends_with(header, _PLAIN_END) and header.startswith(header_of(data, reading.columns()))
-        )
-
-    return FileKind("a table of predictions", recognises)
-
-
-def write_predictions(
-    predictions: "Iterable[tuple[Table, Prediction]]",
-    out: Path | None,
-    kind: FileKind,
-    level: float,
-    *,
-    as_json: bool,
+def write_table(
+    source: Any, data: Path, out: Path | None, level: float, reading: Reading, *, as_json: bool
 ) -> Result:
-    """Write each chunk with its predictions: to a file, to the terminal, or into the result."""
-    from errorbar.data.tables import write_table
+    """Write the predictions to a file, to the terminal, or into the result."""
+    rows: list[dict[str, Any]] = []
 
-    flags = Counter[str]()
+    def keep(added: Any) -> None:
+        rows.extend(added.replace([-math.inf, math.inf], None).to_dict("records"))
 
-    def chunks() -> "Iterator[tuple[Table, pd.DataFrame]]":
-        with progress_bar("Predicting", None, show=out is not None) as report:
-            for table, prediction in predictions:
-                flags.update(prediction.flags)
-                yield table, _columns_to_add(prediction, level)
-                report(flags.total())
-
-    summary: dict[str, object] = {"level": level}
-    if as_json and out is None:
-        strict = (added.replace([-math.inf, math.inf], None) for _, added in chunks())
-        summary["predictions"] = [row for added in strict for row in added.to_dict("records")]
-    else:
-        with write_table(out, kind) as append:
-            for table, added in chunks():
-                append(table, added)
-
-    rows, flagged = flags.total(), flags.total() - flags.pop("", 0)
-    if flagged:
-        warn(
-            f"Marked {count(flagged, 'row')} of {rows:,} as unlike the training data, in the flag "
-            f"column. Most often: {flags.most_common(1)[0][0]}."
-        )
-    summary = {"out": out and str(out), "rows": rows, "flagged": flagged} | summary
-    return Result(f"Wrote {count(rows, 'prediction')} to {out}.", summary)
-
-
-def _columns_to_add(p: "Prediction", level: float) -> "pd.DataFrame":
-    from errorbar.prediction import Categorical
-
-    frame = p.to_frame(level)
-    if isinstance(p, Categorical) and len(p.shape) == 1:
-        names = p.classes.astype(str)
-        frame.insert(2, "set", [" | ".join(names[chosen]) for chosen in p.sets(level)])
-    return frame
+    inline = as_json and out is None
+    written = eb.files.write_predictions(
+        source, data, keep if inline else out, level=level, columns=reading.columns()
+    )
+    summary: dict[str, Any] = {"out": out and str(out), "rows": written.n}
+    summary |= {"flagged": written.flagged, "level": level}
+    if inline:
+        summary["predictions"] = rows
+    return Result(f"Wrote {count(written.n, 'prediction')} to {out}.", summary)

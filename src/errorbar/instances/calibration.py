@@ -39,11 +39,7 @@ def calibrate(
         score: "hybrid", "spatial" or "fractional".
         method: "isotonic", "platt" or "histogram", or their settings from `eb.calibrators`.
     """
-    images, chosen = gather(matches), labels.resolve_method(method, "labels")
-    if not isinstance(chosen, OneClass):
-        raise InputError(
-            f"{chosen.name} cannot calibrate instances. Use 'isotonic', 'platt' or 'histogram'."
-        )
+    images, chosen = gather(matches), resolve_method(method)
     values = np.concatenate([raw_score(image, score) for image in images])
     correct = np.concatenate([image.correct for image in images])
     if len(values) < chosen.fewest:
@@ -58,6 +54,14 @@ def calibrate(
     fitted = labels.calibrate(padded, np.append(correct, [1, 0]), method=chosen)
     origins = tuple(sorted({image._origin for image in images}))
     return Calibrator(score, images[0]._threshold, len(images), origins, fitted)
+
+
+def resolve_method(method: labels.MethodChoice) -> OneClass:
+    if not isinstance(chosen := labels.resolve_method(method, "labels"), OneClass):
+        raise InputError(
+            f"{chosen.name} cannot calibrate instances. Use 'isotonic', 'platt' or 'histogram'."
+        )
+    return chosen
 
 
 @final
@@ -116,9 +120,13 @@ class Calibrator:
 def raw_score(found: Instances | Match, name: str) -> Floats:
     if not isinstance(found, Instances | Match):
         raise InputError(f"Give the result of cluster or match, not {type(found).__name__}.")
+    return getattr(found, check_score(name))
+
+
+def check_score(name: str) -> str:
     if not isinstance(name, str) or name not in SCORES:
         raise InputError(f"There is no certainty {name!r}. {suggest(name, SCORES)}")
-    return getattr(found, name)
+    return name
 
 
 def score_of(found: Instances | Match, score: str | Calibrator) -> Floats:

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple, final
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, final
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from errorbar._arrays import Array, Floats, read_only, row_blocks, to_numpy
 from errorbar._errors import InputError, count, suggest
-from errorbar.instances.outlines import trace
+from errorbar.instances.outlines import is_hole, trace
 from errorbar.instances.shapes import Shapes, areas_of
 
 if TYPE_CHECKING:
@@ -111,6 +111,29 @@ class Instances:
             | {f"{which}_area": areas_of(self._shapes[which]) for which in ("inner", "outer")}
             | {"row": self.centroid[:, 0], "column": self.centroid[:, 1]}
         )
+
+    def to_geojson(self) -> dict[str, Any]:
+        """Return a GeoJSON collection with the inner, median and outer outline of each instance.
+
+        Coordinates are the x and y of pixels' corners, from the top left. Each feature has the
+        properties `id`, `outline` and `in_consensus`. An empty shape has no geometry.
+
+        ```python
+        Path("outlines.geojson").write_text(json.dumps(found.to_geojson()))
+        ```
+        """
+        features = []
+        for index, agreed in enumerate(self.in_consensus.tolist()):
+            for which in ("inner", "median", "outer"):
+                polygons: list[list[Any]] = []
+                for ring in self.outline(index, which):
+                    if not is_hole(ring):
+                        polygons.append([])
+                    polygons[-1].append((ring[:, ::-1] + 0.5).astype(int).tolist())
+                geometry = {"type": "MultiPolygon", "coordinates": polygons} if polygons else None
+                properties = {"id": index + 1, "outline": which, "in_consensus": agreed}
+                features.append({"type": "Feature", "properties": properties, "geometry": geometry})
+        return {"type": "FeatureCollection", "features": features}
 
     def __len__(self) -> int:
         """Return the number of instances."""

@@ -96,10 +96,14 @@ class Prediction(ABC):
             return self._sample(int(n), rng)
         return sample_together(partial(self._sample, rng=rng), int(n), self._effects, rng)
 
-    def to_frame(self, level: float = 0.9) -> "pd.DataFrame":
+    def to_frame(self, level: float = 0.9, *, sets: bool = False) -> "pd.DataFrame":
         """Summarise each example in a row. `lower` and `upper` bound the `level` interval.
 
         A prediction for a DataFrame keeps its index.
+
+        Args:
+            sets: For one class out of several, add the column `set`, which joins the classes of
+                `sets(level)` with " | ". Other predictions have no such column.
         """
         import pandas as pd
 
@@ -117,6 +121,8 @@ class Prediction(ABC):
                 for target, name in enumerate(self.names or range(self.shape[1]))
                 for key, values in columns.items()
             }
+        if sets and (texts := self._set_texts(level)) is not None:
+            columns = {key: columns[key] for key in list(columns)[:2]} | {"set": texts} | columns
         if self._flags is not None:
             columns["flag"] = self._flags
         return pd.DataFrame(columns, index=self._index, copy=True)
@@ -174,6 +180,9 @@ class Prediction(ABC):
     @classmethod
     def _joinable(cls, parts: Sequence[Self]) -> Sequence[Self]:
         return parts
+
+    def _set_texts(self, level: float) -> Array | None:
+        return None
 
     def _describe(self) -> list[str]:
         return []

@@ -277,6 +277,12 @@ class Categorical(Discrete):
         each = {f"prob_{label}": self._probs[..., i] for i, label in enumerate(self._classes)}
         return super()._columns(level) | each
 
+    def _set_texts(self, level: float) -> Array | None:
+        if len(self.shape) > 1:
+            return None
+        names = self._classes.astype(str)
+        return np.array([" | ".join(names[chosen]) for chosen in self.sets(level)], dtype=object)
+
 
 @final
 class Bernoulli(Discrete):

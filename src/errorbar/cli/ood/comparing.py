@@ -65,7 +65,7 @@ def compare(
         protect(out, *paths, *net or ())
         check_table_path(out, kind)
     if report is not None:
-        protect(report, *paths, *net or (), flag="--report")
+        protect(report, *paths, *net or (), name="report")
         require_writable(report, HTML_REPORT)
     require_apart(out=out, report=report)
     require_present(*paths)

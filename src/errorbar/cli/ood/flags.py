@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, final
 from cyclopts import Parameter
 
 from errorbar._errors import InputError
-from errorbar.cli.common import refuse_overwriting
+from errorbar._files import refuse_overwriting
 from errorbar.experiments.ood_inputs.nets import is_model
 from errorbar.experiments.ood_inputs.paths import archive_of
 
@@ -86,7 +86,7 @@ def share_or_path(held_out: str | None) -> float | Path | None:
     return share
 
 
-def protect(out: Path, *inputs: object, flag: str = "--out") -> None:
+def protect(out: Path, *inputs: object, name: str = "out") -> None:
     """Refuse to overwrite an input. Those that are no paths are passed over."""
     named = [archive_of(str(one)) for one in inputs if isinstance(one, str | Path)]
-    refuse_overwriting(out, *named, flag=flag)
+    refuse_overwriting(out, *named, name=name)

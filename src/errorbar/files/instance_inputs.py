@@ -1,8 +1,10 @@
-"""What `errorbar instances` reads."""
+"""Read several segmentations of each image from folders."""
 
+import os
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, final
@@ -11,7 +13,9 @@ import numpy as np
 from scipy import ndimage
 
 from errorbar._arrays import Array
-from errorbar._errors import InputError, count, listing
+from errorbar._errors import InputError, count, listing, option
+from errorbar._files import StrPath
+from errorbar._keywords import explains_keywords
 from errorbar.data.image_files import (
     COLOUR,
     list_images,
@@ -21,6 +25,7 @@ from errorbar.data.image_files import (
     read_stack,
 )
 from errorbar.instances import Instances, cluster, cluster_radial
+from errorbar.instances.shapes import check_iou
 
 
 @final
@@ -33,9 +38,93 @@ class Case(NamedTuple):
     truth: Path | None
 
 
-def own_draws(folders: list[Path]) -> Path | None:
-    """Return the folder of draws, if the user means the maps of `errorbar predict`."""
-    first = folders[0]
+@explains_keywords()
+def read_instances(
+    passes: StrPath | Sequence[StrPath],
+    *,
+    iou: float = 0.5,
+    binary: bool = False,
+    grid: int | None = None,
+    prob_thresh: float = 0.5,
+    nms_thresh: float = 0.4,
+) -> Iterator[tuple[str, Instances]]:
+    """Yield each image's name and instances, from several segmentations by any model.
+
+    The files are paired at once, and then read one image at a time.
+
+    ```python
+    for name, found in eb.files.read_instances(["pass_1/", "pass_2/", "pass_3/"]):
+        print(name, found.hybrid.mean(), found.to_geojson()["features"][0])
+    ```
+
+    Args:
+        passes: A folder of label images for each pass, with the same file names. Or one folder
+            with a TIFF stack or .npz file for each image; it may hold StarDist's `prob` and `dist`.
+            Or the folder that `errorbar predict --draws` wrote.
+        iou: The overlap at which objects of different passes are the same.
+        binary: Split each mask that has only one value besides 0 into its connected parts.
+        grid, prob_thresh, nms_thresh: For StarDist's arrays, as in `eb.instances.cluster_radial`.
+    """
+    folders = Folders.checked(passes)
+    reader = Reader(check_iou(iou), binary, folders.of_classes, grid, prob_thresh, nms_thresh)
+
+    def read(case: Case) -> tuple[str, Instances]:
+        with blaming(case):
+            return case.name, reader.read(case)[0]
+
+    return map(read, folders.cases())
+
+
+@contextmanager
+def blaming(case: Case) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Image {case.name!r}: {error}") from error
+
+
+@final
+class Folders(NamedTuple):
+    """Where the files are. `of_classes` says that the passes are the draws of our own model."""
+
+    passes: list[Path]
+    of_classes: bool
+    images: Path | None
+    truth: Path | None
+
+    @classmethod
+    def checked(
+        cls,
+        passes: StrPath | Sequence[StrPath],
+        images: StrPath | None = None,
+        truth: StrPath | None = None,
+    ) -> "Folders":
+        several = [passes] if isinstance(passes, str | os.PathLike) else list(passes)
+        if not several or not all(isinstance(one, str | os.PathLike) for one in several):
+            raise InputError("passes must be folders. For arrays, use eb.instances.cluster.")
+        given = [Path(folder).expanduser() for folder in several]
+        draws = _own_draws(given)
+        shown, true = (None if one is None else Path(one).expanduser() for one in (images, truth))
+        found = cls([draws] if draws else given, draws is not None, shown, true)
+        places = [folder.resolve() for folder in found.inputs]
+        for folder, place in zip(found.inputs, places, strict=True):
+            if not place.is_dir():
+                raise InputError(f"{folder} is not a folder. Give the folder that holds the files.")
+            if places.count(place) > 1:
+                raise InputError(f"{folder} is given twice. Give each folder once.")
+        return found
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [*self.passes, *filter(None, (self.images, self.truth))]
+
+    def cases(self) -> list[Case]:
+        return _find_cases(self.passes, self.images, self.truth)
+
+
+def _own_draws(folders: list[Path]) -> Path | None:
+    """Return the folder of draws, if the user means the maps that `write_maps` wrote."""
+    first, draws = folders[0], option("draws", True)
     if first.suffix == ".errorbar" and first.is_file():
         raise InputError(
             f"This takes segmentations, not a model. Make them with errorbar predict {first} "
@@ -47,12 +136,12 @@ def own_draws(folders: list[Path]) -> Path | None:
     if not (maps / "draws").is_dir():
         raise InputError(
             f"{maps} holds one segmentation of each image, and certainty comes from several. "
-            "Run errorbar predict again with --draws."
+            f"Write the maps again with {draws}."
         )
     return maps / "draws"
 
 
-def find_cases(folders: list[Path], images: Path | None, truth: Path | None) -> list[Case]:
+def _find_cases(folders: list[Path], images: Path | None, truth: Path | None) -> list[Case]:
     """Pair every file before any is read, so that a missing one is named at once."""
     first = folders[0]
     archives = sorted(path for path in first.rglob("*.npz") if not path.name.startswith("."))
@@ -89,7 +178,7 @@ def _by_name(paths: list[Path], folder: Path) -> dict[str, Path]:
 
 
 @final
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Reader:
     """How files become instances.
 
@@ -130,7 +219,8 @@ class Reader:
 
     def _radial(self, arrays: dict[str, Array], shape: tuple[int, ...] | None) -> Instances:
         if self.grid is None:
-            raise InputError("StarDist's maps need the model's grid. Add it, as in --grid 2.")
+            example = option("grid", 2)
+            raise InputError(f"StarDist's maps need the model's grid. Add it, as in {example}.")
         return cluster_radial(
             arrays["prob"],
             arrays["dist"],
@@ -142,7 +232,7 @@ class Reader:
 
     def _labels(self, image: Array) -> Array:
         image = np.where(image == COLOUR, 0, image) if (image == COLOUR).any() else image  # Black.
-        split = self.binary and np.isin(image, (0, image.max())).all()
+        split = (self.binary or self.of_classes) and np.isin(image, (0, image.max())).all()
         return image > 0 if split else image
 
 
@@ -157,8 +247,8 @@ def _parts(classes: Array) -> Array:
 def _pages(path: Path) -> Array:
     if path.suffix.lower() not in (".tif", ".tiff", ".btf", ".npy"):
         raise InputError(
-            f"{path} can hold only one pass. Give a folder for each pass, as in passes/*, or one "
-            "folder of TIFF stacks or .npz files."
+            f"{path} can hold only one pass. Give a folder for each pass, or one folder of TIFF "
+            "stacks or .npz files."
         )
     return read_stack(path)
 

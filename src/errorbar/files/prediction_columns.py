@@ -1,56 +1,99 @@
-"""Read another model's predictions from the columns of a table."""
+"""The columns of a table that hold another model's predictions."""
 
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, Self, final
+from typing import Any, Self, final
 
-from cyclopts import Parameter
+import numpy as np
+from pydantic import field_validator, model_validator
 
-from errorbar._errors import InputError, count, listing, warn
-
-if TYPE_CHECKING:
-    from errorbar._arrays import Array
-    from errorbar.data.tables import Columns, Table
-    from errorbar.prediction import Prediction
+from errorbar._arrays import Array
+from errorbar._errors import InputError, argument, count, listing, option, warn
+from errorbar._settings import Settings
+from errorbar.data.tables import Columns, Table, find_column, read_bounds, read_column
+from errorbar.prediction import (
+    Bernoulli,
+    Categorical,
+    Normal,
+    Point,
+    Prediction,
+    Quantiles,
+    Samples,
+)
 
 _KINDS = ("mean", "members", "quantiles", "lower", "probs", "logits")
 _LISTS = ("members", "quantiles", "probs", "logits")
+_PARTNERS = {
+    "std": ["mean"],
+    "upper": ["lower"],
+    "lower": ["upper"],
+    "levels": ["quantiles", "lower"],
+    "classes": ["probs", "logits"],
+}
 
 
 @final
-@Parameter(name="*", group="Columns that hold another model's predictions")
-@dataclass(frozen=True, kw_only=True)
-class Forecast:
-    """Flags that name the columns of a prediction.
+class PredictionColumns(Settings):
+    """Which columns of a table hold another model's predictions.
+
+    Give one of `mean`, `members`, `quantiles`, `lower`, `probs` and `logits`. Several columns are
+    a list of names, or a pattern.
+
+    ```python
+    eb.files.PredictionColumns(mean="mu", std="sigma")
+    eb.files.PredictionColumns(members="fc.*")
+    eb.files.PredictionColumns(probs=["p_cat", "p_dog"])
+    ```
 
     Attributes:
         mean: A column of predicted values.
-        std: With --mean, a column of standard deviations.
-        members: The members of an ensemble, as a pattern such as 'fc.*' or a list with commas.
+        std: With `mean`, a column of standard deviations.
+        members: The members of an ensemble.
         quantiles: Columns named after their levels, such as q05, q0.5 and q95.
-        levels: The levels of --quantiles, if their names do not say: 0.05,0.5,0.95.
-        lower: With --upper, the ends of an interval. Its level is --level, or else --levels.
-        upper: See --lower.
+        levels: The levels of `quantiles` if their names do not say, or of `lower` and `upper`.
+        lower: With `upper`, the ends of an interval. Without `levels`, it is the central one.
+        upper: See `lower`. The ends may be infinite, and an interval is empty if they cross.
         probs: A column for each class, or one for the second of two.
-        logits: Like --probs, for scores before a softmax or sigmoid.
-        classes: The classes of --probs or --logits, if the names do not say: no,yes.
+        logits: Like `probs`, for scores before a softmax or sigmoid.
+        classes: The classes of `probs` or `logits`, if their names do not say.
         skip_missing: Pass over missing members, and rows that have no prediction to score.
     """
 
     mean: str | None = None
     std: str | None = None
-    members: list[str] | None = None
-    quantiles: list[str] | None = None
-    levels: list[str] | None = None
+    members: tuple[str, ...] | None = None
+    quantiles: tuple[str, ...] | None = None
+    levels: tuple[str, ...] | None = None
     lower: str | None = None
     upper: str | None = None
-    probs: list[str] | None = None
-    logits: list[str] | None = None
-    classes: list[str] | None = None
+    probs: tuple[str, ...] | None = None
+    logits: tuple[str, ...] | None = None
+    classes: tuple[int | str, ...] | None = None
     skip_missing: bool = False
+
+    @field_validator(*_LISTS, "levels", mode="before")
+    @classmethod
+    def _texts(cls, value: object) -> list[str] | None:
+        return None if value is None else [str(one) for one in as_list(value)] or None
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _labels(cls, value: object) -> list[object] | None:
+        return None if value is None else np.array(as_list(value)).tolist() or None
+
+    @model_validator(mode="after")
+    def _one_prediction(self) -> Self:
+        if sum(getattr(self, kind) is not None for kind in _KINDS) != 1:
+            raise InputError(
+                f"Name the predictions with just one of {', '.join(map(argument, _KINDS))}."
+            )
+        for name, partners in _PARTNERS.items():
+            if getattr(self, name) and not any(getattr(self, other) for other in partners):
+                others = " or ".join(map(argument, partners))
+                raise InputError(f"{argument(name)} goes with {others}.")
+        return self
 
     @property
     def names(self) -> list[str]:
@@ -61,43 +104,23 @@ class Forecast:
             *(name for key in _LISTS for name in getattr(self, key) or ()),
         ]
 
-    def check(self) -> None:
-        """Fail before any file is read, unless the flags describe one prediction."""
-        if sum(getattr(self, kind) is not None for kind in _KINDS) != 1:
-            raise InputError(
-                "Give a model and a table, or name the predictions in one table with one of "
-                "--mean, --members, --quantiles, --lower, --probs and --logits."
-            )
-        pairs = {
-            "std": ["mean"],
-            "upper": ["lower"],
-            "lower": ["upper"],
-            "levels": ["quantiles", "lower"],
-            "classes": ["probs", "logits"],
-        }
-        for flag, partners in pairs.items():
-            if getattr(self, flag) and not any(getattr(self, other) for other in partners):
-                raise InputError(f"--{flag} goes with --{' or --'.join(partners)}.")
-
-    def settle(self, table: "Table", target: str, level: float) -> Self:
+    def settle(self, table: Table, target: str | None, level: float) -> Self:
         """Replace patterns by names, and work out the levels or classes."""
-        from errorbar.data.tables import find_column
-
         changes: dict[str, Any] = {
             key: find_column(table, given, role=key)
             if isinstance(given, str)
             else matching(table, given, key, but=[target])
-            for key, given in asdict(self).items()
+            for key, given in self
             if given and key in (*_KINDS, "std", "upper")
         }
-        levels, classes = (_split(given) for given in (self.levels, self.classes))
+        levels, classes = _split(self.levels), _split(self.classes)
         if self.quantiles:
             levels = levels or list(map(_level_in, changes["quantiles"]))
         elif self.lower:
             levels = levels or [f"{(1 + side * level) / 2:.15g}" for side in (-1, 1)]
         elif len(each := changes.get("probs") or changes.get("logits") or ()) > 1:
             classes = classes or _classes_in(each)
-        settled = replace(self, **changes, levels=levels or None, classes=classes or None)
+        settled = type(self)(**dict(self) | changes | {"levels": levels, "classes": classes})
         if target in settled.names:
             raise InputError(f"{target!r} cannot be both the target and the prediction.")
         return settled
@@ -111,17 +134,14 @@ class Forecast:
         told = [f"{name} as {what} {meaning}" for name, meaning in pairs]
         return [f"Read {', '.join(told[:8])}{' and so on' * (len(told) > 8)}."] * (len(told) > 1)
 
-    def read(self, table: "Table", options: "Columns", *, drop: bool) -> "tuple[Prediction, Array]":
-        """Return the prediction, and the rows that it is for.
+    def read(self, table: Table, options: Columns, *, drop: bool) -> tuple[Prediction, Array]:
+        """Return the prediction, and a mask of the rows that it is for.
 
         Args:
-            drop: Whether --skip-missing may leave out whole rows.
+            drop: Whether `skip_missing` may leave out whole rows.
         """
-        import numpy as np
 
-        from errorbar.data.tables import read_bounds, read_column
-
-        def column(name: str) -> "Array":
+        def column(name: str) -> Array:
             if self.levels:
                 return read_bounds(table, name, options)
             return read_column(table, name, options, kind="number", role="predicted")[1]
@@ -130,52 +150,50 @@ class Forecast:
         gaps = np.isnan(values)
         lacking = gaps.all(0) if self.members and self.skip_missing else gaps.any(0)
         if lacking.any() and not (self.skip_missing and drop):
-            row = int(lacking.argmax())
-            advice = (
-                ", or pass --skip-missing"
-                if drop or (self.members and not self.skip_missing)
-                else ""
-            )
+            row, helps = int(lacking.argmax()), drop or bool(self.members and not self.skip_missing)
+            advice = f", or pass {option('skip_missing', True)}" * helps
             raise InputError(
                 f"{self.names[gaps[:, row].argmax()]!r} is missing on {table.where(row)}, the "
                 f"first of {lacking.sum():,} such rows. Fill them in or delete them{advice}."
             )
         return self._build(values[:, ~lacking]), ~lacking
 
-    def _build(self, values: "Array") -> "Prediction":
-        from errorbar import prediction
-
+    def _build(self, values: Array) -> Prediction:
         if self.mean:
-            return prediction.Normal(*values) if self.std else prediction.Point(values[0])
+            return Normal(*values) if self.std else Point(values[0])
         if self.members:
-            return prediction.Samples(values, skip_missing=self.skip_missing)
+            return Samples(values, skip_missing=self.skip_missing)
         if self.levels:
             if len(self.levels) != len(values):
-                raise InputError(f"--levels needs one level for each of {listing(self.names)}.")
+                raise InputError(
+                    f"{argument('levels')} needs one level for each of {listing(self.names)}."
+                )
             if not self.lower or not (empty := int((values[0] > values[1]).sum())):
-                return prediction.Quantiles(self.levels, values)
+                return Quantiles(self.levels, values)
             warn(
                 f"{self.lower!r} is above {self.upper!r} in {count(empty, 'row')}, whose intervals "
-                "count as empty. If these are crossed quantiles, use --quantiles to sort them."
+                f"count as empty. If these are crossed quantiles, use {argument('quantiles')} to "
+                "sort them."
             )
-            return prediction.Quantiles(self.levels, values[[0, 0]])._with(_values=values.T)
+            return Quantiles(self.levels, values[[0, 0]])._with(_values=values.T)
         key = "probs" if self.probs else "logits"
         if len(values) > 1:
-            return prediction.Categorical(**{key: values.T}, classes=self.classes)
-        binary = prediction.Bernoulli(**{key: values[0]})
+            return Categorical(**{key: values.T}, classes=self.classes)
+        binary = Bernoulli(**{key: values[0]})
         both = binary._probs if self.probs else binary._log_probs
-        return prediction.Categorical(**{key: both}, classes=self.classes)
+        return Categorical(**{key: both}, classes=self.classes)
 
 
-NO_FORECAST = Forecast()
+def as_list(value: Any) -> list[Any]:
+    """Return no name, one or several as a list."""
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    return list(value) if several else [] if value is None else [value]
 
 
 def matching(
-    table: "Table", patterns: Sequence[str], role: str, *, but: Sequence[str] = ()
+    table: Table, patterns: Sequence[str], role: str, *, but: Sequence[str | None] = ()
 ) -> list[str]:
     """Return the columns that names, lists with commas, or patterns stand for."""
-    from errorbar.data.tables import find_column
-
     found: list[str] = []
     for pattern in (part for p in patterns for part in ([p] if p in table.names else p.split(","))):
         if pattern in table.names or not set(pattern) & set("*?["):
@@ -195,11 +213,11 @@ def _fitting(names: list[str], pattern: str) -> list[str]:
     return exact or [name for name in names if fnmatchcase(name.casefold(), pattern.casefold())]
 
 
-def _split(given: list[str] | None) -> list[str]:
+def _split(given: Sequence[Any] | None) -> list[Any]:
     """A list of one is split at commas. In a longer one, they are part of the text."""
-    return (
-        [part.strip() for part in given[0].split(",")] if given and len(given) == 1 else given or []
-    )
+    if given and len(given) == 1:
+        return [part.strip() for part in str(given[0]).split(",")]
+    return list(given or ())
 
 
 def _level_in(name: str) -> str:
@@ -211,9 +229,8 @@ def _level_in(name: str) -> str:
         level = float(text) / (1 if fraction else 100 if "." in text else 10 ** max(len(text), 2))
         if 0 < level < 1 and text != "100":
             return f"{level:.15g}"
-    raise InputError(
-        f"The name {name!r} does not show its level. Give --levels, such as 0.05,0.95."
-    )
+    example = option("levels", "0.05,0.95")
+    raise InputError(f"The name {name!r} does not show its level. Give {example} or the like.")
 
 
 def _classes_in(names: Sequence[str]) -> list[str]:

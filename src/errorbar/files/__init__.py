@@ -1,0 +1,27 @@
+"""From files to results, and back to files: what the command does, as calls.
+
+| Command | Call |
+| --- | --- |
+| `errorbar predict` | `write_predictions` |
+| `errorbar evaluate` | `evaluate`; or `read_predictions`, and then any call on a prediction |
+| `errorbar calibrate` | `calibrate` |
+| `errorbar instances` | `write_instances`; or `read_instances`, and then `eb.instances` |
+"""
+
+from errorbar.files.calibration import calibrate
+from errorbar.files.evaluation import evaluate
+from errorbar.files.instance_inputs import read_instances
+from errorbar.files.instance_outputs import write_instances
+from errorbar.files.output_table import write_predictions
+from errorbar.files.prediction_columns import PredictionColumns
+from errorbar.files.prediction_table import read_predictions
+
+__all__ = [
+    "PredictionColumns",
+    "calibrate",
+    "evaluate",
+    "read_instances",
+    "read_predictions",
+    "write_instances",
+    "write_predictions",
+]

@@ -1,0 +1,263 @@
+"""Write the instances of many images: masks, outlines, overlays, tables and a calibrator."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import final
+
+import numpy as np
+import pandas as pd
+
+from errorbar._arrays import Array
+from errorbar._container import saved_file
+from errorbar._errors import InputError, argument, count, option, warn
+from errorbar._files import (
+    IMAGE,
+    StrPath,
+    marked,
+    replacing,
+    require_replaceable,
+    require_writable,
+    save_figure,
+)
+from errorbar._keywords import explains_keywords
+from errorbar._progress import progress_bar
+from errorbar.calibrators.choice import MethodChoice
+from errorbar.data.image_files import write_tiff
+from errorbar.files.instance_inputs import Folders, Reader, blaming
+from errorbar.instances import Calibrator, Instances, Match, calibrate, evaluate, match
+from errorbar.instances.calibration import check_score, resolve_method
+from errorbar.instances.shapes import check_iou
+from errorbar.metrics import Scores
+
+_DPI = 150
+_save = partial(save_figure, dpi=_DPI, bbox_inches="tight")
+_OUTLINES = marked(
+    "a file of outlines",
+    r'\A{"type":"FeatureCollection","features":\[(]}|{"type":"Feature","properties":{"id":1,"outl)',
+)
+_WRITTEN = {
+    "instances.csv": marked("a table of instances", r"\Aimage,id,in_consensus,"),
+    "counts.csv": marked("a table of counts", r"\Aimage,consensus,mean,std,min,max(,true)?\s"),
+    "missed.csv": marked("a table of missed objects", r"\Aimage,true_id\s"),
+    "calibrator.errorbar": saved_file("instance_calibrator"),
+    "outlines/**/*.geojson": _OUTLINES,
+} | dict.fromkeys(["reliability.png", "overlays/**/*.png", "consensus/**/*.tif"], IMAGE)
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class WrittenInstances:
+    """What `write_instances` found. Print it for a summary.
+
+    Attributes:
+        images: How many were read.
+        instances: How many objects any pass found.
+        in_consensus: How many of those more than half of the passes found.
+        raw: With `truth`, the scores of the certainty.
+        calibrated: Those of the calibrated certainty, on images that did not calibrate it.
+        calibrator: The file of a calibrator on all the images, if one was saved.
+    """
+
+    images: int
+    instances: int
+    in_consensus: int
+    _text: str
+    raw: Scores | None = None
+    calibrated: Scores | None = None
+    calibrator: Path | None = None
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+@explains_keywords()
+def write_instances(
+    passes: StrPath | Sequence[StrPath],
+    out: StrPath,
+    *,
+    images: StrPath | None = None,
+    truth: StrPath | None = None,
+    calibrator: Calibrator | None = None,
+    score: str | None = None,
+    method: MethodChoice = "isotonic",
+    iou: float = 0.5,
+    truth_iou: float | None = None,
+    binary: bool = False,
+    grid: int | None = None,
+    prob_thresh: float = 0.5,
+    nms_thresh: float = 0.4,
+) -> WrittenInstances:
+    """Write consensus masks, GeoJSON outlines, overlays and tables, as `errorbar instances` does.
+
+    ```python
+    print(eb.files.write_instances(["pass_1/", "pass_2/", "pass_3/"], "found/", truth="masks/"))
+    ```
+
+    Args:
+        passes, iou, binary, grid, prob_thresh, nms_thresh: As for `read_instances`.
+        out: The folder to write to.
+        images: A folder of the original images, on which the overlays are drawn.
+        truth: A folder of true label images. Scores the certainty, and saves a calibrator.
+        calibrator: One from `eb.instances`, which gives each instance its chance of being right.
+        score: The certainty to draw, score and calibrate: "spatial", "fractional" or by default
+            "hybrid".
+        method: How to calibrate, as in `eb.instances.calibrate`.
+        truth_iou: The overlap with a true object that counts as right. By default, 0.5.
+    """
+    if not isinstance(calibrator, Calibrator | None):
+        raise InputError("Open the calibrator first, with eb.instances.Calibrator.load.")
+    usual, threshold = (calibrator.score, calibrator.iou) if calibrator else ("hybrid", 0.5)
+    if calibrator and (score not in (None, usual) or truth_iou not in (None, threshold)):
+        raise InputError(
+            f"The calibrator is for {option('score', usual)} and {option('truth_iou', threshold)}. "
+            "Leave those out, or calibrate again."
+        )
+    score, method = check_score(score or usual), resolve_method(method)
+    threshold = check_iou(threshold if truth_iou is None else truth_iou, "truth_iou")
+    out, folders = Path(out).expanduser(), Folders.checked(passes, images, truth)
+    reader = Reader(check_iou(iou), binary, folders.of_classes, grid, prob_thresh, nms_thresh)
+    _require_apart(out, folders.inputs)
+    cases = folders.cases()
+    require_replaceable(out, _WRITTEN)
+    out.mkdir(parents=True, exist_ok=True)
+    require_writable(out / "instances.csv", _WRITTEN["instances.csv"])
+
+    tables, matches, total, agreed = [], [], 0, 0
+    with progress_bar("Images", len(cases)) as advance:
+        for done, case in enumerate(cases, 1):
+            with blaming(case):
+                found, image, mask = reader.read(case)
+                matched = None if mask is None else match(found, mask, iou=threshold)
+                _write_image(out, case.name, found, image, calibrator or score)
+            tables.append(_tables_of(case.name, found, matched, calibrator))
+            matches += [] if matched is None else [matched]
+            total, agreed = total + len(found), agreed + int(found.in_consensus.sum())
+            advance(done)
+    _write_tables(out, tables)
+    text = (
+        f"Found {count(total, 'instance')} in {count(len(cases), 'image')}, {agreed:,} of them in "
+        f"the consensus. Wrote masks, outlines, overlays and tables to {out}."
+    )
+    written = WrittenInstances(len(cases), total, agreed, text)
+    return _judged(written, out, matches, score, method, calibrator) if matches else written
+
+
+def _require_apart(out: Path, inputs: list[Path]) -> None:
+    written = [(out / name).resolve() for name in ("consensus", "outlines", "overlays")]
+    for folder in inputs:
+        place = folder.resolve()
+        if any(new.is_relative_to(place) or place.is_relative_to(new) for new in written):
+            raise InputError(
+                f"{argument('out')} would write into the input {folder}. Choose another folder."
+            )
+    if out.exists() and not out.is_dir():
+        raise InputError(
+            f"{argument('out')} needs a folder, but {out} is a file. Choose another path."
+        )
+
+
+def _write_image(
+    out: Path, name: str, found: Instances, image: Array | None, score: str | Calibrator
+) -> None:
+    """Write one image's overlay, consensus mask and outlines."""
+    from matplotlib.figure import Figure
+
+    from errorbar import plots
+
+    def path(folder: str, suffix: str) -> Path:
+        (out / folder / name).parent.mkdir(parents=True, exist_ok=True)
+        return out / folder / (name + suffix)
+
+    # Small images are enlarged so that three outlines stay apart, and huge ones are reduced.
+    longest = max(found.shape)
+    height, width = np.multiply(found.shape, np.clip(2 * longest, 900, 4000) / longest / _DPI)
+    figure = Figure((width, height))
+    plots.instance_overlay(found, image, score=score, ax=figure.add_axes((0, 0, 1, 1)))
+    _save(figure, path("overlays", ".png"))
+    narrow = found.labels.max() < 2**16
+    write_tiff(path("consensus", ".tif"), found.labels.astype(np.uint16 if narrow else np.int32))
+    with replacing(path("outlines", ".geojson"), _OUTLINES) as temporary:
+        temporary.write_text(json.dumps(found.to_geojson(), separators=(",", ":")))
+
+
+def _tables_of(
+    name: str, found: Instances, matched: Match | None, calibrator: Calibrator | None
+) -> dict[str, pd.DataFrame]:
+    """Return one image's rows of each table."""
+    instances, counts = found.to_frame(), found.counts
+    spread = {"mean": counts.mean(), "std": counts.std(), "min": counts.min(), "max": counts.max()}
+    tables = {
+        "instances": instances,
+        "counts": pd.DataFrame([{"consensus": found.in_consensus.sum()} | spread]),
+    }
+    if calibrator:
+        instances["probability"] = calibrator(found)
+    if matched is not None:
+        for column in ("correct", "true_id", "iou"):
+            instances[column] = getattr(matched, column)
+        tables["counts"]["true"] = matched.correct.sum() + len(matched.missed)
+        tables["missed"] = pd.DataFrame({"true_id": matched.missed})
+    for table in tables.values():
+        table.insert(0, "image", name)
+    return tables
+
+
+def _write_tables(out: Path, images: list[dict[str, pd.DataFrame]]) -> None:
+    for name in images[0]:
+        kind = _WRITTEN[f"{name}.csv"]
+        with replacing(out / f"{name}.csv", kind) as temporary, temporary.open("wb") as file:
+            for number, tables in enumerate(images):
+                tables[name].round(6).to_csv(file, header=not number, index=False)
+
+
+def _judged(
+    written: WrittenInstances,
+    out: Path,
+    matches: list[Match],
+    score: str,
+    method: MethodChoice,
+    saved: Calibrator | None,
+) -> WrittenInstances:
+    """Score the certainty, calibrate it unless that is done, and draw the reliability diagram."""
+    from matplotlib.figure import Figure
+
+    from errorbar import plots
+
+    raw, calibrated, path = evaluate(matches, score=score), None, None
+    parts = [written._text, f"The {score} certainty, on {count(len(matches), 'image')}:\n{raw}"]
+    tested, held_out, note = saved, matches, "With the saved calibrator:"
+    if saved is None:
+        # Not cross-validation: pooled folds err in opposite directions, which flatters the ECE.
+        shuffled = [matches[i] for i in np.random.default_rng(0).permutation(len(matches))]
+        try:
+            tested, held_out = _split(shuffled, score, method)
+        except InputError as error:
+            warn(f"No calibrator was saved, as half of the images do not suffice. {error}")
+        else:
+            note = (
+                f"Calibrated on {count(len(matches) - len(held_out), 'image')}, "
+                f"and scored on the other {len(held_out):,}:"
+            )
+            calibrate(matches, score=score, method=method).save(path := out / "calibrator.errorbar")
+
+    figure = Figure((5, 5), layout="constrained")
+    ax = plots.instance_reliability(held_out, score=score, ax=figure.subplots())
+    ax.spines[["top", "right"]].set_visible(False)
+    if tested:
+        calibrated = evaluate(held_out, score=tested)
+        plots.instance_reliability(held_out, score=tested, ax=ax)
+        parts.append(f"{note}\n{calibrated}")
+    _save(figure, out / "reliability.png")
+    text = "\n\n".join(parts + [f"Saved a calibrator on all the images to {path}."] * bool(path))
+    return replace(written, _text=text, raw=raw, calibrated=calibrated, calibrator=path)
+
+
+def _split(
+    matches: list[Match], score: str, method: MethodChoice
+) -> tuple[Calibrator, list[Match]]:
+    if not any(map(len, matches[1::2])):
+        raise InputError("Some are needed to test it. Add images.")
+    return calibrate(matches[::2], score=score, method=method), matches[1::2]
