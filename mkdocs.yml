@@ -63,61 +63,41 @@ markdown_extensions:
 nav:
   - Start:
       - What errorbar is: index.md
-      - which-method.md
-      - command.md
-      - migrating.md
-  - Tutorials:
       - tutorials/table.md
-      - tutorials/trained-network.md
       - tutorials/audit.md
       - tutorials/segmentation.md
-      - tutorials/study.md
-  - Guides:
-      - theory.md
-      - guarantees.md
-      - own-method.md
-  - Topics:
-      - Train a model:
+      - command.md
+      - migrating.md
+  - Guide:
+      - data.md
+      - Train:
           - default-model.md
           - related-rows.md
           - targets.md
           - methods.md
-          - heads.md
           - training.md
           - wrap.md
-          - frameworks.md
-          - model-file.md
-      - Tables and images:
-          - tables.md
+          - extending.md
+      - Images:
           - images.md
-          - image-files.md
-          - image-networks.md
-          - Pixels: pixels.md
+          - pixels.md
           - instances.md
-      - Judge predictions:
+      - Use and check predictions:
           - predictions.md
-          - scores.md
-          - report.md
-          - conditional-calibration.md
-      - Repair and act:
+          - evaluation.md
           - calibration.md
-          - conformal.md
-          - decisions.md
+          - guarantees.md
       - Detect unusual inputs:
           - Monitors: ood.md
           - ood-detectors.md
-          - Networks and data: ood-inputs.md
-          - Keras: ood-keras.md
-          - On errorbar's models: ood-models.md
-          - Comparing detectors: ood-compare.md
       - Compare methods:
           - compare.md
           - studies.md
-          - clusters.md
   - Reference:
       - Overview: reference/index.md
       - reference/commands.md
       - reference/names.md
+      - model-file.md
       - limits.md
       - Python:
           - reference/models.md
@@ -137,8 +117,8 @@ nav:
           - reference/types.md
           - reference/errors.md
   - Benchmarks:
-      - benchmarks.md
-      - method-benchmarks.md
-      - image-studies.md
-      - ood-benchmarks.md
+      - Tables and speed: benchmarks/index.md
+      - Methods and calibrators: benchmarks/methods.md
+      - Images: benchmarks/images.md
+      - Detectors: benchmarks/ood.md
   - Contributing: contributing.md

@@ -29,7 +29,7 @@ def data_file(name: str) -> Path:
     path = Path(os.environ.get("ERRORBAR_DATA", "data")) / name
     if not path.exists():
         sys.exit(
-            f"{path} is missing. Set ERRORBAR_DATA to a folder laid out as docs/benchmarks.md says."
+            f"{path} is missing. Set ERRORBAR_DATA to a folder as in docs/benchmarks/index.md."
         )
     return path
 

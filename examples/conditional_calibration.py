@@ -1,7 +1,7 @@
 """Which methods and calibrators give the right coverage at every input, not just on average?
 
 The noise grows away from x = 0. Each repeat trains on 1,000 fresh points and calibrates on 500.
-Run it with --repeats 3 for a quick look; docs/conditional-calibration.md has the results of 50.
+Run it with --repeats 3 for a quick look; docs/benchmarks/methods.md has the results of 50.
 """
 
 import argparse

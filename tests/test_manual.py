@@ -1,4 +1,8 @@
-"""The README and the tutorials run as they are written, and what they claim is so."""
+"""The manual's examples run as they are written, print what it shows, and bear out its claims.
+
+Blocks of `python` and `sh` are run, and a block of `text` after one is its output. Fragments that
+need the reader's own data are marked `py` or `bash`.
+"""
 
 import math
 import re
@@ -6,29 +10,47 @@ import shlex
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
+import errorbar as eb
 from errorbar.cli import main
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+WORD = re.compile(r"[A-Za-z_]+")
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("default::errorbar.ErrorbarWarning")]
 
 
+def shows(shown, said):
+    """Whether `shown` is part of `said`, but for spaces. A line of "..." stands for any text."""
+    parts = (re.escape("".join(part.split())) for part in re.split(r"(?m)^\.\.\.$", shown))
+    return re.search(".*".join(parts), "".join(said.split())) is not None
+
+
 @pytest.fixture
 def follow(tmp_path, monkeypatch, capsys):
-    """Run a page. Return its variables, and as `said` what each block or command printed."""
+    """Run a page. Return its variables, and as `said` what each block or command printed.
+
+    Training depends on the machine, so a page that `trains` is held only to its outputs' words.
+    """
     monkeypatch.chdir(tmp_path)
 
-    def follow(page):
-        names, said = {}, []
+    def follow(page, *, trains=False):
+        names, said, start = {"__name__": __name__}, [], 0
         for language, code in BLOCK.findall((ROOT / page).read_text(encoding="utf-8")):
+            if language == "text" and said[start:]:
+                output = "".join(said[start:])
+                assert set(WORD.findall(code)) <= set(WORD.findall(output)), output
+                assert trains or shows(code, output), output
+            start = len(said)
             if language == "python":
                 exec(compile(code, page, "exec"), names)
                 said.append("".join(capsys.readouterr()))
-            elif language == "yaml":  # Its first line is a comment that names the file.
+            elif language == "yaml" and code.startswith("#"):  # That comment names the file.
                 Path(code.split()[1]).write_text(code, encoding="utf-8")
             elif language == "sh":
                 for line in re.findall(r"^errorbar (.*)", code.replace("\\\n", " "), re.MULTILINE):
@@ -41,7 +63,7 @@ def follow(tmp_path, monkeypatch, capsys):
 
 
 def test_the_readme(follow):
-    page = follow("README.md")
+    page = follow("README.md", trains=True)
     truth = page.test["target"]
     # Three standard errors of 142 rows.
     assert ((page.lower <= truth) & (truth <= page.upper)).mean() == pytest.approx(0.9, abs=0.075)
@@ -52,7 +74,7 @@ def test_the_readme(follow):
 
 
 def test_the_table_tutorial(follow):
-    page = follow("docs/tutorials/table.md")
+    page = follow("docs/tutorials/table.md", trains=True)
     first, second, scored = page.said[1], page.said[2], page.said[5]
     assert re.search(
         r"Listing ID +left out.*area +number, in sqm.*--missing -999", first, re.DOTALL
@@ -66,7 +88,7 @@ def test_the_table_tutorial(follow):
     assert "of one 'building' do not count as independent" in scored
 
 
-def test_the_trained_network_tutorial(follow):
+def test_a_trained_network(follow):
     pytest.importorskip("timm")
     try:
         pytest.importorskip("huggingface_hub").hf_hub_download(
@@ -74,16 +96,21 @@ def test_the_trained_network_tutorial(follow):
         )
     except Exception as error:  # Each version of the client has its own errors.
         pytest.skip(f"The weights of timm/resnet18.a1_in1k cannot be downloaded: {error!r:.100}")
-    page = follow("docs/tutorials/trained-network.md")
+    page = follow("docs/wrap.md", trains=True)
     assert page.q.entropy.mean() > 2 * page.p.entropy.mean()
     # Each bound is three standard errors away, counting those of calibration and of the test.
     assert page.covered > 0.96
-    assert page.false_alarms < 0.125
-    assert page.caught > 0.5
+    x, y, net = page.x, page.y, page.net
+    monitor = eb.ood.fit(net, x[page.train], y[page.train], held_out=x[page.held])
+    assert monitor.flag(x[page.test], false_alarm_rate=0.05).mean() < 0.125
+    assert monitor.flag(page.strange, false_alarm_rate=0.05).mean() > 0.5
+    page.model.save("model.errorbar")
+    again = eb.load("model.errorbar", net=net).predict(x[page.test])
+    assert again.probs == pytest.approx(page.p.probs, abs=1e-6)
 
 
 def test_the_audit_tutorial(follow):
-    page = follow("docs/tutorials/audit.md")
+    page = follow("docs/tutorials/audit.md", trains=True)
     assert "too narrow" in page.before.headline
     assert page.after.status == "calibrated"
     truth = page.y[page.test]
@@ -94,7 +121,7 @@ def test_the_audit_tutorial(follow):
 
 
 def test_the_segmentation_tutorial(follow):
-    page = follow("docs/tutorials/segmentation.md")
+    page = follow("docs/tutorials/segmentation.md", trains=True)
     assert float(re.search(r"error_auroc +(\S+)", page.said[1])[1]) > 0.8
     for folder in ("label", "probability", "aleatoric", "epistemic", "draws"):
         assert len(list(Path("maps", folder).glob("*.tif"))) == 24
@@ -103,8 +130,74 @@ def test_the_segmentation_tutorial(follow):
     assert Path("found/missed.csv").exists()
 
 
-def test_the_study_tutorial(follow):
-    page = follow("docs/tutorials/study.md")
+def test_a_study(follow):
+    page = follow("docs/studies.md", trains=True)
     assert "12 jobs: 12 done, 0 reused" in page.said[2]
     assert "18 jobs: 6 done, 12 reused" in page.said[3]
     assert page.study.counts["reused"] == len(page.results) == 12
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "calibration",
+        "evaluation",
+        "guarantees",
+        "instances",
+        "ood-detectors",
+        "pixels",
+        "predictions",
+    ],
+)
+def test_pages_that_train_nothing_show_their_exact_output(follow, name):
+    assert any(follow(f"docs/{name}.md").said)
+
+
+@pytest.mark.parametrize(
+    "name", ["command", "compare", "data", "images", "index", "model-file", "training"]
+)
+def test_pages_that_train_show_the_words_of_their_output(follow, name):
+    assert any(follow(f"docs/{name}.md", trains=True).said)
+
+
+def test_a_far_row_is_flagged_and_less_certain(follow):
+    page = follow("docs/default-model.md", trains=True)
+    near, far = page.model.predict(page.new).epistemic_std
+    assert far > 10 * near
+
+
+def test_known_and_new_patients_get_their_own_spread(follow):
+    page = follow("docs/related-rows.md", trains=True)
+    # Three standard errors of a spread from 40 patients.
+    assert page.p.std == pytest.approx([0.5, math.hypot(0.5, 2)], rel=0.35)
+
+
+def test_the_chance_of_no_rain_is_learnt(follow):
+    page = follow("docs/targets.md", trains=True)
+    # About 100 rows lie near each input, so three standard errors are at most 0.11.
+    assert page.p.cdf(0) == pytest.approx(stats.norm.cdf([1, -2]), abs=0.11)
+    assert page.lower[0] == 0
+
+
+def test_only_a_single_network_has_no_epistemic_spread(follow):
+    page = follow("docs/methods.md", trains=True)
+    single, *others = np.array(re.findall(r"(\S+) within the data, (\S+)", page.said[0]), float)
+    assert not single.any()
+    assert all(outside > 3 * inside for inside, outside in others)
+
+
+def test_a_monitor_flags_unknown_digits(follow):
+    page = follow("docs/ood.md", trains=True)
+    # Three standard errors, counting those of the threshold and of the test.
+    assert page.false_alarms < 0.115
+    assert page.caught > 0.5
+
+
+def test_classes_of_your_own(follow, monkeypatch):
+    for base in (eb.methods.Method, eb.heads.Head, eb.ood.Detector):
+        monkeypatch.setattr(base.registry, "classes", dict(base.registry.classes))
+    page = follow("docs/extending.md", trains=True)
+    features = np.random.default_rng(0).normal(size=(50, 3))
+    monitor = eb.ood.fit(None, features, detector=page.Centroid(order=1), held_out=0)
+    expected = np.abs(features - features.mean(0)).sum(1)
+    assert monitor.score(features) == pytest.approx(expected, rel=1e-5)

@@ -36,9 +36,9 @@ def _names() -> Iterator[str]:
         links = (f"[`{k}`][errorbar.{cls}]" if cls else f"`{k}`" for k, cls in names.items())
         yield f"\n## {kind.capitalize()}s\n\n{', '.join(links)}"
     yield (
-        "\n## Scores\n\nTheir meanings are with those of [rows](../scores.md), "
+        "\n## Scores\n\nTheir meanings are with those of [rows](../evaluation.md#scores), "
         "[pixels](../pixels.md#scores), [instances](../instances.md#calibration) and "
-        "[outliers](../ood-compare.md#the-table).\n\n| Of | Names |\n| --- | --- |"
+        "[outliers](../ood-detectors.md#metrics).\n\n| Of | Names |\n| --- | --- |"
     )
     for kind, scores in vocabulary.scores().items():
         yield f"| {kind} | `{'`, `'.join(scores)}` |"

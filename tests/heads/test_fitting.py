@@ -101,9 +101,9 @@ def registry(monkeypatch):
 
 @pytest.mark.usefixtures("registry")
 def test_the_own_head_in_the_docs_works(fit, rng):
-    page = (Path(__file__).parents[2] / "docs" / "heads.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding="utf-8")
     scope = {"__name__": __name__}
-    exec(re.search(r"```python\n(import torch.*?)```", page, re.DOTALL)[1], scope)
+    exec(re.search(r"## A head.*?```python\n(.*?)```", page, re.DOTALL)[1], scope)
     p = fit(50 + 10 * X + 2 * rng.standard_t(4, ROWS), scope["FixedTails"](df=4))
     assert_allclose(p.quantile(0.9), stats.t.ppf(0.9, 4, 50 + 10 * AT, 2), atol=0.5)
 

@@ -51,7 +51,7 @@ def test_one_method_is_described_with_its_settings(capsys):
 
 @pytest.mark.usefixtures("registry")
 def test_the_own_method_in_the_docs_works_saves_and_nests(tmp_path):
-    page, scope = (DOCS / "own-method.md").read_text(encoding="utf-8"), {"__name__": __name__}
+    page, scope = (DOCS / "extending.md").read_text(encoding="utf-8"), {"__name__": __name__}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], scope)
     known = conjugate()
     p = known.wrap(scope["Shaken"](noise=0.1, samples=800)).predict([[3.0, 0.0]])
