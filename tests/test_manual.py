@@ -128,6 +128,8 @@ def test_the_segmentation_tutorial(follow):
     assert page.right["mean"][True] > page.right["mean"][False] + 0.2
     assert Path("found/calibrator.errorbar").exists()
     assert Path("found/missed.csv").exists()
+    eb.files.write_instances("maps", "again", truth="test/masks")
+    assert pd.read_csv("again/instances.csv").equals(page.nuclei)
 
 
 def test_a_study(follow):
