@@ -11,7 +11,7 @@ import pandas as pd
 from common import Journal, data_file, parser, show
 
 import errorbar as eb
-from errorbar.data.examples import gather
+from errorbar.data.examples import gather, open_examples
 
 # File, target and task.
 CASES = {
@@ -40,7 +40,9 @@ def far(x: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
 
 def measure(data: str) -> dict[str, float]:
     name, target, task = CASES[data]
-    table = gather(data_file(name), target, columns=eb.Columns(), task=task, group=None, time=None)
+    table = gather(
+        open_examples(data_file(name), target, eb.Columns()), task=task, group=None, time=None
+    )
     rng = np.random.default_rng(0)
     order = rng.permutation(len(table.y))[:MOST_ROWS]
     parts = np.split(order, [len(order) * 3 // 5, len(order) * 4 // 5])

@@ -7,7 +7,7 @@ from sklearn.model_selection import KFold
 from torch import nn
 
 import errorbar as eb
-from errorbar.data.examples import gather
+from errorbar.data.examples import gather, open_examples
 
 
 def uci(name: str) -> dict:
@@ -21,7 +21,7 @@ def uci(name: str) -> dict:
 def messy(file: str, target: str, task: str = "regression", missing: tuple = ()) -> dict:
     """A table as errorbar reads it, in five plain folds."""
     path, columns = data_file(f"tabular/{file}"), eb.Columns(missing=missing)
-    examples = gather(path, target, columns=columns, task=task, group=None, time=None)
+    examples = gather(open_examples(path, target, columns), task=task, group=None, time=None)
     x = examples.x.reset_index(drop=True)
     x = x.astype(dict.fromkeys(x.columns[x.dtypes == "O"], "category"))
     splits = [test for _, test in KFold(5, shuffle=True, random_state=0).split(x)]

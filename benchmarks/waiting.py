@@ -115,13 +115,16 @@ def segmentation() -> Job:
     rng = np.random.default_rng(0)
     x, new = (rng.integers(256, size=(n, s, s), dtype=np.uint8) for n, s in [(12, 128), (1, 1024)])
     model = eb.fit(x, x > 127, training=eb.Training(epochs=1))
-    net, image = model._members.stack.network.template.eval(), torch.randn(1, 1, 1024, 1024)
+    net, image = (
+        model._predictor.members.stack.network.template.eval(),
+        torch.randn(1, 1, 1024, 1024),
+    )
 
     def ours() -> object:
         p = model.predict(new)
         return p.probs, p.entropy, p.mutual_information
 
-    floor = torch.no_grad(lambda: [net(image) for _ in range(len(model._members))])
+    floor = torch.no_grad(lambda: [net(image) for _ in range(len(model._predictor.members))])
     return {"errorbar": ours, "floor": floor}
 
 

@@ -33,13 +33,15 @@ KINDS = {
 
 
 def on_cpu(model, tmp_path, **settings):
-    assert model._members.device.type == "cuda"
+    assert model._predictor.members.device.type == "cuda"
     model.save(tmp_path / "model")
     return eb.load(tmp_path / "model", device="cpu", **settings)
 
 
 def weights_of(model):
-    return torch.cat([v.flatten().double().cpu() for v in model._members.state().values()]).numpy()
+    return torch.cat(
+        [v.flatten().double().cpu() for v in model._predictor.members.state().values()]
+    ).numpy()
 
 
 @every_name

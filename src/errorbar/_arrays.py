@@ -169,15 +169,15 @@ def factorise(labels: Any, name: str, rows: int) -> tuple[Array, list[Any]]:
     return codes, [v.item() if isinstance(v, np.generic) else v for v in found.tolist()]
 
 
-def require_same_order(index: Any, y: Any, owner: str) -> None:
+def require_same_order(index: Any, y: Any, owner: str, name: str = "y") -> None:
     """Refuse a Series or DataFrame `y` whose rows are those of a pandas index, reordered."""
     other = getattr(y, "index", None)
     if index is None or not hasattr(other, "equals") or index.equals(other):
         return
     if len(index) == len(y) and index.isin(other).all():
         raise InputError(
-            f"y has the same index as {owner}, in another order. Pass y.loc[x.index] to match "
-            "rows by label, or y.to_numpy() to match them by position."
+            f"{name} has the same index as {owner}, in another order. Pass {name}.loc[x.index] to "
+            f"match rows by label, or {name}.to_numpy() to match them by position."
         )
 
 

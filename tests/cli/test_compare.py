@@ -20,7 +20,7 @@ def test_the_whole_job(run, save, beams, tmp_path):
     means = runs.groupby("candidate")["crps"].mean()[ranking["candidate"]]
     assert list(ranking["crps"]) == pytest.approx(list(means))
     assert f"Use {found['recommended']}" in files["r.html"].read_text()
-    assert eb.load(files["m.errorbar"])._record.method["name"] == found["recommended"]
+    assert eb.load(files["m.errorbar"])._predictor.record.method["name"] == found["recommended"]
 
 
 def test_decisions_can_rank(run, save, beams):

@@ -94,7 +94,7 @@ def test_a_frozen_start_stays_as_it_was_in_any_network(method, kind, tmp_path):
         return
     model = eb.fit(x, rng.normal(size=24), net=net, **settings)
     for name, value in net.get_submodule(frozen).state_dict().items():
-        assert torch.equal(model._members.stack.weights[f"{frozen}.{name}"], value[None])
+        assert torch.equal(model._predictor.members.stack.weights[f"{frozen}.{name}"], value[None])
     model.save(tmp_path / "m")
     alone = summary(eb.load(tmp_path / "m", net=make).predict(x[3:4]))
     np.testing.assert_allclose(alone, summary(model.predict(x[:5]))[3:4], atol=1e-5)

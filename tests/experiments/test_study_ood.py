@@ -105,7 +105,7 @@ def test_factories_give_nets_and_loaders():
 def test_a_model_file_and_its_images_travel(form):
     shutil.copy(FIXTURES / "images.errorbar", "in/model")
     rng = np.random.default_rng(0)
-    bands = eb.load("in/model")._record.inputs.shape[0]
+    bands = eb.load("in/model")._predictor.record.inputs.shape[0]
     for name, top in {"train": 100, "test": 100, "odd": 255}.items():
         Path("in", name).mkdir()
         files = [f"{name}/{n}.png" for n in range(24)]

@@ -35,7 +35,7 @@ def trainer(**settings):
 
 
 def assert_same_weights(first, second, atol=0.0):
-    first, second = first._members.state(), second._members.state()
+    first, second = first._predictor.members.state(), second._predictor.members.state()
     assert first.keys() == second.keys()
     for name, value in first.items():
         assert_allclose(second[name], value, rtol=0, atol=atol, err_msg=name)
@@ -137,7 +137,7 @@ def test_a_data_module_is_augmented_each_epoch_and_its_validation_loss_is_logged
     log = pd.read_csv(f"{logger.log_dir}/metrics.csv")
     assert log.train_loss.count() == 10 * 3
     loss = -model.predict(module.new[0]).log_prob(module.new[1]).mean()
-    loss -= np.log(model._record.targets.scales[0].scale)
+    loss -= np.log(model._predictor.record.targets.scales[0].scale)
     assert log.val_loss.dropna().iloc[-1] == pytest.approx(loss, abs=1e-4)
 
 

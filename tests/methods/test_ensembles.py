@@ -101,7 +101,7 @@ def test_snapshots_are_those_of_torchs_adam_with_restarts():
     )
 
     rows = training_rows(40)
-    y = torch.from_numpy(model._record.targets.encode(known.y[rows]))
+    y = torch.from_numpy(model._predictor.record.targets.encode(known.y[rows]))
     for cycle in range(3):
         adam = torch.optim.Adam(net.parameters(), betas=(0.9, 0.95))
         for step in range(10):
@@ -110,7 +110,9 @@ def test_snapshots_are_those_of_torchs_adam_with_restarts():
             (net(tensor(x[rows])) - y).square().mean().backward()
             adam.step()
         assert_allclose(
-            model._members.stack.weights["1.weight"][cycle], net[1].weight.detach(), atol=1e-4
+            model._predictor.members.stack.weights["1.weight"][cycle],
+            net[1].weight.detach(),
+            atol=1e-4,
         )
 
 
@@ -133,7 +135,11 @@ def test_batch_ensemble_is_the_papers_scaling_of_inputs_and_outputs():
         method=BatchEnsemble(members=3),
         training=QUICK,
     )
-    weights, extras, each = model._members.stack.member(0), model._members.extras, []
+    weights, extras, each = (
+        model._predictor.members.stack.member(0),
+        model._predictor.members.extras,
+        [],
+    )
     for m in range(3):
         s, r = (extras[f"{side}.net.0.weight"][0, m, :, None] for side in ("columns", "rows"))
         bias = weights["0.bias"] + extras["shifts.net.0.bias"][0, m]
@@ -159,8 +165,8 @@ def test_masksembles_is_the_mixture_over_its_masks():
         training=QUICK,
         calibrate=False,
     )
-    net, masks = convolutional(), model._members.extras["masks.net.3.weight"][0]
-    net.load_state_dict(model._members.stack.member(0))
+    net, masks = convolutional(), model._predictor.members.extras["masks.net.3.weight"][0]
+    net.load_state_dict(model._predictor.members.stack.member(0))
     expected = net[3](net[:3](x) * masks[:, None]).softmax(-1).mean(0)
     assert_allclose(model.predict(x).probs, expected.detach(), atol=1e-6)
 
@@ -180,10 +186,10 @@ def test_members_that_share_weights_normalise_with_their_own_statistics(method):
     training = eb.Training(epochs=60, batch_size=200, learning_rate=1e-4, early_stopping=False)
     settings = {"task": "classification", "method": method, "training": training}
     model = eb.fit(x, (x[:, 0] > 0).long(), net=normalising, calibrate=False, **settings)
-    draws = model._posterior
+    draws = model._predictor.posterior
     for member in range(4):
         net = normalising().eval()
-        net.load_state_dict(model._members.updated(draws.one(member)).stack.member(0))
+        net.load_state_dict(model._predictor.members.updated(draws.one(member)).stack.member(0))
         with torch.no_grad():
             standard = (net[:5](x) - net[4].bias) / net[4].weight
         assert_allclose(standard.mean(0), 0, atol=0.15)

@@ -108,9 +108,9 @@ def test_in_an_ensemble_only_the_members_disagreement_is_epistemic(task, tmp_pat
         assert_allclose(p.mean[0], means.mean(0), atol=1e-6)
         assert_allclose(p.epistemic_std[0], means.std(0), atol=1e-6)
         return
-    inputs = model._record.inputs
+    inputs = model._predictor.record.inputs
     tile = inputs.standardise(x[0, ..., None], inputs.exposure(x[0, ..., None]))
-    logits = model._posterior(torch.from_numpy(tile[None])).logits
+    logits = model._predictor.posterior(torch.from_numpy(tile[None])).logits
     members = special.softmax(logits, -1).reshape(2, 6, SIDE, SIDE, 2).mean(1)
     expected = stats.entropy(members.mean(0), axis=-1) - stats.entropy(members, axis=-1).mean(0)
     assert expected.max() > 1e-4
@@ -132,7 +132,7 @@ def test_tiles_share_the_global_latent_but_not_the_local_ones(base, local):
 
 def test_the_loss_is_the_sum_over_known_pixels_plus_the_kl():
     x, y = blobs([0.5], images=20)
-    members = fit(x, y, VAE(), QUICK)._members
+    members = fit(x, y, VAE(), QUICK)._predictor.members
     x, y = torch.tensor(x[:3, None]).float(), torch.tensor(y[:3])
     y[0], y[1, 2:] = -1, -1
     generator = VAE().posterior(eb.methods.Fitted(members), 0).generator

@@ -28,14 +28,14 @@ def fit(method, y=Y, epochs=30, **settings):
 
 
 def units(model):
-    scale = model._record.targets.scales[0]
+    scale = model._predictor.record.targets.scales[0]
     return scale.shift, scale.scale
 
 
 def bound_of(objective, model):
     """The objective's lower bound on the log evidence of the training rows, in the user's units."""
-    y = torch.from_numpy(model._record.targets.encode(Y[ROWS]))
-    loss = objective.loss(model._members, tensor(X[ROWS])[None], y[None]).item()
+    y = torch.from_numpy(model._predictor.record.targets.encode(Y[ROWS]))
+    loss = objective.loss(model._predictor.members, tensor(X[ROWS])[None], y[None]).item()
     return -len(ROWS) * (loss + np.log(units(model)[1]))
 
 
@@ -65,7 +65,7 @@ def test_vbll_finds_the_posterior_of_logistic_regression(head):
     model = eb.fit(x, y, net=net, method="vbll", head=head, training=training)
     design = with_ones(x[:, 0])[:1800]
     p, at = special.expit(design[:, 0]), with_ones(np.array([[-1.0], [1.0]]))
-    mean, variance = VBLL().moments(model._members, tensor(at[:, :1]))
+    mean, variance = VBLL().moments(model._predictor.members, tensor(at[:, :1]))
     assert_allclose(mean[:, -1] - (mean[:, 0] if head == "categorical" else 0), [-1, 1], atol=0.2)
     expected = spread(at, np.linalg.inv(design.T @ (p[:, None] * design)))
     assert_allclose(variance[:, -1].sqrt(), expected, rtol=0.15)
@@ -85,7 +85,7 @@ def test_vbll_finds_the_posterior_of_logistic_regression(head):
 def test_with_inducing_points_at_the_data_it_is_the_exact_gaussian_process(method, kernel):
     model = fit(method)
     (shift, unit), found = units(model), model.diagnostics
-    offset = shift + unit * model._members.extras["offset"].item()
+    offset = shift + unit * model._predictor.members.extras["offset"].item()
     covariance = (unit * found["output_scale"][0]) ** 2 * kernel(found["length_scale"])
     exact = GaussianProcessRegressor(covariance, alpha=NOISE**2, optimizer=None)
     mean, std = exact.fit(X[ROWS, 0], Y[ROWS] - offset).predict(NEW[:, 0], return_std=True)
@@ -99,7 +99,7 @@ def test_with_inducing_points_at_the_data_it_is_the_exact_gaussian_process(metho
 
 def test_the_functions_that_dkl_draws_have_its_moments():
     method, classes, new = DKL(inducing=8), np.digitize(Y, [-1, 1]), tensor(NEW[:, 0])
-    members = fit(method, classes, head="categorical", task="classification")._members
+    members = fit(method, classes, head="categorical", task="classification")._predictor.members
     with torch.no_grad():
         mean, variance = method.moments(members, new)
         centre, basis, root = method.expand(members, new)
@@ -111,7 +111,7 @@ def test_sngp_is_bayesian_regression_on_its_random_features():
     model = fit(SNGP(features=2000, length_scale=1.0, output_scale=1.5), epochs=2)
     (shift, unit), p = units(model), model.predict(NEW)
     design, new = (
-        sngp.random_features(model._members, tensor(x[:, 0])).double().numpy()
+        sngp.random_features(model._predictor.members, tensor(x[:, 0])).double().numpy()
         for x in (X[ROWS], NEW)
     )
     # The error of a random feature's kernel is about 1.5^2 / sqrt(2000) = 0.05.
@@ -128,7 +128,7 @@ def test_sngp_is_bayesian_regression_on_its_random_features():
 def test_sngp_has_the_laplace_covariance_for_classes():
     method = SNGP(features=32)
     model, rows = fit(method, Y > 0, epochs=200, head="binary"), training_rows(40, Y > 0)
-    members = model._members
+    members = model._predictor.members
     design, new = (
         sngp.random_features(members, tensor(x[:, 0])).double().numpy() for x in (X[rows], NEW)
     )
@@ -157,7 +157,7 @@ def test_each_layer_keeps_to_the_spectral_bound_as_an_operator(method):
     training = eb.Training(epochs=10, spectral_norm=0.5 if method == "ensemble" else None)
     weights = eb.fit(
         x, x.sum((1, 2, 3)), net=make, method=method, training=training
-    )._members.stack.member(0)
+    )._predictor.members.stack.member(0)
     net = make().eval()
     net.load_state_dict(weights, strict=False)
     for index, shape in {0: (1, 4, 4), 1: (2, 4, 4), 2: (2, 4, 4), 4: (64,)}.items():

@@ -46,7 +46,7 @@ def test_zigzag_learns_to_repeat_the_target_and_its_doubt_is_the_gap():
         calibrate=False,
         training=eb.Training(epochs=80),
     )
-    w, scale = model._members.stack.member(0), model._record.targets.scales[0]
+    w, scale = model._predictor.members.stack.member(0), model._predictor.record.targets.scales[0]
 
     def network(x, told=None):
         """The paper's network, whose first layer takes the answer as more inputs."""
@@ -77,7 +77,7 @@ def test_a_density_layers_variance_grows_with_the_mahalanobis_distance():
     centred = new - seen.mean(0)
     energy = np.einsum("ni,ij,nj->n", centred, np.linalg.inv(np.cov(seen.T)), centred) / (2 * 2)
     # Noise of variance v costs v / 2 in each of 360 rows, and the energy averages a half.
-    noise = 1 / model._record.targets.scales[0].scale
+    noise = 1 / model._predictor.record.targets.scales[0].scale
     a, b = 1 / (0.03**-2 + 360 * np.array([0.5, 1]) / noise**2)
     assert_allclose(
         model.predict(new[:, None]).epistemic_std, np.sqrt(a * energy + b) / noise, rtol=0.1

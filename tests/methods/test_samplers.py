@@ -113,7 +113,7 @@ def test_subspace_draws_from_the_tempered_posterior_of_its_subspace():
     known = conjugate()
     method = Subspace(rank=2, temperature=2, prior_std=3, learning_rate=0.05, samples=600)
     model = known.wrap(method, epochs=100, batch_size=4)
-    state = model._members.state()
+    state = model._predictor.members.state()
     centre, directions = (
         torch.cat([state[f"{prefix}net.weight"][:, 0], state[f"{prefix}net.bias"]], dim=1).numpy()
         for prefix in ("", "method.directions.")

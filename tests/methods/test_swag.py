@@ -44,7 +44,7 @@ def test_each_draw_has_the_batch_statistics_of_its_own_weights():
     known, method = conjugate(), SWAG(scale=1, samples=3, learning_rate=0.1)
     members = eb.wrap(
         net, known.x, known.y, method=method, training=eb.Training(epochs=80)
-    )._members
+    )._predictor.members
     for index in range(3):
         drawn = WeightDraws(members, lambda i: swag.draw(members, i), 3, seed=0).one(index)
         hidden = tensor(known.x) @ drawn["net.0.weight"][0].T + drawn["net.0.bias"]

@@ -28,7 +28,7 @@ LONG = {"epochs": 600, "learning_rate": 0.03}
 
 def fitted_law(model):
     """The means and standard deviations of a linear model's weights, and then of its bias."""
-    state = model._members.state()
+    state = model._predictor.members.state()
     means, stds = (
         torch.cat([state[f"{prefix}net.{name}"].flatten() for name in ("weight", "bias")])
         for prefix in ("", "method.log_std.")
@@ -128,7 +128,9 @@ def test_every_weight_is_random_and_at_no_noise_the_layer_is_the_original(layer,
         net, x, expected + 0.1, method=VI(kl_weight=1e-14), training=still, calibrate=False
     )
     assert_allclose(model.predict(x).mean, expected, atol=1e-5)
-    assert set(model._members.extras) == {f"log_std.net.{n}" for n, _ in net.named_parameters()}
+    assert set(model._predictor.members.extras) == {
+        f"log_std.net.{n}" for n, _ in net.named_parameters()
+    }
 
 
 def to_the_optimum():
@@ -138,7 +140,7 @@ def to_the_optimum():
 
 def seen_by_training(model, known):
     """The design and the targets of the training rows, and the noise, in the model's units."""
-    record, rows = model._record, training_rows(len(known.x))
+    record, rows = model._predictor.record, training_rows(len(known.x))
     x, y = record.inputs.transform(known.x)[rows], record.targets.encode(known.y)[rows, 0]
     return x.astype(float), y.astype(float), NOISE / record.targets.scales[0].scale
 
@@ -149,7 +151,7 @@ def test_dvi_finds_the_best_independent_posterior_of_a_linear_model():
     model = eb.fit(known.x, known.y, net=lambda: nn.Linear(2, 1), method=method, **to_the_optimum())
     x, y, noise = seen_by_training(model, known)
     mean, covariance = posterior(with_ones(x), y, noise)
-    weights = model._members.stack.weights
+    weights = model._predictor.members.stack.weights
     assert_allclose(weights["layers.0.mean"].flatten(), mean, atol=0.005)
     expected = np.diag(np.linalg.inv(covariance)) ** -0.5
     assert_allclose(weights["layers.0.log_std"].exp().flatten(), expected, rtol=0.02)

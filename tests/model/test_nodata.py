@@ -50,12 +50,14 @@ def test_the_mean_of_integer_scenes_is_gdals(tmp_path):
         with rasterio.open(path) as source:
             means.append(source.read(masked=True).mean())
             sizes.append(source.read(masked=True).count())
-    assert_allclose(fit(x, MASKS)._record.inputs.mean, np.average(means, weights=sizes), rtol=1e-5)
+    assert_allclose(
+        fit(x, MASKS)._predictor.record.inputs.mean, np.average(means, weights=sizes), rtol=1e-5
+    )
 
 
 def test_gaps_and_empty_scenes_change_neither_mean_nor_std(tmp_path):
     gap = GAP | (np.arange(len(X)) < 2)[:, None, None]
-    inputs = fit(scenes(tmp_path, X, "i2", -9999, gap), MASKS)._record.inputs
+    inputs = fit(scenes(tmp_path, X, "i2", -9999, gap), MASKS)._predictor.record.inputs
     assert_allclose([*inputs.mean, *inputs.std], [X[~gap].mean(), X[~gap].std()], rtol=1e-5)
 
 

@@ -123,7 +123,7 @@ def test_training_on_stored_features_gives_the_weights_of_plain_training(monkeyp
         model = eb.fit(
             MANY[:200], MANY[:200, 0, 0], net=built(Classifier), method="single", training=training
         )
-        return model._members.stack.weights["fc.weight"]
+        return model._predictor.members.stack.weights["fc.weight"]
 
     training = FROZEN.model_copy(update={"learning_rate": 0.01})
     quick = weights()

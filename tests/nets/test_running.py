@@ -53,7 +53,7 @@ def test_tf32_is_off_however_the_user_switched_it_on_and_is_given_back():
 
 def test_the_callers_autocast_does_not_reach_a_prediction():
     model, x = quick_model("laplace", "regression"), data("regression", 20, seed=1)[0]
-    with torch.autocast(model._members.device.type, torch.bfloat16):
+    with torch.autocast(model._predictor.members.device.type, torch.bfloat16):
         found = summary(model.predict(x))
     np.testing.assert_array_equal(found, summary(model.predict(x)))
 

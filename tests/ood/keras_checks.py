@@ -13,7 +13,7 @@ from keras import layers
 from PIL import Image
 
 import errorbar as eb
-from errorbar.ood.sources.tensorflow import load_tfds
+from errorbar.ood.datasets.named import load_tfds
 
 RNG = np.random.default_rng(0)
 X, NEW = (RNG.normal(size=(n, 6)).astype(np.float32) for n in (60, 11))

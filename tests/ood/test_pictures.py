@@ -156,9 +156,9 @@ import sys, numpy as np, errorbar as eb
 def prepare(net, x):
     from errorbar.ood.extractors.arrays import Precomputed
     from errorbar.ood.reading.preparing import Preparer
-    from errorbar.ood.sources import open_source
+    from errorbar.ood.reading.sources import batches_for
     network = eb.ood.Network(net, images=eb.Images(mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.4)))
-    batch = next(open_source(x, None, network, labelled=True, ordered=True).batches)
+    batch = next(batches_for(network, x, None, labelled=True, ordered=True).pairs)
     return next(Preparer(Precomputed(None), network)(*batch))[0]
 np.save(sys.argv[2], prepare(type("Keras", (), {"input_shape": (None, 8, 12, 3)})(), sys.argv[1]))
 assert not {"torch", "tensorflow", "datasets"} & set(sys.modules)

@@ -56,11 +56,13 @@ def demo(*, out: Path = Path("errorbar-demo"), as_json: Json = False) -> None:
         predict(model, test, out=predictions)
         _announce("evaluate", model, test)
 
+    from errorbar.data.tables import Columns
+    from errorbar.files.prediction_table import read_labelled
     from errorbar.metrics import evaluate, verdict
     from errorbar.model import load
-    from errorbar.model.predicting.rows import predict_labelled
 
-    *_, p, y = predict_labelled(load(model), test, None, None)
+    found = read_labelled(load(model), test, None, 0.9, Columns())
+    p, y = found.p, found.y
     scores = evaluate(p, y)
     _draw(p, y, plot)
     files = {"model": str(model), "predictions": str(predictions), "plot": str(plot)}

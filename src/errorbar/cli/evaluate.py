@@ -72,7 +72,9 @@ def evaluate(
         }
         p, y, given["images"], given["names"] = pixels.streams(shown=True)
         verdict, scores = review_pixels(p, y, report, level=level, **given)
-        notes = unit_notes(None if units else pixels.model._record.group, pixels.units, "image")
+        notes = unit_notes(
+            None if units else pixels.model._predictor.record.group, pixels.units, "image"
+        )
         found = Evaluation(verdict, scores, notes, 0, pixels.flagged, "image")
     else:
         found = eb.files.evaluate(

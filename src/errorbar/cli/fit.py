@@ -62,13 +62,13 @@ def fit(
     from errorbar.inference.method import METHODS
     from errorbar.model.fitting.fit import fit_quietly
     from errorbar.model.fitting.posing import DEFAULT_METHOD
-    from errorbar.model.model import record_of
+    from errorbar.model.model import predictor_of
 
     named = method or settings
     chosen = METHODS.resolve(read_method(method or DEFAULT_METHOD, settings)) if named else None
     model = fit_quietly(data, method=chosen, images=images.settings(), seed=seed, **arguments)
     model.save(out)
-    record = record_of(model)
+    record = predictor_of(model).record
     summary = {
         "out": str(out),
         "task": model.task,

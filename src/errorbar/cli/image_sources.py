@@ -11,14 +11,15 @@ from errorbar._arrays import Array
 from errorbar._errors import InputError
 from errorbar._progress import progress_bar
 from errorbar.cli.common import Masks, Reading
-from errorbar.data.images import opening
-from errorbar.data.images.sets import Picture
-from errorbar.data.tables import Columns, Table, read_table
+from errorbar.data.image_files import is_npz
+from errorbar.data.source import Source
+from errorbar.data.sources.tables import TableSource
 from errorbar.files.labelled_images import short_name
 from errorbar.files.saved_columns import filled_column
 from errorbar.model import Model, load
+from errorbar.model.model import predictor_of
 from errorbar.model.predicting import imaging
-from errorbar.model.predicting.rows import reading_options, units_in
+from errorbar.model.predicting.rows import units_in
 
 
 @final
@@ -27,29 +28,27 @@ class LabelledPixels:
     """A model of pixels, and images with targets, which can be read once.
 
     Attributes:
-        table: The table that names the files, if one does.
         flagged: How many of the images so far are unlike the training images.
     """
 
     model: Model
     data: Path
-    table: Table | None
-    options: Columns
-    pictures: Iterator[Picture]
+    source: Source
     ignore: tuple[float, ...]
     flagged: int = 0
 
     @property
     def units(self) -> Array | None:
         """The values of the model's group column, if the table has it."""
-        return units_in(self.model, self.table, None)
+        return units_in(predictor_of(self.model), self.source)
 
     def column(self, name: str | None, role: str) -> Array | None:
         if name is None:
             return None
-        if self.table is None:
+        if not isinstance(self.source, TableSource):
             raise InputError(f"--{role}s names a column, so it needs a table of file names.")
-        return filled_column(self.table, name, role, self.options, np.ones(len(self.table), bool))
+        table, options = self.source.table, self.source.needs.columns
+        return filled_column(table, name, role, options, np.ones(len(table), bool))
 
     def streams(self, *, shown: bool = False) -> list[Iterator[Any]]:
         """Return the predictions and the truths, and if `shown` the images and their names too."""
@@ -58,10 +57,11 @@ class LabelledPixels:
 
     def _rows(self) -> Iterator[tuple[Any, ...]]:
         with progress_bar("Predicting", None) as report:
-            results = imaging.pixels(self.model, self.pictures, units=self.units)
+            predictor = predictor_of(self.model)
+            results = imaging.results_of(predictor, self.source, ["prediction"], labelled=True)
             for done, (picture, p, *_) in enumerate(results, 1):
                 self.flagged += bool(p.flags[0])
-                truth = imaging.truth_of(self.model, picture, self.ignore)
+                truth = imaging.truth_of(predictor, picture, self.ignore)
                 yield p, truth, picture.pixels, short_name(picture.name, self.data)
                 report(done)
 
@@ -70,16 +70,13 @@ def read_pixels(
     source: Path, data: Path, target: list[str] | None, masks: Masks, reading: Reading, device: str
 ) -> LabelledPixels:
     """Open a model, and a folder with one of masks, an .npz file or a table of file names."""
-    opening.require_present(data)
-    tabular, own = not imaging.names_images(data), opening.is_archive(data)
+    model = load(source, device=device)
+    opened = predictor_of(model).open(data, None, reading.columns())
+    tabular, own = isinstance(opened, TableSource), is_npz(data)
     if tabular and (masks.folder or len(target or ()) != 1):
         raise InputError("Name the column of mask files with --target, and leave out --masks.")
     if not tabular and (target or own == bool(masks.folder)):
         how = "leave out --masks and --target" if own else "name its masks with --masks alone"
         raise InputError(f"This model predicts pixels. For {data}, {how}.")
-    model = load(source, device=device)
-    options = reading_options(model, reading.columns())
-    table = read_table(data, options) if tabular else None
-    x, y = (data, masks.folder) if table is None else (table, (target or [])[0])
-    pictures = imaging.pictures_of(model, x, y, options, labelled=True)
-    return LabelledPixels(model, data, table, options, pictures, tuple(masks.ignore or ()))
+    opened = predictor_of(model).open(opened, target[0] if target else masks.folder)
+    return LabelledPixels(model, data, opened, tuple(masks.ignore or ()))

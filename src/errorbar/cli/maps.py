@@ -18,10 +18,10 @@ from errorbar._files import IMAGE, require_replaceable
 from errorbar._progress import progress_bar
 from errorbar.cli.common import Result
 from errorbar.data import image_files as files
-from errorbar.data.images.opening import is_folder, require_present
+from errorbar.data.images.opening import paths_of
 from errorbar.data.tables import Columns, headed, read_table, write_table
 from errorbar.model import Model
-from errorbar.model.model import record_of
+from errorbar.model.model import predictor_of
 from errorbar.model.predicting import imaging
 from errorbar.model.predicting.tiling import Result as Maps
 from errorbar.model.predicting.totals import total_names
@@ -39,8 +39,9 @@ def check_folder(out: Path | None, data: Path, *inputs: Path) -> Path:
     out = out and out.expanduser()
     if out is None or out.is_file() or (out.suffix[1:2].isalpha() and not out.is_dir()):
         raise InputError("This model predicts pixels. Name a folder for them, as in --out maps/.")
-    require_present(data)
-    if is_folder(data) and out.resolve().is_relative_to(data.expanduser().resolve()):
+    if not (files.is_npz(data) or data.expanduser().exists()):
+        raise InputError(f"There is no file or folder {data}.")
+    if data.expanduser().is_dir() and out.resolve().is_relative_to(data.expanduser().resolve()):
         raise InputError(f"--out lies within {data}, whose images would be mixed with the maps.")
     require_replaceable(out, _WRITTEN, [data, *inputs])
     return out
@@ -50,14 +51,20 @@ def write_maps(
     model: Model, data: Path, out: Path | None, options: Columns, *, level: float, draws: bool
 ) -> Result:
     out, guarantee, raw = check_folder(out, data), None, False
-    require_replaceable(out, _WRITTEN, paths := imaging.paths_of(model, data, options))
+    predictor = predictor_of(model)
+    source, column = (
+        predictor.open(data, None, options),
+        getattr(predictor.record.inputs, "column", None),
+    )
+    require_replaceable(out, _WRITTEN, paths := paths_of(source, column))
     if (out / "summary.csv").exists():
         warn(f"{out} holds earlier maps. Those that are not written again will stay among the new.")
     names = iter(_names(paths))
-    pictures = imaging.pictures_of(model, data, None, options, labelled=False)
     rows: list[dict[str, Any]] = []
     with progress_bar("Predicting", None, show=True) as report:
-        for result in imaging.pixels(model, pictures, {"prediction", "totals", *["draws"] * draws}):
+        for result in imaging.results_of(
+            predictor, source, {"prediction", "totals", *["draws"] * draws}
+        ):
             name = next(names, None) or f"{len(rows):06}"
             rows.append({"image": name, **_write(model, result, out, name, level)})
             guarantee, raw = result.p.guarantee, isinstance(result.totals, np.ndarray)
@@ -93,7 +100,7 @@ def _names(paths: list[Path]) -> list[str]:
 
 
 def _write(model: Model, result: Maps, out: Path, name: str, level: float) -> dict[str, Any]:
-    targets: Any = record_of(model).targets
+    targets: Any = predictor_of(model).record.targets
     p, row = result.p, _totals(result.totals, total_names(targets), level)
     missing = result.picture.missing
     known = np.s_[:] if missing is None else ~missing

@@ -1,19 +1,21 @@
 """Gather the user's inputs, targets, groups and times, in whatever form they came."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Real
 from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import issparse
 
 from errorbar._arrays import Array, refuse, require_same_order, to_numpy
 from errorbar._errors import InputError, count, listing, option
-from errorbar.data.batches import augmenting_loader, collect, is_batched
+from errorbar.data.inputs import matrix_of
+from errorbar.data.source import Needs, Source
+from errorbar.data.sources.arrays import ArraySource
+from errorbar.data.sources.datasets import TorchSource
+from errorbar.data.sources.opening import collected, open_source
+from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables import (
     Column,
     Columns,
@@ -21,9 +23,7 @@ from errorbar.data.tables import (
     Table,
     find_column,
     infer_schema,
-    is_frame,
     read_column,
-    read_table,
 )
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Examples:
         unlabelled: How many rows of a table were left out because they had no target.
         notes: What was detected about the file.
         held_out: How many rows at the end the user held out.
-        augmenting: The loader of the other rows, if it gives different inputs each time.
+        augmenting: The source of the other rows, if it gives different inputs each time.
         column: The column that named the image files.
         group_column: The column that gave `group`.
         ids: The columns that were left out as IDs, which may tell which rows are related.
@@ -71,109 +71,117 @@ class Examples:
     ids: dict[str, Array] = field(default_factory=dict)
 
 
-def is_table(x: object) -> bool:
-    return isinstance(x, str | os.PathLike) or is_frame(x)
+def open_examples(x: Any, y: Any, columns: Columns, *keys: Any) -> Source:
+    """Open data to learn from. What can be read only once is read now.
+
+    Args:
+        keys: The group and the time. Their names help to find a file's header.
+    """
+    needs = Needs(columns=columns, expect=[key for key in keys if isinstance(key, str)])
+    source = open_source(x, y, needs)
+    return source if isinstance(source, TorchSource) and source.order else collected(source)
 
 
-def gather(
-    x: Any, y: Any, *, columns: Columns, task: str | None, group: Any, time: Any
-) -> Examples:
-    """Read the arguments of `fit`."""
-    source = x
-    if is_batched(x):
-        if y is not None:
-            raise InputError("A data set or loader brings its own targets, so leave y out.")
-        x, y = collect(x)
-    if y is None:
+def gather(source: Source, *, task: str | None, group: Any, time: Any) -> Examples:
+    """Read rows, and their targets, groups and times."""
+    whole = collected(source)
+    if whole.y is None:
         raise InputError("fit needs targets: pass y, as an array or the name of a column of x.")
-    if is_table(x):
-        return _from_table(x, y, columns, task, group, time)
-    if columns != Columns() or any(isinstance(value, str) for value in (y, group, time)):
+    if isinstance(whole, TableSource):
+        return _from_table(whole, task, group, time)
+    if whole.needs.columns != Columns() or any(isinstance(v, str) for v in (whole.y, group, time)):
         raise InputError("Column names and columns= need a table, but x is an array.")
-    inputs = input_array(x)
+    if not isinstance(whole, ArraySource):
+        raise InputError("This network takes rows of numbers, but x is a list of image files.")
+    inputs = whole.numbers()
     require_rows(len(inputs))
     return Examples(
         inputs[:, None] if inputs.ndim == 1 else inputs,
-        *target_array(y, len(inputs)),
-        group=key_array(group, "group", len(inputs)),
-        time=key_array(time, "time", len(inputs)),
-        augmenting=augmenting_loader(source, inputs),
+        *target_array(whole.y, len(inputs)),
+        *key_arrays(whole, group, time, len(inputs)),
+        augmenting=source if isinstance(source, TorchSource) and source.augments(inputs) else None,
     )
 
 
-def with_held_out(examples: Examples, held_out: Any) -> Examples:
-    """Add examples for tuning, as `(x, y)`, a data set or a loader, to those of an array."""
+def with_more(examples: Examples, source: Source, what: str, **keys: Any) -> Examples:
+    """Add rows that are read as the first were. `keys` are as for `gather`."""
+    whole, keys = collected(source), dict.fromkeys(["task", "group", "time"]) | keys
+    own: Any = examples.x
+    if whole.y is None and examples.schema is not None and examples.names:
+        whole = replace(whole, y=examples.names[0] if examples.y.ndim == 1 else examples.names)
+    if whole.y is None:
+        raise InputError(f"The {what} set needs its targets. Give it as a pair, (x, y).")
+    if examples.schema is not None and isinstance(whole, TableSource):
+        labelled, more = table_targets(whole, **keys)
+        if isinstance(own, pd.DataFrame):
+            values = examples.schema.read(whole.table, whole.needs.columns)[labelled]
+            return joined(examples, more, pd.concat([own, values], ignore_index=True))
+        return joined(examples, more, np.vstack([own, matrix_of(whole, examples.schema)[labelled]]))
+    if isinstance(own, pd.DataFrame) or not isinstance(whole, ArraySource):
+        raise InputError(f"The {what} set must be a table if the others are, and else an array.")
+    x = whole.numbers()
+    x = x[:, None] if x.ndim == 1 else x
+    more = Examples(x, *target_array(whole.y, len(x)), None, None)
+    if (shapes := (x.shape[1:], more.y.shape[1:])) != (own.shape[1:], examples.y.shape[1:]):
+        raise InputError(
+            f"A {what} example has inputs of shape {shapes[0]} and targets of shape {shapes[1]}, "
+            f"but the others have {own.shape[1:]} and {examples.y.shape[1:]}. Make them alike."
+        )
+    return joined(examples, more, np.concatenate([own, x]))
+
+
+def with_held_out(examples: Examples, held_out: Source | None, task: str | None) -> Examples:
     if held_out is None:
         return examples
-    assert isinstance(examples.x, np.ndarray | pd.DataFrame)
-    if not is_batched(held_out) and not (isinstance(held_out, tuple | list) and len(held_out) == 2):
-        raise InputError(f"held_out must be (x, y), a data set or a loader, not {held_out!r:.60}.")
-    x, y = collect(held_out) if is_batched(held_out) else held_out
-    x = input_array(x)
-    x, y = x[:, None] if x.ndim == 1 else x, target_array(y, len(x))[0]
-    own = examples.x.shape[1:], examples.y.shape[1:]
-    if (x.shape[1:], y.shape[1:]) != own:
-        raise InputError(
-            f"A held-out example has inputs of shape {x.shape[1:]} and targets of shape "
-            f"{y.shape[1:]}, but the others have {own[0]} and {own[1]}. Make them alike."
-        )
-    x, y = np.concatenate([examples.x, x]), np.concatenate([examples.y, y])
-    return replace(examples, x=x, y=y, held_out=len(x) - len(examples.x))
+    whole = with_more(replace(examples, group=None, time=None), held_out, "held-out", task=task)
+    extra = len(whole.x) - len(examples.x)
+    return replace(whole, group=examples.group, time=examples.time, held_out=extra)
 
 
-def input_array(x: Any) -> Array:
-    """Check that `x` is an array of finite numbers."""
-    array = to_numpy(x.toarray() if issparse(x) else x, "x")
-    if array.ndim == 0 or 0 in array.shape[1:]:
-        raise InputError(
-            "x must be an array with one example in each row, a DataFrame, a path or a torch "
-            f"data set, but got {x!r:.60}."
-        )
-    if array.dtype == object and all(isinstance(value, Real | np.bool_) for value in array.flat):
-        array = array.astype(np.float64)
-    if array.dtype.kind not in "biuf":
-        raise InputError(
-            f"x must hold numbers, but has type {array.dtype}. For text, categories or dates, "
-            "pass a DataFrame."
-        )
-    if not np.isfinite(array).all():
-        refuse(np.isnan(array), "x", "NaN value", "Fill them in, or fit on a DataFrame with gaps.")
-        refuse(np.isinf(array), "x", "infinite value", "Only finite numbers can be used.")
-    return array
+def joined(first: Examples, second: Examples, x: Any) -> Examples:
+    """Put two sets together, whose inputs together are `x`."""
+    parts = {
+        name: [getattr(one, name) for one in (first, second)] for name in ("y", "group", "time")
+    }
+    if len({None if y is None else y.shape[1:] for y in parts["y"]}) > 1:
+        raise InputError("Both sets of examples must have their targets in the same form.")
+    arrays: Any = {k: np.concatenate(both) for k, both in parts.items() if both[0] is not None}
+    return replace(first, x=x, unlabelled=first.unlabelled + second.unlabelled, **arrays)
 
 
 def table_targets(
-    source: Any, y: Any, columns: Columns, task: str | None, group: Any, time: Any
-) -> tuple[Table, Array, Examples]:
-    """Return a table, a mask of its rows that have targets, and those as examples with no `x`."""
-    named, group, time = column_names(y, source), _as_name(group, source), _as_name(time, source)
-    keys = [key for key in (group, time) if isinstance(key, str)]
-    table = read_table(source, columns, expect=[*named, *keys])
+    source: TableSource, task: str | None, group: Any, time: Any
+) -> tuple[Array, Examples]:
+    """Return a mask of a table's rows that have targets, and those as examples with no `x`."""
+    table, y, named, columns = source.table, source.y, source.target_names, source.needs.columns
+    group, time = _as_name(group, source), _as_name(time, source)
     names: tuple[str, ...] | None
     if named:
         names = tuple(find_column(table, name, role="target") for name in named)
         if len(set(names)) < len(names):
             raise InputError(f"A target is named twice in {listing(names)}. Name each once.")
-        targets, labelled, readings = _target_columns(table, names, columns, task, is_frame(source))
+        targets, labelled, readings = _target_columns(table, names, columns, task, source.in_memory)
         if np.ndim(y) == 0:
             targets = targets[:, 0]
     else:
         targets, names = target_array(y, len(table))
-        require_same_order(source.index if isinstance(source, pd.DataFrame) else None, y, "x")
         labelled, readings = np.ones(len(table), dtype=bool), []
-    groups = _key_column(table, group, "group", columns, labelled)
-    times = _key_column(table, time, "time", columns, labelled)
+    beside = (None if isinstance(key, str) else key for key in (group, time))
+    arrays = key_arrays(source, next(beside), next(beside), len(table))
+    groups, times = (
+        _key_column(source, key, role, labelled) if array is None else array[labelled]
+        for key, role, array in zip((group, time), ("group", "time"), arrays, strict=True)
+    )
     left_out, notes = len(table) - len(targets), [*map(str, table.notes), *readings]
     found = Examples(np.empty(0), targets, names, groups, times, None, left_out, notes)
-    return table, labelled, replace(found, group_column=group if isinstance(group, str) else None)
+    return labelled, replace(found, group_column=group if isinstance(group, str) else None)
 
 
-def _from_table(
-    source: Any, y: Any, columns: Columns, task: str | None, group: Any, time: Any
-) -> Examples:
-    table, labelled, found = table_targets(source, y, columns, task, group, time)
+def _from_table(source: TableSource, task: str | None, group: Any, time: Any) -> Examples:
+    table, columns, named = source.table, source.needs.columns, source.target_names
+    labelled, found = table_targets(source, task, group, time)
     require_rows(len(found.y), unlabelled=found.unlabelled)
-    named, group, time = column_names(y, source), _as_name(group, source), _as_name(time, source)
+    group, time = _as_name(group, source), _as_name(time, source)
     schema, values = infer_schema(
         table,
         columns,
@@ -189,7 +197,7 @@ def _from_table(
     if not named:
         _require_separate(values, found.y)
     left_out = [column.name for column in schema.columns if _may_name_units(column)]
-    ids = {name: read_ids(table, name, columns)[labelled] for name in left_out}
+    ids = {name: source.ids(name)[labelled] for name in left_out}
     return replace(found, x=values if labelled.all() else values[labelled], schema=schema, ids=ids)
 
 
@@ -198,26 +206,11 @@ def _may_name_units(column: Column) -> bool:
     return bool(column.is_guessed_useless or dropped)
 
 
-def read_ids(table: Table, name: str, columns: Columns) -> Array:
-    return read_column(table, name, columns, kind="category", role="group")[1]
-
-
-def _as_name(key: Any, source: Any) -> Any:
+def _as_name(key: Any, source: TableSource) -> Any:
     """Treat `frame.patient` as "patient"."""
-    if not (isinstance(key, pd.Series) and isinstance(source, pd.DataFrame)):
+    if not (isinstance(key, pd.Series) and isinstance(frame := source.x, pd.DataFrame)):
         return key
-    return str(key.name) if key.name in source.columns and key.equals(source[key.name]) else key
-
-
-def column_names(y: Any, source: Any) -> list[str]:
-    """Tell the names of target columns from a list of labels, which has one for each row."""
-    if isinstance(y, str | int | np.integer):
-        return [str(y)]
-    if isinstance(y, pd.Index) and len(y) != len(source):
-        return list(map(str, y))
-    if not (isinstance(y, list | tuple) and y and all(isinstance(name, str) for name in y)):
-        return []
-    return [] if len(y) == getattr(source, "shape", [None])[0] else list(y)
+    return str(key.name) if key.name in frame.columns and key.equals(frame[key.name]) else key
 
 
 def _target_columns(
@@ -298,10 +291,10 @@ def _require_separate(features: pd.DataFrame, targets: Array) -> None:
             )
 
 
-def _key_column(table: Table, key: Any, role: str, columns: Columns, rows: Array) -> Array | None:
-    if not isinstance(key, str):
-        values = key_array(key, role, len(table))
-        return None if values is None else values[rows]
+def _key_column(source: TableSource, key: str | None, role: str, rows: Array) -> Array | None:
+    if key is None:
+        return None
+    table, columns = source.table, source.needs.columns
     name = find_column(table, key, role=role)
     column, values = read_column(table, name, columns, kind="category" if role == "group" else None)
     if role == "time" and column.kind == "category":
@@ -313,7 +306,18 @@ def _key_column(table: Table, key: Any, role: str, columns: Columns, rows: Array
     return values[rows]
 
 
-def key_array(key: Any, role: str, rows: int) -> Array | None:
+def key_arrays(
+    source: Source, group: Any, time: Any, rows: int
+) -> tuple[Array | None, Array | None]:
+    """Read groups and times. Every argument with a pandas index must have its rows in one order."""
+    given = {"x": source, "y": source.y, "group": group, "time": time}
+    indexed = [(k, v) for k, v in given.items() if isinstance(getattr(v, "index", 0), pd.Index)]
+    for name, values in indexed[1:]:
+        require_same_order(indexed[0][1].index, values, indexed[0][0], name)
+    return _key_array(group, "group", rows), _key_array(time, "time", rows)
+
+
+def _key_array(key: Any, role: str, rows: int) -> Array | None:
     if key is None:
         return None
     array = to_numpy(key, role)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, islice, pairwise
-from typing import Any, Literal, NamedTuple, Self, final
+from typing import Any, Literal, Self, final
 
 import numpy as np
 import pandas as pd
@@ -10,28 +10,17 @@ from numpy.typing import NDArray
 from pydantic import PositiveInt
 
 from errorbar import _limits
-from errorbar._arrays import Floats
 from errorbar._errors import InputError, count
-from errorbar._settings import Settings
+from errorbar.data.encoder import Encoded, Encoder
 from errorbar.data.features import CategoryFeature, Feature, NumberFeature
-from errorbar.data.tables import Columns, Schema, Table
-
-
-class Encoded(NamedTuple):
-    """Inputs that are ready for the network.
-
-    Attributes:
-        distance: Shape `(example, column)`: how far each value is outside the training data.
-        flags: For each example, why it is unlike the training data, or "".
-    """
-
-    x: NDArray[Any]
-    distance: Floats
-    flags: NDArray[Any]
+from errorbar.data.source import Source
+from errorbar.data.sources.arrays import ArraySource
+from errorbar.data.sources.tables import TableSource
+from errorbar.data.tables import Schema
 
 
 @final
-class ColumnInputs(Settings):
+class ColumnInputs(Encoder):
     """Inputs that come as columns: a table, or a matrix of numbers.
 
     Attributes:
@@ -65,7 +54,6 @@ class ColumnInputs(Settings):
 
     @property
     def blocks(self) -> list[slice]:
-        """Where each column's numbers lie among the encoded inputs."""
         edges = accumulate((feature.width for feature in self.features), initial=0)
         return [slice(start, stop) for start, stop in pairwise(edges)]
 
@@ -74,20 +62,17 @@ class ColumnInputs(Settings):
         pairs = zip(self.features, self.blocks, strict=True)
         return [b.start for f, b in pairs if isinstance(f, NumberFeature) and f.continuous]
 
-    def read(self, given: Table | NDArray[Any], columns: Columns) -> pd.DataFrame | NDArray[Any]:
-        """Check new inputs against those of training, and return their values.
-
-        After those of a table come marks of the rows that differ in a column that was constant.
-        """
+    def read(self, source: Source) -> pd.DataFrame | NDArray[Any]:
+        """After a table's values come marks of the rows that differ in a constant column."""
         if self.layout is None:
-            return _require_shape(given, (len(self.features),))
-        if not isinstance(given, Table):
+            return _require_shape(source, (len(self.features),))
+        if not isinstance(source, TableSource):
             raise InputError(
                 "This model was fitted on a table and matches columns by name, but x is an array. "
                 "Pass a DataFrame or the path of a file."
             )
-        values = self.layout.read(given, columns)
-        departures = self.layout.departures(given, columns)
+        values = self.layout.read(source.table, source.needs.columns)
+        departures = self.layout.departures(source.table, source.needs.columns)
         return pd.concat([values, pd.DataFrame(departures)], axis=1) if departures else values
 
     def transform(self, values: pd.DataFrame | NDArray[Any]) -> NDArray[Any]:
@@ -101,7 +86,6 @@ class ColumnInputs(Settings):
         return dict(zip(names, self._own(values), strict=True))
 
     def encode(self, values: Any, spared: Mapping[str, NDArray[np.bool_]]) -> Encoded:
-        """`spared` marks, for some columns, the rows whose values are not to count as novel."""
         distance = np.empty((len(values), len(self.features)))
         flags = np.full(len(values), "", dtype=object)
         for index, (feature, data) in enumerate(zip(self.features, self._own(values), strict=True)):
@@ -113,30 +97,29 @@ class ColumnInputs(Settings):
                 add_reason(flags, rows, reason)
         for name in getattr(values, "columns", ())[len(self.features) :]:
             add_reason(flags, values[name].to_numpy(), f"another {name} than training always had")
-        return Encoded(self.transform(values), distance, flags)
+        return Encoded(x := self.transform(values), distance, flags, x)
 
     def _own(self, values: Any) -> Iterator[NDArray[Any]]:
         return islice(_columns_of(values), len(self.features))
 
 
 @final
-class RawInputs(Settings):
-    """Sequences, volumes or token numbers, which reach the user's network as they are."""
+class RawInputs(Encoder):
+    """Numbers of any shape, or token numbers, which reach the user's network as they are.
+
+    Attributes:
+        layout: The columns, if a network was wrapped on a table.
+    """
 
     kind: Literal["raw"] = "raw"
     shape: tuple[PositiveInt, ...]
     tokens: bool
+    layout: Schema | None = None
 
-    @property
-    def blocks(self) -> list[slice]:
-        return []
-
-    @property
-    def continuous(self) -> Sequence[int]:
-        return []
-
-    def read(self, given: Table | NDArray[Any], columns: Columns) -> NDArray[Any]:
-        x = _require_shape(given, self.shape)
+    def read(self, source: Source) -> NDArray[Any]:
+        if self.layout is not None and isinstance(source, TableSource):
+            return matrix_of(source, self.layout)
+        x = _require_shape(source, self.shape)
         if self.tokens and x.dtype.kind not in "iu":
             raise InputError(f"This model was fitted on integer tokens, but x has type {x.dtype}.")
         return x
@@ -144,12 +127,26 @@ class RawInputs(Settings):
     def transform(self, values: Any) -> NDArray[Any]:
         return np.array(values, dtype=np.int64 if self.tokens else np.float32, order="C")
 
-    def named(self, values: Any) -> dict[str, NDArray[Any]]:
-        return {}
-
     def encode(self, values: Any, spared: object) -> Encoded:
-        n = len(values)
-        return Encoded(self.transform(values), np.zeros((n, 0)), np.full(n, "", dtype=object))
+        x = self.transform(values)
+        return Encoded(x, np.zeros((len(x), 0)), np.full(len(x), "", dtype=object), x)
+
+    def example(self) -> NDArray[Any]:
+        if self.tokens:
+            return np.random.default_rng(0).integers(2, size=(4, *self.shape))
+        return super().example()
+
+
+def matrix_of(source: TableSource, layout: Schema) -> NDArray[Any]:
+    """Return some columns of numbers as they are, for a network that has no way to take a gap."""
+    values = layout.read(source.table, source.needs.columns)
+    rows, columns = np.nonzero(values.isna().to_numpy())
+    if len(rows):
+        raise InputError(
+            f"The feature {values.columns[columns[0]]!r} is missing on "
+            f"{source.table.where(rows[0])}. Fill it in, or use a model that was fitted on a table."
+        )
+    return values.to_numpy(dtype=np.float64)
 
 
 def add_reason(flags: NDArray[Any], rows: NDArray[np.bool_], reason: str) -> None:
@@ -162,13 +159,15 @@ def _columns_of(values: pd.DataFrame | NDArray[Any]) -> Iterator[NDArray[Any]]:
     return (column.astype(np.float64) for column in values.T)
 
 
-def _require_shape(given: Table | NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
-    if isinstance(given, Table):
+def _require_shape(source: Source, shape: tuple[int, ...]) -> NDArray[Any]:
+    if isinstance(source, TableSource):
         raise InputError(
             "This model was fitted on an array, so it knows no column names. Pass an array with "
             "the columns in their training order, or fit it on a table."
         )
-    if given.ndim == 1 and shape == (1,):
+    if not isinstance(source, ArraySource):
+        raise InputError("This model takes rows of numbers, but x is a folder or a list of images.")
+    if (given := source.numbers()).ndim == 1 and shape == (1,):
         return given[:, None]
     if given.shape[1:] != shape:
         expected = count(shape[0], "column") if len(shape) == 1 else f"examples of shape {shape}"

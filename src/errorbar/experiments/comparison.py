@@ -31,7 +31,7 @@ from errorbar.metrics import Score
 from errorbar.metrics.summaries import wilson
 from errorbar.metrics.units import Sampling
 from errorbar.model.fitting.solving import announce, isolated, solve
-from errorbar.model.model import Model, calibrated
+from errorbar.model.model import Model, calibrated, predictor_of
 from errorbar.training.loop import Train
 
 _FEWEST_FOLDS, _USUAL_FOLDS = 3, 10
@@ -103,7 +103,9 @@ class Comparison:
         p, y = training.held_out(model, dataset, aside)
         refitted, calibrator = calibrated(model, p, y, chosen.calibrator, None, None)
         if (group := dataset.examples.group) is not None:
-            warn_of_shared_units(calibrator.method, group[aside], model._record.example)
+            warn_of_shared_units(
+                calibrator.method, group[aside], predictor_of(model).record.example
+            )
         return refitted
 
     def variance(

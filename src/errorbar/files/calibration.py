@@ -10,7 +10,7 @@ from errorbar.calibrators.calibrator import Calibrator, MethodChoice
 from errorbar.calibrators.calibrator import calibrate as fit_calibrator
 from errorbar.data.tables import Columns
 from errorbar.files.prediction_columns import PredictionColumns, as_list, matching
-from errorbar.files.prediction_table import Names, read_labelled, require_model
+from errorbar.files.prediction_table import Names, read_labelled, require_predictor
 from errorbar.files.saved_columns import Extras, SavedColumns
 
 if TYPE_CHECKING:
@@ -92,14 +92,15 @@ def calibrate(
     else:
         from errorbar.model import model as models
 
-        model = require_model(source, " or eb.files.PredictionColumns")
+        model: Any = source
+        noun = require_predictor(source, " or eb.files.PredictionColumns").record.example
         if weights or features:
             raise InputError(
                 f"A model cannot keep {argument('weights')} or {argument('features')}. "
                 "Calibrate its predictions."
             )
         found = read_labelled(model, data, target, level, columns or Columns())
-        noun, labels = model._record.example, found._filled(groups, "group")
+        labels = found._filled(groups, "group")
         calibrated, calibrator = models.calibrated(model, found.p, found.y, method, groups, labels)
 
     notes = found.notes

@@ -12,7 +12,7 @@ from errorbar._files import HTML_REPORT, StrPath, refuse_overwriting, require_wr
 from errorbar._keywords import explains_keywords
 from errorbar.data.tables import Columns
 from errorbar.files.prediction_columns import PredictionColumns
-from errorbar.files.prediction_table import Names, read_labelled, require_model
+from errorbar.files.prediction_table import Names, read_labelled, require_predictor
 from errorbar.metrics import Scores, Verdict
 from errorbar.reports.writing import review_rows
 
@@ -85,7 +85,7 @@ def evaluate(
         require_writable(report, HTML_REPORT)
     noun, fitted = "row", None
     if not isinstance(source, PredictionColumns):
-        record = require_model(source, " or eb.files.PredictionColumns")._record
+        record = require_predictor(source, " or eb.files.PredictionColumns").record
         noun, fitted = record.example, record.group
     named = Path(data).resolve().name if isinstance(data, str | os.PathLike) else "a DataFrame"
 

@@ -8,11 +8,9 @@ from typing import Any, final
 import numpy as np
 
 from errorbar._arrays import Array
-from errorbar.data.images import opening
-from errorbar.data.images.sets import ImageSet, of_files
+from errorbar.data.images.sets import ImageSet
 from errorbar.files.prediction_table import PredictionTable
-from errorbar.model.model import record_of
-from errorbar.model.predicting import imaging
+from errorbar.model.model import predictor_of
 
 
 def short_name(name: str, data: Any) -> str:
@@ -42,10 +40,8 @@ class _Column:
 
 def whole_images(model: Any, found: PredictionTable, data: Any) -> dict[str, Any]:
     """Return `images` and `names` for the report of a model that has one target an image."""
-    inputs: Any = record_of(model).inputs
-    if imaging.names_images(data):
-        images = opening.open_images(data, None, inputs.channels, masks=False, labelled=True).images
-    else:
-        images = of_files(imaging.paths_of(model, found._table, found._options))
+    predictor = predictor_of(model)
+    source = predictor.open(data, None, found._options)
+    images: Any = predictor.record.inputs.read(source)
     rows = np.flatnonzero(found.rows)
     return {field: _Column(images, rows, data, field) for field in ("images", "names")}

@@ -27,7 +27,7 @@ from errorbar.data.tables import (
     warn_of_skipped_rows,
     write_table,
 )
-from errorbar.files.prediction_table import require_model
+from errorbar.files.prediction_table import require_predictor
 from errorbar.files.saved_columns import SavedColumns
 from errorbar.prediction import Categorical, Prediction
 
@@ -91,10 +91,11 @@ def write_predictions(
     if isinstance(source, Calibrator):
         return write_chunks(_calibrated(source, data, options), out, kind, level)
 
-    from errorbar.model.predicting.rows import predict_file
+    from errorbar.model.predicting.tables import predict_tables
 
-    model = require_model(source, " or a calibrator")
-    return write_chunks(predict_file(model, data, options), out, kind, level)
+    predictor = require_predictor(source, " or a calibrator")
+    chunks = predict_tables(predictor, predictor.open(data, None, options))
+    return write_chunks(chunks, out, kind, level)
 
 
 def check_output(out: StrPath | None, data: Any, options: Columns) -> FileKind:

@@ -18,6 +18,7 @@ from errorbar.prediction import Prediction, annotate
 
 if TYPE_CHECKING:
     from errorbar.model import Model
+    from errorbar.model.predictor import Predictor
 
 Names: TypeAlias = str | Sequence[str] | None
 
@@ -142,14 +143,16 @@ def read_labelled(
             raise InputError(f"Name the one column of true values with {argument('target')}.")
         return read_predictions(source, data, target=names[0], level=level, columns=columns)
 
-    from errorbar.model.predicting.imaging import names_images
-    from errorbar.model.predicting.rows import predict_labelled
+    from errorbar.data.sources.tables import TableSource
+    from errorbar.model.predicting.tables import predict_labelled
 
-    if names and names_images(data):
+    predictor = require_predictor(source, " or eb.files.PredictionColumns")
+    opened = predictor.open(data, names[0] if len(names) == 1 else names or None, columns)
+    if names and not isinstance(opened, TableSource):
         raise InputError(
             f"{argument('target')} names a column, but {data} is not a table. Leave it out."
         )
-    table, options, targets, p, y = predict_labelled(source, data, names, columns)
+    (table, targets, p, y), options = predict_labelled(predictor, opened), opened.needs.columns
     return _labelled(p, y, np.ones(len(p), dtype=bool), table, options, targets, None)
 
 
@@ -174,13 +177,13 @@ def _labelled(
     return PredictionTable(p, y, rows, tuple(notes), table, options, unlabelled, used, settled)
 
 
-def require_model(source: Any, other: str) -> "Model":
+def require_predictor(source: Any, other: str) -> "Predictor":
     """Refuse what is neither a model nor the `other` things that a call takes."""
-    from errorbar.model import Model
+    from errorbar.model.model import Model, predictor_of
 
     if not isinstance(source, Model):
         raise InputError(
             f"source must be a model{other}, but got {source!r:.60}. "
             "Open a saved model with eb.load."
         )
-    return source
+    return predictor_of(source)

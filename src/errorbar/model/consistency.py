@@ -13,10 +13,10 @@ from errorbar.data.images.sets import Picture
 from errorbar.data.inputs import ColumnInputs
 from errorbar.data.targets import ClassTarget
 from errorbar.inference.streams import Outputs
-from errorbar.model.model import Model
 from errorbar.model.predicting.encoded import predict_encoded
 from errorbar.model.predicting.imaging import as_learnt
 from errorbar.model.predicting.tiling import Result
+from errorbar.model.predictor import Predictor
 from errorbar.model.probe import probe_input
 from errorbar.model.record import Record
 from errorbar.prediction import Categorical, Point
@@ -63,31 +63,33 @@ def require_consistent(record: Record, content: dict[str, Any], arrays: dict[str
         raise ValueError(f"its {faulty[0]} do not match the rest")
 
 
-def require_usable(model: Model, first: Draws | Outputs) -> None:
+def require_usable(predictor: Predictor, first: Draws | Outputs) -> None:
     """Take the draws for made-up inputs the rest of the way to a prediction."""
-    record = model._record
-    str(model)
+    record = predictor.record
+    record.describe()
     draws = first.draws() if isinstance(first, Outputs) else first
     if record.dense:
-        _require_learnt(model)
+        _require_learnt(predictor)
     # A network may well have no answer for made-up inputs. Prediction checks its answers.
     if record.dense or not np.isfinite(draws.centres).all():
         return
     x, shifts = probe_input(record), len(record.shifts)
-    distance = None if model._importance is None else np.ones((len(x), len(model._importance)))
+    distance = (
+        None if predictor.importance is None else np.ones((len(x), len(predictor.importance)))
+    )
     # Each row but the first is shifted in one way.
     reaches = np.where(np.eye(shifts, len(x), 1), 0.5, np.nan)
     with rehearsing():
-        read_off(p := predict_encoded(model, x, distance, reaches))
+        read_off(p := predict_encoded(predictor, x, distance, reaches))
         p.sample(1, seed=0)
 
 
-def _require_learnt(model: Model) -> None:
+def _require_learnt(predictor: Predictor) -> None:
     """Apply what held-out images taught to a made-up image of one pixel."""
-    targets: Any = model._record.targets
-    ones, classes = np.ones((1, 1, 1, targets.size)), model._record.classes
+    targets: Any = predictor.record.targets
+    ones, classes = np.ones((1, 1, 1, targets.size)), predictor.record.classes
     with rehearsing():
         p = Categorical(logits=ones, classes=classes) if classes else Point(targets.arranged(ones))
-        result = as_learnt(model, Result(Picture("", ones[0]), p), totals=True)
+        result = as_learnt(predictor, Result(Picture("", ones[0]), p), totals=True)
         read_off(result.p)
         read_off(result.totals)

@@ -20,6 +20,7 @@ from errorbar.model.consistency import require_consistent, require_usable
 from errorbar.model.familiarity import Fingerprints
 from errorbar.model.model import Model
 from errorbar.model.monitoring.watching import Watch
+from errorbar.model.predictor import Predictor
 from errorbar.model.probe import probe_input, probe_output
 from errorbar.model.record import Record
 from errorbar.nets.base import Architecture, restore
@@ -47,13 +48,13 @@ def load(path: StrPath, *, net: Net | None = None, device: str = "auto") -> Mode
     shape = arrays["probe.x"].shape[1:] if "probe.x" in arrays else ()
     where = choose_device(device, small=is_small(shape, sum(a[:1].size for a in weights)))
     with opening(path, "model"), running(where), seeded(0, where):
-        model = _assemble(content, arrays, net, where)
-        return replace(model, _watch=Watch.unpack(content, arrays, model))
+        predictor = _assemble(content, arrays, net, where)
+        return Model(replace(predictor, watch=Watch.unpack(content, arrays, Model(predictor))))
 
 
 def _assemble(
     content: dict[str, Any], arrays: dict[str, Array], net: Net | None, device: torch.device
-) -> Model:
+) -> Predictor:
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     record = Record(**content["record"])
     head, method = HEADS.resolve(record.head), METHODS.resolve(record.method)
@@ -106,11 +107,11 @@ def _assemble(
     )
     fingerprints = Fingerprints(arrays["fingerprints"], content["twins"], arrays.get("spared"))
     learnt = {k.removeprefix("learnt."): v for k, v in arrays.items() if k.startswith("learnt.")}
-    model = Model(record, members, arrays.get("importance"), fingerprints, learnt, calibrators)
+    found = Predictor(record, members, arrays.get("importance"), fingerprints, learnt, calibrators)
     with Allowance(arrays, weights_only=True):  # The method's own tensors must fit too.
-        first = next(each(model._posterior, probe)) if record.dense else model._posterior(probe)
-    require_usable(model, first)
-    return model
+        first = next(each(found.posterior, probe)) if record.dense else found.posterior(probe)
+    require_usable(found, first)
+    return found
 
 
 def _saved_net(record: Record) -> Any:

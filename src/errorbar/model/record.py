@@ -68,7 +68,7 @@ class Record(Settings):
 
     @property
     def table_columns(self) -> tuple[Column, ...]:
-        layout = self.inputs.layout if isinstance(self.inputs, ColumnInputs) else None
+        layout = getattr(self.inputs, "layout", None)
         return layout.columns if layout else ()
 
     @property

@@ -2,6 +2,10 @@
 
 from errorbar.ood.comparing import compare
 from errorbar.ood.comparison import Comparison
+from errorbar.ood.datasets.classes import split_classes
+from errorbar.ood.datasets.image_lists import openood
+from errorbar.ood.datasets.named import dataset
+from errorbar.ood.datasets.patches import shuffle_patches
 from errorbar.ood.detectors.base import Detector, FeatureDetector, LogitDetector
 from errorbar.ood.detectors.clusters import Clusters
 from errorbar.ood.detectors.combined import Combined
@@ -30,10 +34,6 @@ from errorbar.ood.network import Network
 from errorbar.ood.reading.anatomy import Layer
 from errorbar.ood.rows import Rows
 from errorbar.ood.saving import load
-from errorbar.ood.sources.classes import split_classes
-from errorbar.ood.sources.image_lists import openood
-from errorbar.ood.sources.named import dataset
-from errorbar.ood.sources.patches import shuffle_patches
 from errorbar.ood.thresholds import ShiftTest
 
 __all__ = [

@@ -9,14 +9,14 @@ import numpy as np
 from errorbar._arrays import Floats
 from errorbar._errors import InputError, warn
 from errorbar._progress import progress_bar
+from errorbar.data.source import Batches
 from errorbar.ood.detectors.base import Detector
 from errorbar.ood.detectors.names import label
 from errorbar.ood.detectors.plans import HELD_OUT, Plan, State
 from errorbar.ood.familiar import hold_out_unseen
 from errorbar.ood.known import KEEPS_EXAMPLES, Known, UnsuitableError
-from errorbar.ood.reading.reader import Batches, Reader
+from errorbar.ood.reading.reader import Prepared, Reader
 from errorbar.ood.rows import Rows
-from errorbar.ood.sources import Source
 from errorbar.ood.splitting import Keys, Overlap, hold_out
 from errorbar.ood.summaries import Summaries, Summary
 from errorbar.ood.wording import named
@@ -48,7 +48,7 @@ def scores_of(fitted: Collection[Fitted], blocks: Iterable[Rows]) -> Floats:
     return np.concatenate(parts, axis=1) if parts else np.zeros((len(fitted), 0))
 
 
-def shown(blocks: Iterator[Rows], title: str, source: Source, *, show: bool) -> Iterator[Rows]:
+def shown(blocks: Iterator[Rows], title: str, source: Batches, *, show: bool) -> Iterator[Rows]:
     done = 0
     with progress_bar(title, source.size, show=show) as advance:
         for rows in blocks:
@@ -85,7 +85,7 @@ class Lesson:
         self._require_some(self._plans)
 
     def learn(
-        self, source: Source, batches: Batches, held_out: Any, seed: int, *, show: bool
+        self, source: Batches, batches: Prepared, held_out: Any, seed: int, *, show: bool
     ) -> None:
         plans = [plan for _, plan in self._plans.values()]
         summaries = Summaries(n for p in plans for n in p.needs() if isinstance(n, Summary))

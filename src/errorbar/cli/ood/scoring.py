@@ -117,9 +117,9 @@ def _load(
         if net is not None:
             raise InputError(f"{path} is a model, and is its own network. Leave out --net.")
         model = load(path, device=device)
-        if model._watch is None:
+        if (watch := model._predictor.watch) is None:
             raise InputError(f"{path} has no monitor. Add one with errorbar ood fit --inside.")
-        return model._watch.monitor, Opener([model], options, column), model._watch.rate
+        return watch.monitor, Opener([model], options, column), watch.rate
     require_kind(content, "monitor", path)
     if net is None and not content["monitor"]["precomputed"]:
         raise InputError(f"{path} does not hold its network. Give the same --net as in fitting.")

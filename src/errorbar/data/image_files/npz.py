@@ -1,9 +1,10 @@
-"""Read images and their targets from an .npz archive."""
+"""Read images and their targets from an .npz archive, or an array from an .npy file."""
 
 import os
 import re
 from zipfile import ZIP_STORED
 
+import numpy as np
 from numpy.lib.npyio import NpzFile
 
 from errorbar import _limits
@@ -21,6 +22,14 @@ _TARGETS = ("y", "labels", "label", "masks", "mask", "targets", "target", "arr_1
 def is_npz(path: StrPath) -> bool:
     """Tell whether `path` has the form data.npz or data.npz:test."""
     return _PATH.fullmatch(os.fspath(path)) is not None
+
+
+def read_npy(path: StrPath) -> Pixels:
+    """Map it into memory, so that only what is used is read."""
+    with opened(path) as file:
+        if file.read(6) != b"\x93NUMPY":
+            raise UnusableError("it is not an .npy file. Write it with np.save.")
+        return np.load(path, mmap_mode="r", allow_pickle=False)
 
 
 def read_npz(path: StrPath) -> tuple[Pixels, Pixels | None]:

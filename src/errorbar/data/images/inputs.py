@@ -1,8 +1,11 @@
 """Prepare an image for the network, in the same way for training and prediction."""
 
 import math
-from collections.abc import Sequence
-from typing import Literal, NamedTuple, Self, final
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any, Literal, NamedTuple, Self, final
 
 import numpy as np
 import torch
@@ -12,13 +15,18 @@ from torch.nn.functional import interpolate
 from errorbar import _limits
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count
-from errorbar._settings import Settings
-from errorbar.data.images.sets import Channels, Picture
+from errorbar._threads import WORTH_A_THREAD, spread
+from errorbar.data.encoder import Encoded, Encoder
+from errorbar.data.image_files.geotiff import as_stored
+from errorbar.data.images.opening import open_images
+from errorbar.data.images.sets import Channels, ImageSet, Picture, fingerprint
+from errorbar.data.source import Source
 
 _DEPTHS = {np.dtype(np.uint8): 255.0, np.dtype(np.uint16): 65535.0}
 _LUMINANCE = np.array([[0.299], [0.587], [0.114]], dtype=np.float32)
 _STRETCH = (1, 99.8)
 _CONTRAST_MARGIN = 4
+_MOST_READ = 2**28  # Bytes.
 
 
 @final
@@ -30,7 +38,7 @@ class Exposure(NamedTuple):
 
 
 @final
-class ImageInputs(Settings):
+class ImageInputs(Encoder):
     """Images, which reach the network as `(band, height, width)`.
 
     Attributes:
@@ -66,13 +74,42 @@ class ImageInputs(Settings):
         _limits.EXAMPLE.check(math.prod(self.shape), "Each image that the network sees", fix)
         return self
 
-    @property
-    def blocks(self) -> list[slice]:
-        return []
+    def read(self, source: Source, **options: Any) -> ImageSet:
+        """The `options` are those of `open_images`."""
+        return open_images(source, self.channels, column=self.column, **options).images
 
-    @property
-    def continuous(self) -> Sequence[int]:
-        return []
+    def pictures(self, images: ImageSet) -> Iterator[Picture]:
+        stored = replace(images, load=partial(as_stored, images.load))
+        return iter(images if self.in_units else stored)
+
+    def split(self, values: ImageSet, size: int) -> Iterator[list[Picture]]:
+        pictures = self.pictures(values)
+
+        def some() -> list[Picture]:
+            """Photographs may be far larger than what the network sees of them."""
+            chunk, held = list[Picture](), 0
+            while len(chunk) < size and held < _MOST_READ and (picture := next(pictures, None)):
+                chunk.append(picture)
+                held += picture.pixels.nbytes
+            return chunk
+
+        return chain([some()], iter(some, []))
+
+    def encode(self, values: list[Picture], spared: object) -> Encoded:
+        n = len(values)
+        x, keys = np.empty((n, *self.shape), np.float32), np.empty((n, 1), np.int64)
+
+        def prepare(index: int) -> str:
+            self.check(picture := values[index])
+            x[index], keys[index] = self.whole(picture.pixels), fingerprint(picture.pixels)
+            return self.flag(picture.pixels)
+
+        flags = spread(prepare, n, threads=math.prod(self.shape) >= WORTH_A_THREAD)
+        return Encoded(x, np.zeros((n, 0)), np.array(flags, dtype=object), keys)
+
+    def example(self) -> Array:
+        # These are too large to store, and NumPy promises never to change this generator.
+        return np.random.RandomState(0).normal(size=(2, *self.shape)).astype(np.float32)
 
     def check(self, picture: Picture) -> None:
         *size, bands = picture.pixels.shape

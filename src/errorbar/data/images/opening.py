@@ -1,21 +1,15 @@
-"""Tell images from rows, and open them, in whatever form they came."""
+"""Tell images from rows, and open those of a source."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn, final
+from typing import Any, NamedTuple, NoReturn, final
 
 import numpy as np
-import pandas as pd
 from PIL.Image import Image
-from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from errorbar._arrays import Array, require_same_order
+from errorbar._arrays import Array
 from errorbar._errors import InputError, count, listing, option
 from errorbar.data import image_files as files
-from errorbar.data.batches import in_order, is_batched, split_batch, split_example
-from errorbar.data.examples import is_table
 from errorbar.data.images.sets import (
     Channels,
     ImageSet,
@@ -25,115 +19,88 @@ from errorbar.data.images.sets import (
     with_arrays,
     with_files,
 )
-from errorbar.data.tables import Table, find_column
-from errorbar.data.tables.kinds import IMAGE_SUFFIXES
-from errorbar.data.tables.parquet import is_dataset
-
-Shape = tuple[int, int, int]
+from errorbar.data.source import Source
+from errorbar.data.sources.batches import is_unstacked
+from errorbar.data.sources.datasets import TorchSource
+from errorbar.data.sources.files import FileSource, is_image_name
+from errorbar.data.sources.tables import TableSource
+from errorbar.data.tables import find_column
 
 _MOST_COLOURS = 4
 
 
-def is_folder(x: object) -> bool:
-    path = Path(x).expanduser() if isinstance(x, str | os.PathLike) else None
-    return path is not None and path.is_dir() and not is_dataset(path)
-
-
-def is_image_file(x: object) -> bool:
-    return isinstance(x, str | os.PathLike) and str(x).strip().lower().endswith(IMAGE_SUFFIXES)
-
-
-def is_archive(x: object) -> bool:
-    return isinstance(x, str | os.PathLike) and files.is_npz(Path(x))
-
-
-def require_present(path: Path) -> None:
-    """Refuse a missing file or folder. An archive, which may name a split, checks itself."""
-    if not (is_archive(path) or path.expanduser().exists()):
-        raise InputError(f"There is no file or folder {path}.")
-
-
-def read_archive(path: Any) -> tuple[Array, Array | None]:
-    return files.read_npz(Path(path).expanduser())
-
-
-def is_indexable(x: object) -> bool:
-    """Whether it is a torch data set, or a loader of one, whose examples can be read singly."""
-    if isinstance(x, DataLoader):
-        plain = x.batch_size is not None and is_indexable(x.dataset)
-        return plain and len(in_order(x).sampler) > 0  # type: ignore[attr-defined]
-    return isinstance(x, Dataset) and not isinstance(x, IterableDataset) and len(x) > 0  # type: ignore[arg-type]
-
-
-def paths_in(x: Any) -> list[Path] | None:
-    """Return the files of a folder or a list, or a single one. None if `x` is none of these."""
-    if is_folder(x):
-        return files.list_images(Path(x).expanduser())
-    if is_image_file(x):
-        return [Path(x).expanduser()]
-    listed = isinstance(x, list | tuple | pd.Series) or getattr(x, "ndim", 0) == 1
-    if listed and len(x) and is_image_file(next(iter(x))):
-        return [Path(path).expanduser() for path in x]
-    return None
-
-
-def first_example(x: Any, y: Any) -> tuple[Any, Any]:
+def first_example(source: Source) -> tuple[Any, Any]:
     """Return the first input and target of arrays or a data set, or None where there is none."""
-    if is_indexable(x):
-        loader: Any = in_order(x)
-        return split_example(loader.dataset[next(iter(loader.sampler))], loader.collate_fn)
-    arrays: Any = [
-        v if isinstance(v, list | tuple) or getattr(v, "ndim", 0) > 2 else () for v in (x, y)
-    ]
-    image, target = (values[0] if len(values) else None for values in arrays)
-    return image, target
+    if isinstance(source, TorchSource):
+        return source.example(0)
+    return _first_map(source.x), _first_map(source.y)
 
 
-def holds_images(x: Any, y: Any, *, expected: bool, bytes_too: bool) -> bool:
-    """Whether `x` is images, and not rows or sequences.
+def _first_map(values: Any) -> Any:
+    listed = isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 2
+    return values[0] if listed and len(values) else None
+
+
+def holds_images(source: Source, *, expected: bool, bytes_too: bool) -> bool:
+    """Whether they are images, and not rows or sequences.
 
     Args:
         expected: The task or the network calls for images, so that matrices are grey ones.
         bytes_too: So are matrices of bytes.
     """
-    if is_folder(x) or paths_in(x) is not None:
-        return True
-    if is_table(x):
-        return expected
-    image, target = first_example(x, y)
+    if isinstance(source, FileSource | TableSource):
+        return expected or isinstance(source, FileSource)
+    image, target = first_example(source)
     if isinstance(image, Image):
         return True
     axes, grey = np.ndim(image), bytes_too and str(getattr(image, "dtype", "")).endswith("uint8")
     return axes == 3 or (axes == 2 and (expected or grey or np.ndim(target) > 1))
 
 
-def file_column(table: Table, name: str | None, but: list[str]) -> str:
-    """Return the column of image files: the one that was named, or else the only one."""
-    if name is not None:
-        return find_column(table, name, role="image")
+def file_column(source: TableSource, known: str | None, but: list[str]) -> str:
+    """Return the column of image files: the `known` one if it is there, or else the only one."""
+    table = source.table
+    if known in table.names:
+        return str(known)
     others = [name for name in table.names if name not in but and len(table)]
-    found = [name for name in others if is_image_file(table.series(name).iloc[0])]
-    if len(found) != 1:
+    found = [name for name in others if is_image_name(table.series(name).iloc[0])]
+    if len(found) == 1:
+        return found[0]
+    if source.needs.shape is not None:
+        again = f", or call it {known!r} as in training" if known else ""
         raise InputError(
-            f"Say which column of {table.origin.name} holds the names of the image files, as in "
-            f"{option('column', 'file', within='Images', flag='image-column')}. "
-            f"It has {listing(others)}."
+            f"The model needs one column of image files, but {table.origin.name} has "
+            f"{listing(found) if found else 'none'}. Give it just one{again}."
         )
-    return found[0]
+    raise InputError(
+        f"Say which column of {table.origin.name} holds the names of the image files, as in "
+        f"{option('column', 'file', within='Images', flag='image-column')}. "
+        f"It has {listing(others)}."
+    )
 
 
-def files_of(table: Table, column: str, rows: Array | slice = slice(None)) -> list[Path]:
+def files_of(source: TableSource, column: str, rows: Array | slice = slice(None)) -> list[Path]:
     """Find the files that a column names, from the table's own folder."""
-    source, cells = Path(table.origin.name).expanduser(), table.series(column)[rows]
+    table = source.table
+    cells = table.series(column)[rows]
     if (blank := cells.isna() | cells.astype(str).str.strip().eq("")).any():
         raise InputError(
             f"The column {column!r} names no file on {table.where(int(blank.index[blank][0]))}. "
             "Fill it in, or remove that row."
         )
-    base = source.parent if source.is_file() else Path()
-    return files.locate_files(
-        cells.astype(str).tolist(), base, f"column {column!r} of {table.origin.name}"
-    )
+    where = f"column {column!r} of {table.origin.name}"
+    return files.locate_files(cells.astype(str).tolist(), source.folder, where)
+
+
+def paths_of(source: Source, column: str | None) -> list[Path]:
+    """Return the files that a table, a folder or a list stands for. Other sources have none."""
+    if isinstance(source, TableSource):
+        return files_of(source, file_column(source, column, source.target_names))
+    return source.paths if isinstance(source, FileSource) else []
+
+
+def has_loose_masks(source: TableSource) -> bool:
+    return isinstance(source.y, os.PathLike) or np.ndim(_first_map(source.y)) > 1
 
 
 def refuse_loose_masks() -> NoReturn:
@@ -144,8 +111,7 @@ def refuse_loose_masks() -> NoReturn:
 
 
 @final
-@dataclass(frozen=True)
-class Opened:
+class Opened(NamedTuple):
     """Images, and the targets that are known without reading them."""
 
     images: ImageSet
@@ -153,62 +119,65 @@ class Opened:
 
 
 def open_images(
-    x: Any, y: Any, channels: Channels, *, masks: bool, labelled: bool, shape: Shape | None = None
+    source: Source,
+    channels: Channels,
+    *,
+    masks: bool = False,
+    labelled: bool = False,
+    column: str | None = None,
+    first: int = 0,
 ) -> Opened:
-    """Open anything but a table or a stream.
+    """Open examples that are at hand, or those of a torch data set that can be read singly.
 
     Args:
         masks: Files of targets hold labels, not numbers.
-        labelled: Targets are wanted, so a folder with no `y` has one folder for each class.
-        shape: That of a fitted network's input, which tells one image from a stack of grey ones.
+        labelled: Targets are wanted. A folder with no `y` then has one folder for each class, and
+            a table names the files of its maps.
+        column: That of a table's file names in training.
+        first: The number by which messages call the first image of an array.
     """
-    if is_archive(x):
-        x, own = read_archive(x)
-        y = own if y is None and labelled else y
-    if is_batched(x):
-        if y is not None:
-            raise InputError("A data set or loader brings its own targets, so leave y out.")
-        return Opened(of_dataset(x, channels))
-    if is_folder(x) and y is None and labelled:
-        found, labels = files.class_folders(Path(x).expanduser())
+    x, y = source.x, source.y if labelled else None
+    if isinstance(source, TorchSource):
+        return Opened(of_dataset(source, channels))
+    if isinstance(source, TableSource):
+        if labelled and not isinstance(y, str):
+            refuse_loose_masks()
+        maps = files_of(source, find_column(source.table, y, role="target")) if y else None
+        return Opened(of_files(paths_of(source, column), maps, masks=masks))
+    given = (source.folder or source.paths) if isinstance(source, FileSource) else None
+    if isinstance(given, Path) and y is None and labelled:
+        found, labels = files.class_folders(given)
         return Opened(of_files(found), np.array(labels, dtype=object))
-    require_same_order(x.index if isinstance(x, pd.Series) else None, y, "x")
-    given, targets = (Path(v).expanduser() if is_folder(v) else paths_in(v) for v in (x, y))
-    if isinstance(y, str | os.PathLike) and not (is_image_file(y) or (given and targets)):
+    targets, dense = _map_files(y), np.ndim(_first_map(y)) > 1
+    if isinstance(y, str | os.PathLike) and not (is_image_name(y) or (given and targets)):
         raise InputError(
             f"The targets {str(y)!r} must be a folder that goes with a folder of images, or a "
             "column of a table of file names. Check both paths."
         )
     if given and targets:
-        paths, maps = zip(*files.pair_lists(given, targets), strict=True)
-        return Opened(of_files(paths, maps, masks=masks))
-    dense = np.ndim(first_example(None, y)[1]) > 1
+        paths, own = zip(*files.pair_lists(given, targets), strict=True)
+        return Opened(of_files(paths, own, masks=masks))
     if given:
-        images = of_files(paths_in(x) or [])
+        images = of_files(paths_of(source, None))
         return Opened(with_arrays(images, y)) if dense else Opened(images, y)
-    images = of_arrays(_as_batch(x, shape), y if dense else None, channels)
+    images = of_arrays(
+        _as_batch(x, source.needs.shape), y if dense else None, channels, first=first
+    )
     if isinstance(targets, list):
         return Opened(with_files(images, targets, masks=masks))
     return Opened(images, None if dense else y)
 
 
-def stream_images(source: Any, channels: Channels, shape: Shape) -> Iterator[ImageSet]:
-    """Open each batch of a loader or an iterator in turn. It may give single files too."""
-    seen = 0
-    for batch in source:
-        x, y = split_batch(batch)
-        if is_image_file(x):
-            images = of_files([Path(x).expanduser()])
-        else:
-            maps = [y] if isinstance(x, Image) and y is not None else y
-            images = of_arrays(_as_batch(x, shape), maps, channels, first=seen)
-        yield images
-        seen += len(images)
+def _map_files(y: Any) -> Path | list[Path] | None:
+    """Return the folder or the files of targets for pixels, if that is what `y` is."""
+    if isinstance(y, str | os.PathLike):
+        path = Path(y).expanduser()
+        return path if path.is_dir() else [path] if is_image_name(y) else None
+    listed = is_unstacked(y) and is_image_name(next(iter(y)))
+    return [Path(name).expanduser() for name in y] if listed else None
 
 
-def _as_batch(x: Any, shape: Shape | None) -> Any:
-    if isinstance(x, Image):
-        return [x]
+def _as_batch(x: Any, shape: tuple[int, ...] | None) -> Any:
     if isinstance(x, list | tuple):
         return x
     if np.ndim(x) not in (3, 4):

@@ -1,6 +1,7 @@
 """Images that are read only when asked for, wherever they are kept."""
 
 import math
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,8 +17,8 @@ from errorbar._arrays import Array, to_numpy
 from errorbar._errors import InputError, count
 from errorbar._threads import WORTH_A_THREAD, in_threads
 from errorbar.data import image_files as files
-from errorbar.data.batches import in_order, split_example
 from errorbar.data.images.settings import setting
+from errorbar.data.sources.datasets import TorchSource
 
 Layout = Literal["flat", "first", "last"]
 Channels = Literal["first", "last"] | None
@@ -162,17 +163,14 @@ def _require_one_each(images: int, maps: Any) -> None:
         )
 
 
-def of_dataset(source: Any, channels: Channels) -> ImageSet:
+def of_dataset(source: TorchSource, channels: Channels) -> ImageSet:
     """Read a data set that can be indexed, or a loader of one, one example at a time."""
-    loader: Any = in_order(source)
-    load = partial(_from_dataset, loader.dataset, list(loader.sampler), loader.collate_fn, channels)
-    return ImageSet(len(loader.sampler), load, workers=loader.num_workers)
+    load = partial(_from_dataset, source, channels)
+    return ImageSet(len(source.order), load, workers=source.loader.num_workers)
 
 
-def _from_dataset(
-    dataset: Any, order: list[int], collate: Any, channels: Channels, index: int
-) -> Picture:
-    return _picture(f"image {index}", *split_example(dataset[order[index]], collate), channels)
+def _from_dataset(source: TorchSource, channels: Channels, index: int) -> Picture:
+    return _picture(f"image {index}", *source.example(index), channels)
 
 
 def _picture(name: str, image: Any, target: Any, channels: Channels) -> Picture:
@@ -232,3 +230,9 @@ def _with_map(picture: Picture, found: Array, layout: Layout, what: str) -> Pict
     if picture.missing is not None:
         found = np.where(picture.missing[..., None], np.float32("nan"), found)
     return picture._replace(map=found, layout=layout)
+
+
+def fingerprint(pixels: Array) -> int:
+    """Return 63 bits that differ between any two images that differ, but for rare chance."""
+    data = np.ascontiguousarray(pixels)
+    return (zlib.crc32(data.data) << 31) ^ zlib.adler32(data.data)

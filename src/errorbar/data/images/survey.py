@@ -1,7 +1,6 @@
 """One pass over all images before training, which names any that cannot be used."""
 
 import tempfile
-import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import IO, Any, Self, final
@@ -12,7 +11,7 @@ from errorbar._arrays import Array
 from errorbar._errors import InputError
 from errorbar._progress import progress_bar
 from errorbar.data.images.inputs import Exposure, ImageInputs
-from errorbar.data.images.sets import ImageSet, Picture
+from errorbar.data.images.sets import ImageSet, Picture, fingerprint
 
 MOST_KEPT = 2**30  # Bytes.
 _FEWEST_TILES_TO_SPILL = 4
@@ -119,9 +118,3 @@ class Survey:
         inputs = inputs.model_copy(update={"usual": usual})
         found = sizes, exposures, np.array(hashes, dtype=np.int64), labels, values, richest
         return cls(store, inputs, changing, *found)
-
-
-def fingerprint(pixels: Array) -> int:
-    """Return 63 bits that differ between any two images that differ, but for rare chance."""
-    data = np.ascontiguousarray(pixels)
-    return (zlib.crc32(data.data) << 31) ^ zlib.adler32(data.data)

@@ -12,12 +12,10 @@ import pandas as pd
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count, listing
 from errorbar._progress import progress_bar
-from errorbar.data.batches import is_batched
-from errorbar.data.examples import Examples, gather, input_array, table_targets, target_array
+from errorbar.data.examples import Examples, gather, joined, open_examples, target_array, with_more
 from errorbar.data.folds import Rows, Split, Units
-from errorbar.data.images.sets import ImageSet
+from errorbar.data.images.sets import ImageSet, fingerprint
 from errorbar.data.images.settings import Images
-from errorbar.data.images.survey import fingerprint
 from errorbar.data.tables import Columns
 from errorbar.data.tasks import PIXEL_TASKS, choose_task
 from errorbar.model.fitting.image_posing import ImageRequest, open_only
@@ -105,22 +103,26 @@ def open_dataset(
     options = None if images is None else settings(images, Images)
     if test is not None and splits is not None:
         raise InputError("Give a test set or splits, but not both.")
-    pair = isinstance(test, tuple) and len(test) == 2
-    other = test if pair else (test, y if isinstance(y, str | list) else None)
     with all_seeded(0):  # A data set may draw random numbers.
-        request = ImageRequest(x, y, net, task, options, reading, group, time).unpacked()
+        source = open_examples(x, y, reading, group, time)
+        other = None if test is None else open_examples(test, None, reading, group, time)
+        if other is not None and other.y is None and isinstance(y, str | list):
+            other = replace(other, y=y)
+        if other and any(key is not None and not isinstance(key, str) for key in (group, time)):
+            raise InputError("With a test set, group and time must be names of columns.")
+        request = ImageRequest(source, net, task, options, group, time)
         if request.is_for_images:
             examples, task, options = open_only(request)
             own = len(examples.x)
-            if test is not None:
-                more = open_only(replace(request, x=other[0], y=other[1], task=task).unpacked())[0]
-                examples = _joined(examples, more, examples.x + more.x)
+            if other is not None:
+                more = open_only(replace(request, source=other, task=task))[0]
+                examples = joined(examples, more, examples.x + more.x)
             examples, inputs, maps = _read_images(examples, progress)
         else:
-            keys = {"columns": reading, "task": task, "group": group, "time": time}
-            examples = gather(request.x, request.y, **keys)
+            keys = {"task": task, "group": group, "time": time}
+            examples = gather(source, **keys)
             own = len(examples.x)
-            examples = examples if test is None else _with_test_rows(examples, other, keys)
+            examples = examples if other is None else with_more(examples, other, "test", **keys)
             inputs, maps = _as_numbers(examples.x), None
     if task not in PIXEL_TASKS:
         task = choose_task(examples.y, target_labels(examples), task)
@@ -161,35 +163,6 @@ def _read_images(examples: Any, show: bool) -> tuple[Any, Array, Any]:
             raise InputError("The images need targets: pass y, or a data set of pairs.")
         examples = replace(examples, y=target_array(np.stack(labels), len(labels))[0])
     return examples, np.array(hashes, dtype=np.int64)[:, None], np.array(maps, dtype=np.int64)
-
-
-def _with_test_rows(examples: Any, test: Any, keys: dict[str, Any]) -> Any:
-    x, y = test
-    if any(key is not None and not isinstance(key, str) for key in (keys["group"], keys["time"])):
-        raise InputError("With a test set, group and time must be names of columns.")
-    if y is None and not is_batched(x):
-        raise InputError("The test set needs its targets. Give it as a pair of inputs and targets.")
-    if examples.schema is not None:
-        table, labelled, more = table_targets(x, y, **keys)
-        values = examples.schema.read(table, keys["columns"])[labelled]
-        return _joined(examples, more, pd.concat([examples.x, values], ignore_index=True))
-    more = gather(x, y, **keys)
-    if (shape := input_array(more.x).shape[1:]) != examples.x.shape[1:]:
-        raise InputError(
-            f"A test example has shape {shape}, but the others have "
-            f"{examples.x.shape[1:]}. Make them alike."
-        )
-    return _joined(examples, more, np.concatenate([examples.x, more.x]))
-
-
-def _joined(first: Any, second: Any, x: Any) -> Any:
-    parts = {
-        name: [getattr(one, name) for one in (first, second)] for name in ("y", "group", "time")
-    }
-    if len({None if y is None else y.shape[1:] for y in parts["y"]}) > 1:
-        raise InputError("The test set must have its targets in the same form as the others.")
-    arrays = {name: np.concatenate(both) for name, both in parts.items() if both[0] is not None}
-    return replace(first, x=x, unlabelled=first.unlabelled + second.unlabelled, **arrays)
 
 
 def _test_rows(splits: Sequence[Any] | None, examples: Examples) -> list[Rows]:

@@ -21,12 +21,12 @@ from errorbar.metrics.sample import require_prediction
 from errorbar.model.fitting.image_posing import ImageRequest, survey_images
 from errorbar.model.fitting.posing import Choices, Posed, pose, standardise
 from errorbar.model.fitting.solving import isolated, solve
-from errorbar.model.model import Model
+from errorbar.model.model import Model, predictor_of
 from errorbar.model.predicting import imaging
 from errorbar.model.predicting.rows import predict_values
 from errorbar.nets.factory import resolve_net
 from errorbar.nets.seeding import all_seeded
-from errorbar.prediction import Prediction, concatenate
+from errorbar.prediction import Prediction
 from errorbar.training.loop import Train
 from errorbar.training.members import Members
 from errorbar.training.problem import Problem
@@ -52,9 +52,8 @@ def posed_on(dataset: Dataset, rows: Rows, recipe: Recipe, choices: Choices) -> 
     net = recipe.net.value if isinstance(recipe.net, Code) else recipe.net
     examples, source = dataset.part(rows), resolve_net(net)
     if dataset.images is not None:
-        request = ImageRequest(
-            None, None, net, dataset.task, dataset.images, dataset.columns, progress=False
-        )
+        unused: Any = None  # The images are open already.
+        request = ImageRequest(unused, net, dataset.task, dataset.images, progress=False)
         examples, source = survey_images(request, examples, dataset.task)
     return pose(examples, choices, source, *standardise(examples, choices, source))
 
@@ -130,19 +129,20 @@ def predict(model: Any, dataset: Dataset, rows: Rows) -> tuple[Prediction, Any]:
         with all_seeded(0):
             require_prediction(p := model(part.x), "Scoring a baseline")
         return p, part.y
-    if dataset.images is None:
-        return predict_values(model, part.x), part.y
-    return concatenate(p for _, p in imaging.whole_images(model, part.x)), part.y
+    return predict_values(predictor_of(model), part.x), part.y
 
 
 def predict_pixels(
     model: Model, dataset: Dataset, rows: Rows, calibrator: Calibrator | None = None
 ) -> Iterator[tuple[Prediction, Any]]:
-    images = dataset.part(rows).x
-    images = images.in_colour() if getattr(model._record.targets, "coloured", False) else images
-    for result in imaging.pixels(model, images):
+    images, predictor = dataset.part(rows).x, predictor_of(model)
+    images = images.in_colour() if getattr(predictor.record.targets, "coloured", False) else images
+    for result in imaging.pixels(predictor, images):
         p: Any = result.p
-        yield p if calibrator is None else calibrator(p), imaging.truth_of(model, result.picture)
+        yield (
+            p if calibrator is None else calibrator(p),
+            imaging.truth_of(predictor, result.picture),
+        )
 
 
 def held_out(model: Any, dataset: Dataset, rows: Rows) -> Any:

@@ -19,7 +19,7 @@ from errorbar.experiments.fitting.scoring import Criterion, measure, measure_pix
 from errorbar.experiments.fitting.splitting import Run, calibration_split, learnable, split_of
 from errorbar.experiments.jobs.job import Bench
 from errorbar.experiments.jobs.records import REVISION, key_of
-from errorbar.model.model import Model
+from errorbar.model.model import Model, predictor_of
 
 _BLOCKS = 20
 
@@ -98,8 +98,8 @@ class Trial:
         result = self._test(model, calibrator, cargo, Split(split.train, test))
         result |= {"fit_seconds": seconds, "untested_rows": len(split.held_out) - len(test)}
         if isinstance(model, Model):
-            record = model._record
-            net = {"net": _plain(record.net), "device": str(model._members.device)}
+            record = predictor_of(model).record
+            net = {"net": _plain(record.net), "device": str(predictor_of(model).device)}
             result |= {"caveats": record.caveats, "resolved": {"head": record.head} | net}
         return result
 

@@ -8,18 +8,19 @@ from typing import Any, NamedTuple, final
 from errorbar._errors import InputError
 from errorbar.data.image_files import is_npz
 from errorbar.data.image_files.folders import is_image
+from errorbar.data.image_files.npz import read_npy, read_npz
+from errorbar.data.inputs import matrix_of
+from errorbar.data.source import Needs
+from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables import (
     Columns,
     Schema,
     Table,
-    find_column,
     read_column,
-    read_table,
     warn_of_skipped_rows,
 )
 from errorbar.experiments.ood_inputs import features
 from errorbar.experiments.ood_inputs.nets import is_model
-from errorbar.ood.sources.tables import inputs_of, labels_of
 
 
 @final
@@ -53,7 +54,7 @@ class Opener:
 
     @property
     def _takes_rows(self) -> bool:
-        return any(net._record.example == "row" for net in filter(is_model, self.nets))
+        return any(_predictor(net).record.example == "row" for net in filter(is_model, self.nets))
 
     def __call__(self, path: Path, target: str | None = None) -> Data:
         path, suffix = path.expanduser(), path.suffix.lower()
@@ -67,29 +68,33 @@ class Opener:
         if not arrays and (rows or self.nets[0] is None):
             what = "The model takes rows" if rows else "Images need a network as --net"
             raise InputError(f"{what}, but {path} is a folder or an image. Give a table or arrays.")
-        if suffix == ".npy":
-            return Data(features.read_npy(path))
-        return Data(features.read_inputs(path) if rows else path)
+        # The classes in an archive of rows may be outliers', so the predicted ones serve.
+        return Data(read_npy(path) if suffix == ".npy" else read_npz(path)[0] if rows else path)
 
     def _table(self, path: Path, target: str | None) -> Data:
+        needs = Needs(foreign=True, columns=self.options, column=self.column)
+        source: Any = TableSource(path, target, needs)
+        if by_model := all(map(is_model, self.nets)) and self.column is None:
+            source = _predictor(self.nets[0]).open(source)
+        warn_of_skipped_rows(table := source.table)
+        source = TableSource(table, target, needs)
         x: Any
-        if all(map(is_model, self.nets)) and self.column is None:
-            from errorbar.model.monitoring.feeding import Sheet, open_sheet
-
-            table = open_sheet(self.nets[0], Sheet(path, self.options)).table
-            x = Sheet(table, self.options)
+        if by_model:
+            x = TableSource(table, None, needs)
             return Data(x if target is None else (x, target), table)
-        table = read_table(path, self.options, expect=[n for n in (target, self.column) if n])
-        warn_of_skipped_rows(table)
         if self.nets[0] is not None:
-            target = target and find_column(table, target, role="target")
-            x = inputs_of(table, self.column, target, path.parent)[0]
-            return Data((x, labels_of(table, target, self.options) if target else None), table)
+            return Data(source.inputs(labelled=target is not None)[:2], table)
         self.layout = self.layout or features.layout_of(table, self.options, target)
-        x = features.matrix_of(table, self.layout, self.options)
+        x = matrix_of(source, self.layout)
         if target is not None:
             x = x, read_column(table, target, self.options, role="target")[1]
         return Data(x, table)
+
+
+def _predictor(model: Any) -> Any:
+    from errorbar.model.model import predictor_of
+
+    return predictor_of(model)
 
 
 def require_present(*paths: object) -> None:

@@ -2,27 +2,14 @@
 
 from pathlib import Path
 
-import numpy as np
 from numpy.lib.npyio import NpzFile
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError, listing, warn
-from errorbar.data.image_files import is_npz, read_npz
-from errorbar.data.image_files.raster import UnusableError, opened
+from errorbar.data.image_files import is_npz
+from errorbar.data.image_files.raster import opened
 from errorbar.data.tables import Columns, Schema, Table, infer_schema
 from errorbar.experiments.ood_inputs.paths import archive_of
-
-
-def read_npy(path: Path) -> Array:
-    with opened(path) as file:
-        if file.read(6) != b"\x93NUMPY":
-            raise UnusableError("it is not an .npy file. Write it with np.save.")
-        return np.load(path, mmap_mode="r", allow_pickle=False)
-
-
-def read_inputs(path: Path) -> Array:
-    """Return an archive's rows. Their classes may be outliers', so the predicted ones serve."""
-    return read_npz(path)[0]
 
 
 def read_head(path: Path) -> tuple[Array, Array | None] | None:
@@ -46,14 +33,3 @@ def layout_of(table: Table, options: Columns, target: str | None) -> Schema:
     if guessed := [column.name for column in schema.columns if column.is_guessed_useless]:
         warn(f"Left out {listing(guessed)} as IDs or free text. Confirm that with --drop.")
     return schema
-
-
-def matrix_of(table: Table, layout: Schema, options: Columns) -> Array:
-    values = layout.read(table, options)
-    rows, columns = np.nonzero(values.isna().to_numpy())
-    if len(rows):
-        raise InputError(
-            f"The feature {values.columns[columns[0]]!r} is missing on {table.where(rows[0])}. "
-            "Fill it in, or give a model of this table as --net."
-        )
-    return values.to_numpy(dtype=np.float64)

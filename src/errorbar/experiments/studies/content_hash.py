@@ -15,9 +15,9 @@ from torch.utils.data import DataLoader, Dataset
 
 from errorbar._arrays import to_numpy
 from errorbar._errors import InputError
+from errorbar.data.sources.tables import TableSource
 from errorbar.experiments.ood_inputs.nets import is_model
 from errorbar.experiments.studies.shipped_files import files_of, items_of
-from errorbar.model.monitoring.feeding import Sheet
 from errorbar.ood import Network
 
 
@@ -41,8 +41,11 @@ class Hasher:
             yield self._of_path(value)
         elif value is None or isinstance(value, str | bytes | int | float):
             yield repr(value)
-        elif isinstance(value, Sheet):
-            yield from (value.table.cells.to_csv(index=False), value.options.model_dump_json())
+        elif isinstance(value, TableSource):
+            yield from (
+                value.table.cells.to_csv(index=False),
+                value.needs.columns.model_dump_json(),
+            )
         elif isinstance(value, pd.DataFrame | pd.Series):
             yield value.to_csv(index=False)
         elif isinstance(value, Mapping):

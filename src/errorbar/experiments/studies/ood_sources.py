@@ -7,6 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, final
 
 from errorbar._errors import InputError, listing
+from errorbar.data.image_files.lists import read_image_list
+from errorbar.data.images.opening import paths_of
+from errorbar.data.sources.files import is_image_name
+from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables import Columns
 from errorbar.experiments.ood_inputs.data import Opener
 from errorbar.experiments.ood_inputs.nets import is_model
@@ -19,11 +23,10 @@ from errorbar.experiments.studies.ood_jobs import NetworkSource
 from errorbar.experiments.studies.shipped_files import mapped
 from errorbar.experiments.studies.sources import StudyFolder
 from errorbar.experiments.user_code import is_reference
-from errorbar.model.monitoring import feeding
-from errorbar.model.predicting import imaging
+from errorbar.model.model import predictor_of
+from errorbar.model.monitoring.feeding import labels_in
 from errorbar.ood import Network
 from errorbar.ood.comparing import _sets
-from errorbar.ood.sources.files import is_image_name, read_stored
 
 _NEEDED = ("train", "test", "outliers")
 _RETURNED = (*_NEEDED, "held_out")
@@ -161,13 +164,15 @@ def _made(form: OodSource, home: StudyFolder) -> dict[str, Any]:
 def _with_files(net: Any, examples: Any, *, labelled: bool) -> Any:
     """Replace a list or a table of image files with those files, which are the real input."""
     x, target = examples if type(examples) is tuple else (examples, None)
+    files: Any
     if isinstance(x, Path) and x.suffix.lower() == ".txt":
-        files, labels, *_ = read_stored(x, None, None, labelled=labelled, features=False)
-    elif isinstance(x, feeding.Sheet) and is_model(net) and net._record.example == "image":
-        sheet = feeding.open_sheet(net, x)
-        files = imaging.paths_of(net, sheet.table, sheet.options)
-        labelled = labelled and net.task == "classification"
-        labels = feeding._column(net, sheet, [target] if target else [], labelled=labelled)
+        files, labels = read_image_list(x)
+    elif (
+        isinstance(x, TableSource) and is_model(net) and predictor_of(net).record.example == "image"
+    ):
+        record, source = predictor_of(net).record, predictor_of(net).open(x, target)
+        files = paths_of(source, getattr(record.inputs, "column", None))
+        labels = labels_in(record, source, labelled=labelled and net.task == "classification")
     else:
         return examples
     files = [Path(file).absolute() for file in files]

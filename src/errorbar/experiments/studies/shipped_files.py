@@ -8,8 +8,8 @@ from typing import Any, final
 
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 
-from errorbar.data.batches import in_order
 from errorbar.data.image_files.folders import is_folder, visible
+from errorbar.data.sources.datasets import in_order
 from errorbar.experiments.ood_inputs.paths import archive_of
 
 

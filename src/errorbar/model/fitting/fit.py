@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from errorbar._keywords import explains_keywords
-from errorbar.data.examples import Examples, gather, with_held_out
+from errorbar.data.examples import Examples, gather, open_examples, with_held_out
 from errorbar.data.images.settings import Images
 from errorbar.data.tables import Columns
 from errorbar.data.tasks import choose_task
@@ -100,15 +100,16 @@ def fit_quietly(
     source, columns = resolve_net(net), settings(columns, Columns)
     with isolated(choices):  # Data sets and factories may draw random numbers too.
         named, show = None if net is None else source, choices.training.progress
+        data = open_examples(x, y, columns, group, time)
+        more = None if held_out is None else open_examples(held_out, None, columns)
         request = ImageRequest(
-            x, y, named, choices.task, choices.images, columns, group, time, held_out, progress=show
-        ).unpacked()
+            data, named, choices.task, choices.images, group, time, more, progress=show
+        )
         if request.is_for_images:
             examples, source = gather_images(request)
         else:
-            x, y = request.x, request.y
-            examples = gather(x, y, columns=columns, task=choices.task, group=group, time=time)
-            examples = with_held_out(examples, held_out)
+            examples = gather(data, task=choices.task, group=group, time=time)
+            examples = with_held_out(examples, more, choices.task)
         if method is None and net is None and head is None and _is_tiny(examples, choices):
             choices = replace(choices, method=GP(features=512))
         posed = pose(examples, choices, source, *standardise(examples, choices, source))

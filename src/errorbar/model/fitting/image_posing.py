@@ -8,8 +8,7 @@ import numpy as np
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count, option
-from errorbar.data.batches import collect, is_batched
-from errorbar.data.examples import Examples, is_table, key_array, require_rows, target_array
+from errorbar.data.examples import Examples, key_arrays, require_rows, target_array
 from errorbar.data.image_files import COLOUR
 from errorbar.data.images import choosing, opening
 from errorbar.data.images.inputs import ImageInputs, depth_of
@@ -19,7 +18,9 @@ from errorbar.data.images.rows import pixel_sample
 from errorbar.data.images.sets import ImageSet, Picture
 from errorbar.data.images.settings import Images, setting
 from errorbar.data.images.survey import Survey
-from errorbar.data.tables import Columns
+from errorbar.data.source import Source
+from errorbar.data.sources.files import FileSource
+from errorbar.data.sources.tables import TableSource
 from errorbar.data.tasks import PIXEL_TASKS, TASKS
 from errorbar.nets import CNN, UNet
 from errorbar.nets.base import Architecture
@@ -38,37 +39,25 @@ class ImageRequest:
         net: None if the user left the choice to us.
     """
 
-    x: Any
-    y: Any
+    source: Source
     net: Any
     task: str | None
     options: Images | None
-    columns: Columns
     group: Any = None
     time: Any = None
-    held_out: Any = None
+    held_out: Source | None = None
     wrapping: bool = False
     progress: bool = True
-
-    def unpacked(self) -> "ImageRequest":
-        """Read what can be read only whole or once, so that its first example can be looked at."""
-        if opening.is_archive(self.x):
-            x, y = opening.read_archive(self.x)
-            return replace(self, x=x, y=y if self.y is None else self.y)
-        if is_batched(self.x) and self.y is None and not opening.is_indexable(self.x):
-            x, y = collect(self.x)
-            return replace(self, x=x, y=y)
-        return self
 
     @property
     def is_for_images(self) -> bool:
         built_for_them = isinstance(self.net, Architecture) and self.net.takes_images
         if built_for_them or self.options is not None:
             return True
-        if isinstance(self.net, Architecture) and not opening.is_folder(self.x):
+        if isinstance(self.net, Architecture) and not isinstance(self.source, FileSource):
             return False
         expected = self.task in PIXEL_TASKS
-        return opening.holds_images(self.x, self.y, expected=expected, bytes_too=self.net is None)
+        return opening.holds_images(self.source, expected=expected, bytes_too=self.net is None)
 
 
 def gather_images(request: ImageRequest) -> tuple[Examples, Any]:
@@ -91,7 +80,8 @@ def survey_images(request: ImageRequest, found: Any, task: Any) -> tuple[Example
         require_rows(len(images))
     labels, held_out = found.y, 0
     if request.held_out is not None:
-        more = _open_held_out(request, options, task)
+        other = replace(request, source=request.held_out, group=None, time=None)
+        more = _examples(other, options, masks=task == "segmentation")
         images, held_out = images + more.x, len(more.x)
         labels = None if labels is None or more.y is None else np.concatenate([labels, more.y])
 
@@ -145,28 +135,18 @@ def _open(request: ImageRequest, options: Images) -> tuple[Any, Any]:
 
 
 def _examples(request: ImageRequest, options: Images, *, masks: bool) -> Any:
-    x, y = request.x, request.y
-    if is_table(x) and not (opening.is_folder(x) or opening.is_image_file(x)):
+    if isinstance(source := request.source, TableSource):
         keys = {"task": request.task, "group": request.group, "time": request.time}
-        return open_table(x, y, options.column, request.columns, masks=masks, **keys)
+        return open_table(source, options.column, masks=masks, **keys)
     if any(isinstance(key, str) for key in (request.group, request.time, options.column)):
         raise InputError("Column names need a table of file names, but x is not one.")
-    opened = opening.open_images(x, y, _channels(request, options), masks=masks, labelled=True)
+    opened = opening.open_images(source, _channels(request, options), masks=masks, labelled=True)
     size = len(opened.images)
     if not size:
         raise InputError("x holds no images.")
     labels, names = (None, None) if opened.labels is None else target_array(opened.labels, size)
-    group, time = key_array(request.group, "group", size), key_array(request.time, "time", size)
+    group, time = key_arrays(source, request.group, request.time, size)
     return Examples(opened.images, labels, names, group, time)  # type: ignore[arg-type]
-
-
-def _open_held_out(request: ImageRequest, options: Images, task: str | None) -> Any:
-    given = request.held_out
-    if not is_batched(given) and not (isinstance(given, tuple | list) and len(given) == 2):
-        raise InputError(f"held_out must be (x, y), a data set or a loader, not {given!r:.60}.")
-    x, y = (given, None) if is_batched(given) else given
-    own = replace(request, x=x, y=y, group=None, time=None).unpacked()
-    return _examples(own, options, masks=task == "segmentation")
 
 
 def _channels(request: ImageRequest, options: Images) -> Any:
@@ -174,7 +154,7 @@ def _channels(request: ImageRequest, options: Images) -> Any:
     own = request.net is not None and not isinstance(request.net, Architecture)
     if options.channels or not own or request.options is not None or request.task in PIXEL_TASKS:
         return options.channels
-    image, target = opening.first_example(request.x, request.y)
+    image, target = opening.first_example(request.source)
     unprepared = str(getattr(image, "dtype", "")).endswith(("uint8", "uint16"))
     return None if np.ndim(target) > 1 or (unprepared and not request.wrapping) else "first"
 

@@ -14,9 +14,9 @@ from errorbar.data.folds import Rows
 from errorbar.inference.tuning import at_pixels
 from errorbar.metrics import evaluate
 from errorbar.model.fitting.posing import Posed
-from errorbar.model.model import Model
 from errorbar.model.predicting import imaging
 from errorbar.model.predicting.totals import fit_totals, sums_of
+from errorbar.model.predictor import Predictor
 from errorbar.prediction import concatenate
 from errorbar.training.pixels import affordable
 
@@ -24,34 +24,35 @@ _MOST_PIXELS, _FEWEST_IMAGES = 2**22, 10
 _MOST_TILES, _TILES_OF_A_CLASS, _PIXELS_OF_A_CLASS = 1024, 64, 4000
 
 
-def calibrate_pixels(model: Model, posed: Posed, unseen: Rows | None) -> Model:
+def calibrate_pixels(predictor: Predictor, posed: Posed, unseen: Rows | None) -> Predictor:
     """`unseen` has the tiles that no draw was trained on, if there are any."""
     problem, learnt = posed.problem, dict[str, Array]()
     # A wrapped network that came with none is too small to have memorised its own.
     tiles = problem.split.held_out if problem.calibrate and not problem.holds_out else unseen
     if tiles is None:
-        return model
-    if problem.calibrate and model._record.classes:
-        learnt |= {f"sets.{k}": v for k, v in _class_sets(model, posed, tiles).items()}
+        return predictor
+    if problem.calibrate and predictor.record.classes:
+        learnt |= {f"sets.{k}": v for k, v in _class_sets(predictor, posed, tiles).items()}
     if posed.data.image_of_row is not None:
-        scores, totals = _on_images(replace(model, _learnt=learnt), posed, tiles)
+        scores, totals = _on_images(replace(predictor, learnt=learnt), posed, tiles)
         learnt |= {f"totals.{k}": v for k, v in totals.items() if problem.calibrate}
         if unseen is not None:
-            model = replace(model, _record=model._record.model_copy(update={"held_out": scores}))
-    return replace(model, _learnt=learnt)
+            record = predictor.record.model_copy(update={"held_out": scores})
+            predictor = replace(predictor, record=record)
+    return replace(predictor, learnt=learnt)
 
 
-def _on_images(model: Model, posed: Posed, tiles: Rows) -> tuple[dict[str, object], State]:
+def _on_images(predictor: Predictor, posed: Posed, tiles: Rows) -> tuple[dict[str, object], State]:
     survey: Any = posed.examples.x
-    targets: Any = model._record.targets
+    targets: Any = predictor.record.targets
     image_of_row: Any = posed.data.image_of_row
     images = np.random.default_rng(0).permutation(np.unique(image_of_row[tiles]))
     pixels = np.cumsum([np.prod(survey.sizes[index]) for index in images])
     images, sums = images[: max(int((pixels <= _MOST_PIXELS).sum()), _FEWEST_IMAGES)], []
 
     def pairs() -> Iterator[tuple[Any, Array]]:
-        for result in imaging.pixels(model, (survey.store[index] for index in images.tolist())):
-            truth = imaging.truth_of(model, result.picture)
+        for result in imaging.pixels(predictor, (survey.store[index] for index in images.tolist())):
+            truth = imaging.truth_of(predictor, result.picture)
             sums.append(sums_of(targets, result.p, truth))
             # It was held out, although the model knows it as an image that it was given.
             yield result.p._with(_seen=None), truth
@@ -62,9 +63,9 @@ def _on_images(model: Model, posed: Posed, tiles: Rows) -> tuple[dict[str, objec
     return scores, fit_totals(targets, np.array(sums), units[images])
 
 
-def _class_sets(model: Model, posed: Posed, tiles: Rows) -> State:
+def _class_sets(predictor: Predictor, posed: Posed, tiles: Rows) -> State:
     """Learn from equally many pixels of each class, taken from some of the tiles that have it."""
-    targets: Any = model._record.targets
+    targets: Any = predictor.record.targets
     problem, rng = posed.problem, np.random.default_rng(0)
     rows = torch.from_numpy(rng.permutation(tiles)[:_MOST_TILES])
     maps = (problem.y[row].cpu().numpy().ravel() for row in rows.split(1))
@@ -78,7 +79,7 @@ def _class_sets(model: Model, posed: Posed, tiles: Rows) -> State:
         share = np.take_along_axis(shares[some.numpy()], y, axis=1) * (y >= 0)
         chosen = np.flatnonzero(rng.random(y.shape) < share)
         if len(chosen):
-            draws = at_pixels(model._posterior, x, torch.from_numpy(chosen).to(x.device))
+            draws = at_pixels(predictor.posterior, x, torch.from_numpy(chosen).to(x.device))
             parts.append(targets.rows.decode(draws)._with(_members=()))
             truths.append(y.ravel()[chosen])
     return fit_class_sets(concatenate(parts), np.concatenate(truths))

@@ -10,7 +10,6 @@ import torch
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count
-from errorbar.data.batches import Redraw
 from errorbar.data.examples import Examples
 from errorbar.data.folds import Rows, Split, Units, first_copies
 from errorbar.data.images.maps import PixelTargets
@@ -19,6 +18,7 @@ from errorbar.data.images.settings import Images, setting
 from errorbar.data.images.survey import Survey
 from errorbar.data.inputs import ColumnInputs
 from errorbar.data.lazy import Data
+from errorbar.data.sources.datasets import Redraw
 from errorbar.model.fitting.backtests import Plan, plan_backtests
 from errorbar.model.record import AnyInputs, AnyTargets
 from errorbar.training.batching import take

@@ -20,8 +20,9 @@ from errorbar.model.fitting import caveats
 from errorbar.model.fitting.calibrating import calibration_of
 from errorbar.model.fitting.pixel_calibration import calibrate_pixels
 from errorbar.model.fitting.posing import Choices, Posed, target_labels
-from errorbar.model.model import Model, record_of
+from errorbar.model.model import Model, predictor_of
 from errorbar.model.predicting.extrapolation import measure_importance
+from errorbar.model.predictor import Predictor
 from errorbar.model.record import Record
 from errorbar.nets.running import fitting
 from errorbar.nets.surgery.recall import recalling
@@ -100,13 +101,13 @@ def _solve(posed: Posed, train: Train, columns: Columns) -> Model:
     if problem.given is not None and problem.holds_out:
         unseen = problem.given.held_out
     fingerprints = Fingerprints.of(posed.data.seen, None if record.dense else unseen)
-    model = Model(record, fitted.members, importance, fingerprints, calibration.arrays)
-    return calibrate_pixels(model, posed, unseen) if record.dense else model
+    predictor = Predictor(record, fitted.members, importance, fingerprints, calibration.arrays)
+    return Model(calibrate_pixels(predictor, posed, unseen) if record.dense else predictor)
 
 
 def announce(model: Model) -> Model:
     """Warn of what the user would otherwise find only in the model's description."""
-    record = record_of(model)
+    record = predictor_of(model).record
     if record.unlabelled:
         warn(f"Left out {count(record.unlabelled, 'row')} with no target.")
     if guessed := [column.name for column in record.table_columns if column.is_guessed_useless]:

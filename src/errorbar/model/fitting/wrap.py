@@ -11,12 +11,13 @@ from torch import nn
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count, listing
 from errorbar._keywords import explains_keywords
-from errorbar.data.examples import Examples, gather, is_table, with_held_out
+from errorbar.data.examples import Examples, gather, open_examples, table_targets, with_held_out
 from errorbar.data.folds import Split
 from errorbar.data.images.maps import PixelTargets
 from errorbar.data.images.settings import Images
-from errorbar.data.inputs import RawInputs
-from errorbar.data.tables import Columns
+from errorbar.data.inputs import RawInputs, matrix_of
+from errorbar.data.sources.tables import TableSource
+from errorbar.data.tables import Columns, infer_schema
 from errorbar.data.targets import ClassTarget, NumberTargets, fit_targets
 from errorbar.data.tasks import choose_task, task_of_rows
 from errorbar.heads import Binary, Point
@@ -68,12 +69,13 @@ def wrap(
 
     Args:
         net: A module, or for an ensemble several of one architecture.
-        x, y: What it was trained on, or a large sample of that: arrays, or a data set or loader.
+        x, y: What it was trained on, or a large sample of that, in any form that `fit` takes. A
+            table's columns must be numbers, in the network's order.
         method: One that can start from a trained network. By default "laplace", or "ensemble" for
             several networks. Methods that train further do so on a copy.
         head: What its outputs mean. By default one number for each target, or logits. Class i is
             output i if the labels are numbers, and otherwise the i-th in sorted order.
-        held_out: Examples that it was not trained on, as `(x, y)`, a data set or a loader. They
+        held_out: Examples that it was not trained on, as `(x, y)` or data with targets. They
             calibrate the model. Without them, copies of a small network are trained again in
             folds to show its errors, and a large one is refused.
         training: For the methods that train further.
@@ -146,21 +148,31 @@ def _gather(
     net: nn.Module, x: Any, y: Any, held_out: Any, choices: Choices
 ) -> tuple[Examples, AnyInputs, torch.Tensor]:
     """Return the examples, how they reach the network, and an input with which to try it."""
-    settings = choices.task, choices.images, Columns(), None, None, held_out
-    request = ImageRequest(x, y, net, *settings, True, choices.training.progress).unpacked()
+    source, show = open_examples(x, y, Columns()), choices.training.progress
+    more = None if held_out is None else open_examples(held_out, None, Columns())
+    request = ImageRequest(source, net, choices.task, choices.images, None, None, more, True, show)
     if request.is_for_images:
         examples = gather_images(request)[0]
         survey: Any = examples.x
         return examples, survey.inputs, torch.zeros(2, *survey.inputs.shape)
-    if is_table(request.x):
-        raise InputError("wrap gives x to the network as it is, so pass an array, not a table.")
-    examples = gather(
-        request.x, request.y, columns=Columns(), task=choices.task, group=None, time=None
-    )
-    examples = with_held_out(examples, held_out)
+    if isinstance(source, TableSource) and source.y is not None:
+        examples = _as_numbers(source, choices.task)
+    else:
+        examples = gather(source, task=choices.task, group=None, time=None)
+    examples = with_held_out(examples, more, choices.task)
     assert isinstance(examples.x, np.ndarray)
-    inputs = RawInputs(shape=examples.x.shape[1:], tokens=takes_tokens(net, examples.x))
+    tokens = takes_tokens(net, examples.x)
+    inputs = RawInputs(shape=examples.x.shape[1:], tokens=tokens, layout=examples.schema)
     return examples, inputs, torch.from_numpy(inputs.transform(examples.x[:2]))
+
+
+def _as_numbers(source: TableSource, task: str | None) -> Examples:
+    """Take all of a table's columns but the targets, in its order and as they are."""
+    table, (labelled, found) = source.table, table_targets(source, task, None, None)
+    targets = found.names if source.target_names and found.names else ()
+    others = tuple(name for name in table.names if name not in targets)
+    schema = infer_schema(table, Columns(numeric=others), exclude=targets, keep=others)[0]
+    return replace(found, x=matrix_of(source, schema)[labelled], schema=schema)
 
 
 def _require_new(posed: Posed) -> None:

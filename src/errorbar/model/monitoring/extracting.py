@@ -4,7 +4,7 @@ import copy
 import hashlib
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, final
+from typing import Any, final
 
 import numpy as np
 import torch
@@ -14,8 +14,10 @@ from torch import nn
 from errorbar._arrays import Array, Floats
 from errorbar._errors import InputError
 from errorbar.data.inputs import ColumnInputs
+from errorbar.data.source import Batches
 from errorbar.inference.method import METHODS
 from errorbar.model.monitoring.feeding import Batch, feed
+from errorbar.model.predictor import Predictor
 from errorbar.model.probe import probe_input
 from errorbar.nets.network import tensors_of
 from errorbar.nets.running import running
@@ -24,10 +26,6 @@ from errorbar.ood.extractors.pytorch import TorchExtractor
 from errorbar.ood.network import Network
 from errorbar.ood.reading.anatomy import ENCODED, OUTPUT, Layer, Site, stages_of
 from errorbar.ood.rows import Linear
-from errorbar.ood.sources import Source
-
-if TYPE_CHECKING:
-    from errorbar.model.model import Model
 
 
 @final
@@ -38,26 +36,27 @@ class ModelExtractor(Extractor):
     to drop all that does not predict the target, and with it most signs of an odd row.
     """
 
-    def __init__(self, model: "Model", network: Network) -> None:
-        record = model._record
+    def __init__(self, predictor: Predictor, network: Network) -> None:
+        record = predictor.record
         if record.dense:
             raise InputError(
-                f"A monitor needs one prediction for each image, but this model does {model.task}. "
-                "Fit one on the same images with a pretrained network, such as 'timm:resnet18'."
+                "A monitor needs one prediction for each image, but this model does "
+                f"{record.targets.task}. Fit one on the same images with a pretrained network, "
+                "such as 'timm:resnet18'."
             )
         if network.preprocess is not None or network.images is not None:
             raise InputError(
                 "An errorbar model prepares its own inputs. Give it no preprocessing, and no "
                 "settings for images."
             )
-        self._model, self._batch_size = model, network.batch_size
+        self._predictor, self._batch_size = predictor, network.batch_size
         self._on_inputs = isinstance(record.inputs, ColumnInputs) and network.head_layer is None
         self._ends_in_features = METHODS.resolve(record.method).core.replaces_last_layer
-        self.task = "classification" if model.task == "classification" else "regression"
+        self.task = "classification" if record.targets.task == "classification" else "regression"
         self.classes, self.input_std = record.classes, getattr(record.inputs, "std", (1.0,))
 
-    def open(self, x: Any, y: Any, *, labelled: bool) -> Source:
-        return feed(self._model, x, y, labelled=labelled, size=self._batch_size)
+    def open(self, x: Any, y: Any, *, labelled: bool) -> Batches:
+        return feed(self._predictor, x, y, labelled=labelled, size=self._batch_size)
 
     def prepare(self, x: Batch) -> Inputs:
         return x
@@ -66,8 +65,8 @@ class ModelExtractor(Extractor):
         return inputs.seen if isinstance(inputs, Batch) else None
 
     def signature(self) -> Floats:
-        digest = hashlib.sha256(self._model._fingerprints.hashes.tobytes())
-        for _, tensor in sorted(self._model._members.state().items()):
+        digest = hashlib.sha256(self._predictor.fingerprints.hashes.tobytes())
+        for _, tensor in sorted(self._predictor.members.state().items()):
             digest.update(tensor.detach().cpu().numpy().tobytes())
         return np.frombuffer(digest.digest(), np.uint8).astype(np.float64)
 
@@ -78,7 +77,7 @@ class ModelExtractor(Extractor):
         elif self._ends_in_features:
             self.features = layers[-1].name
         encoded = Layer(ENCODED, ENCODED, inputs["0"].shape[1:], "first")
-        return [encoded] * isinstance(self._model._record.inputs, ColumnInputs) + layers
+        return [encoded] * isinstance(self._predictor.record.inputs, ColumnInputs) + layers
 
     def linear(self, layer: str) -> Linear | None:
         return self._member.linear(layer) if self._has_head else None
@@ -96,8 +95,8 @@ class ModelExtractor(Extractor):
 
     def _logits(self, x: Array) -> Floats:
         """Return those of the draws' mean probabilities, with the draws' mean log-sum-exp."""
-        with running(self._model._members.device):
-            draws: Any = self._model._posterior(torch.tensor(x))
+        with running(self._predictor.device):
+            draws: Any = self._predictor.posterior(torch.tensor(x))
         totals = special.logsumexp(draws.logits, axis=2, keepdims=True)
         mixed = special.logsumexp(draws.logits - totals, axis=0) - np.log(len(totals))
         return mixed + totals.mean(0)
@@ -107,7 +106,7 @@ class ModelExtractor(Extractor):
         """Whether the first member's own outputs are read, and not the whole model's."""
         if self._on_inputs or self._ends_in_features:
             return False
-        members, record = self._model._members, self._model._record
+        members, record = self._predictor.members, self._predictor.record
         with running(members.device):
             width = members[:1].outputs(probe_input(record)).shape[2]
         return width == members.head.outputs(record.targets.size)
@@ -115,9 +114,9 @@ class ModelExtractor(Extractor):
     @cached_property
     def _member(self) -> TorchExtractor:
         """A module of its own, as predictions swap the template's weights. No tensor is copied."""
-        stack = self._model._members.stack
+        stack = self._predictor.members.stack
         template, weights = stack.network.template, stack.member(0)
-        with running(self._model._members.device):
+        with running(self._predictor.device):
             shared: dict[int, Any] = {
                 id(slot): nn.Parameter(weights[name].detach(), requires_grad=False)
                 if isinstance(slot, nn.Parameter)

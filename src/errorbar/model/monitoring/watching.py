@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, final
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, final
 
 import numpy as np
 
@@ -11,8 +11,14 @@ from errorbar._errors import InputError
 from errorbar.data.inputs import add_reason
 
 if TYPE_CHECKING:
-    from errorbar.model.model import Model
     from errorbar.ood import Monitor
+
+
+@final
+class Ready(NamedTuple):
+    """Inputs that are encoded already."""
+
+    x: Array
 
 
 @final
@@ -24,7 +30,7 @@ class Watch:
     rate: float
 
     @classmethod
-    def of(cls, model: "Model", monitor: Any, rate: float) -> Self:
+    def of(cls, model: Any, monitor: Any, rate: float) -> Self:
         from errorbar.ood import Monitor, Network
 
         signature = model._ood_extractor(Network(model)).signature()
@@ -43,7 +49,6 @@ class Watch:
 
     def marked(self, x: Array, flags: Iterable[str]) -> Array:
         """Add its reason to the flags of those encoded inputs that are unusual."""
-        from errorbar.model.monitoring.feeding import Ready
         from errorbar.ood.thresholds import cutoff, p_values
 
         normal, marked = self.monitor.held_out_scores, np.array(list(flags), dtype=object)
@@ -65,7 +70,7 @@ class Watch:
 
     @classmethod
     def unpack(
-        cls, content: Mapping[str, Any], arrays: Mapping[str, Array], model: "Model"
+        cls, content: Mapping[str, Any], arrays: Mapping[str, Array], model: Any
     ) -> Self | None:
         if "monitor" not in content:
             return None

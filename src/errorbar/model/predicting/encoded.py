@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,56 +13,57 @@ from errorbar._errors import InputError, count
 from errorbar.calibrators.class_sets import with_class_sets
 from errorbar.data.inputs import add_reason
 from errorbar.model.predicting.extrapolation import widen
+from errorbar.model.predictor import Predictor
 from errorbar.model.probe import probe_input
 from errorbar.nets.running import running
 from errorbar.prediction import Prediction, annotate, concatenate
 from errorbar.prediction.draws import count_broken
 
-if TYPE_CHECKING:
-    from errorbar.model.model import Model
-
+_MOST_INPUTS, _MOST_PIXELS = 2**20, 2**23
 _MOST_OUTPUTS = 2**17  # Each of dozens of draws has as many.
 
 
-def examples_at_once(model: "Model", numbers: int) -> int:
-    """Return how many make a block whose inputs are at most so many numbers."""
-    size = numbers // math.prod(model._record.inputs.shape)
-    return max(min(size, _MOST_OUTPUTS // max(model._record.targets.size, 4)), 1)
+def examples_at_once(predictor: Predictor) -> int:
+    shape = predictor.record.inputs.shape
+    size = (_MOST_INPUTS if len(shape) < 3 else _MOST_PIXELS) // math.prod(shape)
+    return max(min(size, _MOST_OUTPUTS // max(predictor.record.targets.size, 4)), 1)
 
 
-def predict_block(model: "Model", values: Any, ids: Mapping[str, Array]) -> Prediction:
-    """Predict rows of a table or an array, given any of its columns of IDs that tell units."""
-    inputs: Any = model._record.inputs
-    shifts, spared = model._record.shifts, dict[str, Array]()
+def predict_block(predictor: Predictor, values: Any, ids: Mapping[str, Array]) -> Prediction:
+    """Predict a block of examples, given any of a table's columns of IDs that tell units."""
+    inputs: Any = predictor.record.inputs
+    shifts, spared = predictor.record.shifts, dict[str, Array]()
     columns = {**inputs.named(values), **ids} if shifts else {}
     reaches = np.empty((len(shifts), len(values)))
     for index, (shift, reach) in enumerate(zip(shifts, reaches, strict=True)):
-        reach[:] = shift.reach(columns, len(values), model._learnt.get(f"shifts.{index}.known"))
+        reach[:] = shift.reach(columns, len(values), predictor.learnt.get(f"shifts.{index}.known"))
         spared |= {name: (reach >= 0) | spared.get(name, False) for name in shift.spared}
-    x, distance, flags = inputs.encode(values, spared)
+    x, distance, flags, keys = inputs.encode(values, spared)
 
-    usual, units = torch.tensor(x) if shifts and model._watch else x, None
+    usual, units = torch.tensor(x) if shifts and predictor.watch else x, None
     for shift, reach in zip(shifts, reaches, strict=True):
         if (late := reach > 1 + 1e-9).any():
             add_reason(flags, late, f"later than the backtest of {shift.columns[0]} reached")
             # A horizon is about two quarters of the training range.
             distance[late, list(columns).index(shift.columns[0])] = 2 * (reach[late] - 1)
-        if shift.stand_ins is not None and model._watch:  # Nor is a monitor to mind those values.
+        if (
+            shift.stand_ins is not None and predictor.watch
+        ):  # Nor is a monitor to mind those values.
             rows = torch.from_numpy(reach >= 0)
             usual[rows] = shift.stand_ins.into(usual[rows], -1)
         if shift.end is None and units is None and {*shift.columns} <= columns.keys():
             # The rows of a new unit err alike, so scores must not count them as independent.
             units = np.where(reach >= 0, shift.units(columns), row_hashes(x[:, :64]).view(np.int64))
-    flags = model._watch.marked(np.asarray(usual), flags) if model._watch else flags
-    p = annotate(predict_encoded(model, torch.from_numpy(x), distance, reaches), flags=flags)
+    flags = predictor.watch.marked(np.asarray(usual), flags) if predictor.watch else flags
+    p = annotate(predict_encoded(predictor, torch.from_numpy(x), distance, reaches), flags=flags)
     if any(shift.correlations for shift in shifts):
         effects = [shift.effects(columns, r) for shift, r in zip(shifts, reaches, strict=True)]
         p = p._with(_effects=np.hstack(effects))
-    return p._with(_seen=model._fingerprints.seen(x), _units=units)
+    return p._with(_seen=predictor.fingerprints.seen(keys), _units=units)
 
 
 def predict_encoded(
-    model: "Model", x: Tensor, distance: Floats | None = None, reaches: Floats | None = None
+    predictor: Predictor, x: Tensor, distance: Floats | None = None, reaches: Floats | None = None
 ) -> Prediction:
     """Predict one row for each input.
 
@@ -71,28 +72,28 @@ def predict_encoded(
         reaches: Shape `(shift, example)`: what `Shift.reach` gives for each of the model's.
     """
     if not len(x):  # Not every network takes an empty batch, so cut a made-up one down.
-        return predict_encoded(model, probe_input(model._record))[:0]
+        return predict_encoded(predictor, probe_input(predictor.record))[:0]
     x = x.clone() if x.is_inference() else x
     if reaches is None or np.isnan(reaches).all():
-        return _alike(model, x, distance, {})
+        return _alike(predictor, x, distance, {})
     assert distance is not None
     kinds = 2 ** np.arange(len(reaches)) @ ~np.isnan(reaches)
     parts = []
     for rows in (np.flatnonzero(kinds == kind) for kind in np.unique(kinds)):
         shifts = {i: reach[rows] for i, reach in enumerate(reaches) if reach[rows[0]] >= 0}
-        parts.append(_alike(model, x[rows], distance[rows], shifts))
+        parts.append(_alike(predictor, x[rows], distance[rows], shifts))
     return concatenate(parts)[np.argsort(np.argsort(kinds, kind="stable"))]
 
 
 def _alike(
-    model: "Model", x: Tensor, distance: Floats | None, reaches: Mapping[int, Floats]
+    predictor: Predictor, x: Tensor, distance: Floats | None, reaches: Mapping[int, Floats]
 ) -> Prediction:
     """Predict rows to which the same shifts apply, given the reaches of those."""
-    record, posterior = model._record, model._posterior
+    record, posterior = predictor.record, predictor.posterior
     for index, reach in reaches.items():
         if (stand_ins := record.shifts[index].stand_ins) is not None:
             posterior = stand_ins.around(posterior, reach)
-    with running(model._members.device):
+    with running(predictor.device):
         draws = posterior(x)
     if broken := count_broken(draws):
         raise InputError(
@@ -101,12 +102,12 @@ def _alike(
         )
     for index, reach in reaches.items():
         draws = record.shifts[index].excess(draws, reach)
-    if model._importance is not None and distance is not None:
-        draws = widen(draws, distance, model._importance, record)
+    if predictor.importance is not None and distance is not None:
+        draws = widen(draws, distance, predictor.importance, record)
     targets: Any = record.targets
-    copula = model._learnt.get("copula")
+    copula = predictor.learnt.get("copula")
     p = targets.decode(draws) if copula is None else targets.decode(draws, copula)
-    if sets := section(model._learnt, f"shifts.{max(reaches)}.sets." if reaches else "sets."):
+    if sets := section(predictor.learnt, f"shifts.{max(reaches)}.sets." if reaches else "sets."):
         p = with_class_sets(sets, p)
     return annotate(p, names=record.names)
 

@@ -1,18 +1,29 @@
-"""Read the true values for a model's predictions from a table."""
+"""Read the true values for a model's predictions of rows or whole images."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from errorbar._arrays import Array
+from errorbar._arrays import to_numpy
 from errorbar._errors import InputError, count, option
-from errorbar.data.tables import Columns, Table, read_column, read_labels
+from errorbar.data.image_files import class_folders
+from errorbar.data.source import Source
+from errorbar.data.sources.files import FileSource
+from errorbar.data.sources.tables import TableSource
+from errorbar.data.tables import find_column, read_column, read_labels
 from errorbar.data.targets import ClassTarget
 from errorbar.model.record import Record
 
 
-def target_names(record: Record, names: Sequence[str] | None) -> Sequence[str]:
+def names_columns(source: Source) -> bool:
+    """Whether the true values are to be found among a table's own columns."""
+    return isinstance(source, TableSource) and (source.y is None or bool(source.target_names))
+
+
+def target_columns(record: Record, source: TableSource) -> list[str]:
     """Return the columns that hold the truth, in the model's order. By default, as in training."""
+    names: Any = source.target_names
     if not names or set(names) == set(record.names or ()):
         names = record.names or ()
     wanted = 1 if isinstance(record.targets, ClassTarget) else record.targets.size
@@ -21,13 +32,20 @@ def target_names(record: Record, names: Sequence[str] | None) -> Sequence[str]:
             f"This model has {count(wanted, 'target')}. "
             f"Name the column of each, in order, with {option('target', 'NAME')}."
         )
-    return names
+    return [find_column(source.table, name, role="target") for name in names]
 
 
-def read_truth(record: Record, table: Table, names: Sequence[str], options: Columns) -> Array:
-    """Return shape `(example, target)`, with NaN or None where a value is missing."""
-    if isinstance(record.targets, ClassTarget):
-        return read_labels(table, names[0], record.targets.classes, options)[:, None]
-    return np.stack(
-        [read_column(table, n, options, kind="number", role="target")[1] for n in names], axis=1
-    )
+def truth_in(record: Record, source: Source) -> Any:
+    """Those from columns have shape `(example, target)`, and NaN or None where one is missing."""
+    if isinstance(source, TableSource) and names_columns(source):
+        table, names, options = source.table, target_columns(record, source), source.needs.columns
+        if record.classes:
+            return read_labels(table, names[0], record.classes, options)[:, None]
+        each = (read_column(table, name, options, kind="number", role="target") for name in names)
+        return np.stack([values for _, values in each], axis=1)
+    if source.y is not None:
+        return to_numpy(source.y, "y") if isinstance(source.y, list) else source.y
+    if not (isinstance(source, FileSource) and source.folder):
+        raise InputError("This needs the true values: pass y.")
+    known = {str(label): label for label in record.classes}  # Folders name classes in text.
+    return pd.Series([known.get(name, name) for name in class_folders(source.folder)[1]]).to_numpy()

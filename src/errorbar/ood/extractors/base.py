@@ -10,10 +10,10 @@ import numpy as np
 from errorbar._arrays import Array, Floats, to_numpy
 from errorbar._errors import ErrorbarError, InputError
 from errorbar.data.image_files.folders import is_image
+from errorbar.data.source import Batches
 from errorbar.ood.reading.anatomy import Layer, Site, Task
 from errorbar.ood.reading.pictures import Recipe, is_decodable
 from errorbar.ood.rows import Linear
-from errorbar.ood.sources import Source
 from errorbar.ood.wording import in_python, named
 
 # A batch, by the names of the network's arguments. Positional ones are "0", "1" and so on.
@@ -49,8 +49,8 @@ class Extractor(ABC):
     tokenises = False
     published = False
 
-    def open(self, x: Any, y: Any, *, labelled: bool) -> Source | None:
-        """Open data in a form that only this network takes, or return None for `open_source`."""
+    def open(self, x: Any, y: Any, *, labelled: bool) -> Batches | None:
+        """Open data in a form that only this network takes, or return None for `batches_for`."""
         return None
 
     def prepare(self, x: Any) -> Inputs:

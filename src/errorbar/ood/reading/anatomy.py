@@ -69,6 +69,7 @@ class Anatomy(Settings):
         outputs: What a classifier with no head returns.
         differentiable: Whether the inputs can be moved along a gradient.
         inputs: The name, the shape for one example and the type of each input.
+        columns: If the inputs were a table's columns, their names.
     """
 
     task: Task
@@ -81,6 +82,7 @@ class Anatomy(Settings):
     outputs: Outputs = "logits"
     differentiable: bool
     inputs: tuple[tuple[str, tuple[int, ...], str], ...]
+    columns: tuple[str, ...] = ()
 
     def lacks(self, needs: Sequence[str]) -> str:
         """Say which of a detector's needs is not met, and how to meet it; or return ""."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from errorbar._arrays import Array, is_missing, refuse
 from errorbar._errors import InputError, listing, warn
-from errorbar.ood.sources import Source
+from errorbar.data.source import Batches
 from errorbar.ood.wording import in_python, named
 
 
@@ -27,7 +27,7 @@ def class_count(y: Array) -> int:
     return int(np.nanmax(y)) + 1 if y.dtype.kind in "biuf" else len(set(y.ravel().tolist()))
 
 
-def numbering_for(source: Source, classes: int, own: tuple[Any, ...]) -> "Numbering | None":
+def numbering_for(source: Batches, classes: int, own: tuple[Any, ...]) -> "Numbering | None":
     """Return how a source's labels are numbered, or None if they are no classes of the network."""
     if (named := _matched(source.classes, own)) is not None:
         return Numbering(classes, dict(enumerate(named)))

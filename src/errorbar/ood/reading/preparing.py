@@ -12,6 +12,8 @@ import numpy as np
 from errorbar._arrays import Array
 from errorbar._errors import InputError
 from errorbar.data.images.settings import setting
+from errorbar.data.sources.arrays import batch_size_for
+from errorbar.data.sources.batches import is_unstacked
 from errorbar.ood.extractors.base import Extractor
 from errorbar.ood.network import Network
 from errorbar.ood.reading.pictures import (
@@ -23,8 +25,6 @@ from errorbar.ood.reading.pictures import (
     to_pillow,
 )
 from errorbar.ood.reading.texts import is_tokenizer, padded, texts_in, tokenised
-from errorbar.ood.sources import batch_size_for
-from errorbar.ood.sources.batches import is_unstacked
 from errorbar.ood.wording import in_python
 
 

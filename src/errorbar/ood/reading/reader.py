@@ -9,6 +9,8 @@ import numpy as np
 
 from errorbar._arrays import Array, Floats, read_only
 from errorbar._errors import InputError, count
+from errorbar.data.source import Batches
+from errorbar.data.sources.arrays import batch_size_for
 from errorbar.ood.extractors import extractor_for
 from errorbar.ood.extractors.base import Extractor, Inputs, Take, copied
 from errorbar.ood.network import Network, Pooling
@@ -17,17 +19,17 @@ from errorbar.ood.reading.examining import examine
 from errorbar.ood.reading.labels import is_classes, numbering_for
 from errorbar.ood.reading.pooling import gram_sums, pooled
 from errorbar.ood.reading.preparing import Preparer
+from errorbar.ood.reading.sources import batches_for
 from errorbar.ood.rows import FEATURES, INPUTS, LABELS, LOGITS, SEEN, Linear, Rows, Tap, in_blocks
-from errorbar.ood.sources import Source, batch_size_for, open_source
 
 # The columns that detectors need, besides the last features and the logits.
 Wanted = Collection[Hashable]
-Batches = Iterator[tuple[Inputs, Array | None]]
+Prepared = Iterator[tuple[Inputs, Array | None]]
 
 
-def prepared(extractor: Extractor, network: Network, source: Source) -> Batches:
+def prepared(extractor: Extractor, network: Network, source: Batches) -> Prepared:
     """Yield the network's arguments and any targets, for each batch that has examples."""
-    for x, y in chain.from_iterable(starmap(Preparer(extractor, network), source.batches)):
+    for x, y in chain.from_iterable(starmap(Preparer(extractor, network), source.pairs)):
         inputs = extractor.prepare(x)
         if y is not None and len(y) != size_of(inputs):
             raise InputError(f"A batch has {size_of(inputs)} examples, but {len(y)} targets.")
@@ -56,15 +58,16 @@ class Reader:
             find_layer(anatomy.layers, name)
 
     @classmethod
-    def examining(cls, network: Network, x: Any, y: Any) -> tuple[Self, Source, Batches]:
+    def examining(cls, network: Network, x: Any, y: Any) -> tuple[Self, Batches, Prepared]:
         """Examine a network on the first batch, and return all the batches for `read`."""
         extractor = extractor_for(network)
         source = extractor.open(x, y, labelled=True)
-        source = source or open_source(x, y, network, labelled=True, ordered=False)
+        source = source or batches_for(network, x, y, labelled=True, ordered=False)
         batches = prepared(extractor, network, source)
         first = _first(batches, "x")
         targets = first[1] if source.targets is None else source.targets
         anatomy = examine(extractor, network, first[0], targets)
+        anatomy = anatomy.model_copy(update={"columns": tuple(source.columns)})
         return cls(network, extractor, anatomy), source, chain([first], batches)
 
     @property
@@ -75,7 +78,7 @@ class Reader:
     def input_std(self) -> tuple[float, ...]:
         return Preparer(self.extractor, self.network).input_std
 
-    def open(self, x: Any, *, labelled: bool = False, filled: str = "") -> tuple[Source, Batches]:
+    def open(self, x: Any, *, labelled: bool = False, filled: str = "") -> tuple[Batches, Prepared]:
         """Open further data. Unless they are `labelled`, any targets that they bring are ignored.
 
         Args:
@@ -85,16 +88,18 @@ class Reader:
         if now and not all(map(np.array_equal, now, self.last_layer or ())):
             raise InputError("net has been trained since the monitor was fitted. Fit it again.")
         source = self.extractor.open(x, None, labelled=labelled)
-        source = source or open_source(x, None, self.network, labelled=labelled, ordered=not filled)
+        source = source or batches_for(
+            self.network, x, None, self.anatomy.columns, labelled=labelled, ordered=not filled
+        )
         batches = prepared(self.extractor, self.network, source)
         batches = chain([_first(batches, filled)], batches) if filled else batches
         return source, batches if labelled else ((inputs, None) for inputs, _ in batches)
 
-    def read(self, source: Source, batches: Batches, wanted: Wanted) -> Iterator[Rows]:
+    def read(self, source: Batches, batches: Prepared, wanted: Wanted) -> Iterator[Rows]:
         """Yield blocks of rows, with labels if the batches have classes."""
         return in_blocks(self._each(source, batches, wanted))
 
-    def _each(self, source: Source, batches: Batches, wanted: Wanted) -> Iterator[Rows]:
+    def _each(self, source: Batches, batches: Prepared, wanted: Wanted) -> Iterator[Rows]:
         numbering = None
         for index, (inputs, y) in enumerate(batches):
             targets = y if source.targets is None else source.targets
@@ -193,7 +198,7 @@ class Reader:
         return [slice(start, start + size) for start in range(0, len(x), size)]
 
 
-def _first(batches: Batches, name: str) -> tuple[Inputs, Array | None]:
+def _first(batches: Prepared, name: str) -> tuple[Inputs, Array | None]:
     if (first := next(batches, None)) is None:
         raise InputError(f"{name} holds no examples. An iterator can be read only once.")
     return first

@@ -2,17 +2,18 @@
 
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, final
 
 from errorbar._arrays import Array, to_numpy
 from errorbar._errors import InputError, count, listing, suggest
-from errorbar.ood.sources.batches import (
+from errorbar.data.source import Batches, Needs, Source
+from errorbar.data.sources.arrays import USUAL_BATCH
+from errorbar.data.sources.batches import (
     PREPARED_KEYS,
     TARGET_KEYS,
-    USUAL_BATCH,
-    Source,
     inputs_in,
     is_unstacked,
+    split_batch,
 )
 
 
@@ -27,7 +28,32 @@ def is_hf_data(x: Any) -> bool:
     return isinstance(x, library.Dataset | library.IterableDataset)
 
 
-def open_hf_data(data: Any, y: Any, size: int | None, *, labelled: bool) -> Source:
+def is_table(data: Any, y: Any, needs: Needs) -> bool:
+    """Tell whether it has one number or text in each cell, and is to be read as such columns."""
+    kinds = sys.modules["datasets"].Value, sys.modules["datasets"].ClassLabel
+    plain = hasattr(data, "__len__") and data.format["type"] != "custom"
+    if not (plain and all(isinstance(one, kinds) for one in data.features.values())):
+        return False
+    texts = any("string" in one.dtype for one in data.features.values())
+    return not needs.foreign or bool(needs.expect) or (y is not None and not texts)
+
+
+@final
+class HuggingFaceSource(Source):
+    streams = True
+
+    def batches(self, size: int | None, *, labelled: bool) -> Batches:
+        found = _batches(self.x, self.y, size, labelled=labelled)
+        if self.needs.foreign:
+            return found
+        pairs = (
+            (split_batch(x, self.needs)[0] if isinstance(x, Mapping) else x, y)
+            for x, y in found.pairs
+        )
+        return found._replace(pairs=pairs)
+
+
+def _batches(data: Any, y: Any, size: int | None, *, labelled: bool) -> Batches:
     if not (y is None or isinstance(y, str)):
         raise InputError("A data set brings its own targets. Leave y out, or name their column.")
     column, indexed = label_column(data, y, needed=labelled), hasattr(data, "__len__")
@@ -48,7 +74,7 @@ def open_hf_data(data: Any, y: Any, size: int | None, *, labelled: bool) -> Sour
         return x, _known(to_numpy(batch[name], "y"), name, classes) if found and name else None
 
     batches = map(split, data.iter(size or USUAL_BATCH))
-    return Source(batches, len(data) if indexed else None, targets, classes=classes)
+    return Batches(batches, len(data) if indexed else None, targets, classes=classes)
 
 
 def label_column(data: Any, named: str | None, *, needed: bool) -> str | None:
@@ -87,7 +113,8 @@ def _known(y: Array, column: str | None, classes: tuple[str, ...]) -> Array | No
 
 def _inputs(columns: dict[str, Any]) -> Any:
     found = inputs_in(columns)
-    if not isinstance(found, dict) or any(key in found for key in (*PREPARED_KEYS, "features")):
+    whole = (*PREPARED_KEYS, *["features"] * (len(columns) > 1))
+    if not isinstance(found, dict) or any(key in found for key in whole):
         return found
     raw = [name for name, values in found.items() if is_unstacked(values)]
     if len(raw or found) == 1:

@@ -1,19 +1,26 @@
 """Split a labelled set into known classes and unknown ones, which serve as near outliers."""
 
-import os
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from errorbar._arrays import Array, require_same_order, to_numpy
+from errorbar._arrays import Array, to_numpy
 from errorbar._errors import InputError
-from errorbar.ood.sources.batches import TARGET_KEYS, is_whole, split_batch
-from errorbar.ood.sources.choice import Choice
-from errorbar.ood.sources.files import holds_text, read_stored
-from errorbar.ood.sources.huggingface import class_names, is_hf_data, label_column, labels_of
-from errorbar.ood.sources.opening import unpaired
+from errorbar.data.source import Needs
+from errorbar.data.sources.batches import TARGET_KEYS
+from errorbar.data.sources.files import FileSource
+from errorbar.data.sources.huggingface import (
+    HuggingFaceSource,
+    class_names,
+    label_column,
+    labels_of,
+)
+from errorbar.data.sources.opening import open_source
+from errorbar.data.sources.tables import TableSource
+from errorbar.data.sources.tensorflow import TensorFlowSource
+from errorbar.ood.datasets.choice import Choice
 
 
 def split_classes(
@@ -36,25 +43,25 @@ def split_classes(
     if known is None and unknown is None:
         raise InputError("Say which classes are known, or which are unknown, as in known=[0, 1].")
     choice = Choice(_listed(known, "known"), _listed(unknown, "unknown"), renumber)
-    x, y = unpaired(data)
-    if is_hf_data(x):
+    source = open_source(data, None, Needs(foreign=True, features=True))
+    x, y = source.x, source.y
+    if isinstance(source, HuggingFaceSource):
         return _hugging_face(x, y, choice)
+    if isinstance(source, TensorFlowSource):
+        return _tf_data(x, choice)
     if (torch_data := sys.modules.get("torch.utils.data")) and isinstance(x, torch_data.Dataset):
-        from errorbar.ood.sources.subsets import split_torch
+        from errorbar.ood.datasets.subsets import split_torch
 
         return split_torch(x, choice)
-    if hasattr(x, "element_spec"):
-        return _tf_data(x, choice)
-    if isinstance(x, str | os.PathLike) or holds_text(x):
-        x, y, *_ = read_stored(x, y, None, labelled=True, features=True)
-    elif isinstance(x, Mapping) and y is None:
-        x, y = split_batch(x)
-    if y is None or not is_whole(x):
+    if isinstance(source, TableSource):
+        x, y, _ = source.inputs(labelled=True)
+    elif isinstance(source, FileSource) and source.folder:
+        x, y = source.paths, source.classes() if y is None else y
+    if y is None:
         raise InputError(
             "data must bring labels: give (x, y), a data set or a folder for each class. "
             "For a loader, give loader.dataset."
         )
-    require_same_order(x.index if hasattr(x, "iloc") else None, y, "x")
     y = to_numpy(y, "y")
     inside, outside, numbers = choice.rows(y)
     first = _rows(x, inside, len(y)), numbers[inside] if renumber else y[inside]

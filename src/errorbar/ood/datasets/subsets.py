@@ -9,8 +9,8 @@ from torch.utils.data import Dataset, IterableDataset, Subset, TensorDataset
 
 from errorbar._arrays import Array, to_numpy
 from errorbar._errors import InputError
-from errorbar.ood.sources.batches import TARGET_KEYS
-from errorbar.ood.sources.choice import Choice
+from errorbar.data.sources.batches import TARGET_KEYS
+from errorbar.ood.datasets.choice import Choice
 
 
 def split_torch(data: Any, choice: Choice) -> tuple[Dataset[Any], Dataset[Any]]:

@@ -1,67 +1,59 @@
-"""Read `tf.data` sets, and load them from TensorFlow Datasets."""
+"""Read `tf.data` sets."""
 
 from collections.abc import Iterator
-from functools import partial
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 
 from errorbar._arrays import Array, to_numpy
-from errorbar._errors import InputError, import_extra
-from errorbar.ood.network import Network
-from errorbar.ood.sources.opening import Source, batch_size_for
+from errorbar._errors import InputError
+from errorbar.data.source import Batches, Needs, Source
+from errorbar.data.sources.arrays import batch_size_for
+from errorbar.data.sources.keras import split_element, warn_of_order
 
 _INFINITE, _UNKNOWN = -1, -2
 
 
-def load_tfds(name: str, split: str, **options: Any) -> Any:
-    """Return a `tf.data` set of dictionaries. The options are those of `tfds.load`."""
-    needed = partial(import_extra, extra="tfds", purpose="Loading a TensorFlow data set")
-    tfds, _ = needed("tensorflow_datasets"), needed("tensorflow")
-    if options.get("with_info") or options.get("batch_size") == -1:
-        raise InputError("with_info and batch_size=-1 give no data set. Use tfds.load for those.")
-    try:
-        return tfds.load(name, split=split, **options)
-    except (AssertionError, TypeError, ValueError) as error:
-        unknown = isinstance(error, tfds.core.DatasetNotFoundError)
-        # Its own message lists over a thousand names.
-        cause = "there is none of that name. tfds.list_builders() lists them." if unknown else error
-        raise InputError(f"Cannot load the TensorFlow data set {name!r}: {cause}") from error
+@final
+class TensorFlowSource(Source):
+    """A set of examples or of batches, which is iterated once."""
+
+    streams = True
+
+    def batches(self, size: int | None, *, labelled: bool) -> Batches:
+        return _batches(self.x, self.needs, size, labelled=labelled)
 
 
-def open_tf_data(x: Any, network: Network, *, labelled: bool, ordered: bool) -> Source:
-    """Open a set of examples or of batches, which is iterated once."""
+def _batches(x: Any, needs: Needs, together: int | None, *, labelled: bool) -> Batches:
     import tensorflow as tf
-
-    from errorbar.ood.sources.keras import declared_inputs, split_element, warn_of_order
 
     if _is_endless(x):
         raise InputError("This data set never ends. Leave out repeat(), or end it with take(n).")
-    inputs = tf.nest.flatten(split_element(x.element_spec, network)[0])
+    inputs = tf.nest.flatten(split_element(x.element_spec, needs)[0])
     if not inputs or not all(isinstance(spec, tf.TensorSpec) for spec in inputs):
         raise InputError(
             f"The inputs must be dense tensors, but this data set holds {x.element_spec!r:.200}. "
             "Pad ragged ones with to_tensor(), and fill sparse ones with tf.sparse.to_dense."
         )
-    if ordered and _is_shuffled(x):
+    if needs.ordered and _is_shuffled(x):
         warn_of_order()
     every = [spec for spec in tf.nest.flatten(x.element_spec) if isinstance(spec, tf.TensorSpec)]
     shapes, size = [spec.shape for spec in every], None
-    declared = [tensor.shape for tensor in declared_inputs(network).values()]
+    declared = [tensor.shape for tensor in needs.inputs.values()]
     if not _is_batched(x, shapes, [spec.shape for spec in inputs], declared):
         size = None if x.cardinality() < 0 else int(x.cardinality())
         # Examples of mixed sizes go singly, since padding would change their scores.
         alike = all(shape.is_fully_defined() for shape in shapes)
         like = np.empty((0, *inputs[0].shape)) if alike else None
-        x = x.batch(network.batch_size or batch_size_for(like) if alike else 1)
+        x = x.batch(together or batch_size_for(like) if alike else 1)
 
     def batches() -> Iterator[tuple[Any, Array | None]]:
         for element in x:
-            found, y = split_element(element, network)
+            found, y = split_element(element, needs)
             found = tf.nest.map_structure(np.array, found)
             yield found, to_numpy(y, "y") if labelled and y is not None else None
 
-    return Source(batches(), size)
+    return Batches(batches(), size)
 
 
 def _is_batched(data: Any, every: list[Any], inputs: list[Any], declared: list[Any]) -> bool:

@@ -1,11 +1,12 @@
 """Load a data set by name, through its own library."""
 
 import inspect
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from errorbar._errors import ErrorbarError, InputError, import_extra, suggest
-from errorbar.ood.sources.image_lists import read_image_list
+from errorbar.data.image_files.lists import read_image_list
 
 
 def dataset(name: str, /, split: str | None = None, **options: Any) -> Any:
@@ -71,8 +72,6 @@ def _hugging_face(name: str, split: str | None, options: dict[str, Any]) -> Any:
 
 
 def _tfds(name: str, split: str | None, options: dict[str, Any]) -> Any:
-    from errorbar.ood.sources.tensorflow import load_tfds
-
     return load_tfds(name, split or "train", **options)
 
 
@@ -83,3 +82,18 @@ def _list(name: str, split: str | None, options: dict[str, Any]) -> Any:
 
 
 _LOADERS = {"torchvision": _torchvision, "hf": _hugging_face, "tfds": _tfds, "list": _list}
+
+
+def load_tfds(name: str, split: str, **options: Any) -> Any:
+    """Return a `tf.data` set of dictionaries. The options are those of `tfds.load`."""
+    needed = partial(import_extra, extra="tfds", purpose="Loading a TensorFlow data set")
+    tfds, _ = needed("tensorflow_datasets"), needed("tensorflow")
+    if options.get("with_info") or options.get("batch_size") == -1:
+        raise InputError("with_info and batch_size=-1 give no data set. Use tfds.load for those.")
+    try:
+        return tfds.load(name, split=split, **options)
+    except (AssertionError, TypeError, ValueError) as error:
+        unknown = isinstance(error, tfds.core.DatasetNotFoundError)
+        # Its own message lists over a thousand names.
+        cause = "there is none of that name. tfds.list_builders() lists them." if unknown else error
+        raise InputError(f"Cannot load the TensorFlow data set {name!r}: {cause}") from error

@@ -1,0 +1,166 @@
+"""Tell a batch's inputs from its targets, and read an iterable of batches or examples."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, islice
+from numbers import Real
+from typing import Any, final
+
+import numpy as np
+import pandas as pd
+from PIL.Image import Image
+
+from errorbar._arrays import to_numpy
+from errorbar._errors import InputError, listing
+from errorbar.data.source import Batches, Needs, Pairs, Source
+from errorbar.data.sources.arrays import USUAL_BATCH
+
+TARGET_KEYS = ("y", "target", "targets", "label", "labels")
+PREPARED_KEYS = ("input_ids", "pixel_values")
+_ARRAY_KEYS = ("x", "input", "inputs", "image", "img")
+_INPUT_KEYS = (*_ARRAY_KEYS, "text", "sentence")
+_TEXT_PAIRS = (
+    *(("text", "text_pair"), ("sentence1", "sentence2"), ("premise", "hypothesis")),
+    *(("question1", "question2"), ("question", "sentence")),
+)
+_UNSTACKED = (str, os.PathLike, Image)
+
+
+@final
+class IterableSource(Source):
+    """It gives batches; or single examples, if the first is plainly one."""
+
+    streams = True
+
+    def batches(self, size: int | None, *, labelled: bool) -> Batches:
+        return Batches(streamed(self.x, size, self.needs))
+
+
+def split_batch(batch: Any, needs: Needs) -> tuple[Any, Any]:
+    """Return the inputs of a batch, and its targets or None."""
+    if isinstance(batch, Mapping):
+        return (batch, None) if needs.by_name else _split_mapping(batch, needs)
+    if not (isinstance(batch, tuple | list) and batch):
+        return batch, None
+    first = batch[0]
+    row = not needs.foreign and isinstance(first, list | tuple) and all(map(np.isscalar, first))
+    if (row and not is_unstacked(first)) or not is_whole(first):
+        return batch, None
+    return _split_pair(batch)
+
+
+def split_example(item: Any, needs: Needs) -> tuple[Any, Any]:
+    """Return the input of one example, and its target or None."""
+    named = isinstance(item, tuple | list) and isinstance(next(iter(item), 0), _UNSTACKED)
+    paired = named or (isinstance(item, tuple) and _is_example(item))
+    return _split_pair(item) if paired else split_batch(item, needs)
+
+
+def _split_pair(parts: Sequence[Any]) -> tuple[Any, Any]:
+    if len(parts) > 2:
+        raise InputError(f"A batch has {len(parts)} parts. It must be (inputs, targets).")
+    return parts[0], parts[1] if len(parts) == 2 else None
+
+
+def _split_mapping(batch: Mapping[str, Any], needs: Needs) -> tuple[Any, Any]:
+    if not needs.foreign:
+        keys = (*_ARRAY_KEYS, "pixel_values", "features"), (*TARGET_KEYS, "mask", "masks")
+        x, y = ([batch[key] for key in some if key in batch] for some in keys)
+        if len(x) != 1 or len(y) > 1:
+            raise InputError(
+                f"A batch has the keys {listing(batch)}. It needs one of {listing(keys[0])} "
+                f"for the inputs, and one of {listing(keys[1])} for the targets."
+            )
+        return x[0], y[0] if y else None
+    columns = {key: value for key, value in batch.items() if key not in TARGET_KEYS}
+    taken = {key: value for key, value in columns.items() if key in needs.keywords}
+    several = len(taken) > 1 and columns.keys().isdisjoint(PREPARED_KEYS)
+    targets = next((batch[key] for key in TARGET_KEYS if key in batch), None)
+    return taken if several else inputs_in(columns), targets
+
+
+def inputs_in(columns: Mapping[str, Any]) -> Any:
+    """Return the column or the two texts with a usual name, or else all of them."""
+    if any(key in columns for key in PREPARED_KEYS):
+        return {key: part for key, part in columns.items() if not is_unstacked(part)}
+    for first, second in _TEXT_PAIRS:
+        if first in columns and second in columns:
+            return columns[first], columns[second]
+    return next((columns[key] for key in _INPUT_KEYS if key in columns), columns)
+
+
+def is_whole(x: Any) -> bool:
+    """Tell all the inputs from a list of batches or examples, each of which brings its targets."""
+    if isinstance(x, list) and x and isinstance(x[0], Mapping):
+        return False
+    if isinstance(x, list) and x and isinstance(x[0], list | tuple) and 0 < len(x[0]) <= 2:
+        first, last = x[0][0], x[0][-1]
+        batch = getattr(first, "ndim", 0) > 1 or isinstance(first, Mapping) or is_unstacked(first)
+        inputs = isinstance(first, _UNSTACKED) or getattr(first, "ndim", 0) == 1
+        # Two strings are a pair of texts.
+        labelled = _is_label(last) and not (isinstance(first, str) and isinstance(last, str))
+        return not (batch or (inputs and labelled))
+    return hasattr(x, "shape") or (isinstance(x, Mapping | Sequence) and not isinstance(x, str))
+
+
+def is_unstacked(x: Any) -> bool:
+    """Tell whether it is a sequence of texts, paths or Pillow images."""
+    listed = isinstance(x, Sequence) and not isinstance(x, str)
+    listed = listed or (getattr(x, "ndim", 0) == 1 and getattr(x.dtype, "kind", "") in ("O", "U"))
+    return listed and isinstance(next(iter(x), None), _UNSTACKED)
+
+
+def streamed(items: Iterable[Any], size: int | None, needs: Needs) -> Pairs:
+    rest = iter(items)
+    for first in rest:
+        every = chain([first], rest)
+        if _is_example(first):
+            yield from grouped(every, size, needs)
+        else:
+            yield from (split_batch(batch, needs) for batch in every)
+
+
+def grouped(examples: Iterable[Any], size: int | None, needs: Needs) -> Pairs:
+    """Join single examples into batches."""
+    rest = iter(examples)
+    while some := list(islice(rest, size or 2 * USUAL_BATCH)):
+        if needs.foreign:
+            batch = _joined(some)
+            yield split_batch(batch, needs) if isinstance(batch, Mapping | tuple) else (batch, None)
+            continue
+        # Our models read each one as it is, since images may differ in size, type and layout.
+        x, y = map(list, zip(*(split_example(one, needs) for one in some), strict=True))
+        rows = pd.DataFrame(x) if isinstance(x[0], Mapping | pd.Series) and needs.by_name else x
+        yield rows, None if any(target is None for target in y) else y
+
+
+def _is_label(value: Any) -> bool:
+    return np.isscalar(value) or getattr(value, "shape", None) == ()
+
+
+def _is_example(item: Any) -> bool:
+    if isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], _UNSTACKED):
+        return isinstance(item, tuple) or type(item[0]) is not type(item[1])
+    if isinstance(item, tuple | list):
+        return len(item) == 2 and is_whole(item[0]) and _is_label(item[1])
+    parts = item.values() if isinstance(item, Mapping) else [item]
+    return any(isinstance(part, _UNSTACKED) or _is_label(part) for part in parts)
+
+
+def _joined(items: Sequence[Any]) -> Any:
+    """Stack what has one shape. The rest stays in lists, to be resized or padded."""
+    first = items[0]
+    if isinstance(first, Mapping):
+        if odd := next((item for item in items if item.keys() != first.keys()), None):
+            raise InputError(
+                f"One example has the keys {listing(first)}, and another {listing(odd)}. "
+                "Give all the same keys."
+            )
+        return {key: _joined([item[key] for item in items]) for key in first}
+    numbers = isinstance(first, list) and all(isinstance(value, Real) for value in first)
+    if isinstance(first, tuple | list) and not numbers:
+        return tuple(_joined(parts) for parts in zip(*items, strict=True))
+    if isinstance(first, _UNSTACKED):
+        return list(items)
+    arrays = [to_numpy(item, "x") for item in items]
+    return np.stack(arrays) if len({array.shape for array in arrays}) == 1 else arrays

@@ -1,0 +1,125 @@
+"""Torch's data sets and loaders."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import tee
+from typing import Any, final
+
+import numpy as np
+from torch import Tensor, from_numpy
+from torch.utils import data
+from torch.utils.data import DataLoader, Dataset
+
+from errorbar._arrays import Array, to_numpy
+from errorbar._errors import InputError
+from errorbar.data.source import Batches, Source
+from errorbar.data.sources.batches import grouped, split_batch, split_example, streamed
+
+_ROWS_TO_COMPARE = 128
+
+
+@final
+class TorchSource(Source):
+    """Its examples come in the data set's order, whatever a loader's own settings."""
+
+    streams = True
+
+    def batches(self, size: int | None, *, labelled: bool) -> Batches:
+        x = self.x
+        if isinstance(x, DataLoader):
+            if self.needs.foreign or not (self.order and self._is_plain()):
+                return Batches(streamed(self.loader, size, self.needs))
+            items = map(x.dataset.__getitem__, self.order)
+            return Batches(grouped(items, x.batch_size, self.needs), len(self.order))
+        if isinstance(x, data.IterableDataset) or not hasattr(x, "__len__"):
+            return Batches(grouped(x, size, self.needs))
+        return Batches(grouped(map(x.__getitem__, range(len(x))), size, self.needs), len(x))
+
+    @cached_property
+    def loader(self) -> Any:
+        return in_order(self.x)
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The data set's number for each example, or nothing if they cannot be read singly."""
+        dataset = self.loader.dataset
+        single = not isinstance(dataset, data.IterableDataset) and hasattr(dataset, "__len__")
+        return list(self.loader.sampler) if single and self.loader.batch_size else []
+
+    def example(self, row: int) -> tuple[Any, Any]:
+        """Return one input and its target, as the loader's collate function gives them."""
+        item = self.loader.dataset[self.order[row]]
+        if (batch := self._collated(item)) is None:
+            return split_example(item, self.needs)
+        x, y = split_batch(batch, self.needs)
+        return x[0], None if y is None else y[0]
+
+    def _collated(self, item: Any) -> Any:
+        """Return a batch of one item, or None if collating only lists or stacks them."""
+        collate = self.loader.collate_fn
+        batch = [item] if collate is data.default_collate else collate([item])
+        return None if isinstance(batch, list) and len(batch) == 1 and batch[0] is item else batch
+
+    def _is_plain(self) -> bool:
+        """Whether the loader adds nothing to its data set but the order."""
+        if self.x.collate_fn is data.default_collate:
+            return not self.x.num_workers
+        return self._collated(self.x.dataset[self.order[0]]) is None
+
+    def augments(self, x: Array) -> bool:
+        """Whether a second reading gives other inputs than `x`, the first."""
+        seen = 0
+        for batch, _ in self.batches(_ROWS_TO_COMPARE, labelled=False).pairs if self.order else ():
+            again = to_numpy(batch, "x")
+            if not np.array_equal(again.ravel(), x[seen : seen + len(again)].ravel()):
+                return True
+            if (seen := seen + len(again)) >= _ROWS_TO_COMPARE:
+                break
+        return False
+
+
+def in_order(source: Any) -> DataLoader[Any]:
+    """Return a loader of every example in the data set's order."""
+    if isinstance(source, Dataset):
+        return DataLoader(source, batch_size=256)
+    if source.batch_size is None:
+        return source
+    sampler: Any = source.sampler
+    resamples = type(sampler) is data.RandomSampler and (
+        sampler.replacement or len(sampler) != len(sampler.data_source)
+    )
+    if resamples or isinstance(sampler, data.WeightedRandomSampler):
+        raise InputError(
+            "This loader repeats some examples and skips others, which would distort probabilities "
+            "and lose the order of the rows. Pass loader.dataset."
+        )
+    settings = {name: getattr(source, name) for name in ("batch_size", "collate_fn", "num_workers")}
+    if type(sampler) is data.SubsetRandomSampler:
+        return DataLoader(source.dataset, sampler=sampler.indices, **settings)
+    if type(sampler) in (data.RandomSampler, data.SequentialSampler):
+        return DataLoader(source.dataset, **settings)
+    return source
+
+
+@final
+@dataclass(frozen=True)
+class Redraw:
+    """Reads chosen rows of a data set anew, so that its augmentations differ each time.
+
+    Attributes:
+        encode: Turns the user's inputs and targets into the network's.
+    """
+
+    source: TorchSource
+    encode: Callable[[Array, Array], tuple[Array, Array]]
+
+    def __call__(self, batches: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield inputs and targets for each `(member, example)` tensor of row numbers."""
+        source, (batches, shapes) = self.source, tee(batches)
+        wanted = ([source.order[row] for row in rows.flatten().tolist()] for rows in batches)
+        settings = {name: getattr(source.loader, name) for name in ("collate_fn", "num_workers")}
+        loader = DataLoader(source.loader.dataset, batch_sampler=wanted, **settings)
+        for batch, rows in zip(loader, shapes, strict=True):
+            x, y = self.encode(*(to_numpy(part, "x") for part in split_batch(batch, source.needs)))
+            yield from_numpy(x).unflatten(0, rows.shape), from_numpy(y).unflatten(0, rows.shape)

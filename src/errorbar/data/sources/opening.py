@@ -1,0 +1,170 @@
+"""The one place that looks at the type of what a user gives as data."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL.Image import Image
+
+from errorbar._arrays import require_same_order, to_numpy
+from errorbar._errors import InputError
+from errorbar.data.image_files import is_npz, read_npz
+from errorbar.data.image_files.lists import is_image_list, read_image_list
+from errorbar.data.image_files.npz import read_npy, read_npz_named
+from errorbar.data.source import Needs, Source
+from errorbar.data.sources.arrays import ArraySource
+from errorbar.data.sources.batches import IterableSource, is_unstacked, is_whole, split_batch
+from errorbar.data.sources.files import FileSource, are_files, is_image_name
+from errorbar.data.sources.huggingface import HuggingFaceSource, is_hf_data, is_table
+from errorbar.data.sources.keras import KerasSource, is_py_dataset, several_inputs
+from errorbar.data.sources.tables import TableSource
+from errorbar.data.sources.tensorflow import TensorFlowSource
+from errorbar.data.tables import Table, frame_of_rows, is_frame
+from errorbar.data.tables.parquet import is_dataset
+
+_MOST_COLOURS = 4
+
+
+def open_source(x: Any, y: Any, needs: Needs) -> Source:
+    """Open any data. With no `y`, `x` may be a pair of inputs and targets."""
+    if several := several_inputs(x, y, needs):
+        return ArraySource(*several, needs)
+    if y is None and _is_pair(x, needs):
+        x, y = x
+    source = _open(x, y, needs)
+    if source.streams and y is not None and not isinstance(source, HuggingFaceSource):
+        raise InputError("A data set, loader or iterator brings its own targets, so leave y out.")
+    if isinstance(y, pd.Series | pd.DataFrame):
+        require_same_order(source.index, y, "x")
+    return source
+
+
+def parts_of(source: Source, size: int, *, labelled: bool = False) -> Iterator[Source]:
+    """Yield sources that fit in memory: a stream's batches, a file's chunks, or else itself."""
+    if source.streams:
+        pairs = source.batches(size, labelled=labelled).pairs
+        return (_open(x, y if labelled else None, source.needs) for x, y in pairs)
+    chunked = isinstance(source, TableSource) and not labelled
+    return source.chunks() if chunked else iter([source])  # type: ignore[attr-defined]
+
+
+def collected(source: Source) -> Source:
+    """Read all the inputs and targets of a stream into memory."""
+    if not source.streams:
+        return source
+    pairs = list(source.batches(256, labelled=True).pairs)
+    if not pairs or any(y is None for _, y in pairs):
+        raise InputError("x must give batches of (inputs, targets), but it gave no targets.")
+    x, y = map(_concatenated, zip(*pairs, strict=True))
+    return _open(x, y, source.needs)
+
+
+def _open(x: Any, y: Any, needs: Needs) -> Source:
+    if isinstance(x, Source):
+        return replace(x, y=x.y if y is None else y, needs=needs)
+    if is_hf_data(x):
+        table = is_table(x, y, needs)
+        return TableSource(x.to_pandas(), y, needs) if table else HuggingFaceSource(x, y, needs)
+    if isinstance(x, str | os.PathLike):
+        return _of_path(x, y, needs)
+    first = x[0] if isinstance(x, list) and x else x
+    named = isinstance(first, Mapping) and isinstance(y, str) and y in first
+    if isinstance(first, Mapping) and first is not x and (named or needs.by_name):
+        x = pd.DataFrame(x)
+    if isinstance(x, Table) or is_frame(x := frame_of_rows(x) if needs.by_name or named else x):
+        return TableSource(x, y, needs)
+    if (torch := sys.modules.get("torch.utils.data")) and isinstance(
+        x, torch.Dataset | torch.DataLoader
+    ):
+        from errorbar.data.sources.datasets import TorchSource
+
+        return TorchSource(x, y, needs)
+    if hasattr(x, "element_spec") and "tensorflow" in sys.modules:
+        return TensorFlowSource(x, y, needs)
+    if is_py_dataset(x):
+        return KerasSource(x, y, needs)
+    x = [x] if isinstance(x, Image) else x.toarray() if hasattr(x, "toarray") else x
+    if isinstance(x, Iterable) and not is_whole(x):
+        return IterableSource(x, y, needs)
+    if needs.foreign and not is_whole(x):
+        raise InputError(f"x must be an array, a data set or batches, but got {x!r:.60}.")
+    if isinstance(x, Mapping):
+        x, own = split_batch(x, needs)
+        y = own if y is None else y
+    if not is_unstacked(x):
+        return ArraySource(x, y, needs)
+    x = list(x) if type(x) is tuple else x
+    return (FileSource if are_files(x, or_texts=needs.foreign) else ArraySource)(x, y, needs)
+
+
+def _of_path(given: Any, y: Any, needs: Needs) -> Source:
+    path = Path(os.path.expanduser(given))  # noqa: PTH111, as Path.expanduser fails on "~text".
+    # Path.is_dir and Path.is_file fail on a long text.
+    folder, file, suffix = os.path.isdir(path), os.path.isfile(path), path.suffix.lower()  # noqa: PTH112, PTH113
+    found: Source
+    if folder and not is_dataset(path):
+        found = FileSource(path, None, needs)
+    elif is_npz(path):
+        named = read_npz_named(path, ("features", "logits")) if needs.features else {}
+        own = named.pop("y", None)
+        x, own = (named, own) if named else read_npz(path)
+        found = ArraySource(x, own, needs)
+    elif not os.path.lexists(path):
+        fix = "If it is a text, put it in a list." if needs.foreign else "Check the path."
+        raise InputError(f"There is no file or folder {given!s:.200}. {fix}")
+    elif suffix == ".npy" and not _is_one_image(array := read_npy(path), needs):
+        found = ArraySource(array, None, needs)
+    elif suffix == ".txt" and file and is_image_list(path):
+        found = FileSource(*read_image_list(path), needs)
+    elif is_image_name(path):
+        found = FileSource([given], None, needs)
+    else:
+        return TableSource(given, y, needs)
+    if isinstance(y, str) and needs.foreign:
+        raise InputError(f"y={y!r} names a column, but {given} is not a table. Leave y out.")
+    return found if y is None else replace(found, y=y)
+
+
+def _is_one_image(array: Any, needs: Needs) -> bool:
+    """For a model of images, an array may be one of them or a stack."""
+    if needs.shape is None or len(needs.shape) != 3 or array.ndim > 3:
+        return False
+    return array.ndim < 3 or needs.shape[0] > 1 or min(array.shape[::2]) <= _MOST_COLOURS
+
+
+def _is_pair(data: Any, needs: Needs) -> bool:
+    """Tell `(x, y)` from a tuple of two examples."""
+    if type(data) is not tuple or len(data) != 2:
+        return False
+    x, y = data
+    if isinstance(x, str | os.PathLike):
+        exists = os.path.exists(os.path.expanduser(x))  # noqa: PTH110, PTH111
+        return is_whole(y) or (exists and not is_image_name(x))
+    if isinstance(y, str) and not is_image_name(y):  # It names a column.
+        return True
+    if isinstance(x, Source | Table) or is_hf_data(x) or is_frame(x) or is_unstacked(x):
+        return True
+    if needs.shape is None or isinstance(x, Mapping):
+        return is_whole(x) and not (needs.by_name and isinstance(y, Mapping))
+    if not hasattr(x, "shape"):
+        return is_whole(x) and len(x) > 0 and np.ndim(x[0]) >= min(len(needs.shape), 2)
+    if len(needs.shape) == 3 and len(x.shape) == 3 == np.ndim(y):
+        return not _is_one_image(x, needs)
+    return len(x.shape) > min(len(needs.shape), np.ndim(y)) or needs.shape == (1,) != x.shape
+
+
+def _concatenated(parts: tuple[Any, ...]) -> Any:
+    if is_frame(parts[0]):
+        return pd.concat(parts)
+    if isinstance(parts[0], list) and not np.isscalar(next(iter(parts[0]), 0)):
+        return list(chain.from_iterable(parts))
+    try:
+        return np.concatenate([to_numpy(part, "x") for part in parts])
+    except ValueError as error:
+        raise InputError(f"The batches of x must agree in shape, but {error}.") from error

@@ -1,0 +1,45 @@
+"""Predictions beside the table that they belong to, for results that are written as tables."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from errorbar._arrays import Array
+from errorbar.data.source import Source
+from errorbar.data.sources.files import FileSource
+from errorbar.data.sources.opening import collected, parts_of
+from errorbar.data.sources.tables import TableSource
+from errorbar.data.tables import Columns, Table, read_table
+from errorbar.model.predicting.rows import TOGETHER, predict_rows
+from errorbar.model.predicting.truth import names_columns, target_columns, truth_in
+from errorbar.model.predictor import Predictor
+from errorbar.prediction import Prediction
+
+
+def predict_tables(predictor: Predictor, source: Source) -> Iterator[tuple[Table, Prediction]]:
+    """Yield each chunk of a table with its prediction. Other examples get one of their names."""
+    done = 0
+    for part in parts_of(source, TOGETHER):
+        p = predict_rows(predictor, part)
+        yield _table_of(predictor, part, range(done, done := done + len(p))), p
+
+
+def predict_labelled(
+    predictor: Predictor, source: Source
+) -> tuple[Table, list[str], Prediction, Array]:
+    """Return that table, its columns that are no features, the prediction and the true values."""
+    source, record = collected(source), predictor.record
+    y, p = truth_in(record, source), predict_rows(predictor, source)
+    table, y = _table_of(predictor, source, range(len(p))), np.asarray(y).reshape(len(p), -1)
+    if not isinstance(source, TableSource):
+        return table, list(table.names), p, y
+    return table, target_columns(record, source) if names_columns(source) else [], p, y
+
+
+def _table_of(predictor: Predictor, source: Source, numbers: range) -> Table:
+    if isinstance(source, TableSource):
+        return source.table
+    noun, files = predictor.record.example, source.paths if isinstance(source, FileSource) else ()
+    names = [*map(str, files)] or [f"{noun} {number}" for number in numbers]
+    return read_table(pd.DataFrame({noun: names}), Columns())

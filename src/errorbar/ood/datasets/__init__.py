@@ -1,0 +1,1 @@
+"""Make the data sets on which detectors are compared."""
