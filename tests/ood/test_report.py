@@ -19,9 +19,10 @@ from scipy import stats
 from sklearn.metrics import f1_score, roc_auc_score
 
 import errorbar as eb
-from errorbar.ood.comparison import Comparison, Trial, _description
+from errorbar.ood.comparison import Comparison
 from errorbar.ood.detectors.names import resolve
 from errorbar.ood.report import pictures
+from errorbar.ood.results import Trial, _description
 
 TAG = "_</script><img>$\\x$&"
 NETS, SETS = ("a", TAG, "c"), ("far/x", "far/y", "near")

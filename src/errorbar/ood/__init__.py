@@ -28,12 +28,12 @@ from errorbar.ood.detectors.shaping import AdaScale, AshB, AshP, AshS, ReAct, Sc
 from errorbar.ood.detectors.subspace import Residual, ViM
 from errorbar.ood.fitting import fit, layers
 from errorbar.ood.known import Known
+from errorbar.ood.loading import load
 from errorbar.ood.metrics import evaluate
 from errorbar.ood.monitor import Monitor, Reading
 from errorbar.ood.network import Network
 from errorbar.ood.reading.anatomy import Layer
 from errorbar.ood.rows import Rows
-from errorbar.ood.saving import load
 from errorbar.ood.thresholds import ShiftTest
 
 __all__ = [

@@ -7,7 +7,7 @@ import numpy as np
 
 from errorbar._arrays import Array, check_share
 from errorbar._errors import InputError, listing, warn
-from errorbar.ood.comparison import NORMAL, Comparison, Trial
+from errorbar.ood.comparison import Comparison
 from errorbar.ood.detectors.base import Detector
 from errorbar.ood.detectors.catalogue import built_in, variants
 from errorbar.ood.detectors.names import Choice, resolve
@@ -16,6 +16,7 @@ from errorbar.ood.metrics import Metrics, named
 from errorbar.ood.network import as_network
 from errorbar.ood.reading.anatomy import Anatomy
 from errorbar.ood.reading.reader import Reader
+from errorbar.ood.results import NORMAL, Trial
 from errorbar.ood.rows import FEATURES, KEYS, LABELS, Rows
 from errorbar.ood.splitting import Keys
 from errorbar.ood.summaries import Reservoir

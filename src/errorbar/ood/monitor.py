@@ -16,6 +16,7 @@ from errorbar.ood.detectors.combined import Combined
 from errorbar.ood.learning import Fitted, columns_for, shown
 from errorbar.ood.reading.reader import Reader
 from errorbar.ood.rows import LABELS
+from errorbar.ood.saving import save
 from errorbar.ood.thresholds import ShiftTest
 from errorbar.ood.wording import named
 
@@ -202,8 +203,6 @@ class Monitor:
 
     def save(self, path: StrPath) -> None:
         """Write one file, which holds no code and not the network."""
-        from errorbar.ood.saving import save
-
         save(self, path)
 
     def _spectrum(self) -> tuple[Floats, int] | None:

@@ -1,5 +1,6 @@
 """A small network that post-processes a forecast. Only its training needs torch."""
 
+from functools import partial
 from typing import Any, final
 
 import numpy as np
@@ -10,7 +11,7 @@ from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, Given, Sta
 from errorbar.calibrators.recalibration.emos import mean_and_variance
 from errorbar.prediction import Continuous, Normal
 
-LEAST_STD = 1e-3
+_LEAST_STD = 1e-3
 
 
 @CALIBRATORS.register
@@ -55,23 +56,23 @@ class CRPSNet(CalibrationMethod):
         }
         scaled = (error - state["error"][0]) / state["error"][1]
         return state | train(
-            start, (x - state["centre"]) / state["spread"], given.group, scaled, rng
+            _forward, start, (x - state["centre"]) / state["spread"], given.group, scaled, rng
         )
 
     def apply(self, state: State, p: Continuous, given: Given) -> Continuous:
         x = (_inputs(p, given) - state["centre"]) / state["spread"]
         # A group that calibration lacked is taken for an average one.
         places = np.vstack([state["places"], state["places"].mean(0)])
-        out = forward(state, np.hstack([x, places[np.minimum(given.group, len(places) - 1)]]))
-        bias, unit = state["error"]
-        std = unit * (np.logaddexp(0, out[:, 1]) + LEAST_STD)
-        return Normal(p.mean + bias + unit * out[:, 0], std)
+        x = np.hstack([x, places[np.minimum(given.group, len(places) - 1)]])
+        (mean, std), (bias, unit) = _forward(state, x, partial(np.logaddexp, 0)), state["error"]
+        return Normal(p.mean + bias + unit * mean, unit * std)
 
 
-def forward(weights: dict[str, Any], x: Any) -> Any:
-    """Return the mean and the raw scale, for arrays and tensors alike."""
+def _forward(weights: dict[str, Any], x: Any, softplus: Any) -> tuple[Any, Any]:
+    """Return the mean and the standard deviation, for arrays and tensors alike."""
     hidden = (x @ weights["first"] + weights["first_bias"]).clip(min=0)
-    return hidden @ weights["last"] + weights["last_bias"]
+    out = hidden @ weights["last"] + weights["last_bias"]
+    return out[:, 0], softplus(out[:, 1]) + _LEAST_STD
 
 
 def _inputs(p: Continuous, given: Given) -> Floats:

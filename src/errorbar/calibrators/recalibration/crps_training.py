@@ -1,6 +1,7 @@
 """Train the CRPS network."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,14 +9,15 @@ from torch import Tensor
 
 from errorbar._arrays import Array, Floats
 from errorbar.calibrators.base import State
-from errorbar.calibrators.recalibration.crps_net import LEAST_STD, forward
 
 _MOST_CHECKS = 200
 _PATIENCE = 15
 _BATCH = 256
 
 
-def train(start: State, x: Floats, group: Array, y: Floats, rng: np.random.Generator) -> State:
+def train(
+    forward: Any, start: State, x: Floats, group: Array, y: Floats, rng: np.random.Generator
+) -> State:
     """Return the weights that did best on a fifth of the examples."""
     with torch.inference_mode(False), torch.enable_grad():
         weights = {name: torch.tensor(value, requires_grad=True) for name, value in start.items()}
@@ -25,8 +27,8 @@ def train(start: State, x: Floats, group: Array, y: Floats, rng: np.random.Gener
 
         def loss(chosen: Array) -> Tensor:
             batch = torch.cat([inputs[chosen], weights["places"][places[chosen]]], dim=1)
-            mean, scale = forward(weights, batch).unbind(1)
-            return _crps(mean, torch.nn.functional.softplus(scale) + LEAST_STD, targets[chosen])
+            mean, std = forward(weights, batch, torch.nn.functional.softplus)
+            return _crps(mean, std, targets[chosen])
 
         optimiser = torch.optim.Adam(weights.values(), lr=0.005)
         best, least, waited = start, loss(held_out).item(), 0

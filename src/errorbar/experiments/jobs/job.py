@@ -80,18 +80,7 @@ class Bench:
             self.store.remove(name)
 
 
-class Job(Protocol):
-    @property
-    def settings(self) -> dict[str, Any]:
-        """Everything that decides its result, as JSON."""
-
-    @property
-    def key(self) -> str:
-        """The hash of its settings."""
-
-    @property
-    def label(self) -> str: ...
-
+class Job(records.Recorded, Protocol):
     @property
     def needs(self) -> str:
         """The key of its shared data."""

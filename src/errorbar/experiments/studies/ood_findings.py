@@ -12,8 +12,9 @@ from errorbar._files import HTML_REPORT, StrPath, replacing
 from errorbar.experiments.jobs.execute import Outcome
 from errorbar.experiments.jobs.store import Folder
 from errorbar.experiments.studies.plans import Findings
-from errorbar.ood.comparison import Comparison, Trial
+from errorbar.ood.comparison import Comparison
 from errorbar.ood.detectors.base import Detector
+from errorbar.ood.results import Trial
 
 _WORDS = ("detector", "family", "shaping", "aggregation", "default", "group", "outliers")
 _EMPTY = "<!doctype html>\n<title>OOD study</title>\n<p>No job has finished yet.</p>\n"

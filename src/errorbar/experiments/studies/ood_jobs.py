@@ -18,8 +18,8 @@ from errorbar.experiments.jobs.records import REVISION, key_of
 from errorbar.experiments.jobs.store import Store
 from errorbar.experiments.ood_inputs.nets import open_net
 from errorbar.experiments.studies.shipped_files import packed, unpacked
-from errorbar.ood.comparison import Trial
 from errorbar.ood.detectors.base import DETECTORS
+from errorbar.ood.results import Trial
 
 
 @final

@@ -21,11 +21,11 @@ from errorbar.experiments.studies.ood_sources import Net, Sets, read_net, read_s
 from errorbar.experiments.studies.plans import Findings, read_seeds, refuse_vast
 from errorbar.experiments.studies.sources import StudyFolder, named_sources
 from errorbar.ood.comparing import _sets
-from errorbar.ood.comparison import NORMAL
 from errorbar.ood.detectors.base import DETECTORS, Detector
 from errorbar.ood.detectors.names import label, resolve
 from errorbar.ood.learning import Lesson
 from errorbar.ood.reading.reader import Reader
+from errorbar.ood.results import NORMAL
 
 _EXAMPLE = "{train: train.npz, test: test.npz, outliers: {near: near.npz}}"
 

@@ -74,7 +74,7 @@ class Watch:
     ) -> Self | None:
         if "monitor" not in content:
             return None
-        from errorbar.ood.saving import unpack
+        from errorbar.ood.loading import unpack
 
         rate = check_share(content["false_alarm_rate"], "false_alarm_rate")
         return cls(unpack(content["monitor"], arrays, model), rate)

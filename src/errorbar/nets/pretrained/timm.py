@@ -8,7 +8,7 @@ from pydantic import Field, JsonValue, field_validator
 from torch import nn
 
 from errorbar._errors import InputError
-from errorbar.nets.base import Architecture, Preprocessing
+from errorbar.nets.base import NETS, Architecture, Preprocessing
 from errorbar.nets.layers import with_last_layer
 from errorbar.nets.pretrained.colours import GreyAsColour, bands_seen, for_bands
 from errorbar.nets.pretrained.fetching import (
@@ -101,10 +101,10 @@ class Timm(Architecture):
         return new
 
     def for_pixels(self) -> Architecture:
-        from errorbar.nets.pretrained.smp import SMP
-
         encoder = self.model_copy(update={"dropout": 0.0})
-        return SMP(encoder=encoder, pretrained=self.pretrained, dropout=self.dropout)
+        return NETS.classes["smp"](
+            encoder=encoder, pretrained=self.pretrained, dropout=self.dropout
+        )
 
     def saved(self) -> dict[str, Any]:
         own = {"model": _source(self).name, "pretrained": False, "arguments": self._arguments}

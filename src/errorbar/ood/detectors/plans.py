@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias, final
+from typing import Any, TypeAlias, final
 
 import numpy as np
 
@@ -13,10 +13,6 @@ from errorbar._errors import InputError
 from errorbar.ood.detectors.aggregation import Aggregation, aggregate, telling
 from errorbar.ood.known import Known, UnsuitableError
 from errorbar.ood.rows import FEATURES, Rows, Tap
-
-if TYPE_CHECKING:
-    from errorbar.ood.detectors.base import Detector
-    from errorbar.ood.detectors.shaping import Shaping
 
 # Arrays by name. Plans nest the states of their parts.
 State: TypeAlias = dict[str, Any]
@@ -50,11 +46,11 @@ class Plan(ABC):
 @final
 @dataclass(frozen=True, repr=False)
 class Single(Plan):
-    """One detector on one layer, which may be shaped first."""
+    """One `Detector` on one layer, which a `Shaping` may change first."""
 
-    detector: "Detector"
+    detector: Any
     tap: Tap = FEATURES
-    shaping: "Shaping | None" = None
+    shaping: Any = None
 
     def __repr__(self) -> str:
         return repr((self.detector.name, self.detector, self.tap))

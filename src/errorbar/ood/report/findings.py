@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple, final
 import pandas as pd
 
 from errorbar._settings import changed
-from errorbar.ood.comparison import Comparison
 from errorbar.ood.detectors.base import Detector, FeatureDetector, LogitDetector
 from errorbar.ood.detectors.names import label
+from errorbar.ood.results import Results
 
 Modifier = Literal["shaping", "aggregation"]
 
@@ -27,7 +27,7 @@ class Standings(NamedTuple):
     by_model: pd.DataFrame
 
 
-def standings(comparison: Comparison) -> Standings:
+def standings(comparison: Results) -> Standings:
     areas = {net: comparison._headline(net) for net in comparison._trials}
     by_model = pd.DataFrame({net: part.mean(axis=1) for net, part in areas.items()})
     keys = pd.DataFrame({"models": by_model.count(axis=1), "mean": by_model.mean(axis=1)})
@@ -36,7 +36,7 @@ def standings(comparison: Comparison) -> Standings:
     return Standings(by_group.loc[order], by_model.loc[order])
 
 
-def ranks(comparison: Comparison, found: Standings) -> pd.DataFrame:
+def ranks(comparison: Results, found: Standings) -> pd.DataFrame:
     """Rank the detectors that suit every network: in each network, or with one, on each set."""
     areas = found.by_model.dropna()
     if len(areas.columns) == 1:
@@ -46,7 +46,7 @@ def ranks(comparison: Comparison, found: Standings) -> pd.DataFrame:
     return areas.round(12).rank(ascending=False)
 
 
-def changes(comparison: Comparison, modifier: Modifier) -> dict[str, pd.DataFrame]:
+def changes(comparison: Results, modifier: Modifier) -> dict[str, pd.DataFrame]:
     """Return each shaping's or aggregation's gains in AUROC, by group, over the plain detector.
 
     There is a row for each network and detector. Grid points of a shaping are left out.

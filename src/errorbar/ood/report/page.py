@@ -7,14 +7,14 @@ from typing import Any
 
 from errorbar._errors import count
 from errorbar._files import HTML_REPORT, StrPath, require_writable
-from errorbar.ood.comparison import Comparison
 from errorbar.ood.report import findings, pictures, table
+from errorbar.ood.results import Results
 from errorbar.reports.page import fill, source
 
 _MOST_DRAWN, _LEADERS = 8, 3
 
 
-def write_report(comparison: Comparison, path: StrPath) -> Path:
+def write_report(comparison: Results, path: StrPath) -> Path:
     require_writable(path, HTML_REPORT)
     found, columns = findings.standings(comparison), list(table.columns(comparison))
     models, script = list(comparison._trials), source("ood/report/table.js")
@@ -49,7 +49,7 @@ def write_report(comparison: Comparison, path: StrPath) -> Path:
     return Path(path).expanduser()
 
 
-def _size(comparison: Comparison) -> str:
+def _size(comparison: Results) -> str:
     rows = comparison._table
     parts = [count(len(comparison._trials), "network")]
     parts.append(count(rows["detector"].nunique(), "detector variant"))
@@ -57,7 +57,7 @@ def _size(comparison: Comparison) -> str:
     return " · ".join(parts)
 
 
-def _model(comparison: Comparison, net: str) -> dict[str, Any]:
+def _model(comparison: Results, net: str) -> dict[str, Any]:
     trial = comparison._trials[net]
     headline, every = comparison._headline(net), comparison._areas[net]
     caveats = ((name, caveat) for name, some in trial.caveats.items() for caveat in some)

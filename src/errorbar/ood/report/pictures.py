@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 
 from errorbar import plots
 from errorbar._arrays import Floats
-from errorbar.ood.comparison import NORMAL, Comparison, group_of
 from errorbar.ood.report import charts, findings
 from errorbar.ood.report.findings import Standings
+from errorbar.ood.results import NORMAL, Results, group_of
 from errorbar.reports.figures import Picture, render
 
 # In place of a figure that cannot be drawn stands a sentence that says why.
@@ -19,7 +19,7 @@ Shown: TypeAlias = Iterator[Picture | str]
 _MOST_SETS, _MOST_POINTS, _HEIGHT = 6, 300, 3.7
 
 
-def of_model(comparison: Comparison, net: str, leaders: int) -> Shown:
+def of_model(comparison: Results, net: str, leaders: int) -> Shown:
     trial = comparison._trials[net]
     pooled = " Sets are pooled, as there are many." * (len(trial.scores) > 1 + _MOST_SETS)
     for name in comparison._headline(net).index[:leaders]:
@@ -38,7 +38,7 @@ def of_model(comparison: Comparison, net: str, leaders: int) -> Shown:
         yield "There is no projection of the features, as only logits were given."
 
 
-def of_ranks(comparison: Comparison, found: Standings) -> Shown:
+def of_ranks(comparison: Results, found: Standings) -> Shown:
     ranks = findings.ranks(comparison, found)
     unit = "network" if len(comparison._trials) > 1 else "set of outliers"
     if min(ranks.shape) < 2:
@@ -56,7 +56,7 @@ def of_ranks(comparison: Comparison, found: Standings) -> Shown:
     yield _picture(partial(charts.rank_correlations, ranks), title, caption)
 
 
-def of_changes(comparison: Comparison) -> Shown:
+def of_changes(comparison: Results) -> Shown:
     questions: dict[findings.Modifier, tuple[str, str]] = {
         "shaping": ("Does shaping help?", "Each at its default, against no shaping."),
         "aggregation": ("Do more layers help?", "Each aggregation, against the last features."),
@@ -69,7 +69,7 @@ def of_changes(comparison: Comparison) -> Shown:
             yield f"No detector was compared both with and without {modifier}."
 
 
-def of_tradeoffs(comparison: Comparison, found: Standings) -> Shown:
+def of_tradeoffs(comparison: Results, found: Standings) -> Shown:
     groups = list(found.by_group.columns)
     if len(groups) > 1:
         first, second = ("near", "far") if {"near", "far"} <= {*groups} else groups[:2]
@@ -78,7 +78,7 @@ def of_tradeoffs(comparison: Comparison, found: Standings) -> Shown:
         yield _picture(draw, f"Outliers: {first} against {second}", caption)
     else:
         yield "To see near against far, name two groups of outliers, as in near/a and far/b."
-    accuracy = {net: value for net, value in comparison.accuracy.items() if value is not None}
+    accuracy = {k: t.accuracy for k, t in comparison._trials.items() if t.accuracy is not None}
     if len(accuracy) > 1:
         draw = partial(charts.against_accuracy, found.by_model, accuracy)
         caption = "A column of points for each network, with the leading detectors in colour."
