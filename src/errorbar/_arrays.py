@@ -171,14 +171,32 @@ def factorise(labels: Any, name: str, rows: int) -> tuple[Array, list[Any]]:
 
 def require_same_order(index: Any, y: Any, owner: str, name: str = "y") -> None:
     """Refuse a Series or DataFrame `y` whose rows are those of a pandas index, reordered."""
-    other = getattr(y, "index", None)
+    other: Any = getattr(y, "index", None)
     if index is None or not hasattr(other, "equals") or index.equals(other):
         return
-    if len(index) == len(y) and index.isin(other).all():
+    if (len(index), index.nlevels) == (len(y), other.nlevels) and index.isin(other).all():
+        wanted = owner if owner.isidentifier() else "x"
         raise InputError(
-            f"{name} has the same index as {owner}, in another order. Pass {name}.loc[x.index] to "
-            f"match rows by label, or {name}.to_numpy() to match them by position."
+            f"{name} has the same index as {owner}, in another order. Pass "
+            f"{name}.loc[{wanted}.index] to match rows by label, or {name}.to_numpy() to match "
+            "them by position."
         )
+
+
+def common_index(index: Any = None, /, **per_row: Any) -> Any:
+    """Apply `require_same_order` to every two arguments. Return the first index, if one has any.
+
+    Args:
+        index: That of the prediction which they go with.
+    """
+    seen = {} if index is None else {"the prediction": index}
+    for name, values in per_row.items():
+        own: Any = getattr(values, "index", None)
+        if hasattr(own, "equals") and not any(map(own.equals, seen.values())):
+            for owner, other in seen.items():
+                require_same_order(other, values, owner, name)
+            seen[name] = own
+    return next(iter(seen.values()), None)
 
 
 def row_hashes(rows: Array) -> Array:

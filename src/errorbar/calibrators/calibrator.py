@@ -9,6 +9,7 @@ from typing import Any, Self, final
 import numpy as np
 from numpy.typing import ArrayLike
 
+from errorbar._arrays import common_index
 from errorbar._container import opening, read_file, require_kind, require_numbers, write_file
 from errorbar._errors import InputError, count, listing, option, warn
 from errorbar._files import StrPath
@@ -81,6 +82,7 @@ def calibrate(
     chosen = _choose(method, p, extras)
     assert isinstance(p, Prediction)
     refuse_ignore(ignore)
+    common_index(p._index, y=y, **extras)
     if len(p) < chosen.fewest:
         raise InputError(
             f"{chosen.name} needs at least {chosen.fewest} examples, but got {len(p)}."
@@ -177,6 +179,8 @@ class Calibrator:
                     f"This {method.name} calibrator {'needs' if wanted else 'takes no'} {name}=."
                 )
         first = members[0]
+        folds = {f"p[{i}]": member._row_labels for i, member in enumerate(members[1:], 1)}
+        common_index(first._index, **folds, **{name: value for name, (value, _) in used.items()})
         given = gather(facts, first, groups, weights, features, seed)
         if is_pixels(first):
             return apply_to_images(method, self._states[0], first, given)._with(

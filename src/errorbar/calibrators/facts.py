@@ -5,7 +5,7 @@ from typing import Any, Literal, final
 
 import numpy as np
 
-from errorbar._arrays import Array, Floats, factorise, floats, refuse, require_same_order
+from errorbar._arrays import Array, Floats, factorise, floats, refuse
 from errorbar._errors import InputError, count, listing
 from errorbar._settings import Settings
 from errorbar.calibrators.base import Given
@@ -65,8 +65,6 @@ def feature_names(features: Any) -> tuple[str, ...]:
 def gather(
     facts: Facts, p: Prediction, groups: Any, weights: Any, features: Any, seed: Any
 ) -> Given:
-    for value in (groups, weights, features):
-        require_same_order(p._index, value, "the prediction")
     given = Given(
         np.zeros(len(p), dtype=np.intp), rng=None if seed is None else np.random.default_rng(seed)
     )

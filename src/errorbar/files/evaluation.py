@@ -91,7 +91,7 @@ def evaluate(
 
     found = read_labelled(source, data, target, level, options)
     given = {"groups": found._filled(groups, "group"), "units": found._filled(units, "unit")}
-    given |= {"features": found.features(features), "whole_groups": True}
+    given["features"] = found.features(features)
     if groups and not units and found.p._units is None:
         _doubt_small_groups(groups, given["groups"])
     if report and noun == "image":

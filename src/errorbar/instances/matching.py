@@ -9,16 +9,8 @@ from numpy.typing import ArrayLike
 
 from errorbar._arrays import Array, Floats, read_only
 from errorbar._errors import InputError, listing
+from errorbar.instances import shapes
 from errorbar.instances.instances import SCORES, Instances
-from errorbar.instances.shapes import (
-    areas_of,
-    by_pixel,
-    check_iou,
-    label_image,
-    objects_in,
-    overlaps,
-    pair_off,
-)
 
 
 @final
@@ -69,17 +61,18 @@ def match(found: Instances, truth: ArrayLike, *, iou: float = 0.5) -> Match:
     """
     if not isinstance(found, Instances):
         raise InputError(f"match needs the result of cluster, but got {type(found).__name__}.")
-    iou, image = check_iou(iou), label_image(truth, "The true mask")
+    iou, image = shapes.check_iou(iou), shapes.label_image(truth, "The true mask")
     if image.shape != found.shape:
         raise InputError(
             f"The true mask has shape {image.shape}, but the passes have shape {found.shape}. "
             "Give the mask of the same image."
         )
-    objects, ids = objects_in(image)
-    own, true, overlap = overlaps(found._shapes["median"], by_pixel(objects), areas_of(objects))
+    objects, ids = shapes.objects_in(image)
+    owners, areas = shapes.by_pixel(objects), shapes.areas_of(objects)
+    own, true, overlap = shapes.overlaps(found._shapes["median"], owners, areas)
     order = np.lexsort((true, -overlap, own))
     order = order[overlap[order] >= iou]
-    partner, best = pair_off(own[order], true[order], len(found)), np.zeros(len(found))
+    partner, best = shapes.pair_off(own[order], true[order], len(found)), np.zeros(len(found))
     np.maximum.at(best, own, overlap)
     ids = ids.astype(np.int64) if ids.dtype.kind == "f" else ids
     return Match(

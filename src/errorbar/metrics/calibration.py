@@ -8,9 +8,11 @@ gives an interval which is safe, if somewhat wide.
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple, final
 
 import numpy as np
+from scipy import special
 
 from errorbar._arrays import Array, Floats, row_blocks
 from errorbar.metrics.scores import Score
@@ -19,20 +21,21 @@ from errorbar.metrics.units import Sampling
 
 LEVELS = np.linspace(0, 1, 100)
 _SIMULATIONS = 1000
+_MOST_BINS = 200
 
 
 class Gaps(NamedTuple):
     """Observed gaps, and ways to simulate them.
 
     Attributes:
-        noise: Draws `(simulation, gap)` of sampling error, as the observed outcomes imply it.
+        noise: Gives simulated sizes of the sampling error, as the observed outcomes imply it.
         null: The same, if the model were calibrated.
         dependence: Gives a term for each value, whose dependence within units stands for theirs.
     """
 
     observed: Floats
-    noise: Callable[[np.random.Generator], Floats]
-    null: Callable[[np.random.Generator], Floats]
+    noise: Callable[[], Floats]
+    null: Callable[[], Floats]
     dependence: Callable[[], Array]
 
 
@@ -52,24 +55,29 @@ class CalibrationError(Summary):
 
     def both(self, sampling: Sampling, *terms: Array) -> tuple[Score, Score]:
         """Return the score, and the mean and range of that of a perfectly calibrated model."""
-        gaps, rng = self.gaps(*terms), np.random.default_rng(0)
+        gaps = self.gaps(*terms)
         inflation = 1.0 if sampling.unit is None else sampling.inflation(gaps.dependence())
-        noise, null = (inflation * self.size(draw(rng)) for draw in (gaps.noise, gaps.null))
+        noise, null = (inflation * np.sort(draw()) for draw in (gaps.noise, gaps.null))
         # A few outcomes that all agree show no noise, so that of the null counts too.
-        margin = max(np.quantile(draws, sampling.confidence).item() for draws in (noise, null))
+        margin = max(_quantile(draws, sampling.confidence) for draws in (noise, null))
         # As in Wilson's interval, allow for mistakes too rare to have been seen.
         margin = max(margin, sampling.z**2 / (len(sampling) + sampling.z**2))
         value, tail = float(self.size(gaps.observed)), (1 - sampling.confidence) / 2
         score = Score(value, max(value - margin, 0.0), value + margin)
-        return score, Score(float(null.mean()), *np.quantile(null, [tail, 1 - tail]).tolist())
+        return score, Score(float(null.mean()), _quantile(null, tail), _quantile(null, 1 - tail))
 
     def p_value(self, sampling: Sampling, *terms: Array) -> float:
         """Return how often a calibrated model would score as badly."""
         gaps = self.gaps(*terms)
-        null = sampling.inflation(gaps.dependence()) * self.size(
-            gaps.null(np.random.default_rng(0))
-        )
+        null = sampling.inflation(gaps.dependence()) * gaps.null()
         return (1 + np.sum(null >= self.size(gaps.observed))) / (1 + len(null))
+
+
+def _quantile(ordered: Floats, level: float) -> float:
+    """As `np.quantile`, whose overhead would dominate a breakdown into many groups."""
+    below, part = divmod(level * (len(ordered) - 1), 1)
+    low, high = ordered[int(below) : int(below) + 2][[0, -1]].tolist()
+    return low + part * (high - low) if high > low else low
 
 
 class Bins(NamedTuple):
@@ -145,10 +153,10 @@ class Binned(CalibrationError):
         )
         weight = 1 / (count if self.largest else count.sum())
 
-        def simulate(expected: Floats) -> Callable[[np.random.Generator], Floats]:
-            size = _SIMULATIONS if len(count) < 1000 else _SIMULATIONS // 5, len(count)
+        def simulate(expected: Floats) -> Callable[[], Floats]:
+            size = _SIMULATIONS if len(count) < 1000 else _SIMULATIONS // 5
             chance = np.clip(expected / count, 0, 1)
-            return lambda rng: (rng.binomial(count.astype(int), chance, size) - expected) * weight
+            return lambda: self.size((binomial_draws(count, chance, size) - expected) * weight)
 
         def dependence() -> Array:
             return hits - probs if probs.ndim == 1 else (hits == probs.argmax(1)) - probs.max(1)
@@ -158,6 +166,33 @@ class Binned(CalibrationError):
 
     def size(self, gaps: Floats) -> Floats:
         return np.abs(gaps).max(-1) if self.largest else np.abs(gaps).sum(-1)
+
+
+def binomial_draws(count: Array, chance: Floats, size: int) -> Array:
+    """Return seeded draws `(size, bin)`: a systematic sample of each law, in a random order.
+
+    That is as unbiased as `Generator.binomial`, and several times faster for small bins.
+    """
+    n, p = count[:, None], chance[:, None]
+    if len(count) > _MOST_BINS or count.max() > 10_000:
+        return np.random.default_rng(0).binomial(n, p, (len(count), size)).T
+    reach = int(6 * np.sqrt(n * p * (1 - p)).max()) + 6
+    k = np.maximum(np.rint(n * p) - reach, 0) + np.arange(min(2 * reach, count.max()) + 1)
+    rest = np.maximum(n - k, 0)
+    log_mass = special.xlogy(k, p) + special.xlog1py(rest, -p)
+    log_mass += special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(rest + 1)
+    below = np.where(k > n, 0, np.exp(np.minimum(log_mass, 0))).cumsum(1)
+    offsets, order = _shuffles(size)
+    taken = (size * (below / below[:, -1:]) + offsets[: len(count)]).astype(np.intp)
+    ordered = np.repeat(k.ravel(), np.diff(taken, prepend=0).ravel())
+    return ordered.take(order[: len(count)]).T
+
+
+@lru_cache(maxsize=1)
+def _shuffles(size: int) -> tuple[Floats, Array]:
+    rng = np.random.default_rng(0)
+    places = np.arange(_MOST_BINS * size).reshape(_MOST_BINS, size)
+    return rng.random((_MOST_BINS, 1)), rng.permuted(places, axis=1)
 
 
 def share_below(bounds: Floats, levels: Floats) -> Floats:
@@ -191,17 +226,18 @@ class Curve(CalibrationError):
 
     def gaps(self, *terms: Array) -> Gaps:
         (bounds,), n = terms, len(terms[0])
-        covered = np.maximum.accumulate(central_coverage(bounds))
+        # Each of the three norms needs it, and of few values it is mostly overhead.
+        covered = _curve_of(bounds.astype(float).tobytes()) if n <= 4000 else _curve(bounds)
 
-        def simulate(curve: Floats) -> Callable[[np.random.Generator], Floats]:
-            shares = np.diff(curve, prepend=0, append=1).clip(0)
-            shares /= shares.sum()
-            return lambda rng: (
-                rng.multinomial(n, shares, _SIMULATIONS).cumsum(1)[:, :-1] / n - curve
-            )
+        def noise() -> Floats:
+            """At each level, it is that of a calibrated model at the level which was observed."""
+            nearest = np.rint(covered * (len(LEVELS) - 1)).astype(np.intp)
+            weights = np.bincount(nearest, minlength=len(LEVELS)) / len(LEVELS)
+            power = 2 if self.norm == "rms" else 1  # The mean gap also serves for the area.
+            return (_null_powers(n, power) @ weights) ** (1 / power)
 
         return Gaps(
-            covered - LEVELS, simulate(covered), simulate(LEVELS), lambda: abs(bounds.sum(1) - 1)
+            covered - LEVELS, noise, lambda: _null_sizes(self, n), lambda: abs(bounds.sum(1) - 1)
         )
 
     def size(self, gaps: Floats) -> Floats:
@@ -212,6 +248,33 @@ class Curve(CalibrationError):
         # Where the curve crosses the diagonal, two triangles take the place of a trapezium.
         crossing = 2 * np.maximum(-left * right, 0) / np.maximum(height, 1e-300)
         return (height - crossing).mean(-1) / 2
+
+
+def _curve(bounds: Floats) -> Floats:
+    return np.maximum.accumulate(central_coverage(bounds))
+
+
+@lru_cache(maxsize=1)
+def _curve_of(bounds: bytes) -> Floats:
+    return _curve(np.frombuffer(bounds).reshape(-1, 2))
+
+
+# These serve the many targets, or groups of one size, that follow each other.
+@lru_cache(maxsize=1)
+def _null_gaps(n: int) -> Floats:
+    """Simulate the gaps `(simulation, level)` of a calibrated model on n values."""
+    shares = np.diff(LEVELS, prepend=0)
+    return np.random.default_rng(0).multinomial(n, shares, _SIMULATIONS).cumsum(1) / n - LEVELS
+
+
+@lru_cache(maxsize=2)
+def _null_powers(n: int, power: int) -> Floats:
+    return np.abs(_null_gaps(n)) ** power
+
+
+@lru_cache(maxsize=3)
+def _null_sizes(curve: Curve, n: int) -> Floats:
+    return curve.size(_null_gaps(n))
 
 
 def equal_count_edges(values: Floats, bins: int) -> Floats:
@@ -243,10 +306,12 @@ class Ence(CalibrationError):
         effective = variance**2 / np.bincount(cell, std**4)
         df = 2 * effective / max(squares.var() * len(cell) / max(len(cell) - len(count), 1), 2.0)
 
-        def null(rng: np.random.Generator) -> Floats:
-            return np.sqrt(rng.chisquare(df, (_SIMULATIONS, len(df))) / df) - 1
+        @cache
+        def null() -> Floats:
+            draws = np.random.default_rng(0).chisquare(df, (_SIMULATIONS, len(df)))
+            return np.abs(np.sqrt(draws / df) - 1) / len(df)
 
-        return Gaps(ratio - 1, lambda rng: ratio * null(rng), null, lambda: squares)
+        return Gaps(ratio - 1, lambda: null() @ ratio, lambda: null().sum(1), lambda: squares)
 
     def size(self, gaps: Floats) -> Floats:
         return np.abs(gaps).mean(-1)

@@ -1,12 +1,13 @@
 """The table of scores: the terms that each needs, and how to summarise them."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self, final
 
 from errorbar._arrays import check_level, check_share
 from errorbar._errors import InputError
-from errorbar.metrics import ranking
+from errorbar.metrics import ranking, resampled
 from errorbar.metrics.calibration import Binned, Curve, Ence
 from errorbar.metrics.summaries import Bootstrap, Mean, Rate, Summary
 
@@ -55,11 +56,17 @@ class Definition(NamedTuple):
     splits: bool = True
 
 
+def _bootstrapped(name: str, terms: tuple[str, ...], **limits: float) -> Definition:
+    summary = Bootstrap(getattr(ranking, name), at_once=getattr(resampled, name), **limits)
+    return Definition(summary, terms, pools=False)
+
+
 def for_numbers(bins: int) -> dict[str, Definition]:
+    ranked = ("error", "uncertainty")
     return {
         "rmse": Definition(Mean(root=True), ("squared_error",)),
         "mae": Definition(Mean(), ("absolute_error",)),
-        "r2": Definition(Bootstrap(ranking.r2, -float("inf"), 1), ("error", "y"), pools=False),
+        "r2": _bootstrapped("r2", ("error", "y"), least=-math.inf, most=1),
         "nll": Definition(Mean(positive=False), ("nll",)),
         "crps": Definition(Mean(), ("crps",)),
         "fair_crps": Definition(Mean(), ("fair_crps",)),
@@ -69,15 +76,13 @@ def for_numbers(bins: int) -> dict[str, Definition]:
         "coverage": Definition(Rate(), ("covered",)),
         "width": Definition(Mean(), ("width",)),
         "sharpness": Definition(Mean(root=True), ("variance",)),
-        "std_variation": Definition(Bootstrap(ranking.variation), ("std",), pools=False),
+        "std_variation": _bootstrapped("variation", ("std",)),
         "mace": Definition(Curve("mean"), ("level_to_hold",)),
         "rmsce": Definition(Curve("rms"), ("level_to_hold",)),
         "miscalibration_area": Definition(Curve("area"), ("level_to_hold",)),
         "ence": Definition(Ence(bins), ("error", "std"), pools=False),
-        "ause": Definition(Bootstrap(ranking.ause), ("error", "uncertainty"), pools=False),
-        "error_correlation": Definition(
-            Bootstrap(ranking.error_correlation, -1, 1), ("error", "uncertainty"), pools=False
-        ),
+        "ause": _bootstrapped("ause", ranked),
+        "error_correlation": _bootstrapped("error_correlation", ranked, least=-1, most=1),
     }
 
 
@@ -96,6 +101,6 @@ def for_labels(bins: int) -> dict[str, Definition]:
         "coverage": Definition(Rate(), ("covered",)),
         "set_size": Definition(Mean(), ("set_size",)),
         "stratified_coverage": Definition(ranking.WorstStratum(), ("covered", "set_size")),
-        "aurc": Definition(Bootstrap(ranking.aurc, most=1), top),
+        "aurc": Definition(Bootstrap(ranking.aurc, most=1, at_once=resampled.aurc), top),
         "error_auroc": Definition(ranking.Auroc(), top),
     }

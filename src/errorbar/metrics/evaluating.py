@@ -7,7 +7,7 @@ from typing import Any, Self, final
 
 from numpy.typing import ArrayLike
 
-from errorbar._arrays import to_numpy
+from errorbar._arrays import common_index, to_numpy
 from errorbar._errors import InputError, suggest, warn
 from errorbar._keywords import explains_keywords
 from errorbar.metrics.calibration import CalibrationError
@@ -122,6 +122,7 @@ class Tally:
         return self
 
     def _add_rows(self, p: Any, y: Any, groups: Any, units: Any, skip_missing: bool) -> Self:
+        common_index(p._index, y=y, groups=groups, units=units)
         units = units_of(p, units)
         labels = {k: v for k, v in {"groups": groups, "units": units}.items() if v is not None}
         classes = tuple(p._classes.tolist()) if isinstance(p, Discrete) else None
@@ -202,7 +203,10 @@ class Tally:
             str(name): self._summarise(sample.ungrouped().site(index), kind, one_target=True)
             for index, name in enumerate(names)
         }
-        groups = {label: self._summarise(part, kind) for label, part in sample.groups()}
+        parts = dict(sample.groups())
+        # Groups of one size share their simulations, if they follow each other.
+        by_size = sorted(parts, key=lambda label: parts[label].n)
+        found = {label: self._summarise(parts[label], kind) for label in by_size}
         return Scores(
             scores,
             n=sample.n,
@@ -210,7 +214,7 @@ class Tally:
             confidence=settings.confidence,
             if_calibrated=reference,
             targets=targets,
-            groups=groups,
+            groups={label: found[label] for label in parts},
             absent=absent,
         )
 

@@ -11,7 +11,7 @@ from errorbar._arrays import Array
 from errorbar.metrics.calibration import Binned, Curve
 from errorbar.metrics.sample import Sample
 from errorbar.metrics.scores import Score
-from errorbar.metrics.slices import search, table_of
+from errorbar.metrics.slices import Rules, rules_of, search
 from errorbar.metrics.summaries import rate
 from errorbar.metrics.terms import least_coverage
 from errorbar.metrics.units import Sampling
@@ -230,11 +230,11 @@ def check_confidence_by_group(case: Case) -> Fault | None:
     return None
 
 
-def check_places(case: Case, features: Any) -> Fault | None:
+def check_places(case: Case, features: list[Rules]) -> Fault | None:
     """Find a group or slice that covers less than promised, and less than the rest."""
     groups = list(case.sample.groups()) if case.tests_coverage else []
     places = [(f"in the group {label}", part, GROUPS / len(groups)) for label, part in groups]
-    if found := search(case.sample, _with_own_features(case.p, features), seed=0):
+    if found := search(case.sample, features + _own_features(case.p), seed=0):
         places.append((f"where {found[0].description}", found[1], SLICE))
     promised = min(case.least, case.sample.flat("covered")[0].mean())
     faults = []
@@ -253,12 +253,9 @@ def check_places(case: Case, features: Any) -> Fault | None:
     )
 
 
-def _with_own_features(p: Prediction, features: Any) -> Any:
-    table = table_of({} if features is None else features, len(p))
+def _own_features(p: Prediction) -> list[Rules]:
     # A few draws that happen to lie close cover less even in a perfect ensemble.
     if not isinstance(p, Continuous) or isinstance(p, Samples) or p._obstacle("mean"):
-        return table
-    own = {"the predicted mean": p.mean} | (
-        {} if p._obstacle("std") else {"the predicted std": p.std}
-    )
-    return table.assign(**own)
+        return []
+    names = ["mean"] if p._obstacle("std") else ["mean", "std"]
+    return rules_of({f"the predicted {name}": getattr(p, name) for name in names}, len(p))

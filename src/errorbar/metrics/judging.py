@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from errorbar._arrays import Array, check_level, require_same_order
+from errorbar._arrays import Array, check_level, common_index
 from errorbar._errors import InputError, count, listing
 from errorbar._keywords import explains_keywords
 from errorbar.metrics.by_class import check_classes
@@ -23,6 +23,7 @@ from errorbar.metrics.faults import (
 from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, refuse_ignore
 from errorbar.metrics.pixels.verdict import judge_images, new_ledger
 from errorbar.metrics.sample import Sample, require_prediction, training_overlap, truth_of, units_of
+from errorbar.metrics.slices import Rules, rules_of
 from errorbar.metrics.summaries import rate
 from errorbar.prediction import Categorical, Continuous, Discrete, Prediction
 
@@ -60,10 +61,11 @@ def verdict(
     require_prediction(p, "verdict")
     assert isinstance(p, Prediction)
     refuse_ignore(ignore)
-    require_same_order(p._index, features, "the prediction")
+    common_index(p._index, y=y, features=features, groups=groups, units=units)
     parts, level, units = split_targets(p, y), check_level(level), units_of(p, units)
+    rules = rules_of(features, len(p))
     found = {
-        name: judge(part, truth, level, features, groups, units, share=1 / len(parts))
+        name: judge(part, truth, level, rules, groups, units, share=1 / len(parts))
         for name, (part, truth) in parts.items()
     }
     return combine(found)
@@ -105,7 +107,7 @@ def combine(judged: dict[str, tuple[Verdict, float]]) -> Verdict:
 
 
 def judge(
-    p: Any, y: Array, level: float, features: Any, groups: Any, units: Any, *, share: float
+    p: Any, y: Array, level: float, features: list[Rules], groups: Any, units: Any, *, share: float
 ) -> tuple[Verdict, float]:
     """Judge one target, with this `share` of the allowance for false alarms.
 
@@ -123,7 +125,7 @@ def judge(
     return _conclude(case, features, "example" if units is None else "unit"), abs(gap)
 
 
-def _conclude(case: Case, features: Any, noun: str) -> Verdict:
+def _conclude(case: Case, features: list[Rules], noun: str) -> Verdict:
     p = case.p
     if isinstance(p, Continuous):
         evidence, fault, hits = check_coverage(case)

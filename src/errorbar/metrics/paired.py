@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from errorbar._arrays import Array, check_level, check_share
+from errorbar._arrays import Array, check_level, check_share, common_index
 from errorbar._errors import InputError
 from errorbar._keywords import explains_keywords
 from errorbar.metrics.evaluating import definitions
@@ -68,6 +68,7 @@ def paired_test(
             "The pinball scores would be of different levels. Give both as eb.Quantiles with the "
             "same levels, or compare interval_score."
         )
+    common_index(first._index, second=second._row_labels)
     units = units_of(second, units_of(first, units))
     samples = [Sample.of(p, y, terms, check_level(level), units=units) for p in (first, second)]
     sampling = samples[0].sampling(confidence=check_share(confidence, "confidence"))

@@ -9,7 +9,15 @@ from typing import Any, Self, final
 import numpy as np
 from scipy import special
 
-from errorbar._arrays import Array, factorise, floats, is_missing, row_blocks, to_numpy
+from errorbar._arrays import (
+    Array,
+    common_index,
+    factorise,
+    floats,
+    is_missing,
+    row_blocks,
+    to_numpy,
+)
 from errorbar._errors import InputError, warn
 from errorbar.metrics.terms import LabelTerms, NumberTerms
 from errorbar.metrics.units import Sampling
@@ -101,6 +109,7 @@ class Sample:
 
     @classmethod
     def of(cls, p: Prediction, y: Any, names: Iterable[str], level: float, **labels: Any) -> Self:
+        common_index(p._index, y=y, **labels)
         truth, sites = truth_of(p, y), math.prod(p.shape[1:])
         wanted, terms, absent = dict.fromkeys(names), dict[str, Array](), dict[str, str]()
         width = sites * (len(p._classes) if isinstance(p, Discrete) else 1)

@@ -9,9 +9,12 @@ from typing import final
 
 import numpy as np
 
-from errorbar._arrays import Array
+from errorbar._arrays import Array, Floats
 from errorbar.metrics.scores import Score
 from errorbar.metrics.units import Sampling
+
+# Up to this many values, the counts of all the resamples take little memory.
+_MOST_AT_ONCE = 4000
 
 
 class UndefinedError(Exception):
@@ -98,28 +101,38 @@ class Bootstrap(Summary):
 
     Attributes:
         least: With `most`, the range of the statistic.
+        at_once: The same statistic from `resampled`, which is much faster on few values.
     """
 
     statistic: Callable[..., float]
     least: float = 0.0
     most: float = math.inf
+    at_once: Callable[..., Floats] | None = None
 
     def value(self, *terms: Array) -> float:
         return self.statistic(*terms)
 
     def score(self, sampling: Sampling, *terms: Array) -> Score:
         value = self.statistic(*terms)
-        error = bootstrap_error(sampling, lambda rows: self.statistic(*(t[rows] for t in terms)))
+        if self.at_once and sampling.sites <= _MOST_AT_ONCE:
+            with np.errstate(all="ignore"):
+                found = self.at_once(sampling.resample_counts, *terms)
+            error = _standard_error(sampling, found[~np.isnan(found)])
+        else:
+            error = bootstrap_error(sampling, lambda at: self.statistic(*(t[at] for t in terms)))
         margin = sampling.t * error
         return Score(value, max(value - margin, self.least), min(value + margin, self.most))
 
 
 def bootstrap_error(sampling: Sampling, statistic: Callable[[Array], float]) -> float:
     """Return the standard error of a statistic of the values at some positions."""
-    samples, factor = sampling.resamples()
     found = []
-    for rows in samples:
+    for rows in sampling.resamples():
         with suppress(UndefinedError):
             found.append(statistic(rows))
+    return _standard_error(sampling, np.array(found))
+
+
+def _standard_error(sampling: Sampling, found: Floats) -> float:
     enough = len(found) > 20 and len(sampling) > 1 and np.isfinite(found).all()
-    return factor * float(np.std(found, ddof=1)) if enough else math.inf
+    return sampling.resample_factor * float(np.std(found, ddof=1)) if enough else math.inf

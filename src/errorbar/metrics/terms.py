@@ -141,13 +141,14 @@ def pinball_levels(p: Any) -> Floats:
 
 def _energy(p: Continuous, y: Floats) -> Floats:
     """Exact for draws. Otherwise an unbiased estimate from seeded draws."""
-    result, rng = np.empty(len(p)), np.random.default_rng(0)
-    for rows in row_blocks(len(p), _ENERGY_DRAWS * p.shape[1], cells=2**20):
+    # Not a plain seed, from which simulated truths may have been drawn too.
+    result, rng = np.empty(len(p)), np.random.default_rng([0, 1])
+    # Even 16 draws add only a few percent to the variance of the mean over examples.
+    size = max(16, min(_ENERGY_DRAWS, 16 * _ENERGY_DRAWS // p.shape[1]))
+    for rows in row_blocks(len(p), size * p.shape[1], cells=2**20):
         block: Any = p[rows]
         exact = isinstance(block, Empirical) and not block._obstacle("crps") and not block._has_gaps
-        draws = (
-            np.moveaxis(block._values, -1, 0) if exact else block.sample(_ENERGY_DRAWS, seed=rng)
-        )
+        draws = np.moveaxis(block._values, -1, 0) if exact else block.sample(size, seed=rng)
         errors, m = draws - y[rows], len(draws)
         shifts = range(1, m) if exact else range(1, 3)
         apart = sum(_length(errors - np.roll(errors, shift, 0)) for shift in shifts)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal, Self, final
 
 import numpy as np
@@ -69,10 +70,24 @@ class Sampling:
         together = self.standard_error(values) * self.t / self.z
         return float(np.clip(together / alone, 1, most) if 0 < alone < np.inf else most)
 
-    def resamples(self) -> tuple[Iterator[Array], float]:
-        """Return bootstrap samples of positions, and the factor for their statistics' spread."""
-        rng, n = np.random.default_rng(0), len(self)
-        size = min(n, max(_FEWEST_RESAMPLED, _MOST_RESAMPLED * n // self.sites))
+    @property
+    def _resampled(self) -> int:
+        return min(len(self), max(_FEWEST_RESAMPLED, _MOST_RESAMPLED * len(self) // self.sites))
+
+    @property
+    def resample_factor(self) -> float:
+        """What turns the spread of a statistic over the resamples into its standard error."""
+        return float(np.sqrt(self._resampled / max(len(self) - 1, 1)))
+
+    @cached_property
+    def resample_counts(self) -> Floats:
+        """How often each value is in each of `resamples`: shape `(value, resample)`."""
+        counts = _counts(len(self), self._resampled)
+        return counts if self.unit is None else counts[self.unit]
+
+    def resamples(self) -> Iterator[Array]:
+        """Yield bootstrap samples of positions."""
+        rng, n, size = np.random.default_rng(0), len(self), self._resampled
         order = None if self.unit is None else np.argsort(self.unit, kind="stable")
         starts: Floats | None = None if order is None else np.cumsum(self.sizes) - self.sizes
 
@@ -84,4 +99,11 @@ class Sampling:
             shifts = np.repeat(starts[units] - (np.cumsum(lengths) - lengths), lengths)
             return order[shifts + np.arange(len(shifts))]
 
-        return (draw() for _ in range(RESAMPLES)), float(np.sqrt(size / max(n - 1, 1)))
+        return (draw() for _ in range(RESAMPLES))
+
+
+@lru_cache(maxsize=1)  # For the many targets, or groups of one size, that follow each other.
+def _counts(n: int, size: int) -> Floats:
+    drawn = np.random.default_rng(0).integers(n, size=(RESAMPLES, size))
+    cells = drawn * RESAMPLES + np.arange(RESAMPLES)[:, None]
+    return np.bincount(cells.ravel(), minlength=n * RESAMPLES).reshape(n, -1).astype(np.float64)

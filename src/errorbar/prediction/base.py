@@ -15,6 +15,7 @@ from errorbar._arrays import (
     Floats,
     Shape,
     check_level,
+    common_index,
     is_column_pair,
     join,
     read_only,
@@ -99,7 +100,7 @@ class Prediction(ABC):
     def to_frame(self, level: float = 0.9, *, sets: bool = False) -> "pd.DataFrame":
         """Summarise each example in a row. `lower` and `upper` bound the `level` interval.
 
-        A prediction for a DataFrame keeps its index.
+        A prediction for a DataFrame, or made of pandas objects, keeps their index.
 
         Args:
             sets: For one class out of several, add the column `set`, which joins the classes of
@@ -194,6 +195,31 @@ class Prediction(ABC):
     def _require(self, quantity: str) -> None:
         if obstacle := self._obstacle(quantity):
             raise UnanswerableError(f"This prediction has no {quantity}: {obstacle}")
+
+    @property
+    def _row_labels(self) -> "pd.Series[Any] | None":
+        """Its index, in the form that `common_index` compares."""
+        return None if self._index is None else self._index.to_series()
+
+    def _keep_index(self, **given: Any) -> None:
+        """Take the index of the Series and DataFrames that it is made of, which must agree."""
+        rows, targets = dict[str, Any](), dict[str, Any]()
+        for name, values in given.items():
+            if not hasattr(values, "iloc"):
+                continue
+            if values.ndim >= len(self.shape) or self.shape[1:] == (1,):
+                rows[name] = values if len(values) == len(self) else None
+            if len(self.shape) == 2:  # Then a Series has a value for each target.
+                targets |= {f"{name}.T": values.iloc[:0].T} if values.ndim == 2 else {name: values}
+        common_index(**targets)
+        self._index = common_index(**rows)
+
+    def _keep_index_of_stack(self, stack: Any, name: str) -> None:
+        """Likewise, for an argument that has the examples on its second axis."""
+        if isinstance(stack, list | tuple):
+            self._keep_index(**{f"{name}[{i}]": one for i, one in enumerate(stack)})
+        else:
+            self._index = stack.columns if hasattr(stack, "iloc") else None
 
     def _by_name(self, y: Any) -> Any:
         """Pick this prediction's targets out of a DataFrame."""

@@ -202,6 +202,7 @@ class Categorical(Discrete):
             self._held = _unrounded(self._held)
         self._information = np.broadcast_to(0.0, self._held.shape[:-1])
         self._classes = check_classes(classes, self._held.shape[-1])
+        self._keep_index(probs=probs, logits=logits)
 
     @classmethod
     def from_members(
@@ -224,6 +225,7 @@ class Categorical(Discrete):
             result._information += dirichlet_information(log_probs, strength).mean(0)
         else:
             result._keep(log_probs)
+        result._keep_index_of_stack(logits, "logits")
         return result
 
     @classmethod
@@ -306,6 +308,7 @@ class Bernoulli(Discrete):
         else:
             self._held = np.atleast_1d(_probabilities(probs))
         self._information = np.broadcast_to(0.0, self._held.shape)
+        self._keep_index(probs=probs, logits=logits)
 
     @classmethod
     def from_members(cls, logits: ArrayLike) -> Self:
@@ -314,6 +317,7 @@ class Bernoulli(Discrete):
         members = floats(logits, "logits", infinite=True)
         average, result._information = average_members(cls._normalise(members))
         result._keep(members)
+        result._keep_index_of_stack(logits, "logits")
         result._held, result._holds_logits = average[..., 1] - average[..., 0], True
         return result
 

@@ -33,6 +33,7 @@ class NegativeBinomial(Continuous):
 
     def __init__(self, mean: ArrayLike, dispersion: ArrayLike) -> None:
         self._mean = np.atleast_1d(floats(mean, "mean"))
+        self._keep_index(mean=mean, dispersion=dispersion)
         dispersion = floats(dispersion, "dispersion")
         for name, values in (("mean", self._mean), ("dispersion", dispersion)):
             advice = "If it is on a log scale, take its exponential."

@@ -81,6 +81,7 @@ class Point(Empirical):
 
     def __init__(self, values: ArrayLike) -> None:
         self._values = np.atleast_1d(floats(values, "values"))[..., None]
+        self._keep_index(values=values)
 
     def _obstacle(self, quantity: str) -> str | None:
         if quantity in ("mean", "crps"):
@@ -104,13 +105,14 @@ class Samples(Empirical):
     """
 
     def __init__(self, draws: ArrayLike, *, skip_missing: bool = False) -> None:
-        draws = floats(draws, "draws", nan=skip_missing)
+        given, draws = draws, floats(draws, "draws", nan=skip_missing)
         if draws.ndim < 2 or not len(draws):
             raise InputError(
                 f"draws needs shape (draws, examples, ...), with at least one draw, but has "
                 f"shape {draws.shape}. For a single example, use draws[:, None]."
             )
         self._values = np.moveaxis(draws, 0, -1)
+        self._keep_index_of_stack(given, "draws")
         if skip_missing:
             refuse(self._sizes == 0, "draws", "empty example", "Each needs a draw that is not NaN.")
 
@@ -147,7 +149,7 @@ class Quantiles(Empirical):
     _shared = ("_levels",)
 
     def __init__(self, levels: ArrayLike, values: ArrayLike) -> None:
-        levels = to_numpy(levels, "levels")
+        given, levels = values, to_numpy(levels, "levels")
         if levels.dtype == np.float32:
             # Its 0.05 is 0.050000001, which would put the 90% interval out of reach.
             levels = levels.astype(str)
@@ -165,6 +167,7 @@ class Quantiles(Empirical):
         if crossed.any():
             warn(f"The quantiles cross in {count(int(crossed.sum()), 'row')}, and were sorted.")
         self._levels, self._values = np.sort(levels), np.sort(values)
+        self._keep_index_of_stack(given, "values")
 
     def _describe(self) -> list[str]:
         return [f"levels={np.array2string(self._levels, separator=', ', threshold=7)}"]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from errorbar._arrays import Floats, Shape, compact, floats, refuse
+from errorbar._arrays import Floats, Shape, common_index, compact, floats, refuse
 from errorbar._errors import InputError
 from errorbar.prediction.bisection import bisect
 from errorbar.prediction.continuous import Continuous, Moments
@@ -54,6 +54,8 @@ class Mixture(Continuous):
         self._names = next((part.names for part in self._components if part.names), None)
         if any(part.names not in (None, self._names) for part in self._components):
             raise InputError("The components must predict the same targets, in the same order.")
+        parts = enumerate(self._components)
+        self._index = common_index(**{f"components[{i}]": part._row_labels for i, part in parts})
         for part in self._components:
             if part._flags is not None:
                 self._flags = np.where(self.flags == "", part._flags, self.flags)

@@ -41,6 +41,7 @@ class MultivariateNormal(LocationScale):
         own = floats(own_std, "own_std")
         refuse(own <= 0, "own_std", "zero or negative value", "It must be positive.")
         self._own = spread(own, self.shape, "own_std")
+        self._keep_index(mean=mean, own_std=own_std)
         self._factor = np.broadcast_to(factor, (*self.shape, factor.shape[-1]))
         self._scale = np.hypot(self._own, np.linalg.norm(factor, axis=-1))
 

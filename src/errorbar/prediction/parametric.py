@@ -90,6 +90,7 @@ class Normal(LocationScale):
             "oversized value",
             "It is a part of std, which is the total: sqrt(aleatoric**2 + epistemic**2).",
         )
+        self._keep_index(mean=mean, std=std, epistemic_std=epistemic_std)
 
     @property
     def _law(self) -> Standard:
@@ -126,6 +127,7 @@ class Laplace(LocationScale):
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
         self._loc, self._scale = _location_and_scale(loc, "loc", scale, "scale")
+        self._keep_index(loc=loc, scale=scale)
 
     @property
     def _law(self) -> Standard:
@@ -160,6 +162,7 @@ class StudentT(LocationScale):
         self, loc: ArrayLike, scale: ArrayLike, df: ArrayLike, *, epistemic_share: ArrayLike = 0.0
     ) -> None:
         self._loc, self._scale = _location_and_scale(loc, "loc", scale, "scale")
+        self._keep_index(loc=loc, scale=scale, df=df, epistemic_share=epistemic_share)
         share = floats(epistemic_share, "epistemic_share")
         refuse((share < 0) | (share > 1), "epistemic_share", "impossible value", "Use 0 to 1.")
         self._share = spread(share, self.shape, "epistemic_share")

@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from errorbar._arrays import common_index
 from errorbar._errors import InputError
 from errorbar._files import HTML_REPORT, StrPath, require_writable
 from errorbar._keywords import explains_keywords
@@ -13,7 +14,6 @@ from errorbar.metrics.judging import refuse_features, split_targets
 from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, refuse_ignore
 from errorbar.metrics.pixels.verdict import judge_images, new_ledger
 from errorbar.metrics.sample import require_prediction
-from errorbar.metrics.scores import BY_GROUP
 from errorbar.reports.page import target_part, write_page
 
 
@@ -95,20 +95,14 @@ def review_rows(
     units: Any,
     images: Any = None,
     names: Any = None,
-    whole_groups: bool = False,
 ) -> tuple[Verdict, Scores]:
-    """Judge, score and perhaps write a report.
-
-    Args:
-        whole_groups: Return every score of each group. The page needs only a few, which is faster.
-    """
+    """Judge, score and perhaps write a report."""
     if images is None and names is not None:
         raise InputError("names are for the images that the report shows. Give images too.")
+    common_index(p._index, y=y, images=images, names=names)
     units = getattr(p, "_units", None) if units is None else units
     found = verdict(p, y, level=level, features=features, groups=groups, units=units)
-    by_group = scores = evaluate(
-        p, y, level=level, groups=groups if whole_groups else None, units=units
-    )
+    scores = evaluate(p, y, level=level, groups=groups, units=units)
     if path is None:
         return found, scores
 
@@ -116,14 +110,11 @@ def review_rows(
     from errorbar.reports.figures import pictures
 
     check_entries(len(p), images=images, names=names)
-    if groups is not None and not whole_groups:
-        shown = [score for score in BY_GROUP if score in scores]
-        by_group = evaluate(p, y, level=level, groups=groups, units=units, scores=shown)
     parts = [
         target_part(
             name,
             _of_target(scores, index),
-            {label: _of_target(group, index) for label, group in by_group.groups.items()},
+            {label: _of_target(group, index) for label, group in scores.groups.items()},
             pictures(part, truth, level, groups, units),
             () if images is None else worst_examples(part, truth, level, images, names),
             by_class.of_rows(part, truth, level, units),

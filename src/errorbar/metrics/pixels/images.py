@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, final
 
 import numpy as np
 
-from errorbar._arrays import Array, is_missing, refuse, to_numpy
+from errorbar._arrays import Array, common_index, is_missing, refuse, to_numpy
 from errorbar._errors import InputError, count, option
 from errorbar.metrics.sample import require_prediction
 from errorbar.prediction import Discrete, Prediction
@@ -75,6 +75,7 @@ def read_images(p: Any, y: Any, ignore: Any = None, **alongside: Any) -> Iterato
         alongside: Sequences or iterables with one item for each image, or None. For `units`,
             None stands for those that the predictions know.
     """
+    common_index(getattr(p, "_index", None), **alongside)
     whole, ignored = isinstance(p, Prediction), _ignored(ignore)
     if whole and len(getattr(y, "shape", ())) not in (0, len(p.shape)):
         y = [y]  # A single image, or else a shape to refuse as it stands.

@@ -117,7 +117,7 @@ class Ledger:
     """
 
     settings: ScoreSettings
-    extra: Callable[[Image], Iterable[str]] = lambda image: ()
+    extra: Callable[[Image], Iterable[str]] | None = None
     kind: Kind | None = None
     images: list[Totals] = field(default_factory=list)
 
@@ -126,7 +126,7 @@ class Ledger:
         table = kind.measures(settings.names)
         names = [
             *(name for measure in table.values() for name in measure.totals),
-            *self.extra(image),
+            *(self.extra(image) if self.extra else ()),
         ]
         totals = totals_of(image, names, settings.level, settings.bins)
         required = {} if settings.names is None else dict(table)
