@@ -38,6 +38,10 @@ class ErrorbarWarning(UserWarning):
     """The result stands, but with a caveat."""
 
 
+class Described(str):
+    """A warning's text that a model's description has too. Who shows that can leave this out."""
+
+
 def warn(message: str) -> None:
     """Issue an `ErrorbarWarning` that points at the user's line, not at ours."""
     if _SILENT.get():
@@ -107,9 +111,9 @@ def option(name: str, value: object, *, within: str | None = None, flag: str | N
     return f"{within.lower()}=eb.{within}({keyword})" if within else keyword
 
 
-def argument(name: str) -> str:
+def argument(name: str, *, flag: str | None = None) -> str:
     """Name an argument as this user knows it: `--skip-missing` or `skip_missing=`."""
-    return f"--{name.replace('_', '-')}" if _ON_COMMAND_LINE.get() else f"{name}="
+    return f"--{flag or name.replace('_', '-')}" if _ON_COMMAND_LINE.get() else f"{name}="
 
 
 def suggest(wrong: object, known: Iterable[object]) -> str:

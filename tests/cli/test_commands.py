@@ -119,3 +119,14 @@ def test_demo(run, tmp_path):
     assert result["scores"]["rmse"]["value"] < 0.9 * truth.std()
     assert result["scores"]["coverage"]["low"] < 0.9 < result["scores"]["coverage"]["high"]
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_fit_says_each_thing_once_and_ends_with_its_caveats(run, save, beams, tmp_path):
+    table = beams[:60].copy()
+    table.loc[[3, 4], "strength"] = np.nan, 123456
+    words = "--target", "strength", "--epochs", 1, "--out", tmp_path / "m", "--json"
+    found = run("fit", save(table), *words)
+    caveats = found.json()["caveats"]
+    assert caveats
+    assert found.json()["rows_without_target"] == 1
+    assert found.err.splitlines() == [f"Warning: {caveat}" for caveat in caveats]

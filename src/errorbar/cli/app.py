@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
+import errorbar as eb
 from errorbar._errors import ErrorbarError, ErrorbarWarning, command_line_wording
-from errorbar._version import __version__
 from errorbar.cli.calibrate import calibrate
 from errorbar.cli.compare import compare
 from errorbar.cli.demo import demo
@@ -25,7 +25,7 @@ from errorbar.cli.run import run
 app = App(
     name="errorbar",
     help="An honest error bar on any neural network.",
-    version=__version__,
+    version=eb.__version__,
     default_parameter=Parameter(negative=(), json_list=False, json_dict=False),
     result_action="return_value",
     suppress_keyboard_interrupt=False,

@@ -5,23 +5,8 @@ from pathlib import Path
 import errorbar as eb
 from errorbar._errors import InputError
 from errorbar._files import refuse_overwriting
-from errorbar.cli.common import (
-    DETECT,
-    NO_FORECAST,
-    NO_MASKS,
-    Device,
-    Forecast,
-    Json,
-    Masks,
-    Reading,
-    Result,
-    Set,
-    check_model_path,
-    open_source,
-    read_method,
-    wants_pixels,
-)
-from errorbar.cli.predict import write_table
+from errorbar.cli.common import OWN_TRUTH, Json, Result, Set, Truth, check_model_path, read_method
+from errorbar.cli.predict import check_out, write_out
 
 
 def calibrate(
@@ -29,7 +14,7 @@ def calibrate(
     data: Path | None = None,
     /,
     *,
-    target: list[str] | None = None,
+    truth: Truth = OWN_TRUTH,
     method: str = "conformal",
     settings: Set = None,
     groups: str | None = None,
@@ -39,10 +24,6 @@ def calibrate(
     out: Path | None = None,
     level: float = 0.9,
     save: Path | None = None,
-    masks: Masks = NO_MASKS,
-    forecast: Forecast = NO_FORECAST,
-    reading: Reading = DETECT,
-    device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Repair the uncertainty of a saved model, or of a table of any model's predictions.
@@ -51,8 +32,6 @@ def calibrate(
         source: A table with predictions and true values; or a file that `errorbar fit` wrote.
         data: After a model, a table with rows that it did not train on. For images, a folder, an
             .npz file or a table of file names.
-        target: The column of true values. For a model, only if it is not named as in training.
-            For a model of pixels, the column of mask files.
         method: For numbers: conformal, normalised, cqr, dcp, cpd, adaptive, std_scaling, isotonic,
             emos or crps_net. For labels: conformal, aps, raps, adaptive, temperature, vector,
             dirichlet, platt, isotonic or histogram. For pixels: conformal, std_scaling,
@@ -67,43 +46,24 @@ def calibrate(
         save: Where to save the calibrated model, or the calibrator, for `errorbar predict`.
     """
     from errorbar._arrays import check_level
-    from errorbar.files.output_table import check_output
 
     check_level(level)
     if apply is None and (save is None or out is not None):
         raise InputError("Say what to do with the result: --apply NEW --out TABLE, or --save FILE.")
-    for_rows = {"groups": groups, "weights": weights, "features": features}
-    dense = wants_pixels(source, data, masks, **for_rows, forecast=forecast != NO_FORECAST)
-    if out is not None:
-        refuse_overwriting(out, source, data, apply)
-        if not dense:
-            check_output(out, apply, reading.columns())
+    if apply is not None:
+        model = data and source
+        check_out(out, model, apply, truth.reading, data or source, truth.masks.folder)
     if save is not None:
         refuse_overwriting(save, source, data, apply, name="save")
         check_model_path(save, "--save", "record" if data else "calibrator")
-    chosen = read_method(method, settings)
-    if dense:
-        from errorbar.cli.image_sources import read_pixels
-        from errorbar.cli.maps import check_folder, write_maps
-        from errorbar.files.calibration import Calibration
-        from errorbar.model.model import calibrated
-
-        if apply is not None:
-            check_folder(out, apply, *filter(None, [data, masks.folder]))
-        pixels = read_pixels(source, data or source, target, masks, reading, device)
-        p, y = pixels.streams()
-        model, step = calibrated(pixels.model, p, y, chosen, None, None)
-        found = Calibration(model, step, step._facts.n, (), "image")
-    else:
-        found = eb.files.calibrate(
-            **open_source(source, data, target, forecast, reading, device),
-            method=chosen,
-            groups=groups,
-            weights=weights,
-            features=features,
-            level=level,
-            columns=reading.columns(),
-        )
+    found = eb.files.calibrate(
+        method=read_method(method, settings),
+        **truth.arguments(source, data),
+        groups=groups,
+        weights=weights,
+        features=features,
+        level=level,
+    )
     lines = [str(found)]
     summary = {"method": found.calibrator.method.spec(), "n": found.n}
     summary |= {"parameters": found.calibrator.parameters, "saved": save and str(save)}
@@ -111,10 +71,7 @@ def calibrate(
         found.calibrated.save(save)
         lines.append(f"Saved it to {save}.")
     if apply is not None:
-        if dense:
-            wrote = write_maps(model, apply, out, reading.columns(), level=level, draws=False)
-        else:
-            wrote = write_table(found.calibrated, apply, out, level, reading, as_json=as_json)
+        wrote = write_out(found.calibrated, apply, out, level, truth.reading, as_json=as_json)
         lines, summary = [*lines, wrote.text], summary | wrote.data
     if as_json or out or not apply:
         Result("\n".join(lines), summary).show(as_json=as_json)

@@ -5,16 +5,13 @@ import math
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, final
+from typing import Annotated, Any, Literal, NamedTuple, final
 
 from cyclopts import Parameter
 
 import errorbar as eb
 from errorbar._errors import InputError, printable
 from errorbar._files import require_writable
-
-if TYPE_CHECKING:
-    from errorbar.data.tables import Columns
 
 Json = Annotated[bool, Parameter(name="--json", help="Print the result as JSON, for scripts.")]
 Set = Annotated[list[str] | None, Parameter(name="--set")]
@@ -43,10 +40,8 @@ class Reading:
     sheet: str | None = None
     keep_totals: bool = False
 
-    def columns(self, **kinds: Any) -> "Columns":
-        from errorbar.data.tables import Columns
-
-        return Columns(**asdict(self), **kinds)
+    def columns(self, **kinds: Any) -> "eb.Columns":
+        return eb.Columns(**asdict(self), **kinds)
 
 
 DETECT = Reading()
@@ -106,40 +101,49 @@ class Forecast:
 NO_FORECAST = Forecast()
 
 
-def open_source(
-    first: Path,
-    second: Path | None,
-    target: list[str] | None,
-    forecast: Forecast,
-    reading: Reading,
-    device: str,
-) -> dict[str, Any]:
-    """Read "TABLE --mean ..." or "MODEL DATA" as the arguments of the calls in `eb.files`."""
-    if second is not None:
-        if forecast != NO_FORECAST:
+@final
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Truth:
+    """Flags for what is judged or calibrated, and against what.
+
+    Attributes:
+        target: The column of true values. For a model, only if it is not named as in training.
+            For a model of pixels, the column of mask files.
+    """
+
+    target: list[str] | None = None
+    masks: Masks = NO_MASKS
+    forecast: Forecast = NO_FORECAST
+    reading: Reading = DETECT
+    device: Device = "auto"
+
+    def arguments(self, first: Path, second: Path | None) -> dict[str, Any]:
+        """Read "TABLE --mean ..." or "MODEL DATA" as the arguments of the calls in `eb.files`."""
+        target, named = self.target, self.forecast != NO_FORECAST
+        if second is None and not named:
+            raise InputError(
+                "Give a model and a table, or name the predictions in one table with one of "
+                "--mean, --members, --quantiles, --lower, --probs and --logits."
+            )
+        if second is None:
+            source: Any = eb.files.PredictionColumns(**asdict(self.forecast))
+        elif named:
             raise InputError("A model makes its own predictions. Leave out the model or the flags.")
-        source: Any = eb.load(first, device=device)
-        target = split_names(target or [], second, reading)
-    elif forecast == NO_FORECAST:
-        raise InputError(
-            "Give a model and a table, or name the predictions in one table with one of "
-            "--mean, --members, --quantiles, --lower, --probs and --logits."
-        )
-    else:
-        source = eb.files.PredictionColumns(**asdict(forecast))
-    return {"source": source, "data": second or first, "target": target}
+        else:
+            target = split_names(target or [], second, self.reading)
+            source = eb.load(first, device=self.device)
+        return {
+            "source": source,
+            "data": second or first,
+            "target": target,
+            "masks": self.masks.folder,
+            "ignore": self.masks.ignore,
+            "columns": self.reading.columns(),
+        }
 
 
-def wants_pixels(source: Path, data: Path | None, masks: Masks, **for_rows: object) -> bool:
-    """Tell whether `source` is a model of pixels, and refuse the flags of the other kind."""
-    if data is None or not is_for_pixels(source):
-        if masks != NO_MASKS:
-            raise InputError("--masks and --ignore need a model of pixels, and then its images.")
-        return False
-    if given := [name for name, value in for_rows.items() if value]:
-        flags = "the flags that name predictions" if given[0] == "forecast" else f"--{given[0]}"
-        raise InputError(f"{source} is a model of pixels. Leave out {flags}.")
-    return True
+OWN_TRUTH = Truth()
 
 
 @final
@@ -174,16 +178,6 @@ def check_model_path(path: Path, flag: str, key: str = "record") -> None:
     if path.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx"):
         raise InputError(f"{flag} is for the model, but {path} names a table. Try model.errorbar.")
     require_writable(path, saved_file(key))
-
-
-def is_for_pixels(model: Path) -> bool:
-    """Look into a model file, without the wait for torch."""
-    from errorbar._container import read_file
-
-    try:
-        return "layout" in read_file(model)[0]["record"]["targets"]
-    except (KeyError, TypeError):
-        return False
 
 
 def read_method(method: str, texts: list[str] | None) -> dict[str, Any]:

@@ -8,8 +8,10 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+import errorbar as eb
 from errorbar._errors import InputError
 from errorbar._files import HTML_REPORT, refuse_overwriting, require_writable
+from errorbar.cli import fit_flags
 from errorbar.cli.common import (
     DETECT,
     Json,
@@ -18,14 +20,6 @@ from errorbar.cli.common import (
     check_model_path,
     json_rows,
     require_apart,
-)
-from errorbar.cli.fit_flags import (
-    NO_IMAGE_FLAGS,
-    NO_TARGETS,
-    USUAL_TRAINING,
-    ImageFlags,
-    Targets,
-    TrainingFlags,
 )
 
 _COMPARING = Parameter(group="Comparing")
@@ -36,7 +30,7 @@ def compare(
     data: Path,
     /,
     *,
-    targets: Targets = NO_TARGETS,
+    targets: fit_flags.Targets = fit_flags.NO_TARGETS,
     report: Path | None = None,
     out: Path | None = None,
     save: Path | None = None,
@@ -52,8 +46,8 @@ def compare(
     budget: Annotated[float | None, _COMPARING] = None,
     workers: Annotated[int | None, _COMPARING] = None,
     reading: Reading = DETECT,
-    images: ImageFlags = NO_IMAGE_FLAGS,
-    training: TrainingFlags = USUAL_TRAINING,
+    images: fit_flags.ImageFlags = fit_flags.NO_IMAGE_FLAGS,
+    training: fit_flags.TrainingFlags = fit_flags.USUAL_TRAINING,
     as_json: Json = False,
 ) -> None:
     """Find the method that suits your data, and whether the differences are real.
@@ -88,14 +82,13 @@ def compare(
     targets.check(data)
 
     from errorbar.data.tables import check_table_path, write_frame
-    from errorbar.experiments import comparing
     from errorbar.experiments.ranking.standings import RESULTS
 
     if out is not None:
         check_table_path(out, RESULTS)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* is not ranked")  # The summary says so.
-        found = comparing.compare(
+        found = eb.compare(
             data,
             methods=methods and [name for text in methods for name in _names(text)],
             calibrators=calibrators and [name for text in calibrators for name in _names(text)],

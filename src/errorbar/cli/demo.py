@@ -6,18 +6,15 @@ import sys
 import textwrap
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
+import errorbar as eb
 from errorbar._errors import InputError
 from errorbar._files import IMAGE, FileKind, marked, replacing, require_replaceable, save_figure
 from errorbar.cli.common import Json, Result
 from errorbar.cli.fit import fit
 from errorbar.cli.fit_flags import Targets
 from errorbar.cli.predict import predict
-
-if TYPE_CHECKING:
-    from errorbar._arrays import Floats
-    from errorbar.prediction import Prediction
 
 _TARGET = "progression"
 _HEADER = f"age,sex,bmi,bp,s1,s2,s3,s4,s5,s6,{_TARGET}"
@@ -56,17 +53,13 @@ def demo(*, out: Path = Path("errorbar-demo"), as_json: Json = False) -> None:
         predict(model, test, out=predictions)
         _announce("evaluate", model, test)
 
-    from errorbar.data.tables import Columns
-    from errorbar.files.prediction_table import read_labelled
-    from errorbar.metrics import evaluate, verdict
-    from errorbar.model import load
+    import pandas as pd
 
-    found = read_labelled(load(model), test, None, 0.9, Columns())
-    p, y = found.p, found.y
-    scores = evaluate(p, y)
+    p, y = eb.load(model).predict(test), pd.read_csv(test)[_TARGET].to_numpy()
+    scores = eb.evaluate(p, y)
     _draw(p, y, plot)
     files = {"model": str(model), "predictions": str(predictions), "plot": str(plot)}
-    text = f"{textwrap.fill(str(verdict(p, y)), 88)}\n\n{scores}\n\nDrew them in {plot}."
+    text = f"{textwrap.fill(str(eb.verdict(p, y)), 88)}\n\n{scores}\n\nDrew them in {plot}."
     Result(text, scores.to_dict() | files).show(as_json=as_json)
 
 
@@ -82,15 +75,15 @@ def _tables() -> list[bytes]:
     return [rows.to_csv(index=False).encode() for rows in (table.drop(held_out.index), held_out)]
 
 
-def _draw(p: "Prediction", y: "Floats", path: Path) -> None:
+def _draw(p: "eb.Prediction", y: Any, path: Path) -> None:
     from matplotlib.figure import Figure
-
-    from errorbar.plots import calibration_curve, predicted_against_true
 
     figure = Figure(figsize=(10, 4.4), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(3, 2))
-    predicted_against_true(p, y, ax=left).set_title(f"{len(y)} unseen patients", pad=24)
-    calibration_curve(p, y, ax=right).set_title("Do the intervals keep their promise?", pad=24)
+    eb.plots.predicted_against_true(p, y, ax=left)
+    eb.plots.calibration_curve(p, y, ax=right)
+    left.set_title(f"{len(y)} unseen patients", pad=24)
+    right.set_title("Do the intervals keep their promise?", pad=24)
     for ax in (left, right):
         ax.spines[["top", "right"]].set_visible(False)
     save_figure(figure, path, dpi=130)

@@ -1,30 +1,17 @@
 """`errorbar fit`."""
 
 import sys
+import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from errorbar._errors import warn
+import errorbar as eb
+from errorbar._errors import Described, warn
 from errorbar._files import refuse_overwriting
-from errorbar.cli.common import (
-    DETECT,
-    Json,
-    Reading,
-    Result,
-    Set,
-    check_model_path,
-    read_method,
-)
-from errorbar.cli.fit_flags import (
-    NO_IMAGE_FLAGS,
-    NO_TARGETS,
-    USUAL_TRAINING,
-    ImageFlags,
-    Targets,
-    TrainingFlags,
-)
+from errorbar.cli import fit_flags
+from errorbar.cli.common import DETECT, Json, Reading, Result, Set, check_model_path, read_method
 
 _TRAINING = Parameter(group="Training")
 
@@ -34,12 +21,12 @@ def fit(
     /,
     *,
     out: Path,
-    targets: Targets = NO_TARGETS,
+    targets: fit_flags.Targets = fit_flags.NO_TARGETS,
     reading: Reading = DETECT,
-    images: ImageFlags = NO_IMAGE_FLAGS,
+    images: fit_flags.ImageFlags = fit_flags.NO_IMAGE_FLAGS,
     method: Annotated[str | None, _TRAINING] = None,
     settings: Annotated[Set, _TRAINING] = None,
-    training: TrainingFlags = USUAL_TRAINING,
+    training: fit_flags.TrainingFlags = fit_flags.USUAL_TRAINING,
     seed: Annotated[int, _TRAINING] = 0,
     as_json: Json = False,
 ) -> None:
@@ -59,33 +46,19 @@ def fit(
     targets.check(data)
     arguments = training.arguments() | targets.arguments(data, reading)
 
-    from errorbar.inference.method import METHODS
-    from errorbar.model.fitting.fit import fit_quietly
-    from errorbar.model.fitting.posing import DEFAULT_METHOD
-    from errorbar.model.model import predictor_of
+    chosen: Any = read_method(method or "cv_ensemble", settings) if method or settings else None
+    show = warnings.showwarning
 
-    named = method or settings
-    chosen = METHODS.resolve(read_method(method or DEFAULT_METHOD, settings)) if named else None
-    model = fit_quietly(data, method=chosen, images=images.settings(), seed=seed, **arguments)
+    def unless_described(message: Any, *rest: Any) -> None:
+        if not any(isinstance(text, Described) for text in message.args):
+            show(message, *rest)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = unless_described  # type: ignore[assignment]
+        model = eb.fit(data, method=chosen, images=images.settings(), seed=seed, **arguments)
     model.save(out)
-    record = predictor_of(model).record
-    summary = {
-        "out": str(out),
-        "task": model.task,
-        "targets": record.names,
-        "rows": record.rows,
-        "rows_without_target": record.unlabelled,
-        "diagnostics": model.diagnostics,
-        "columns": [
-            c.model_dump(include={"name", "kind", "description"}) for c in record.table_columns
-        ],
-        **record.model_dump(
-            include={"notes", "caveats", "method", "head", "net", "seed", "held_out"}
-        ),
-        "backtests": [s.model_dump(include={"columns", "note", "scores"}) for s in record.shifts],
-    }
-    text = f"{record.describe(caveats=False)}\n\nSaved the model to {out}."
-    Result(text, summary).show(as_json=as_json)
+    text = f"{model.describe(caveats=False)}\n\nSaved the model to {out}."
+    Result(text, {"out": str(out)} | model.to_dict()).show(as_json=as_json)
     sys.stdout.flush()
-    for caveat in record.caveats:
+    for caveat in model.caveats:
         warn(caveat)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, final
 
 from cyclopts import Parameter
 
+import errorbar as eb
 from errorbar._errors import InputError
 from errorbar.cli.common import Device, Reading, split_names
 
@@ -97,9 +98,7 @@ class TrainingFlags:
     def arguments(self) -> dict[str, Any]:
         if self.freeze and self.freeze_module:
             raise InputError("Give --freeze or --freeze-module, but not both.")
-        from errorbar.training.settings import Training
-
-        training = Training(
+        training = eb.Training(
             epochs=self.epochs,
             batch_size=self.batch_size,
             learning_rate=self.learning_rate,

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
+import errorbar as eb
 from errorbar.cli.common import Json, Result
 
 
@@ -43,15 +44,12 @@ def instances(
         prob_thresh: For StarDist's arrays: the probability that an object must exceed.
         nms_thresh: For StarDist's arrays: the overlap above which two polygons are one object.
     """
-    from errorbar.files import write_instances
-    from errorbar.instances import Calibrator
-
-    found = write_instances(
+    found = eb.files.write_instances(
         passes,
         out,
         images=images,
         truth=truth,
-        calibrator=Calibrator.load(calibrator) if calibrator else None,
+        calibrator=eb.instances.Calibrator.load(calibrator) if calibrator else None,
         score=score,
         method=method,
         iou=iou,

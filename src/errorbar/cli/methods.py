@@ -6,6 +6,7 @@ import shutil
 import textwrap
 from typing import Any
 
+import errorbar as eb
 from errorbar.cli.common import Json, Result
 
 _FAMILIES = (
@@ -20,11 +21,10 @@ def methods(name: str | None = None, /, *, as_json: Json = False) -> None:
     Args:
         name: Describe this method and its settings.
     """
-    from errorbar.methods import Method
-
-    assert Method.registry is not None
+    registry = eb.methods.Method.registry
+    assert registry is not None
     if name is not None:
-        method = Method.registry.resolve(name)
+        method = registry.resolve(name)
         row, cls = _declarations(type(method)), type(method)
         settings = {key: value for key, value in method.spec().items() if key != "name"}
         call = ", ".join(f"{key}={getattr(method, key)!r}" for key in settings)
@@ -32,9 +32,7 @@ def methods(name: str | None = None, /, *, as_json: Json = False) -> None:
         return Result(text, row | {"settings": settings}).show(as_json=as_json)
 
     order = {family: index for index, family in enumerate(_FAMILIES)}
-    classes = sorted(
-        Method.registry.classes.values(), key=lambda c: order.get(c.family, len(order))
-    )
+    classes = sorted(registry.classes.values(), key=lambda c: order.get(c.family, len(order)))
     rows = [_declarations(cls) for cls in classes]
     return Result(_listing(rows), {"methods": rows}).show(as_json=as_json)
 

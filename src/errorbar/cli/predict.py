@@ -1,13 +1,15 @@
 """`errorbar predict`."""
 
 import math
+import textwrap
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import errorbar as eb
 from errorbar._errors import InputError, count
 from errorbar._files import refuse_overwriting
-from errorbar.cli.common import DETECT, Device, Json, Reading, Result, is_for_pixels
+from errorbar.cli.common import DETECT, Device, Json, Reading, Result
 
 
 def predict(
@@ -35,41 +37,64 @@ def predict(
     """
     from errorbar._arrays import check_level
     from errorbar._container import read_file
-    from errorbar.files.output_table import check_output
 
     check_level(level)
-    if out is not None:
-        refuse_overwriting(out, model, data)
-    if is_for_pixels(model):
-        from errorbar.cli.maps import write_maps
-
-        loaded = eb.load(model, device=device)
-        result = write_maps(loaded, data, out, reading.columns(), level=level, draws=draws)
-        return result.show(as_json=as_json)
-    if draws:
+    if not check_out(out, model, data, reading) and draws:
         raise InputError(f"--draws is for a model of pixels, but {model} is not one.")
-    check_output(out, data, reading.columns())
     bare = "calibrator" in read_file(model)[0]
     source = eb.Calibrator.load(model) if bare else eb.load(model, device=device)
-    result = write_table(source, data, out, level, reading, as_json=as_json)
-    return result.show(as_json=as_json) if out or as_json else None
+    result = write_out(source, data, out, level, reading, draws=draws, as_json=as_json)
+    if out or as_json:
+        result.show(as_json=as_json)
 
 
-def write_table(
-    source: Any, data: Path, out: Path | None, level: float, reading: Reading, *, as_json: bool
+def check_out(
+    out: Path | None, model: Path | None, data: Path, reading: Reading, *others: Path | None
+) -> bool:
+    """Fail before the wait for torch, or for calibration. Tell whether the model is of pixels."""
+    from errorbar._container import read_file
+    from errorbar.files.maps import check_folder
+    from errorbar.files.output_table import check_output
+
+    if out is not None:
+        refuse_overwriting(out, model, data, *others)
+    dense = False
+    with suppress(KeyError, TypeError):  # Loading will say what the file is.
+        dense = model is not None and "layout" in read_file(model)[0]["record"]["targets"]
+    if dense:
+        check_folder(out, data, *others)
+    else:
+        check_output(out, data, reading.columns())
+    return dense
+
+
+def write_out(
+    source: Any,
+    data: Path,
+    out: Any,
+    level: float,
+    reading: Reading,
+    *,
+    draws: bool = False,
+    as_json: bool,
 ) -> Result:
-    """Write the predictions to a file, to the terminal, or into the result."""
-    rows: list[dict[str, Any]] = []
+    """Write maps to a folder; or a table to a file, to the terminal, or into the result."""
+    given: dict[str, Any] = {"level": level, "columns": reading.columns()}
+    summary: dict[str, Any] = {"out": out and str(out)}
+    if getattr(source, "task", None) in ("segmentation", "pixel_regression"):
+        written = eb.files.write_maps(source, data, out, draws=draws, **given)
+        summary |= {"images": written.n, "guarantee": written.guarantee}
+        lines = [f"Wrote the maps of {count(written.n, 'image')} to {out}.", *written.notes]
+        if written.guarantee:
+            lines.append(textwrap.fill(f"The level is {level:g}. {written.guarantee}", 88))
+    else:
 
-    def keep(added: Any) -> None:
-        rows.extend(added.replace([-math.inf, math.inf], None).to_dict("records"))
+        def keep(added: Any) -> None:
+            rows = added.replace([-math.inf, math.inf], None).to_dict("records")
+            summary.setdefault("predictions", []).extend(rows)
 
-    inline = as_json and out is None
-    written = eb.files.write_predictions(
-        source, data, keep if inline else out, level=level, columns=reading.columns()
-    )
-    summary: dict[str, Any] = {"out": out and str(out), "rows": written.n}
-    summary |= {"flagged": written.flagged, "level": level}
-    if inline:
-        summary["predictions"] = rows
-    return Result(f"Wrote {count(written.n, 'prediction')} to {out}.", summary)
+        place = out or (keep if as_json else None)
+        written = eb.files.write_predictions(source, data, place, **given)
+        summary["rows"] = written.n
+        lines = [f"Wrote {count(written.n, 'prediction')} to {out}."]
+    return Result("\n".join(lines), summary | {"flagged": written.flagged, "level": level})

@@ -3,13 +3,11 @@
 import sys
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+import errorbar as eb
 from errorbar._errors import ErrorbarError, InputError
 from errorbar.cli.common import Json, Result, Set, json_rows
-
-if TYPE_CHECKING:
-    from errorbar.experiments.studies.study import Study
 
 
 def run(
@@ -49,12 +47,10 @@ def run(
     if study is None:
         raise InputError("Name the study, as in: errorbar run study.yaml")
 
-    from errorbar.experiments.studies.run import run as run_study
-
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"[\d,]+ jobs? failed")  # It ends the output.
-            found = run_study(
+            found = eb.run(
                 study,
                 out=out,
                 workers=workers,
@@ -75,7 +71,7 @@ def run(
         raise ErrorbarError(failure)
 
 
-def _facts(found: "Study") -> dict[str, Any]:
+def _facts(found: "eb.Study") -> dict[str, Any]:
     data: dict[str, Any] = {k: {"candidates": v} for k, v in found._plan.candidates.items()}
     for name, (_, facts) in () if found._is_dry else found._findings.summaries.items():
         data[name] |= facts | {"ranking": json_rows(facts["ranking"])}

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any, final
 
 from errorbar import calibrators
 from errorbar._errors import InputError, argument, count, option
+from errorbar._files import StrPath
 from errorbar._keywords import explains_keywords
 from errorbar.calibrators.calibrator import Calibrator, MethodChoice
 from errorbar.calibrators.calibrator import calibrate as fit_calibrator
 from errorbar.data.tables import Columns
 from errorbar.files.prediction_columns import PredictionColumns, as_list, matching
-from errorbar.files.prediction_table import Names, read_labelled, require_predictor
+from errorbar.files.prediction_table import Names, open_model, read_labelled
 from errorbar.files.saved_columns import Extras, SavedColumns
 
 if TYPE_CHECKING:
@@ -53,6 +54,8 @@ def calibrate(
     weights: str | None = None,
     features: Names = None,
     level: float = 0.9,
+    masks: StrPath | None = None,
+    ignore: Any = None,
     columns: Columns | None = None,
 ) -> Calibration:
     """Learn to repair the predictions of a table or a model, as `errorbar calibrate` does.
@@ -67,7 +70,7 @@ def calibrate(
     ```
 
     Args:
-        source, data, target, columns: As for `evaluate`.
+        source, data, target, masks, ignore, columns: As for `evaluate`.
         method: A name, or settings from `eb.calibrators`.
         groups: A column whose groups are each covered, or for "crps_net" each learnt.
         weights: A column of density ratios, for a conformal method under covariate shift.
@@ -79,9 +82,10 @@ def calibrate(
         raise InputError(
             "cv_plus needs a prediction from each fold's model. Use eb.calibrate, in Python."
         )
+    predictor = open_model(source, masks, ignore, groups=groups, weights=weights, features=features)
     calibrated: Model | Calibrator
     if isinstance(source, PredictionColumns):
-        found, noun = read_labelled(source, data, target, level, columns or Columns()), "row"
+        found = read_labelled(source, data, target, level, columns)
         truth = found._used[0]
         names = matching(found._table, as_list(features), "feature", but=[truth])
         extras = Extras(target=truth, groups=groups, weights=weights, features=names)
@@ -90,22 +94,27 @@ def calibrate(
         p = found.p._with(_index=None)
         calibrated = calibrator = saved.within(fit_calibrator(p, found.y, method=method, **given))
     else:
-        from errorbar.model import model as models
+        from errorbar.files.labelled_pixels import LabelledPixels
+        from errorbar.model.model import calibrated as with_step
 
-        model: Any = source
-        noun = require_predictor(source, " or eb.files.PredictionColumns").record.example
         if weights or features:
             raise InputError(
                 f"A model cannot keep {argument('weights')} or {argument('features')}. "
                 "Calibrate its predictions."
             )
-        found = read_labelled(model, data, target, level, columns or Columns())
+        if predictor and predictor.record.dense:
+            pixels = LabelledPixels.open(predictor, data, as_list(target), masks, ignore, columns)
+            stream, y = pixels.streams()
+            calibrated, calibrator = with_step(source, stream, y, method, None, None)
+            return Calibration(calibrated, calibrator, calibrator._facts.n, (), "image")
+        found = read_labelled(source, data, target, level, columns)
         labels = found._filled(groups, "group")
-        calibrated, calibrator = models.calibrated(model, found.p, found.y, method, groups, labels)
+        calibrated, calibrator = with_step(source, found.p, found.y, method, groups, labels)
 
     notes = found.notes
     plain = name == "conformal" and calibrator.method.name == "absolute"
     if plain and not found.p._obstacle("interval"):
         cqr = option("method", "cqr")
         notes += (f"Every interval gets one width. To keep their differences, use {cqr}.",)
+    noun = predictor.record.example if predictor else "row"
     return Calibration(calibrated, calibrator, len(found.p), notes, noun)

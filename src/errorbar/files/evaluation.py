@@ -11,10 +11,10 @@ from errorbar._errors import argument, count, option, warn
 from errorbar._files import HTML_REPORT, StrPath, refuse_overwriting, require_writable
 from errorbar._keywords import explains_keywords
 from errorbar.data.tables import Columns
-from errorbar.files.prediction_columns import PredictionColumns
-from errorbar.files.prediction_table import Names, read_labelled, require_predictor
+from errorbar.files.prediction_columns import PredictionColumns, as_list
+from errorbar.files.prediction_table import Names, open_model, read_labelled
 from errorbar.metrics import Scores, Verdict
-from errorbar.reports.writing import review_rows
+from errorbar.reports.writing import review_pixels, review_rows
 
 if TYPE_CHECKING:
     from errorbar.model import Model
@@ -57,6 +57,8 @@ def evaluate(
     groups: str | None = None,
     units: str | None = None,
     features: Names = None,
+    masks: StrPath | None = None,
+    ignore: Any = None,
     columns: Columns | None = None,
 ) -> Evaluation:
     """Judge and score the predictions of a table or a model, as `errorbar evaluate` does.
@@ -65,6 +67,7 @@ def evaluate(
     print(eb.files.evaluate(model, "test.csv", groups="site", report="report.html"))
     normal = eb.files.PredictionColumns(mean="mu", std="sigma")
     eb.files.evaluate(normal, "forecasts.csv", target="y").scores["coverage"]
+    eb.files.evaluate(segmenter, "images/", masks="masks/").verdict
     ```
 
     Args:
@@ -72,40 +75,53 @@ def evaluate(
         data: The path of a table, or a DataFrame. For a model of images, also a folder or an .npz
             file. Rows with no true value are counted and left out.
         target: The column of true values. For a model, only if it is not named as in training.
+            For a model of pixels, the column of mask files.
         report: Also write the verdict, scores and plots to this HTML file.
         groups: A column, such as a site, by whose values the scores are broken down.
         units: A column, such as a patient, whose rows are not independent. For a model, the
             default is the `group` of fitting, if the table has it.
         features: The columns in which to search for poor coverage. By default, all the others.
+        masks: For a model of pixels and a folder of images, the folder of their masks or maps.
+        ignore: Values that mark a pixel's truth as unknown, besides those in training.
         columns: How to read the file, where it leaves doubt.
     """
-    level, options = check_level(level), columns or Columns()
+    level = check_level(level)
     if report is not None:
         refuse_overwriting(report, data, name="report")
         require_writable(report, HTML_REPORT)
-    noun, fitted = "row", None
-    if not isinstance(source, PredictionColumns):
-        record = require_predictor(source, " or eb.files.PredictionColumns").record
-        noun, fitted = record.example, record.group
+    predictor = open_model(source, masks, ignore, features=features)
+    noun = predictor.record.example if predictor else "row"
+    fitted = predictor.record.group if predictor and not units else None
     named = Path(data).resolve().name if isinstance(data, str | os.PathLike) else "a DataFrame"
+    given: dict[str, Any] = {"level": level}
 
-    found = read_labelled(source, data, target, level, options)
-    given = {"groups": found._filled(groups, "group"), "units": found._filled(units, "unit")}
+    if predictor and predictor.record.dense:
+        from errorbar.files.labelled_pixels import LabelledPixels
+
+        pixels = LabelledPixels.open(predictor, data, as_list(target), masks, ignore, columns)
+        given |= {"groups": pixels.column(groups, "group"), "units": pixels.column(units, "unit")}
+        p, y, given["images"], given["names"] = pixels.streams(shown=True)
+        verdict, scores = review_pixels(p, y, report, title=f"Pixels of {named}", **given)
+        notes = _unit_notes(fitted, pixels.units, noun)
+        return Evaluation(verdict, scores, notes, 0, pixels.flagged, noun)
+
+    found = read_labelled(source, data, target, level, columns)
+    given |= {"groups": found._filled(groups, "group"), "units": found._filled(units, "unit")}
     given["features"] = found.features(features)
     if groups and not units and found.p._units is None:
         _doubt_small_groups(groups, given["groups"])
-    if report and noun == "image":
-        from errorbar.files.labelled_images import whole_images
+    if report and predictor and noun == "image":
+        from errorbar.files.model_data import whole_images
 
-        given |= whole_images(source, found, data)
+        given |= whole_images(predictor, data, columns, found.rows)
     title = f"{', '.join(found.p.names or ['Predictions'])} in {named}"
-    verdict, scores = review_rows(found.p, found.y, report, level=level, title=title, **given)
-    notes = found.notes + unit_notes(None if units else fitted, found.p._units, noun)
+    verdict, scores = review_rows(found.p, found.y, report, title=title, **given)
+    notes = found.notes + _unit_notes(fitted, found.p._units, noun)
     flagged = int((found.p.flags != "").sum())
     return Evaluation(verdict, scores, notes, found._unlabelled, flagged, noun)
 
 
-def unit_notes(fitted: str | None, known: object, noun: str) -> tuple[str, ...]:
+def _unit_notes(fitted: str | None, known: object, noun: str) -> tuple[str, ...]:
     """Say what became of the group column of fitting."""
     if fitted is None:
         return ()

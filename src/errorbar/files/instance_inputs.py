@@ -13,7 +13,7 @@ import numpy as np
 from scipy import ndimage
 
 from errorbar._arrays import Array
-from errorbar._errors import InputError, count, listing, option
+from errorbar._errors import InputError, count, listing, on_command_line, option
 from errorbar._files import StrPath
 from errorbar._keywords import explains_keywords
 from errorbar.data.image_files import (
@@ -60,7 +60,7 @@ def read_instances(
     Args:
         passes: A folder of label images for each pass, with the same file names. Or one folder
             with a TIFF stack or .npz file for each image; it may hold StarDist's `prob` and `dist`.
-            Or the folder that `errorbar predict --draws` wrote.
+            Or the folder that `write_maps` wrote with `draws=True`.
         iou: The overlap at which objects of different passes are the same.
         binary: Split each mask that has only one value besides 0 into its connected parts.
         grid, prob_thresh, nms_thresh: For StarDist's arrays, as in `eb.instances.cluster_radial`.
@@ -126,9 +126,11 @@ def _own_draws(folders: list[Path]) -> Path | None:
     """Return the folder of draws, if the user means the maps that `write_maps` wrote."""
     first, draws = folders[0], option("draws", True)
     if first.suffix == ".errorbar" and first.is_file():
+        command = f"errorbar predict {first} IMAGES --out maps/ --draws"
+        call = "eb.files.write_maps(model, images, 'maps/', draws=True)"
         raise InputError(
-            f"This takes segmentations, not a model. Make them with errorbar predict {first} "
-            "IMAGES --out maps/ --draws, and then give maps/."
+            "This takes segmentations, not a model. Make them with "
+            f"{command if on_command_line() else call}, and then give maps/."
         )
     maps = first.parent if first.name in ("label", "draws") else first
     if len(folders) > 1 or not ((maps / "summary.csv").is_file() and (maps / "label").is_dir()):

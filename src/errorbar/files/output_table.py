@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, final
 import pandas as pd
 
 from errorbar._arrays import check_level, row_blocks
-from errorbar._errors import count, warn
+from errorbar._errors import InputError, count, warn
 from errorbar._files import FileKind, StrPath, refuse_overwriting
 from errorbar._keywords import explains_keywords
 from errorbar._progress import progress_bar
@@ -27,7 +27,6 @@ from errorbar.data.tables import (
     warn_of_skipped_rows,
     write_table,
 )
-from errorbar.files.prediction_table import require_predictor
 from errorbar.files.saved_columns import SavedColumns
 from errorbar.prediction import Categorical, Prediction
 
@@ -91,10 +90,11 @@ def write_predictions(
     if isinstance(source, Calibrator):
         return write_chunks(_calibrated(source, data, options), out, kind, level)
 
-    from errorbar.model.predicting.tables import predict_tables
+    from errorbar.files.model_data import predict_chunks, predictor_in
 
-    predictor = require_predictor(source, " or a calibrator")
-    chunks = predict_tables(predictor, predictor.open(data, None, options))
+    if (predictor := predictor_in(source, " or a calibrator")).record.dense:
+        raise InputError("This model predicts pixels, which fit no table. Use eb.files.write_maps.")
+    chunks = predict_chunks(predictor, predictor.open(data, None, options), _CELLS_AT_ONCE)
     return write_chunks(chunks, out, kind, level)
 
 
@@ -152,7 +152,6 @@ def write_chunks(
             flags.update(p.flags)
             guarantee = p.guarantee
             report(flags.total())
-            del p  # Or it would still be held while the next is made.
     return Written(flags.total(), warn_of_flags(flags, "row", "the flag column"), guarantee)
 
 

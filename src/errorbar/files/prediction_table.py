@@ -134,7 +134,11 @@ def read_predictions(
 
 
 def read_labelled(
-    source: "Model | PredictionColumns", data: Any, target: Names, level: float, columns: Columns
+    source: "Model | PredictionColumns",
+    data: Any,
+    target: Names,
+    level: float,
+    columns: Columns | None,
 ) -> PredictionTable:
     """Read the rows that have true values, and their predictions or those of a model."""
     names = as_list(target)
@@ -143,15 +147,10 @@ def read_labelled(
             raise InputError(f"Name the one column of true values with {argument('target')}.")
         return read_predictions(source, data, target=names[0], level=level, columns=columns)
 
-    from errorbar.data.sources.tables import TableSource
+    from errorbar.files.model_data import open_labelled, predictor_in
     from errorbar.model.predicting.tables import predict_labelled
 
-    predictor = require_predictor(source, " or eb.files.PredictionColumns")
-    opened = predictor.open(data, names[0] if len(names) == 1 else names or None, columns)
-    if names and not isinstance(opened, TableSource):
-        raise InputError(
-            f"{argument('target')} names a column, but {data} is not a table. Leave it out."
-        )
+    opened = open_labelled(predictor := predictor_in(source), data, names, columns)
     (table, targets, p, y), options = predict_labelled(predictor, opened), opened.needs.columns
     return _labelled(p, y, np.ones(len(p), dtype=bool), table, options, targets, None)
 
@@ -177,13 +176,19 @@ def _labelled(
     return PredictionTable(p, y, rows, tuple(notes), table, options, unlabelled, used, settled)
 
 
-def require_predictor(source: Any, other: str) -> "Predictor":
-    """Refuse what is neither a model nor the `other` things that a call takes."""
-    from errorbar.model.model import Model, predictor_of
+def open_model(source: Any, masks: Any, ignore: Any, **for_rows: Any) -> "Predictor | None":
+    """Return what a model predicts with, or None for columns. Refuse what does not suit it."""
+    predictor = None
+    if not isinstance(source, PredictionColumns):
+        from errorbar.files.model_data import predictor_in
 
-    if not isinstance(source, Model):
-        raise InputError(
-            f"source must be a model{other}, but got {source!r:.60}. "
-            "Open a saved model with eb.load."
-        )
-    return predictor_of(source)
+        predictor = predictor_in(source, " or eb.files.PredictionColumns")
+    if not (predictor and predictor.record.dense):
+        if masks is not None or ignore is not None:
+            raise InputError(
+                f"{argument('masks')} and {argument('ignore')} need a model of pixels, and then "
+                "its images."
+            )
+    elif given := [name for name, value in for_rows.items() if value is not None]:
+        raise InputError(f"This is a model of pixels. Leave out {argument(given[0])}.")
+    return predictor

@@ -61,6 +61,11 @@ class Model:
         return copy.deepcopy(self._predictor.record.facts)
 
     @property
+    def caveats(self) -> tuple[str, ...]:
+        """Reasons to distrust it, of which `fit` warned."""
+        return self._predictor.record.caveats
+
+    @property
     def monitor(self) -> "Monitor | None":
         """The one that `with_monitor` gave it, if any."""
         return self._predictor.watch and self._predictor.watch.monitor
@@ -200,6 +205,33 @@ class Model:
         """Write one file. If writing is interrupted, an older file at `path` stays whole."""
         save_predictor(self._predictor, path)
 
+    def describe(self, *, caveats: bool = True) -> str:
+        """Say how the data were read and how well it does, as `print` would."""
+        predictor = self._predictor
+        steps = [f"Then calibrated by {step.method.name}." for step, _ in predictor.calibrators]
+        steps += [str(predictor.watch)] if predictor.watch else []
+        return "\n\n".join([predictor.record.describe(caveats=caveats), *steps])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `describe` says as plain data, with the keys of `errorbar fit --json`."""
+        record = self._predictor.record
+        shown = {"notes", "caveats", "method", "head", "net", "seed", "held_out"}
+        return {
+            "task": self.task,
+            "targets": record.names,
+            "rows": record.rows,
+            "rows_without_target": record.unlabelled,
+            "diagnostics": self.diagnostics,
+            "columns": [
+                column.model_dump(include={"name", "kind", "description"})
+                for column in record.table_columns
+            ],
+            **record.model_dump(include=shown),
+            "backtests": [
+                s.model_dump(include={"columns", "note", "scores"}) for s in record.shifts
+            ],
+        }
+
     def _ood_extractor(self, network: "Network") -> "Extractor":
         from errorbar.model.monitoring.extracting import ModelExtractor
 
@@ -221,9 +253,7 @@ class Model:
         return f"<Model. {self._predictor.record.headline()}>"
 
     def __str__(self) -> str:
-        steps = [f"\n\nThen calibrated by {c.method.name}." for c, _ in self._predictor.calibrators]
-        steps += [f"\n\n{self._predictor.watch}"] if self._predictor.watch else []
-        return self._predictor.record.describe() + "".join(steps)
+        return self.describe()
 
 
 def predictor_of(model: Model) -> Predictor:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+import errorbar as eb
 from errorbar._errors import InputError
 from errorbar._files import HTML_REPORT, require_writable
 from errorbar.cli.common import DETECT, Device, Json, Reading, Result, json_rows, require_apart
@@ -49,17 +50,15 @@ def compare(
         drop: A column that is not a feature, if there is no --net. Can be repeated.
         seed: For which examples are held out.
     """
-    from errorbar import ood
     from errorbar._arrays import check_share
     from errorbar.data.tables import check_table_path, headed, write_frame
     from errorbar.experiments.ood_inputs.data import Opener, require_present
     from errorbar.experiments.ood_inputs.features import read_head
-    from errorbar.ood.detectors.names import resolve
 
     sets, held = _sets(outliers), share_or_path(held_out)
     paths = [train, test, *sets.values(), held]
     check_share(false_alarm_rate, "--false-alarm-rate")
-    chosen: Any = "all" if detectors == ["all"] else detectors and list(map(resolve, detectors))
+    chosen: Any = "all" if detectors == ["all"] else detectors
     kind = headed("results", "net,detector,family,shaping,.*,false_alarms,detected")
     if out is not None:
         protect(out, *paths, *net or ())
@@ -73,7 +72,7 @@ def compare(
     nets = {name: open_net(name, device) for name in net or ()}
     read = Opener(list(nets.values()) or [None], reading.columns(drop=drop or ()), column)
     nets = nets or {"features": read_head(train)}
-    comparison = ood.compare(
+    comparison = eb.ood.compare(
         dict(zip(nets, network.applied(list(nets.values())), strict=True)),
         read(train, target).examples,
         read(test, target).examples,

@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, final
+from typing import Annotated, Any, final
 
 from cyclopts import Parameter
 
+import errorbar as eb
 from errorbar._errors import InputError
 from errorbar._files import refuse_overwriting
 from errorbar.experiments.ood_inputs.nets import is_model
 from errorbar.experiments.ood_inputs.paths import archive_of
-
-if TYPE_CHECKING:
-    from errorbar.ood import Network
 
 Several = Parameter(consume_multiple=True)
 InputColumn = Annotated[
@@ -47,10 +45,8 @@ class NetFlags:
     std: Annotated[list[float] | None, Several] = None
     batch_size: int | None = None
 
-    def applied(self, nets: Sequence[Any]) -> "list[Network]":
+    def applied(self, nets: Sequence[Any]) -> "list[eb.ood.Network]":
         """The flags for images go to those networks that do not prepare their own."""
-        from errorbar.ood import Network
-
         given = {name: value for name, value in asdict(self).items() if value is not None}
         if self.head_layer is not None and self.head_layer.removeprefix("-").isdecimal():
             given["head_layer"] = int(self.head_layer)
@@ -64,7 +60,7 @@ class NetFlags:
                 "prepares its own inputs, and features need no preparing. Leave it out."
             )
         return [
-            Network(net, images=images if images and takes else None, **given)
+            eb.ood.Network(net, images=images if images and takes else None, **given)
             for net, takes in zip(nets, bare, strict=True)
         ]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, final
 
-from errorbar._errors import InputError
+from errorbar._errors import InputError, argument
 from errorbar.data.image_files import is_npz
 from errorbar.data.image_files.folders import is_image
 from errorbar.data.image_files.npz import read_npy, read_npz
@@ -47,10 +47,12 @@ class Opener:
     layout: Schema | None = None
 
     def __post_init__(self) -> None:
+        drop, net = argument("drop"), argument("net")
+        column = argument("column", flag="image-column")
         if self.options.drop and self.nets[0] is not None:
-            raise InputError("--drop is for a table of features. With --net, leave it out.")
+            raise InputError(f"{drop} is for a table of features. With {net}, leave it out.")
         if self.column and (self.nets[0] is None or self._takes_rows):
-            raise InputError("--image-column is for a network of images or texts. Leave it out.")
+            raise InputError(f"{column} is for a network of images or texts. Leave it out.")
 
     @property
     def _takes_rows(self) -> bool:
@@ -63,10 +65,12 @@ class Opener:
         if not (arrays or listed or path.is_dir() or is_image(path.name)):
             return self._table(path, target)
         if target is not None:
-            raise InputError(f"--target names a column, but {path} is not a table. Leave it out.")
+            raise InputError(
+                f"{argument('target')} names a column, but {path} is not a table. Leave it out."
+            )
         rows = self._takes_rows
         if not arrays and (rows or self.nets[0] is None):
-            what = "The model takes rows" if rows else "Images need a network as --net"
+            what = "The model takes rows" if rows else f"Images need a network as {argument('net')}"
             raise InputError(f"{what}, but {path} is a folder or an image. Give a table or arrays.")
         # The classes in an archive of rows may be outliers', so the predicted ones serve.
         return Data(read_npy(path) if suffix == ".npy" else read_npz(path)[0] if rows else path)

@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from errorbar._errors import InputError, import_extra
+from errorbar._errors import InputError, argument, import_extra
 
 _LIBRARIES = ("timm:", "hf:")
 
@@ -23,8 +23,8 @@ def open_net(name: str | None, device: str) -> Any:
     path = Path(name).expanduser()
     if not path.is_file():
         raise InputError(
-            f"--net must be a model file, a .keras file, timm:NAME or hf:NAME, but there is no "
-            f"file {name}."
+            f"{argument('net')} must be a model file, a .keras file, timm:NAME or hf:NAME, but "
+            f"there is no file {name}."
         )
     if path.suffix.lower() == ".keras":
         return _open_keras(path)

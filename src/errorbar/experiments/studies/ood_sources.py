@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, final
 
-from errorbar._errors import InputError, listing
+from errorbar._errors import InputError, argument, listing
 from errorbar.data.image_files.lists import read_image_list
 from errorbar.data.images.opening import paths_of
 from errorbar.data.sources.files import is_image_name
@@ -30,12 +30,7 @@ from errorbar.ood.comparing import _sets
 
 _NEEDED = ("train", "test", "outliers")
 _RETURNED = (*_NEEDED, "held_out")
-_KEYS = {
-    "--net": "nets",
-    "--target": "target",
-    "--drop": "columns.drop",
-    "--image-column": "column",
-}
+_KEYS = {"net": "nets", "target": "target", "drop": "columns.drop"}
 
 
 @final
@@ -181,9 +176,11 @@ def _with_files(net: Any, examples: Any, *, labelled: bool) -> Any:
 
 @contextmanager
 def _as_keys() -> Iterator[None]:
-    """The readers are those of the commands, whose errors name flags."""
+    """The readers are those of `eb.files`, whose errors name its arguments."""
     try:
         yield
     except InputError as error:
-        message = re.sub("|".join(_KEYS), lambda flag: _KEYS[flag[0]], str(error))
+        keys = {argument(name): key for name, key in _KEYS.items()}
+        keys[argument("column", flag="image-column")] = "column"
+        message = re.sub(rf"({'|'.join(keys)})(?![\w'])", lambda name: keys[name[0]], str(error))
         raise InputError(message) from error

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from errorbar._errors import count, listing, warn
+from errorbar._errors import Described, count, listing, warn
 from errorbar.calibrators.held_out.corrections import read_correction
 from errorbar.data.examples import Examples
 from errorbar.data.folds import Rows
@@ -109,14 +109,15 @@ def announce(model: Model) -> Model:
     """Warn of what the user would otherwise find only in the model's description."""
     record = predictor_of(model).record
     if record.unlabelled:
-        warn(f"Left out {count(record.unlabelled, 'row')} with no target.")
+        warn(Described(f"Left out {count(record.unlabelled, 'row')} with no target."))
     if guessed := [column.name for column in record.table_columns if column.is_guessed_useless]:
-        warn(
+        text = Described(
             f"Left out {listing(guessed)} as IDs or free text. In eb.Columns, confirm that with "
             "drop=, or keep them with numeric= or categorical=."
         )
+        warn(text)
     for caveat in record.caveats:
-        warn(caveat)
+        warn(Described(caveat))
     return model
 
 

@@ -2,30 +2,28 @@
 
 import math
 import os
-import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from errorbar._arrays import Array
-from errorbar._errors import InputError, count, listing, warn
-from errorbar._files import IMAGE, require_replaceable
+from errorbar._arrays import Array, check_level
+from errorbar._errors import InputError, argument, listing, option, warn
+from errorbar._files import IMAGE, StrPath, require_replaceable
+from errorbar._keywords import explains_keywords
 from errorbar._progress import progress_bar
-from errorbar.cli.common import Result
 from errorbar.data import image_files as files
-from errorbar.data.images.opening import paths_of
-from errorbar.data.tables import Columns, headed, read_table, write_table
-from errorbar.model import Model
-from errorbar.model.model import predictor_of
-from errorbar.model.predicting import imaging
-from errorbar.model.predicting.tiling import Result as Maps
-from errorbar.model.predicting.totals import total_names
+from errorbar.data.tables import Columns, headed, write_frame
+from errorbar.files.output_table import Written, warn_of_flags
 from errorbar.prediction import Categorical, Continuous, UnanswerableError
+
+if TYPE_CHECKING:
+    from errorbar.model import Model
+    from errorbar.model.predicting.tiling import Result
 
 _DOUBTS = ("total", "aleatoric", "epistemic")
 _FOLDERS = ("label", "probability", "mask", "mean", "median", "lower", "upper", "draws", *_DOUBTS)
@@ -34,56 +32,78 @@ _WRITTEN = {"summary.csv": _SUMMARY, "previews/**/*.png": IMAGE}
 _WRITTEN |= {f"{folder}/**/*.tif": IMAGE for folder in _FOLDERS}
 
 
-def check_folder(out: Path | None, data: Path, *inputs: Path) -> Path:
-    """Return the folder for the maps of `data`, which must replace none of the other `inputs`."""
-    out = out and out.expanduser()
-    if out is None or out.is_file() or (out.suffix[1:2].isalpha() and not out.is_dir()):
-        raise InputError("This model predicts pixels. Name a folder for them, as in --out maps/.")
-    if not (files.is_npz(data) or data.expanduser().exists()):
-        raise InputError(f"There is no file or folder {data}.")
-    if data.expanduser().is_dir() and out.resolve().is_relative_to(data.expanduser().resolve()):
-        raise InputError(f"--out lies within {data}, whose images would be mixed with the maps.")
-    require_replaceable(out, _WRITTEN, [data, *inputs])
-    return out
-
-
+@explains_keywords()
 def write_maps(
-    model: Model, data: Path, out: Path | None, options: Columns, *, level: float, draws: bool
-) -> Result:
-    out, guarantee, raw = check_folder(out, data), None, False
-    predictor = predictor_of(model)
-    source, column = (
-        predictor.open(data, None, options),
-        getattr(predictor.record.inputs, "column", None),
-    )
-    require_replaceable(out, _WRITTEN, paths := paths_of(source, column))
+    model: "Model",
+    data: Any,
+    out: StrPath,
+    *,
+    level: float = 0.9,
+    draws: bool = False,
+    columns: Columns | None = None,
+) -> Written:
+    """Write what a model of pixels predicts, as `errorbar predict` does.
+
+    Each kind of map gets a folder of TIFF files, such as `label/` or `mean/`, and `total/` for the
+    uncertainty. `previews/` has pictures of them, and `summary.csv` each image's areas or sums.
+    One image is in memory at a time.
+
+    ```python
+    eb.files.write_maps(eb.load("model.errorbar"), "images/", "maps/", draws=True)
+    ```
+
+    Args:
+        data: A folder of images, one file, an .npz file or a table of file names.
+        out: The folder to write to.
+        draws: Also write each image's draws, which `read_instances` and `write_instances` take.
+        columns: How to read a table, where it leaves doubt.
+    """
+    from errorbar.data.images.opening import paths_of
+    from errorbar.files.model_data import predictor_in
+    from errorbar.model.predicting.imaging import results_of
+    from errorbar.model.predicting.totals import total_names
+
+    level, predictor = check_level(level), predictor_in(model)
+    record: Any = predictor.record
+    if not record.dense:
+        raise InputError(f"This model does {model.task}. Use eb.files.write_predictions.")
+    out, source = check_folder(out, data), predictor.open(data, None, columns)
+    require_replaceable(out, _WRITTEN, paths := paths_of(source, record.inputs.column))
     if (out / "summary.csv").exists():
         warn(f"{out} holds earlier maps. Those that are not written again will stay among the new.")
-    names = iter(_names(paths))
-    rows: list[dict[str, Any]] = []
-    with progress_bar("Predicting", None, show=True) as report:
-        for result in imaging.results_of(
-            predictor, source, {"prediction", "totals", *["draws"] * draws}
-        ):
+    names, keys = iter(_names(paths)), total_names(record.targets)
+    rows, guarantee, raw = list[dict[str, Any]](), None, False
+    with progress_bar("Predicting", None) as report:
+        for result in results_of(predictor, source, {"prediction", "totals", *["draws"] * draws}):
             name = next(names, None) or f"{len(rows):06}"
-            rows.append({"image": name, **_write(model, result, out, name, level)})
+            row = {"image": name} | _totals(result.totals, keys, level)
+            rows.append(row | _write(result, record.targets.layout, out, name, level))
             guarantee, raw = result.p.guarantee, isinstance(result.totals, np.ndarray)
             report(len(rows))
-    frame = pd.DataFrame(rows)
-    with write_table(out / "summary.csv", _SUMMARY) as append:
-        append(read_table(frame[["image"]], Columns()), frame.drop(columns="image"))
-    if flags := Counter(row["flag"] for row in rows if row["flag"]):
-        warn(
-            f"Marked {count(flags.total(), 'image')} of {len(rows):,} as unlike the training data, "
-            f"in summary.csv. Most often: {flags.most_common(1)[0][0]}."
+    write_frame(out / "summary.csv", frame := pd.DataFrame(rows), _SUMMARY)
+    flagged = warn_of_flags(Counter(frame["flag"]), "image", "summary.csv")
+    ranges = raw and any(str(key).endswith("_lower") for key in frame)
+    note = "The ranges in summary.csv show how the draws differ, and are not calibrated."
+    return Written(len(rows), flagged, guarantee, (note,) * ranges)
+
+
+def check_folder(out: StrPath | None, data: Any, *others: object) -> Path:
+    """Return the folder for the maps of `data`, which must replace no input, nor the `others`."""
+    folder = Path(out or "").expanduser()
+    if out is None or folder.is_file() or (folder.suffix[1:2].isalpha() and not folder.is_dir()):
+        example = option("out", "maps/")
+        raise InputError(f"This model predicts pixels. Name a folder for them, as in {example}.")
+    given = (data, *others)
+    paths = [Path(one).expanduser() for one in given if isinstance(one, str | os.PathLike)]
+    own = paths[0] if isinstance(data, str | os.PathLike) else None
+    if own and not (own.exists() or files.is_npz(own)):
+        raise InputError(f"There is no file or folder {data}.")
+    if own and own.is_dir() and folder.resolve().is_relative_to(own.resolve()):
+        raise InputError(
+            f"{argument('out')} lies within {data}, whose images would be mixed with the maps."
         )
-    summary = {"out": str(out), "images": len(rows), "flagged": flags.total(), "level": level}
-    lines = [f"Wrote the maps of {count(len(rows), 'image')} to {out}."]
-    if raw and any(str(key).endswith("_lower") for key in frame):
-        lines.append("The ranges in summary.csv show how the draws differ, and are not calibrated.")
-    if guarantee:
-        lines.append(textwrap.fill(f"The level is {level:g}. {guarantee}", 88))
-    return Result("\n".join(lines), summary | {"guarantee": guarantee})
+    require_replaceable(folder, _WRITTEN, paths)
+    return folder
 
 
 def _names(paths: list[Path]) -> list[str]:
@@ -99,9 +119,9 @@ def _names(paths: list[Path]) -> list[str]:
     return names
 
 
-def _write(model: Model, result: Maps, out: Path, name: str, level: float) -> dict[str, Any]:
-    targets: Any = predictor_of(model).record.targets
-    p, row = result.p, _totals(result.totals, total_names(targets), level)
+def _write(result: "Result", layout: str, out: Path, name: str, level: float) -> dict[str, Any]:
+    """Write one image's maps, and return what they add to its row of the summary."""
+    p, row = result.p, dict[str, Any]()
     missing = result.picture.missing
     known = np.s_[:] if missing is None else ~missing
 
@@ -112,7 +132,7 @@ def _write(model: Model, result: Maps, out: Path, name: str, level: float) -> di
     for kind, values in (
         _of_labels(p, level) if isinstance(p, Categorical) else _of_numbers(p, level)
     ):
-        values = values[0].transpose(1, 2, 0) if targets.layout == "first" else values[0]
+        values = values[0].transpose(1, 2, 0) if layout == "first" else values[0]
         files.write_tiff(path(kind, f"{name}.tif"), values)
         preview = path("previews", f"{name}_{kind}.png")
         if kind in _DOUBTS:
@@ -127,7 +147,7 @@ def _write(model: Model, result: Maps, out: Path, name: str, level: float) -> di
             files.write_preview(preview, values, kind="values")
     if result.draws is not None:
         size = result.picture.pixels.shape[:2]
-        pages = np.moveaxis(result.draws, -1, 1) if targets.layout == "last" else result.draws
+        pages = np.moveaxis(result.draws, -1, 1) if layout == "last" else result.draws
         files.write_stack(path("draws", f"{name}.tif"), pages.reshape(-1, *size))
     return row | {"flag": p.flags[0]}
 

@@ -1,0 +1,86 @@
+"""Open the files that a model is to predict. Importing this loads torch."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, final
+
+import numpy as np
+
+from errorbar._arrays import Array
+from errorbar._errors import InputError, argument
+from errorbar.data.images.sets import ImageSet
+from errorbar.data.source import Source
+from errorbar.data.sources.tables import TableSource
+from errorbar.data.tables import Columns, Table
+from errorbar.model import Model
+from errorbar.model.model import predictor_of
+from errorbar.model.predicting.tables import predict_tables
+from errorbar.model.predictor import Predictor
+from errorbar.prediction import Prediction
+
+
+def predictor_in(source: object, others: str = "") -> Predictor:
+    """Refuse what is neither a model nor one of the `others` that a call takes."""
+    if not isinstance(source, Model):
+        raise InputError(
+            f"This needs a model{others}, but got {source!r:.60}. Open a saved one with eb.load."
+        )
+    return predictor_of(source)
+
+
+def predict_chunks(
+    predictor: Predictor, source: Source, cells: int
+) -> Iterator[tuple[Table, Prediction]]:
+    """Yield parts of a table, each with a prediction of no more than about so many numbers."""
+    if not isinstance(source, TableSource):
+        yield from predict_tables(predictor, source)
+        return
+    for chunk in source.chunks():
+        for table in chunk.table.blocks(cells // predictor.record.targets.size + 1):
+            yield from predict_tables(predictor, replace(chunk, x=table))
+
+
+def open_labelled(
+    predictor: Predictor, data: Any, target: list[str], columns: Columns | None
+) -> Source:
+    source = predictor.open(data, target[0] if len(target) == 1 else target or None, columns)
+    if target and not isinstance(source, TableSource):
+        raise InputError(
+            f"{argument('target')} names a column, but {data} is not a table. Leave it out."
+        )
+    return source
+
+
+def short_name(name: str, data: Any) -> str:
+    """Drop the folder that the user named, so that a report does not give their paths away."""
+    named, path = Path(data if isinstance(data, str | os.PathLike) else "").expanduser(), Path(name)
+    base = named if named.is_dir() else named.parent
+    return path.relative_to(base).as_posix() if path.is_relative_to(base) else path.name
+
+
+@final
+@dataclass(frozen=True)
+class _Column:
+    """The pixels or names of some images, read only when looked up."""
+
+    images: ImageSet
+    rows: Array
+    data: Any
+    field: str
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, row: int) -> Any:
+        picture = self.images[int(self.rows[row])]
+        return picture.pixels if self.field == "images" else short_name(picture.name, self.data)
+
+
+def whole_images(
+    predictor: Predictor, data: Any, columns: Columns | None, kept: Array
+) -> dict[str, Any]:
+    """Return `images` and `names` for the report of a model that has one target an image."""
+    images: Any = predictor.record.inputs.read(predictor.open(data, None, columns))
+    return {key: _Column(images, np.flatnonzero(kept), data, key) for key in ("images", "names")}

@@ -1,0 +1,107 @@
+"""The calls that take a model and files, checked against the same steps on arrays."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+from image_cases import spots, write
+from numpy.testing import assert_allclose, assert_array_equal
+
+import errorbar as eb
+from errorbar.files import output_table
+
+pytestmark = pytest.mark.filterwarnings("ignore::errorbar.ErrorbarWarning")
+
+RNG = np.random.default_rng(0)
+T = pd.DataFrame(RNG.normal(size=(200, 2)), RNG.permutation(200) + 5, ["a", "b"])
+T["y"] = np.array([*"wxyz"])[(T.a > 0) + 2 * (T.b > 0)]
+X, MASKS, _ = spots(12, (16, 20))
+BRIEF = {"method": eb.methods.MCDropout(samples=4), "training": eb.Training(epochs=2)}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    T[100:].to_csv("new.csv", index=False)
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return eb.fit(T[:100], "y", **BRIEF)
+
+
+@pytest.fixture(scope="module")
+def pixels():
+    return eb.fit(X, MASKS, net=eb.nets.UNet(widths=(4, 4)), **BRIEF)
+
+
+@pytest.mark.parametrize("data", ["new.csv", T[100:]], ids=["file", "frame"])
+def test_a_table_is_predicted_in_blocks_that_shrink_with_the_classes(rows, data, monkeypatch):
+    monkeypatch.setattr(output_table, "_CELLS_AT_ONCE", 120)
+    blocks = []
+    assert eb.files.write_predictions(rows, data, blocks.append).n == 100
+    assert max(map(len, blocks)) == 120 // 4
+    expected = rows.predict(T[100:]).to_frame(sets=True).reset_index(drop=True)
+    pd.testing.assert_frame_equal(pd.concat(blocks, ignore_index=True), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("data", ["new.csv", T[100:]], ids=["file", "frame"])
+def test_a_model_is_scored_and_calibrated_as_by_its_own_methods(rows, data):
+    found = eb.files.evaluate(rows, data).scores
+    assert found["nll"] == pytest.approx(rows.evaluate(T[100:])["nll"], rel=1e-5)
+    calibrated = eb.files.calibrate(rows, data, method="temperature").calibrated
+    expected = rows.calibrate(T[100:], method="temperature")
+    assert_allclose(calibrated.predict(T).probs, expected.predict(T).probs, atol=1e-5)
+
+
+def test_a_model_describes_itself_as_plain_data(rows):
+    facts = rows.to_dict()
+    assert (facts["task"], facts["rows"], facts["targets"]) == ("classification", 100, ("y",))
+    assert [column["name"] for column in facts["columns"]] == ["a", "b"]
+    assert facts["caveats"] == rows.caveats
+    assert str(rows).count("Warning: ") == len(rows.caveats)
+    assert "Warning: " not in rows.describe(caveats=False)
+
+
+def test_maps_are_written_scored_and_read_as_instances(pixels):
+    write(Path("images"), X[:3]), write(Path("masks"), MASKS[:3])
+    written = eb.files.write_maps(pixels, "images", "maps", draws=True)
+    p = pixels.predict(X[:3])
+    assert (written.n, written.guarantee) == (3, None)
+    assert_array_equal(tifffile.imread("maps/label/2.tif"), p.label[2])
+    assert [name for name, _ in eb.files.read_instances("maps")] == ["0", "1", "2"]
+    accuracy = eb.files.evaluate(pixels, "images", masks="masks").scores["accuracy"]
+    assert accuracy.value == pytest.approx((p.label == MASKS[:3]).mean())
+
+
+def test_a_monitor_of_a_table_finds_its_columns_by_name():
+    saved = eb.files.fit_monitor(None, "new.csv", "m", target="y", held_out=0.5)
+    later = pd.DataFrame({"note": ["usual", "odd"], "b": [0.5, 40], "a": [0.5, 0]})
+    later.to_csv("later.csv", index=False)
+    written = eb.files.write_scores("m", "later.csv", "scores.csv", false_alarm_rate=0.1)
+    scores = pd.read_csv("scores.csv")
+    assert_allclose(scores.score, saved.monitor.score(later[["a", "b"]].to_numpy()), rtol=1e-6)
+    assert scores.flag.tolist() == [False, True]
+    assert (saved.examples, written.examples, written.flagged) == (50, 2, 1)
+
+
+def test_messages_speak_python(rows, pixels):
+    write(Path("images"), X[:1])
+    for call, message in [
+        (lambda: eb.files.write_maps(rows, "new.csv", "maps"), "Use eb.files.write_predictions"),
+        (lambda: eb.files.write_predictions(pixels, "images", "p.csv"), "eb.files.write_maps"),
+        (lambda: eb.files.write_maps(pixels, "images", "images/maps"), "out= lies within"),
+        (lambda: eb.files.write_maps(pixels, "images", "maps.csv"), "as in out='maps/'"),
+        (lambda: eb.files.write_predictions(rows, "new.csv", "new.csv"), "out= would overwrite"),
+        (lambda: eb.files.evaluate(pixels, "images"), "with masks= alone"),
+        (lambda: eb.files.evaluate(rows, "new.csv", ignore=0), "need a model of pixels"),
+        (lambda: eb.files.calibrate(rows, "new.csv", weights="a"), "cannot keep weights="),
+        (lambda: eb.files.fit_monitor(None, "new.csv", "m"), "name the labels with target="),
+        (lambda: eb.files.fit_monitor(None, "new.csv", "m", inside=True), "model as net="),
+        (lambda: eb.files.fit_monitor(None, T, "m"), "use eb.ood.fit"),
+    ]:
+        with pytest.raises(eb.InputError, match=message) as caught:
+            call()
+        assert "--" not in str(caught.value)
