@@ -198,7 +198,9 @@ def test_a_monitor_flags_unknown_digits(follow):
 
 def test_classes_of_your_own(follow, monkeypatch):
     for base in (eb.methods.Method, eb.heads.Head, eb.ood.Detector):
-        monkeypatch.setattr(base.registry, "classes", dict(base.registry.classes))
+        classes = base.registry.classes.items()  # Other tests register theirs under like names.
+        ours = {name: one for name, one in classes if one.__module__.startswith("errorbar.")}
+        monkeypatch.setattr(base.registry, "classes", ours)
     page = follow("docs/extending.md", trains=True)
     features = np.random.default_rng(0).normal(size=(50, 3))
     monitor = eb.ood.fit(None, features, detector=page.Centroid(order=1), held_out=0)

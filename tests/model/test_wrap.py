@@ -81,7 +81,7 @@ def activated(activation):
         ([nn.Linear(2, 1)] * 2, {"method": "laplace"}, "cannot wrap 2 networks"),
         ([activated(nn.ReLU()), activated(nn.Tanh())], {}, "compute in different ways"),
         (nn.Linear(2, 2), {}, "needs 1 output.* head='normal'"),
-        (nn.Linear(2, 1), {"x": pd.DataFrame(X).where(X > 0)}, "is missing on"),
+        (nn.Linear(2, 1), {"x": pd.DataFrame(X).where(X > 40)}, "is missing on"),
         (nn.Linear(2, 4), {"y": np.resize(["a", "b"], 400)}, "number of its output"),
         (nn.Linear(2, 1), {"held_out": (X[:, :1], Y)}, "Make them alike"),
         (lambda: nn.Linear(2, 1), {}, "must be a trained torch.nn.Module"),
