@@ -53,10 +53,10 @@ def main() -> None:
             eb.Training(epochs=given.epochs),
         )
         p = eb.fit(x, y, method=method, net=net, head="point", training=training).predict(grid)
-        doubt = 1.645 * p.epistemic_std
+        reach = 1.645 * p.epistemic_std
         axis.fill_between(grid, *p.interval(0.9), color="#b9d5ec", lw=0, label="90% interval")
         axis.fill_between(
-            grid, p.mean - doubt, p.mean + doubt, color="#5b9bd0", lw=0, label="±1.64 epistemic std"
+            grid, p.mean - reach, p.mean + reach, color="#5b9bd0", lw=0, label="±1.64 epistemic std"
         )
         axis.plot(grid, p.mean, color="#123f66", lw=1, label="mean")
         axis.plot(grid, truth(grid), "--", color="#c2410c", lw=1, label="truth")

@@ -5,9 +5,9 @@ import numpy as np
 import errorbar as eb
 from errorbar.experiments.engines.serial import Serial
 from errorbar.experiments.fitting.candidates import calibrator_entry, grid, method_entry, net_entry
+from errorbar.experiments.fitting.criteria import Criterion
 from errorbar.experiments.fitting.datasets import open_dataset
-from errorbar.experiments.fitting.scoring import Criterion
-from errorbar.experiments.fitting.splitting import runs_of
+from errorbar.experiments.fitting.splits import runs_of
 from errorbar.experiments.fitting.trials import trials_of
 from errorbar.experiments.jobs.execute import bundled, execute, outcomes_of
 from errorbar.experiments.jobs.store import Folder

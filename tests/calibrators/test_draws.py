@@ -18,7 +18,13 @@ from errorbar.prediction import (
     Quantiles,
     Samples,
 )
-from errorbar.prediction.draws import ClassDraws, LawDraws, NumberDraws, held_out_loss, join
+from errorbar.prediction.draws import (
+    ClassDraws,
+    DistributionDraws,
+    NumberDraws,
+    held_out_loss,
+    join,
+)
 
 RNG = np.random.default_rng(0)
 LOC, SCALE = RNG.normal(size=(3, 5, 2, 4)), RNG.uniform(0.5, 1, (3, 5, 2, 4))
@@ -28,7 +34,7 @@ AS_IS = NumberTargets(scales=(Scale(warp=None, shift=0, scale=1, floor=1e-3),) *
 
 
 def laws(make):
-    return LawDraws(tuple(map(make, LOC[..., 0], SCALE[..., 0])))
+    return DistributionDraws(tuple(map(make, LOC[..., 0], SCALE[..., 0])))
 
 
 def quantiles(loc, scale):
@@ -37,7 +43,7 @@ def quantiles(loc, scale):
 
 KINDS = {
     "student": NumberDraws(LOC, SCALE, WEIGHT, df=np.full((3, 2), 5.0)),
-    "joint": NumberDraws(LOC, SCALE, WEIGHT, doubt=SCALE / 2, joint=True),
+    "joint": NumberDraws(LOC, SCALE, WEIGHT, epistemic=SCALE / 2, joint=True),
     "dirichlet": ClassDraws(LOC[:, :, 0], exclusive=True, strength=9 * SCALE[:, :, 0, 0]),
     "multilabel": ClassDraws(LOC[..., 0], exclusive=False),
     "laplace": laws(Laplace),
@@ -102,7 +108,7 @@ def test_members_can_be_dealt_out_and_joined_again(name):
 
 def test_members_with_no_doubt_join_those_with_some():
     joined = join([NumberDraws(LOC, SCALE, WEIGHT, joint=True), KINDS["joint"]])
-    assert_allclose(joined.doubt, np.concatenate([0 * SCALE, SCALE / 2]))
+    assert_allclose(joined.epistemic, np.concatenate([0 * SCALE, SCALE / 2]))
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -133,7 +139,7 @@ def test_a_correction_survives_json(name):
 def test_each_target_gets_its_true_factor(make):
     rng, shape = np.random.default_rng(0), (4000, 2)
     y = [3, 0.5] * (rng.laplace if make is Laplace else rng.normal)(size=shape)
-    held_out = LawDraws((make(np.zeros(shape), 1.0),) * 3)
+    held_out = DistributionDraws((make(np.zeros(shape), 1.0),) * 3)
     correction = fit_correction(HeldOut(held_out, y, members=15))
     assert_allclose(correction.factor, [3, 0.5], rtol=0.06)  # Over three standard errors.
 
@@ -143,13 +149,13 @@ def test_three_members_calibrate_fifteen(make):
     """Members scatter about the truth. Ignoring that three err more would cover 82%."""
     rng = np.random.default_rng(0)
     y, centres = rng.normal(size=(8000, 1)), rng.normal(0, 0.6, (15, 8000, 1))
-    whole = LawDraws(tuple(make(centre, 2.0) for centre in centres))
-    correction = fit_correction(HeldOut(LawDraws(whole.laws[:3]), y, members=15))
+    whole = DistributionDraws(tuple(make(centre, 2.0) for centre in centres))
+    correction = fit_correction(HeldOut(DistributionDraws(whole.laws[:3]), y, members=15))
     lower, upper = correction(whole).combined().interval(0.8)
     assert np.mean((lower < y) & (y < upper)) == pytest.approx(0.8, abs=0.012)
 
 
 def test_exact_answers_do_not_shrink_a_law_below_the_floor():
-    exact = LawDraws((Normal(np.zeros((100, 1)), 0.5),) * 3)
+    exact = DistributionDraws((Normal(np.zeros((100, 1)), 0.5),) * 3)
     correction = fit_correction(HeldOut(exact, np.zeros((100, 1)), members=15, floor=0.29))
     assert_allclose(correction(exact).combined().std, 0.29, rtol=0.02)

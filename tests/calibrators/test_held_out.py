@@ -85,7 +85,7 @@ def test_the_variance_of_a_random_effect_is_recovered_as_epistemic():
     known = draws(np.zeros((2, ROWS)), 0.5)
     widened = Excess.fit(HeldOut(known, y))(known)
     assert widened.scale.mean() == 0.5
-    assert widened.doubt.mean() == pytest.approx(2, rel=0.03)
+    assert widened.epistemic.mean() == pytest.approx(2, rel=0.03)
 
 
 def test_the_excess_of_a_random_walk_grows_with_the_root_of_the_horizon():
@@ -93,8 +93,8 @@ def test_the_excess_of_a_random_walk_grows_with_the_root_of_the_horizon():
     reach = rng.uniform(size=ROWS)
     y = rng.normal(0, np.sqrt(0.1**2 + 4 * reach))[:, None]
     excess = Excess.fit(HeldOut(draws(np.zeros((2, ROWS)), 0.1), y), reach)
-    doubt = excess(draws(np.zeros((2, 4)), 0.1), np.array([np.nan, 0.1, 0.5, 1])).doubt
-    assert doubt[0].ravel() == pytest.approx([0, 0.4**0.5, 2**0.5, 2], rel=0.08)
+    epistemic = excess(draws(np.zeros((2, 4)), 0.1), np.array([np.nan, 0.1, 0.5, 1])).epistemic
+    assert epistemic[0].ravel() == pytest.approx([0, 0.4**0.5, 2**0.5, 2], rel=0.08)
 
 
 def test_a_random_effect_flattens_the_odds_of_classes():

@@ -8,7 +8,7 @@ from scipy import stats
 from torch import nn
 
 import errorbar as eb
-from errorbar.experiments.jobs.job import Bench
+from errorbar.experiments.jobs.job import JobContext
 from errorbar.nets.seeding import other_generators
 
 X, Y = line(600)
@@ -158,7 +158,7 @@ def test_a_budget_ranks_on_the_runs_that_all_have_finished(monkeypatch):
         calls.append(seed)
         return fixed()(x, y, seed)
 
-    monkeypatch.setattr(Bench, "is_late", property(lambda _: len(calls) >= 4))
+    monkeypatch.setattr(JobContext, "is_late", property(lambda _: len(calls) >= 4))
     found = eb.compare(X, Y, methods={"a": counted, "b": fixed()}, budget=1000)
     assert found.notes == ["Only 3 of 10 runs were finished by all."]
     assert found.difference("a", "b").value == 0
@@ -230,7 +230,7 @@ def test_variance_finds_no_effect_of_a_start_that_never_changes():
     ],
 )
 def test_what_cannot_work_is_refused_before_any_training(settings, words, monkeypatch):
-    monkeypatch.delattr(Bench, "once")
+    monkeypatch.delattr(JobContext, "once")
     with pytest.raises(eb.InputError, match=words):
         eb.compare(X, Y, **settings)
 
@@ -244,7 +244,7 @@ def test_a_utility_table_is_matched_to_the_classes_by_name(monkeypatch):
     table = pd.DataFrame({"well": [0, 1], "sick": [5, -9]}, index=["treat", "wait"])
     found = eb.compare(X, labels, methods=oracle, utility=table, seeds=1)
     assert found.to_frame()["utility"].item() == pytest.approx(1 + 4 * np.mean(labels == "sick"))
-    monkeypatch.delattr(Bench, "once")
+    monkeypatch.delattr(JobContext, "once")
     with pytest.raises(eb.InputError, match="each of 2 classes"):
         eb.compare(X, labels, utility=np.eye(3))
 
@@ -279,7 +279,7 @@ def test_variance_takes_as_many_folds_as_the_groups_allow(monkeypatch):
     options = {"methods": "single", "training": eb.Training(epochs=1), "folds": 2, "seeds": 1}
     found = eb.compare(X, Y, group=np.arange(600) % 7, **options)
     assert found.variance().runs == 3 * 4
-    monkeypatch.delattr(Bench, "once")
+    monkeypatch.delattr(JobContext, "once")
     for wrong, words in [({"folds": 5}, "leave folds out"), ({"seeds": 2.5}, "whole number")]:
         with pytest.raises(eb.InputError, match=words):
             found.variance(**wrong)

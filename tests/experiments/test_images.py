@@ -9,7 +9,7 @@ from image_cases import CNN, UNET, Items, spots, write
 
 import errorbar as eb
 from errorbar.experiments.fitting.datasets import open_dataset
-from errorbar.experiments.fitting.splitting import split_of
+from errorbar.experiments.fitting.splits import split_of
 
 IMAGES, MASKS, COUNTS = spots(48)
 TRAINING = eb.Training(epochs=3)

@@ -15,9 +15,9 @@ from scipy import stats
 import errorbar as eb
 from errorbar._errors import InputError
 from errorbar.experiments.fitting.candidates import Candidate, Recipe
+from errorbar.experiments.fitting.criteria import Criterion
 from errorbar.experiments.fitting.datasets import open_dataset
-from errorbar.experiments.fitting.scoring import Criterion
-from errorbar.experiments.fitting.splitting import Run
+from errorbar.experiments.fitting.splits import Run
 from errorbar.experiments.fitting.trials import trials_of
 from errorbar.experiments.jobs.execute import Outcome
 from errorbar.experiments.ranking.standings import Standings
@@ -337,7 +337,7 @@ def test_the_critical_difference_is_drawn_only_if_the_ranks_differ(differ):
     widths = [band.get_width() for band in ax.patches]
     assert widths == pytest.approx([2.343 * math.sqrt(1 / 3)] * differ, abs=1e-3)
     assert ranks.tied.tolist() == [True, True, not differ]
-    assert ("That may be luck" in ranks.verdict()[1]) != differ
+    assert ("That may be chance" in ranks.verdict()[1]) != differ
 
 
 @pytest.mark.parametrize("seed", range(5))

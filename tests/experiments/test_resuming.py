@@ -10,8 +10,8 @@ from contract_cases import METHODS, small
 import errorbar as eb
 from errorbar.experiments.fitting.datasets import open_dataset
 from errorbar.experiments.fitting.distributed import LightningOptions
-from errorbar.experiments.fitting.splitting import split_of
-from errorbar.experiments.jobs.job import Bench, Options
+from errorbar.experiments.fitting.splits import split_of
+from errorbar.experiments.jobs.job import JobContext, Options
 from errorbar.experiments.jobs.store import Folder
 from errorbar.training.stage import Stage
 
@@ -84,7 +84,7 @@ def test_a_spent_budget_stops_at_a_checkpoint(tmp_path, steps, monkeypatch):
     expected = scores(*work, tmp_path / "unbroken")
     total, steps.count = steps.count, 0
     with monkeypatch.context() as patch:
-        patch.setattr(Bench, "is_late", property(lambda _: steps.count > 0.7 * total))
+        patch.setattr(JobContext, "is_late", property(lambda _: steps.count > 0.7 * total))
         assert scores(*work, tmp_path, budget=1000) == [expected[0], "missing"]
     assert (scores(*work, tmp_path), steps.count) == (expected, total)
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import errorbar as eb
 from errorbar.experiments.fitting.datasets import open_dataset
-from errorbar.experiments.fitting.splitting import calibration_split, runs_of, split_of
+from errorbar.experiments.fitting.splits import calibration_split, runs_of, split_of
 
 
 def splits(dataset, folds, seed=0):

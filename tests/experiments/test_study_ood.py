@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 from study_cases import own_modules
 
 import errorbar as eb
-from errorbar.experiments.jobs.job import Bench, Options
+from errorbar.experiments.jobs.job import JobContext, Options
 from errorbar.experiments.jobs.store import Folder
 
 NEAREST = "dknn(k=1, normalise=False)"
@@ -64,8 +64,8 @@ def assert_travels(study):
     job, record, _ = study._outcomes[0]
     sent = cloudpickle.dumps((job, study._plan.shared_data[job.needs].portable()))
     shutil.rmtree("in")
-    job, cargo = pickle.loads(sent)
-    rows = job.run(cargo, Bench(Folder(Path("elsewhere")), Options()))["rows"]
+    job, inputs = pickle.loads(sent)
+    rows = job.run(inputs, JobContext(Folder(Path("elsewhere")), Options()))["rows"]
     assert [row["auroc"] for row in rows] == [row["auroc"] for row in record["result"]["rows"]]
 
 

@@ -162,7 +162,7 @@ def test_a_stream_keeps_a_few_kilobytes_of_each_image():
             yield p
 
     tally = eb.Tally().add(stream(), [labels(rng(), (1, 80, 80))[1]] * 4)
-    assert len(pickle.dumps(tally._ledger.images)) < 4 * 8000
+    assert len(pickle.dumps(tally._pixels.images)) < 4 * 8000
 
 
 def test_one_large_image_is_never_copied_whole():

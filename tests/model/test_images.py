@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, default_collate
 import errorbar as eb
 from errorbar.data import lazy
 from errorbar.data.images import survey
-from errorbar.nets.surgery import recall
+from errorbar.nets.surgery import feature_cache
 
 X, _, COUNTS = spots(24)
 Y = COUNTS + 0.5
@@ -183,7 +183,7 @@ def test_a_frozen_backbone_sees_each_image_about_once(method, monkeypatch):
     (x, _, y), seen = spots(300), []
     y, settings = y + 0.5, {"method": method, "training": eb.Training(epochs=2, freeze=True)}
     with monkeypatch.context() as patch:
-        patch.setattr(recall, "_MOST_NUMBERS", -1)
+        patch.setattr(feature_cache, "_MOST_NUMBERS", -1)
         expected = summary(fit(x, y, **settings).predict(X))
 
     def count(module, inputs):

@@ -19,7 +19,7 @@ import errorbar as eb
 from errorbar.data import lazy
 from errorbar.data.images import survey
 from errorbar.data.images.tiles import TileGrid
-from errorbar.model.predicting import tiling
+from errorbar.model.predicting import tiler
 
 X, MASKS, _ = spots(12)
 ENOUGH = eb.Training(epochs=40, learning_rate=0.03)
@@ -118,7 +118,7 @@ LARGE = np.random.default_rng(1).normal(size=(2, 2, 37, 50)).astype(np.float32)
 
 @pytest.mark.parametrize("tiles_at_once", [1, 3, 9, 1000])
 def test_tiled_and_streamed_classes_equal_the_stacked_whole_images(tiles_at_once, monkeypatch):
-    monkeypatch.setattr(tiling, "_PIXELS_AT_ONCE", 16 * 16 * tiles_at_once)
+    monkeypatch.setattr(tiler, "_PIXELS_AT_ONCE", 16 * 16 * tiles_at_once)
     nets = [trained(3, seed) for seed in range(4)]
     model = wrap(nets, lambda x: np.digitize(x[:, 0], [-1, 1]), task="segmentation")
     probs = np.moveaxis(special.softmax(outputs_of(nets, LARGE), axis=2), 2, -1)

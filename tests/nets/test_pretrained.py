@@ -21,7 +21,7 @@ from errorbar.nets import SMP, HuggingFace, Timm
 from errorbar.nets.base import restore
 from errorbar.nets.factory import Factory, resolve_net
 from errorbar.nets.network import Network, tensors_of
-from errorbar.nets.surgery.cut import find_cut
+from errorbar.nets.surgery.frozen_prefix import find_cut
 from errorbar.nets.surgery.selection import is_inside
 
 MEAN, STD = (0.3, 0.5, 0.6), (0.2, 0.3, 0.1)

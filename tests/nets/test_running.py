@@ -17,7 +17,7 @@ pytestmark = barely_trained
 
 SWITCHES = """
 import torch
-from errorbar.nets.running import deterministic, turn, without_cudnn
+from errorbar.nets.torch_state import deterministic, turn, without_cudnn
 from torch.backends import cuda, cudnn
 
 def state():

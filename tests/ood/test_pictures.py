@@ -155,7 +155,7 @@ def test_files_are_prepared_channels_last_without_torch(tmp_path):
 import sys, numpy as np, errorbar as eb
 def prepare(net, x):
     from errorbar.ood.extractors.arrays import Precomputed
-    from errorbar.ood.reading.preparing import Preparer
+    from errorbar.ood.reading.preparer import Preparer
     from errorbar.ood.reading.sources import batches_for
     network = eb.ood.Network(net, images=eb.Images(mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.4)))
     batch = next(batches_for(network, x, None, labelled=True, ordered=True).pairs)

@@ -149,7 +149,7 @@ def test_fisher_gives_a_far_outlier_the_least_p_value():
 
 @pytest.mark.parametrize("hashes", [100, 10_000])
 def test_repeated_rows_are_a_warning(hashes, monkeypatch):
-    monkeypatch.setattr("errorbar.ood.splitting._HASHES", hashes)
+    monkeypatch.setattr("errorbar.ood.hold_out._HASHES", hashes)
     with pytest.warns(eb.ErrorbarWarning, match="held-out part of x is in the rest"):
         eb.ood.fit(None, np.tile(CASE.x, (3, 1)), detector="residual")
     eb.ood.fit(None, CASE.x, detector="residual")

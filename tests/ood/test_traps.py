@@ -135,8 +135,8 @@ def test_log_probabilities_are_refused_where_true_logits_matter(name):
 
 def test_memory_does_not_grow_with_the_rows(monkeypatch):
     monkeypatch.setattr("errorbar.ood.rows.BLOCK_BYTES", 2**19)
-    monkeypatch.setattr("errorbar.ood.splitting.MOST_HELD_OUT", 600)
-    monkeypatch.setattr("errorbar.ood.splitting._HASHES", 600)
+    monkeypatch.setattr("errorbar.ood.hold_out.MOST_HELD_OUT", 600)
+    monkeypatch.setattr("errorbar.ood.hold_out._HASHES", 600)
     detector = eb.ood.Combined(detectors=["rmds++", "she", "dknn(bank=500)", "fdbd"])
 
     def peak(batches):

@@ -6,7 +6,7 @@ from pixel_cases import labels, numbers
 
 import errorbar as eb
 from errorbar.metrics.pixels.images import read_images
-from errorbar.metrics.pixels.verdict import new_ledger
+from errorbar.metrics.pixels.verdict import new_tally
 from errorbar.plots import pooled
 
 RNG = np.random.default_rng(0)
@@ -50,12 +50,12 @@ def test_bad_input_is_explained(rows, image, words):
 
 def test_the_pooled_figures_show_each_image_and_level():
     y = np.array([0.1, 3])[:, None, None] * np.ones((2, 2, 2))
-    ledger, axes = new_ledger(0.9), Figure().subplots(3)
+    tally, axes = new_tally(0.9), Figure().subplots(3)
     for image in read_images(eb.Normal(0 * y, 1), y):
-        ledger.add(image)
-    pooled.misses_by_image(ledger.pool(), 0.9, axes[0])
-    pooled.errors_by_image(ledger.pool(), axes[1])
-    pooled.calibration_curve(ledger.pool(), axes[2])
+        tally.add(image)
+    pooled.misses_by_image(tally.pool(), 0.9, axes[0])
+    pooled.errors_by_image(tally.pool(), axes[1])
+    pooled.calibration_curve(tally.pool(), axes[2])
     misses, errors, curve = (ax.lines[0].get_xydata() for ax in axes)
     assert_array_equal(misses[:, 1], [0, 1])
     assert_allclose(errors, [[1, 0.1], [1, 3]])

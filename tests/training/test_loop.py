@@ -8,7 +8,7 @@ from contract_cases import QUICK, data, summary
 from torch import nn
 
 import errorbar as eb
-from errorbar.training.batching import batch_rows
+from errorbar.training.batches import batch_rows
 from errorbar.training.optimiser import AdamW
 from errorbar.training.settings import Schedule
 

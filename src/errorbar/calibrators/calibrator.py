@@ -28,8 +28,8 @@ from errorbar.calibrators.facts import (
     group_names,
     outcomes_of,
 )
+from errorbar.calibrators.load_check import rehearse
 from errorbar.calibrators.pixels import apply_to_images, fit_images, peek
-from errorbar.calibrators.rehearsal import rehearse
 from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, refuse_ignore
 from errorbar.metrics.sample import require_prediction, training_overlap, truth_of
 from errorbar.prediction import (

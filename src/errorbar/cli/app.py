@@ -17,10 +17,10 @@ from errorbar.cli.evaluate import evaluate
 from errorbar.cli.fit import fit
 from errorbar.cli.instances import instances
 from errorbar.cli.methods import methods
-from errorbar.cli.mistakes import explain
 from errorbar.cli.ood import ood
 from errorbar.cli.predict import predict
 from errorbar.cli.run import run
+from errorbar.cli.usage_errors import explain
 
 app = App(
     name="errorbar",

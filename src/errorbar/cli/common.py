@@ -22,7 +22,7 @@ Device = Annotated[str, Parameter(help='"auto", or a torch device such as "cpu" 
 @Parameter(name="*", group="Reading the table")
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """Flags for what a file leaves in doubt.
+    """Flags for what a file leaves ambiguous.
 
     Attributes:
         missing: One more mark for a missing value, such as -200. Can be repeated.

@@ -60,7 +60,7 @@ def compare(
         methods: Such as laplace "ensemble(members=3)". By default, a shortlist.
         calibrators: Such as none conformal. Each is tried after each method.
         folds: By default 5.
-        seeds: How many times the folds are dealt and trained.
+        seeds: How many times the rows are split into folds and trained on.
         score: What ranks. By default crps for numbers and nll for labels.
         level: That of the intervals and sets that are scored.
         utility: Rank by decisions: a JSON matrix with a row for each action and a column for each

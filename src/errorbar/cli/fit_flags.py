@@ -24,14 +24,14 @@ class Targets:
     Attributes:
         target: The column to predict. For several, repeat the flag or use commas.
         masks: A folder with a mask, or a map of numbers, for each image.
-        task: Needed only when the target's values leave doubt.
+        task: Needed only when the target's values are ambiguous.
         bounds: The target's least and greatest value, as in 0 100 or 0 inf. By default, bounds
             and counts are recognised.
         drop: Columns to leave out.
         categorical: Columns whose numbers are codes.
         numeric: Columns to read as numbers, even if they look like IDs or dates.
         group: A column, such as a patient, whose rows are held out together. By default, such
-            units are found unasked.
+            units are found automatically.
         time: A column of dates or numbers, by which later rows are told. By default, a date.
     """
 

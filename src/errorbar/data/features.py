@@ -17,7 +17,7 @@ _MOST_LEVELS = 256
 _FEWEST_SINGLETONS = 10
 _WIDE_HOLE, _STEPS_IN_A_HOLE = 0.15, 8  # A share of the range, and a multiple of the mean step.
 _DAYS_IN_YEAR = 365.2425
-_UNKNOWN = 3**0.5  # The distance that adds as much doubt as not knowing the column at all.
+_UNKNOWN = 3**0.5  # The distance that adds as much uncertainty as not knowing the column at all.
 
 
 class Novelty(NamedTuple):
@@ -65,7 +65,7 @@ class NumberFeature(Settings):
         known = known if len(known) else np.zeros(1)
         low, high = _range(known)
         q05, q25, median, q75, q95 = np.quantile(known, [0.05, 0.25, 0.5, 0.75, 0.95])
-        # Each term is the standard deviation for a normal law, or a small part of it.
+        # Each term is the standard deviation for a normal distribution, or a small part of it.
         spread = max((q75 - q25) / 1.349, (q95 - q05) / 30) or np.abs(known - median).max() or 1.0
         squashed = _squash((known - median) / spread)
         return cls(

@@ -221,8 +221,8 @@ class _Regression:
         sizes, sums = np.bincount(units), pd.DataFrame(errors).groupby(units).sum().to_numpy()
         others = sizes[units] - 1
         products = (errors * (sums[units] - errors)).mean(1)[others > 0] / others[others > 0]
-        luck = math.sqrt(2 * (1 / others[others > 0]).sum()) / max(len(products), 1)
-        return float(products.mean()) - 2 * luck if len(products) else 0.0
+        error = math.sqrt(2 * (1 / others[others > 0]).sum()) / max(len(products), 1)
+        return float(products.mean()) - 2 * error if len(products) else 0.0
 
     def is_smooth(self, values: Floats, blocks: Blocks) -> bool:
         """Whether the effects of blocks with neighbouring `values` are alike."""

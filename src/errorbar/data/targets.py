@@ -28,7 +28,7 @@ from errorbar.prediction import (
 )
 from errorbar.prediction.bounded import bounded
 from errorbar.prediction.copula import CopulaMixture
-from errorbar.prediction.draws import ClassDraws, Draws, LawDraws, NumberDraws
+from errorbar.prediction.draws import ClassDraws, DistributionDraws, Draws, NumberDraws
 
 _LEAST_SKEW = 1.5
 _LEAST_GAIN = 0.1  # Nats a row. A lopsided target with no long tail gains less.
@@ -141,7 +141,7 @@ def _plain_if_as_good(warp: tuple[float, float, float], y: Floats) -> tuple[floa
 
 
 def _gain(warp: LogWarp, y: Floats) -> float:
-    """Return how much better a normal law fits after the warp: the Box-Cox criterion."""
+    """Return how much better a normal distribution fits after the warp: the Box-Cox criterion."""
     return np.log(y.std() / warp.forward(y).std()) + warp.log_slope(y).mean()
 
 
@@ -188,21 +188,21 @@ class NumberTargets(Settings):
 
     def unbounded(self, draws: Draws, copula: Floats | None = None) -> Continuous:
         shift, unit = np.array([(s.shift, s.scale) for s in self.scales]).T
-        if isinstance(draws, LawDraws):
+        if isinstance(draws, DistributionDraws):
             law = draws.combined() if copula is None else CopulaMixture([*draws.laws], copula)
             law = affine(law, shift[None], unit[None])
             return law[:, 0] if self.flat else law
         assert isinstance(draws, NumberDraws)
         shift, unit = shift[:, None], unit[:, None]
         loc, scale = shift + unit * draws.loc, unit * draws.total_scale
-        doubt = 0.0 if draws.doubt is None else unit * draws.doubt
+        epistemic = 0.0 if draws.epistemic is None else unit * draws.epistemic
         target = 0 if self.flat else slice(None)
         # All components are checked at once, which matters when there are few rows.
         every: Continuous
         if draws.df is None:
-            every = Normal(loc, scale, epistemic_std=doubt)
+            every = Normal(loc, scale, epistemic_std=epistemic)
         else:
-            share = 0.0 if draws.doubt is None else np.minimum(doubt / scale, 1) ** 2
+            share = 0.0 if draws.epistemic is None else np.minimum(epistemic / scale, 1) ** 2
             every = StudentT(loc, scale, draws.df[:, None, :, None], epistemic_share=share)
 
         def member(m: int) -> Continuous:

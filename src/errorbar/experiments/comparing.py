@@ -24,16 +24,16 @@ from errorbar.experiments.fitting.candidates import (
     method_entry,
     net_entry,
 )
-from errorbar.experiments.fitting.checking import obstacles, shortlist
+from errorbar.experiments.fitting.criteria import Criterion
 from errorbar.experiments.fitting.datasets import open_dataset
-from errorbar.experiments.fitting.scoring import Criterion
-from errorbar.experiments.fitting.splitting import runs_of
+from errorbar.experiments.fitting.obstacles import obstacles, shortlist
+from errorbar.experiments.fitting.splits import runs_of
 from errorbar.experiments.fitting.trials import trials_of
 from errorbar.experiments.jobs.execute import check_budget
 from errorbar.experiments.ranking.standings import Standings
 from errorbar.experiments.user_code import Code
 from errorbar.heads.base import HEADS, Head
-from errorbar.model.fitting.posing import settings
+from errorbar.model.fitting.problem import settings
 from errorbar.training.settings import Training
 
 

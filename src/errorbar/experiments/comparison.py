@@ -16,9 +16,9 @@ from errorbar.calibrators.base import warn_of_shared_units
 from errorbar.experiments.engines.base import Engine
 from errorbar.experiments.fitting import training
 from errorbar.experiments.fitting.candidates import Candidate
+from errorbar.experiments.fitting.criteria import within_range
 from errorbar.experiments.fitting.datasets import Dataset
-from errorbar.experiments.fitting.scoring import within_range
-from errorbar.experiments.fitting.splitting import Run, calibration_split, runs_of, split_of
+from errorbar.experiments.fitting.splits import Run, calibration_split, runs_of, split_of
 from errorbar.experiments.fitting.trials import Trial, trials_of
 from errorbar.experiments.jobs.execute import Outcome, bundled, execute, outcomes_of
 from errorbar.experiments.jobs.store import Folder
@@ -30,7 +30,7 @@ from errorbar.experiments.user_code import Code
 from errorbar.metrics import Score
 from errorbar.metrics.summaries import wilson
 from errorbar.metrics.units import Sampling
-from errorbar.model.fitting.solving import announce, isolated, solve
+from errorbar.model.fitting.solve import announce, isolated, solve
 from errorbar.model.model import Model, calibrated, predictor_of
 from errorbar.training.loop import Train
 

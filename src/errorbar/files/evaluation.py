@@ -14,7 +14,7 @@ from errorbar.data.tables import Columns
 from errorbar.files.prediction_columns import PredictionColumns, as_list
 from errorbar.files.prediction_table import Names, open_model, read_labelled
 from errorbar.metrics import Scores, Verdict
-from errorbar.reports.writing import review_pixels, review_rows
+from errorbar.reports.review import review_pixels, review_rows
 
 if TYPE_CHECKING:
     from errorbar.model import Model
@@ -83,7 +83,7 @@ def evaluate(
         features: The columns in which to search for poor coverage. By default, all the others.
         masks: For a model of pixels and a folder of images, the folder of their masks or maps.
         ignore: Values that mark a pixel's truth as unknown, besides those in training.
-        columns: How to read the file, where it leaves doubt.
+        columns: How to read the file, where it is ambiguous.
     """
     level = check_level(level)
     if report is not None:
@@ -109,7 +109,7 @@ def evaluate(
     given |= {"groups": found._filled(groups, "group"), "units": found._filled(units, "unit")}
     given["features"] = found.features(features)
     if groups and not units and found.p._units is None:
-        _doubt_small_groups(groups, given["groups"])
+        _warn_of_small_groups(groups, given["groups"])
     if report and predictor and noun == "image":
         from errorbar.files.model_data import whole_images
 
@@ -133,7 +133,7 @@ def _unit_notes(fitted: str | None, known: object, noun: str) -> tuple[str, ...]
     )
 
 
-def _doubt_small_groups(name: str, labels: Any) -> None:
+def _warn_of_small_groups(name: str, labels: Any) -> None:
     """Many small groups are more often patients than a breakdown that anyone wants."""
     groups = len(set(labels))
     if groups >= 20 and len(labels) < 20 * groups:

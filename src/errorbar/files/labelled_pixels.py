@@ -16,7 +16,7 @@ from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables import Columns
 from errorbar.files.model_data import short_name
 from errorbar.files.saved_columns import filled_column
-from errorbar.model.predicting import imaging
+from errorbar.model.predicting import image_results
 from errorbar.model.predicting.rows import units_in
 from errorbar.model.predictor import Predictor
 
@@ -81,13 +81,15 @@ class LabelledPixels:
     def streams(self, *, shown: bool = False) -> list[Iterator[Any]]:
         """Return the predictions and the truths, and if `shown` the images and their names too."""
         width = 4 if shown else 2
-        return imaging.unzip((row[:width] for row in self._rows()), width)
+        return image_results.unzip((row[:width] for row in self._rows()), width)
 
     def _rows(self) -> Iterator[tuple[Any, ...]]:
         with progress_bar("Predicting", None) as report:
-            results = imaging.results_of(self.predictor, self.source, ["prediction"], labelled=True)
+            results = image_results.results_of(
+                self.predictor, self.source, ["prediction"], labelled=True
+            )
             for done, (picture, p, *_) in enumerate(results, 1):
                 self.flagged += bool(p.flags[0])
-                truth = imaging.truth_of(self.predictor, picture, self.ignore)
+                truth = image_results.truth_of(self.predictor, picture, self.ignore)
                 yield p, truth, picture.pixels, short_name(picture.name, self.data)
                 report(done)

@@ -23,7 +23,7 @@ from errorbar.prediction import Categorical, Continuous, UnanswerableError
 
 if TYPE_CHECKING:
     from errorbar.model import Model
-    from errorbar.model.predicting.tiling import Result
+    from errorbar.model.predicting.tiler import Result
 
 _DOUBTS = ("total", "aleatoric", "epistemic")
 _FOLDERS = ("label", "probability", "mask", "mean", "median", "lower", "upper", "draws", *_DOUBTS)
@@ -56,11 +56,11 @@ def write_maps(
         data: A folder of images, one file, an .npz file or a table of file names.
         out: The folder to write to.
         draws: Also write each image's draws, which `read_instances` and `write_instances` take.
-        columns: How to read a table, where it leaves doubt.
+        columns: How to read a table, where it is ambiguous.
     """
     from errorbar.data.images.opening import paths_of
     from errorbar.files.model_data import predictor_in
-    from errorbar.model.predicting.imaging import results_of
+    from errorbar.model.predicting.image_results import results_of
     from errorbar.model.predicting.totals import total_names
 
     level, predictor = check_level(level), predictor_in(model)
@@ -139,7 +139,7 @@ def _write(result: "Result", layout: str, out: Path, name: str, level: float) ->
             row[f"{kind}_uncertainty"] = float(values[known].mean()) if values[known].size else None
             whole = isinstance(p, Categorical) and kind != "epistemic"
             limits = (0, math.log(len(p.classes))) if whole else None
-            files.write_preview(preview, values, kind="doubt", limits=limits)
+            files.write_preview(preview, values, kind="uncertainty", limits=limits)
         elif kind in ("label", "mask"):
             row |= {"mask_area": int(values[known].sum())} if kind == "mask" else {}
             files.write_preview(preview, values.reshape(values.shape[:2]), kind="labels")

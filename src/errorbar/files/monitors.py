@@ -218,7 +218,7 @@ def write_scores(
     rate, caveat = own_rate if given is None else given, loaded._history.caveat
     only_scores = given is None and caveat and not len(loaded.held_out_scores)
     if not only_scores:
-        loaded._reading(np.zeros(0), doubt=False).flag(**{kind: rate})  # To fail before the pass.
+        loaded._reading(np.zeros(0), warn_of=False).flag(**{kind: rate})  # To fail before the pass.
 
     examples, table = read(path)
     found = loaded._read(examples, whole=True, labelled=False)
@@ -269,9 +269,9 @@ def _load(
 
         if net is not None:
             raise InputError(f"{path} is a model, and is its own network. Leave out {name}.")
-        if (watch := predictor_of(model := load(path, device=device)).watch) is None:
+        if (monitoring := predictor_of(model := load(path, device=device)).monitoring) is None:
             raise InputError(f"{path} has no monitor. Fit one with {option('inside', True)}.")
-        return watch.monitor, Opener([model], options, column), watch.rate
+        return monitoring.monitor, Opener([model], options, column), monitoring.rate
     require_kind(content, "monitor", path)
     if net is None and not content["monitor"]["precomputed"]:
         raise InputError(f"{path} does not hold its network. Give the same {name} as in fitting.")

@@ -83,7 +83,7 @@ def write_predictions(
             file or an .npz file.
         out: A .csv, .tsv, .parquet or .xlsx file. None prints the table as CSV. A function is
             called with the new columns of each chunk, and nothing is written.
-        columns: How to read the file, where it leaves doubt.
+        columns: How to read the file, where it is ambiguous.
     """
     level, options = check_level(level), columns or Columns()
     kind = check_output(None if callable(out) else out, data, options)

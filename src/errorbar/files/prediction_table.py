@@ -104,7 +104,7 @@ def read_predictions(
         data: The path of a table, or a DataFrame, whose index the prediction keeps.
         target: The column of true values. Rows that have none are left out.
         level: That of an interval which is given by `lower` and `upper` alone.
-        columns: How to read the file, where it leaves doubt.
+        columns: How to read the file, where it is ambiguous.
     """
     options, level = columns or Columns(), check_level(level)
     if isinstance(source, Calibrator):

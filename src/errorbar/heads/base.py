@@ -13,7 +13,7 @@ from errorbar._arrays import Floats
 from errorbar._errors import InputError, count
 from errorbar._settings import Named, Registry
 from errorbar.prediction import Continuous, side_by_side
-from errorbar.prediction.draws import Draws, LawDraws
+from errorbar.prediction.draws import DistributionDraws, Draws
 
 HEADS: Registry["Head"] = Registry("head")
 Known = Tensor | None
@@ -30,8 +30,8 @@ class Head(Named):
     A head for numbers needs only a `name`, `outputs`, `nll` and `law`.
 
     Attributes:
-        likelihood: Whether `nll` is minus the log of a law of the target given the outputs, so
-            that Bayes' rule applies to it.
+        likelihood: Whether `nll` is minus the log of a distribution of the target given the
+            outputs, so that Bayes' rule applies to it.
         counts: Whether the targets are counts. They are then checked, and not standardised.
         pixels: Whether it also serves for each pixel of an image.
         censors: Whether it heeds the constant "edges", `(member, 2, target)`, which targets with
@@ -83,7 +83,7 @@ class Head(Named):
     def calibrated_nll(
         self, out: Tensor, constants: dict[str, Tensor], y: Tensor, share: Tensor
     ) -> Tensor:
-        """Return each member's mean loss, forgiving what calibration would mend.
+        """Return each member's mean loss, forgiving what calibration would fix.
 
         Args:
             share: The weight of each example, `(member, example)`; each row sums to one.
@@ -95,7 +95,7 @@ class Head(Named):
         return {}
 
     def law(self, out: Tensor, constants: dict[str, Tensor]) -> Continuous:
-        """Return one member's law for the targets in standard units, `(example, target)`.
+        """Return one member's distribution for the targets in standard units, `(example, target)`.
 
         Here `out` and `constants` have no axis of members, and are float64 on the CPU.
         """
@@ -105,7 +105,7 @@ class Head(Named):
         )
 
     def draws(self, out: Tensor, constants: dict[str, Tensor]) -> Draws:
-        """Return each member's law for the targets."""
+        """Return each member's distribution for the targets."""
         if broken := int((~out.isfinite()).any(2).any(0).sum()):
             raise InputError(
                 f"The network gave NaN or infinity for {count(broken, 'example')}. "
@@ -116,7 +116,7 @@ class Head(Named):
             self.law(own, {name: value[member] for name, value in constants.items()})
             for member, own in enumerate(out.detach().cpu().double())
         )
-        return LawDraws(tuple(_checked(law, self, out.shape[1]) for law in laws))
+        return DistributionDraws(tuple(_checked(law, self, out.shape[1]) for law in laws))
 
     def information(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
         """Return the Fisher information of the outputs, `(member, example, output, output)`.
@@ -129,9 +129,9 @@ class Head(Named):
         return slope[..., :, None] * slope[..., None, :]
 
     def marginal(self, mean: Tensor, spread: Tensor, constants: dict[str, Tensor]) -> Draws:
-        """Return the law of the targets when one member's outputs have a normal law.
+        """Return the distribution of the targets when one member's outputs are normal.
 
-        Unless the head has a closed form, fixed points stand in for that normal law.
+        Unless the head has a closed form, fixed points stand in for that normal distribution.
 
         Args:
             mean: Shape `(example, output)`.
@@ -171,7 +171,7 @@ def _checked(law: object, head: Head, examples: int) -> Continuous:
 
 @cache
 def normal_points(size: int, number: int = 64) -> Tensor:
-    """Return `(number, size)` points with the mean and variance of a standard normal law.
+    """Return `(number, size)` points with the mean and variance of a standard normal distribution.
 
     They come in opposite pairs, and each coordinate takes every quantile once.
     """

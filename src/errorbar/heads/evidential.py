@@ -1,4 +1,4 @@
-"""Evidential heads: one network states a law over the parameters of the target's law."""
+"""Evidential heads: one network states a prior over the parameters of the likelihood."""
 
 import math
 from typing import Literal, Self, final
@@ -19,12 +19,12 @@ _MOST_LOG_EVIDENCE = 12.0  # With more, float32's digamma would be mostly roundi
 
 @final
 class Evidential(Head):
-    """A normal-inverse-gamma law for numbers, or a Dirichlet law for classes.
+    """A normal-inverse-gamma distribution for numbers, or a Dirichlet distribution for classes.
 
     For numbers (Amini et al., 2020), the outputs are all of gamma, then nu, alpha and beta. For
     classes (Sensoy et al., 2018), they are the log of the evidence for each.
 
-    The epistemic part is a heuristic. One target for each input cannot tell doubt from noise, so
+    The epistemic part is a heuristic. One target for each input cannot tell it from noise, so
     the split comes from `penalty`, and need not shrink as data are added.
 
     Args:
@@ -60,7 +60,7 @@ class Evidential(Head):
         return {} if self._for_classes else {"floor": floor}
 
     def nll(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
-        """Return minus the log of the marginal law, which leaves the penalty out."""
+        """Return minus the log of the marginal distribution, which leaves the penalty out."""
         if self._for_classes:
             return -_log_concentration(out).log_softmax(-1).gather(-1, y[..., None])[..., 0]
         return _student_nll(y, *_normal_inverse_gamma(out, constants)).sum(-1)
@@ -80,7 +80,7 @@ class Evidential(Head):
 
     def law(self, out: Tensor, constants: dict[str, Tensor]) -> StudentT:
         gamma, nu, alpha, beta = _normal_inverse_gamma(out, constants)
-        # The variance is beta / (alpha - 1) of noise, and that over nu of doubt.
+        # The variance is beta / (alpha - 1) of noise, and that over nu is epistemic.
         scale = (beta * (1 + nu) / (nu * alpha)).sqrt()
         return StudentT(gamma, scale, 2 * alpha, epistemic_share=1 / (1 + nu))
 
@@ -95,7 +95,7 @@ class Evidential(Head):
 def _normal_inverse_gamma(out: Tensor, constants: dict[str, Tensor]) -> tuple[Tensor, ...]:
     gamma, nu, alpha, beta = out.chunk(4, dim=-1)
     alpha = softplus(alpha) + _LEAST_ALPHA
-    # The second term keeps the scale of the marginal law above the floor.
+    # The second term keeps the scale of the marginal distribution above the floor.
     beta = softplus(beta) + alpha * constants["floor"].unsqueeze(-2) ** 2
     return gamma, softplus(nu) + 1e-6, alpha, beta
 

@@ -15,7 +15,7 @@ from errorbar.heads.base import Head, Known, mean_loss, precise
 
 @final
 class MultivariateNormal(Head):
-    """A joint normal law whose covariance is a matrix of low rank plus a diagonal one.
+    """A joint normal distribution whose covariance is a matrix of low rank plus a diagonal one.
 
     The outputs are all means, then all scales, then the loadings on each shared cause. Loadings
     set only the correlations: a target's scale is its whole standard deviation.
@@ -27,7 +27,7 @@ class MultivariateNormal(Head):
     """
 
     name = "multivariate_normal"
-    pixels = False  # Its law ties together all the values of an example.
+    pixels = False  # Its distribution ties together all the values of an example.
 
     rank: PositiveInt = 4
     beta: float = Field(default=0.5, ge=0, le=1)
@@ -49,8 +49,8 @@ class MultivariateNormal(Head):
         self, out: Tensor, constants: dict[str, Tensor], y: Tensor, known: Known = None
     ) -> Tensor:
         # Under the joint likelihood, errors of the means pass for shared noise, so the means
-        # hardly learn. Each target's own law therefore trains alone, and only the loadings
-        # jointly. The true law still minimises both parts.
+        # hardly learn. Each target's own distribution therefore trains alone, and only the loadings
+        # jointly. The true distribution still minimises both parts.
         mean, scale, loadings, floor = _split(out, constants)
         errors, std = y - mean, torch.hypot(scale, floor)
         alone = 0.5 * (errors / std).square() + std.log()

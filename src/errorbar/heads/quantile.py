@@ -53,7 +53,7 @@ class Quantile(Head):
         return Quantiles(self.levels, self._quantiles(out).movedim(-2, 0))
 
     def _quantiles(self, out: Tensor) -> Tensor:
-        """Return `(..., level, target)`. Outputs of zero give those of a standard normal law."""
+        """Return `(..., level, target)`. Outputs of zero give those of a standard normal."""
         raw = out.unflatten(-1, (len(self.levels), -1))
         middle = min(range(len(self.levels)), key=lambda i: abs(self.levels[i] - 0.5))
         normal = torch.special.ndtri(torch.tensor(self.levels, dtype=torch.float64))[:, None]

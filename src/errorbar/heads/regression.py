@@ -72,8 +72,8 @@ class Point(Head):
         return (-2 * constants["log_noise"]).exp()[:, None].expand_as(out).diag_embed()
 
     def marginal(self, mean: Tensor, spread: Tensor, constants: dict[str, Tensor]) -> NumberDraws:
-        doubt = to_floats(standard_deviations(spread))[None, ..., None]
-        return replace(self.draws(mean[None], constants), doubt=doubt)
+        epistemic = to_floats(standard_deviations(spread))[None, ..., None]
+        return replace(self.draws(mean[None], constants), epistemic=epistemic)
 
 
 class _LocationScale(Head):
@@ -136,7 +136,8 @@ class _LocationScale(Head):
         if "edges" in constants:  # The best factor on the scales has no formula then.
             each = [self._each_nll(loc, 1.3**k * scale, constants, y) for k in range(6)]
             return (torch.stack(each) * share[..., None]).sum(2).amin(0).sum(1)
-        # The loss of a t law with 4 degrees of freedom, at the best common factor on the scales.
+        # The loss of a t distribution with 4 degrees of freedom, at the best common factor on the
+        # scales.
         squares, share = ((y - loc) / scale).square(), share[..., None]
         factor = (squares**0.25 * share).sum(1, keepdim=True) ** 4 + 1e-6
         for _ in range(4):  # Expectation-maximisation for the squared factor.
@@ -145,7 +146,7 @@ class _LocationScale(Head):
         return (nll * share).sum((1, 2))
 
     def information(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
-        # In a symmetric law, the scores of the location and of the scale are uncorrelated.
+        # In a symmetric distribution, the scores of the location and of the scale are uncorrelated.
         of_loc, of_scale = self._standard_information(constants)
         scale, slope = self._split(out, constants)[1], self._slope(out.chunk(2, dim=-1)[1])
         return torch.cat([of_loc / scale**2, of_scale * (slope / scale) ** 2], -1).diag_embed()
@@ -192,9 +193,9 @@ class Normal(_LocationScale):
         return _single_component(*self._split(out, constants), constants)
 
     def marginal(self, mean: Tensor, spread: Tensor, constants: dict[str, Tensor]) -> NumberDraws:
-        """The doubt about each mean is exact. The outputs for the scales stay at their mean."""
-        doubt = to_floats(standard_deviations(spread).chunk(2, dim=-1)[0])[None, ..., None]
-        return replace(self.draws(mean[None], constants), doubt=doubt)
+        """The uncertainty of each mean is exact. The outputs for the scales stay at their mean."""
+        epistemic = to_floats(standard_deviations(spread).chunk(2, dim=-1)[0])[None, ..., None]
+        return replace(self.draws(mean[None], constants), epistemic=epistemic)
 
 
 @final
@@ -258,12 +259,12 @@ class StudentT(_LocationScale):
 
 @final
 class Mixture(Head):
-    """A mixture of normal laws for each target (Bishop, 1994), for targets with several modes.
+    """A Gaussian mixture for each target (Bishop, 1994), for targets with several modes.
 
     The outputs are all locations, then all scales, then all weights.
 
     Args:
-        components: The number of normal laws.
+        components: The number of normal distributions.
     """
 
     name = "mixture"

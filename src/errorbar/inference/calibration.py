@@ -21,7 +21,7 @@ from errorbar.calibrators.held_out.evidence import HeldOut
 from errorbar.data.folds import Rows
 from errorbar.heads import Categorical
 from errorbar.heads.base import to_floats
-from errorbar.inference.streams import Outputs, Posterior, Streaming, each
+from errorbar.inference.posterior import Outputs, Posterior, Streaming, each
 from errorbar.inference.tuning import JUDGED_PIXELS, judged
 from errorbar.prediction.draws import MASK, Draws
 from errorbar.training.pixels import affordable, some_known

@@ -103,7 +103,7 @@ class DeepKernel(OnFeatures):
         return Fitted(members, facts | {"output_scale": extras["log_scale"][0].exp().tolist()})
 
     def condition(self, members: Members, problem: Problem) -> Members:
-        """Give the inducing values their best law for normal noise (Titsias, 2009)."""
+        """Give the inducing values their best distribution for normal noise (Titsias, 2009)."""
         if problem.observations <= self.inducing:  # Then nothing is lost, and the process is exact.
             points = torch.cat([features for features, _ in training_features(members, problem)])
             members = members.with_extras(points=points[None])

@@ -136,8 +136,8 @@ def _draw_masks(network: Network, number: int, seed: int) -> list[_Mask | None]:
 def _kept(site: _Site, shape: tuple[int, ...]) -> Tensor:
     """Draw from uniforms, as torch's Bernoulli draws differ between its versions and builds."""
     free = _MASKING[site.function](len(shape))
-    luck = torch.rand(*shape[:free], *[1] * (len(shape) - free))
-    return (luck >= site.rate).float().expand(shape)
+    uniform = torch.rand(*shape[:free], *[1] * (len(shape) - free))
+    return (uniform >= site.rate).float().expand(shape)
 
 
 def _gain_and_offset(site: _Site, kept: Tensor) -> tuple[Tensor, Tensor | None]:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from errorbar.heads import Point
 from errorbar.heads.base import normal_points
 from errorbar.inference.method import PLAIN_HEADS, Fitted, Method, Posterior
-from errorbar.inference.streams import Outputs, Stream
+from errorbar.inference.posterior import Outputs, Stream
 from errorbar.inference.tuning import JUDGED_PIXELS
 from errorbar.nets.surgery.last_layer import without_last_layer
 from errorbar.prediction.draws import Draws
@@ -40,7 +40,7 @@ class Expansion(NamedTuple):
 
 
 class OnFeatures(Method):
-    """The network gives features, and the extras turn them into a normal law over outputs."""
+    """The network gives features, and the extras turn them into a Gaussian over outputs."""
 
     heads: ClassVar[tuple[str, ...]] = PLAIN_HEADS
     replaces_last_layer = True

@@ -16,7 +16,7 @@ from torch.nn.functional import one_hot, pad
 from errorbar._arrays import Array
 from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.noise_field import noise_field
-from errorbar.inference.streams import Outputs, Streaming
+from errorbar.inference.posterior import Outputs, Streaming
 from errorbar.nets.seeding import seeded, substream
 from errorbar.nets.surgery.latent import Generator, Grid, Inferred, Latent, WithLatent
 from errorbar.prediction.draws import Draws, join

@@ -16,8 +16,8 @@ from errorbar.data.folds import Rows
 from errorbar.data.tasks import TASKS, task_of_rows
 from errorbar.heads import Point
 from errorbar.heads.base import HEADS, Head
-from errorbar.inference.streams import Networks
-from errorbar.inference.streams import Posterior as Posterior
+from errorbar.inference.posterior import Networks
+from errorbar.inference.posterior import Posterior as Posterior
 from errorbar.inference.tuning import judged, noise_beside
 from errorbar.prediction.draws import Draws
 from errorbar.training.loop import Train

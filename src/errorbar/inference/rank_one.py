@@ -84,7 +84,7 @@ def scaled(weight: Tensor, factor: Tensor) -> Tensor:
     return weight * factor.view(*factor.shape, *[1] * (weight.ndim - 3))
 
 
-def dealt(data: Tensor, number: int) -> Tensor:
+def per_member(data: Tensor, number: int) -> Tensor:
     """Deal a `(1, example, ...)` batch out to `number` members, so that each step costs the same.
 
     If the examples do not divide evenly, some go to two members. Each member gets at least two,
@@ -112,4 +112,6 @@ class Together(Drawn):
 
     def loss(self, members: Members, x: Tensor, y: Tensor) -> Tensor:
         each = members.updated(self.draw(members, self.number))
-        return super().loss(each, dealt(x, self.number), dealt(y, self.number)) / self.number
+        return (
+            super().loss(each, per_member(x, self.number), per_member(y, self.number)) / self.number
+        )

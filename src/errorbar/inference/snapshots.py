@@ -50,7 +50,7 @@ class _Wander(Objective):
         return (np.arange(1, self.number + 1) * steps // self.number).tolist()
 
 
-class Wandering(Method):
+class TrajectoryMethod(Method):
     """A method that goes on training a network at a constant rate, and watches its weights."""
 
     wraps = True

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from errorbar._arrays import Floats
 from errorbar.heads.base import to_floats
-from errorbar.inference.streams import Posterior, each
+from errorbar.inference.posterior import Posterior, each
 from errorbar.prediction.draws import Draws, NumberDraws, count_broken, held_out_loss, join
 from errorbar.training.pixels import at_rows, has_pixels, some_known
 
@@ -51,7 +51,7 @@ def mean_loss(draws: Draws, y: Tensor) -> float:
 def first_harmless(candidates: Sequence[T], loss: Callable[[T], float]) -> T:
     """Return the first candidate whose loss is within `HARMLESS` of the least.
 
-    Held-out rows lie among the training rows, so they say little of how much doubt is right
+    Held-out rows lie among the training rows, so they say little of how much uncertainty is right
     elsewhere. They may therefore veto the theory's choice, but do not make the choice.
     """
     losses = np.array([loss(candidate) for candidate in candidates])

@@ -19,7 +19,7 @@ from errorbar.training.pixels import known_rows
 from errorbar.training.problem import Problem
 from errorbar.training.validation import Validation
 
-# Held-out rows like a network best before it has learnt its doubt, so they only get a veto.
+# Held-out rows like a network best before it has learnt its uncertainty, so they only get a veto.
 SLACK = 0.05
 _SCORED_DRAWS, _SCORED_ROWS = 8, 512
 

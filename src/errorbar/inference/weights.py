@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from errorbar.data.lazy import Data
-from errorbar.inference.streams import Outputs, Streaming
+from errorbar.inference.posterior import Outputs, Streaming
 from errorbar.nets.devices import require_memory
 from errorbar.nets.seeding import seeded_alike, substream
 from errorbar.prediction.draws import Draws
@@ -119,7 +119,7 @@ class WeightDraws(Streaming):
 @final
 @dataclass(frozen=True)
 class Prior:
-    """Independent normal laws, one for each tensor."""
+    """Independent normal distributions, one for each tensor."""
 
     means: State
     stds: dict[str, float]
@@ -129,7 +129,7 @@ class Prior:
         """Centre weights on zero. Without a `std`, a tensor gets twice the size that it has now.
 
         That is at least twice the usual size at the start of training. The head's constants, such
-        as the log of the noise, get a wide law about their present values.
+        as the log of the noise, get a wide distribution about their present values.
         """
         state, means, stds = members.state(), {}, {}
         for name in names:

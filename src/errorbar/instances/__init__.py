@@ -5,7 +5,7 @@ from errorbar.instances.clustering import cluster
 from errorbar.instances.instances import Instances
 from errorbar.instances.matching import Match, match
 from errorbar.instances.radial import cluster_radial
-from errorbar.instances.scoring import evaluate
+from errorbar.instances.scores import evaluate
 
 __all__ = [
     "Calibrator",

@@ -6,8 +6,8 @@ from errorbar._errors import InputError, import_extra
 from errorbar.heads.base import Head
 from errorbar.inference.method import Method
 from errorbar.model.fitting.fit import fit_quietly
-from errorbar.model.fitting.posing import settings
-from errorbar.model.fitting.solving import announce
+from errorbar.model.fitting.problem import settings
+from errorbar.model.fitting.solve import announce
 from errorbar.model.model import Model
 from errorbar.nets.factory import Net
 from errorbar.training.loop import Train

@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 
 from errorbar._errors import InputError
 from errorbar.data.folds import Split, Units
-from errorbar.inference.ensembling import Repeating
+from errorbar.inference.ensembles import Repeating
 from errorbar.inference.method import Fitted
 from errorbar.training.loop import Train
 from errorbar.training.problem import Problem

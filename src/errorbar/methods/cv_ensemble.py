@@ -14,7 +14,7 @@ from errorbar.data.folds import Rows, Split
 from errorbar.data.lazy import subset
 from errorbar.inference.calibration import correction_for, held_out_of
 from errorbar.inference.method import Fitted, Method, Posterior
-from errorbar.inference.streams import Networks
+from errorbar.inference.posterior import Networks
 from errorbar.training.loop import Train
 from errorbar.training.members import Members
 from errorbar.training.objective import BeforeCalibration
@@ -33,11 +33,11 @@ class CVEnsemble(Method):
     Every row trains most members and calibrates the rest, so none is spent on calibration.
 
     Args:
-        repeats: How many times the rows are dealt into folds. Each row is held out by this many
+        repeats: How many times the rows are split into folds. Each row is held out by this many
             members, and it takes two to disagree.
         rotate: If False, there are only `repeats` members, and all hold out the same fold, which
             calibrates them. That is the default for images, whose networks are slow to train.
-        folds: The parts into which the rows are dealt.
+        folds: The parts into which the rows are split.
     """
 
     name = "cv_ensemble"

@@ -26,9 +26,10 @@ _LEAST_VARIANCE = 1e-3  # Without it, a unit that was never active would have in
 class DensityLayers(Method):
     """Layers whose noise grows where their input is unlikely (Park and Blei, 2024).
 
-    Each layer learns a normal law of its input, whose energy E is the squared Mahalanobis distance
-    over twice the dimension. Each unit then gets the noise a sqrt(E) + b, where a and b have normal
-    laws that are trained by variational inference. A convolution judges each place on its own.
+    Each layer learns a normal distribution of its input, whose energy E is the squared Mahalanobis
+    distance over twice the dimension. Each unit then gets the noise a sqrt(E) + b, where a and b
+    have normal distributions that are trained by variational inference. A convolution judges each
+    place on its own.
 
     Args:
         modules: The linear and convolutional layers that get noise.
@@ -70,7 +71,7 @@ class DensityLayers(Method):
 
 @final
 class _Energy(nn.Module):
-    """A normal law whose precision is L' D L, with L triangular and ones on its diagonal."""
+    """A Gaussian whose precision is L' D L, with L triangular and ones on its diagonal."""
 
     def __init__(self, size: int) -> None:
         super().__init__()

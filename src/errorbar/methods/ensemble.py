@@ -4,7 +4,7 @@ from typing import final
 
 from pydantic import Field, PositiveInt
 
-from errorbar.inference.ensembling import Repeating
+from errorbar.inference.ensembles import Repeating
 from errorbar.inference.method import Fitted
 from errorbar.training.loop import Train
 from errorbar.training.problem import Problem

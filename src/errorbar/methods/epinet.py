@@ -13,7 +13,7 @@ from errorbar.heads.base import log_normal_cdf, normal_points
 from errorbar.inference import second_network as second
 from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.pixel_features import split_last
-from errorbar.inference.streams import Outputs, Stream
+from errorbar.inference.posterior import Outputs, Stream
 from errorbar.inference.tuning import JUDGED_PIXELS, SHRINKING, first_harmless, mean_loss
 from errorbar.nets.seeding import seeded
 from errorbar.training.loop import Train

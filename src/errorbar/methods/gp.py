@@ -136,10 +136,10 @@ class GP(Method):
         def draws(x: Tensor) -> Draws:
             parts = ((x.cpu().double() - own["low"]) / own["span"]).split(256)
             mean, std = (torch.cat(each, 2) for each in zip(*map(moments, parts), strict=True))
-            loc, scale, doubt = (
+            loc, scale, epistemic = (
                 part.expand_as(mean).movedim(1, 2).flatten(2)[..., None].numpy()
                 for part in (mean, noise_of(theta), std)
             )
-            return NumberDraws(loc, scale, np.broadcast_to(1.0, loc.shape), doubt=doubt)
+            return NumberDraws(loc, scale, np.broadcast_to(1.0, loc.shape), epistemic=epistemic)
 
         return draws

@@ -18,7 +18,7 @@ from errorbar.inference.evidence import Evidence
 from errorbar.inference.jacobians import Jacobian, Linearisation
 from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.pixel_features import split_last, thinning, training_features
-from errorbar.inference.streams import Stream
+from errorbar.inference.posterior import Stream
 from errorbar.inference.tuning import first_harmless, loss_of
 from errorbar.inference.weights import WeightDraws, size_of
 from errorbar.nets.devices import require_memory
@@ -35,7 +35,7 @@ _TIGHTENING = (1, 3, 10, 30, 100, 1e3, 1e4, 1e6)
 
 @final
 class Laplace(Method):
-    """A normal law about the trained weights, from the loss's curvature (MacKay, 1992).
+    """A normal distribution about the trained weights, from the loss's curvature (MacKay, 1992).
 
     The curvature is the generalised Gauss-Newton matrix, plus the prior's precision.
 
@@ -43,8 +43,8 @@ class Laplace(Method):
         modules: The weights that are uncertain.
         curvature: With "kronecker", weights outside linear and convolutional layers get the
             diagonal. "auto" is "full" where that is cheap, and otherwise "kronecker".
-        predictive: "linearised" carries the law through the network's Jacobian (Immer et al.,
-            2021), and "sampled" runs the network on `samples` draws of the weights. Pixels are
+        predictive: "linearised" carries the distribution through the network's Jacobian (Immer et
+            al., 2021), and "sampled" runs the network on `samples` draws of the weights. Pixels are
             always sampled.
         prior_std: That of each weight. By default it maximises the evidence, and is then lowered
             for as long as the spread harms the likelihood of held-out rows.

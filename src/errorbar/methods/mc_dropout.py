@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from errorbar._errors import InputError, listing
 from errorbar.inference.dropout import Masked, dropout_modules, waking
 from errorbar.inference.method import Fitted, Method, Posterior
-from errorbar.inference.streams import Outputs, Stream
+from errorbar.inference.posterior import Outputs, Stream
 from errorbar.nets.network import Network
 from errorbar.nets.surgery.selection import Modules, is_inside, named_modules
 from errorbar.nets.surgery.tracing import gives_pixels, inner_calls, with_module

@@ -35,8 +35,8 @@ class ProbUNet(LatentMethod):
         kl_weight: The paper's beta. At 1 the loss is minus the evidence lower bound.
         latents: The size of the global latent.
         levels: Above 1 it is hierarchical (Kohl et al., 2019). Each further level is a grid of
-            latents, 2 by 2 for a tile, then 4 by 4 and so on, whose law depends on those before.
-            Use it where the parts of an image are ambiguous independently.
+            latents, 2 by 2 for a tile, then 4 by 4 and so on, whose distribution depends on those
+            before. Use it where the parts of an image are ambiguous independently.
         local_latents: The size of the latent in each cell of those grids.
     """
 
@@ -58,7 +58,7 @@ class ProbUNet(LatentMethod):
 
 @final
 class _Ladder(nn.Module):
-    """A decoder that states the law of each level, and is then told that level's draw.
+    """A decoder that states the distribution of each level, and is then told that level's draw.
 
     Args:
         sizes: Of each level's latent.
@@ -73,7 +73,7 @@ class _Ladder(nn.Module):
         self.rises = nn.ModuleList(Rise() for _ in range(depth))
 
     def law(self, maps: Maps, drawn: list[Tensor], h: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the law of the level after those `drawn`, and the state `h` moved on to it."""
+        """Return the distribution of the level after those `drawn`, and its state `h`."""
         if not (level := len(drawn)):
             return self.laws[0](maps[0].mean((2, 3), keepdim=True)), h
         h = self.rises[level - 1](h + self.embeds[level - 1](drawn[-1]), maps[level - 1])

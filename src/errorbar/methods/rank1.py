@@ -9,7 +9,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from errorbar.inference.method import Fitted, Method, Posterior
-from errorbar.inference.rank_one import dealt, member_statistics, member_weights, with_factors
+from errorbar.inference.rank_one import member_statistics, member_weights, per_member, with_factors
 from errorbar.inference.variational import Drawn, choose_kl_weight, normal_kl, tempering_note
 from errorbar.inference.weights import WeightDraws
 from errorbar.nets.seeding import seeded
@@ -21,7 +21,7 @@ from errorbar.training.problem import Problem
 
 @final
 class Rank1(Method):
-    """A `BatchEnsemble` whose factors r and s have normal laws (Dusenberry et al., 2020).
+    """A `BatchEnsemble` whose factors r and s have normal distributions (Dusenberry et al., 2020).
 
     The posterior is a mixture with one component for each member. Shared weights are not random.
 
@@ -90,7 +90,9 @@ class _Bound(Drawn):
 
     def loss(self, members: Members, x: Tensor, y: Tensor) -> Tensor:
         drawn = members.updated(self.draw(members, self.number))
-        nll = members.nll(drawn.stack(dealt(x, self.number), training=True), dealt(y, self.number))
+        nll = members.nll(
+            drawn.stack(per_member(x, self.number), training=True), per_member(y, self.number)
+        )
         log_stds = section(members.extras, "log_std")
         means = torch.cat([members.extras[name] for name in log_stds], dim=-1)
         kl = normal_kl(means - 1, torch.cat(list(log_stds.values()), dim=-1), self.prior_std)

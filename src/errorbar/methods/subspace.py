@@ -9,7 +9,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from errorbar.inference.method import Fitted, Posterior
-from errorbar.inference.snapshots import Wandering, batch_statistics
+from errorbar.inference.snapshots import TrajectoryMethod, batch_statistics
 from errorbar.inference.tuning import first_harmless, loss_of
 from errorbar.inference.weights import Layout, WeightDraws
 from errorbar.nets.seeding import seeded
@@ -23,7 +23,7 @@ _BURN_IN, _MOST_SHRINKS = 20, 50
 
 
 @final
-class Subspace(Wandering):
+class Subspace(TrajectoryMethod):
     """Bayesian inference in the directions in which training moves most (Izmailov et al., 2019).
 
     The directions are the principal components of SWAG's snapshots. Elliptical slice sampling draws

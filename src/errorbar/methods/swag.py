@@ -8,7 +8,7 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 
 from errorbar.inference.method import Fitted, Posterior
-from errorbar.inference.snapshots import Wandering, batch_statistics
+from errorbar.inference.snapshots import TrajectoryMethod, batch_statistics
 from errorbar.inference.tuning import SCALES, first_harmless, loss_of
 from errorbar.inference.weights import WeightDraws
 from errorbar.training.loop import Train
@@ -17,8 +17,8 @@ from errorbar.training.problem import Problem
 
 
 @final
-class SWAG(Wandering):
-    """A normal law fitted to the weights that training visits (Maddox et al., 2019).
+class SWAG(TrajectoryMethod):
+    """A normal distribution fitted to the weights that training visits (Maddox et al., 2019).
 
     Its covariance is the mean of the snapshots' covariance and of that matrix's diagonal. Each draw
     gets batch statistics of its own.

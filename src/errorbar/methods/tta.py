@@ -12,7 +12,7 @@ from torch import Tensor
 from errorbar._errors import InputError, listing
 from errorbar.heads.base import normal_points
 from errorbar.inference.method import Composite, Fitted, Posterior
-from errorbar.inference.streams import Networks, Outputs, Stream, each
+from errorbar.inference.posterior import Networks, Outputs, Stream, each
 from errorbar.inference.tuning import HARMLESS, first_harmless, loss_of
 from errorbar.prediction.draws import Draws, join
 from errorbar.training.loop import Train

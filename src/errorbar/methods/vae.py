@@ -83,7 +83,7 @@ class _Vector(Latent):
         return self._effect(z, context)
 
     def _law(self, layer: nn.Linear, maps: Maps) -> Tensor:
-        # Adam moves each of the many weights alike, which would make the law jump.
+        # Adam moves each of the many weights alike, which would make the distribution jump.
         law: Tensor = layer(maps[self.level].flatten(1) * (WIDTH / layer.in_features) ** 0.5)
         return law
 

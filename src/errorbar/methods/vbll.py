@@ -21,7 +21,7 @@ from errorbar.training.problem import Problem
 
 @final
 class VBLL(OnFeatures):
-    """A last layer with a normal law, trained with the features by a bound that needs no draws.
+    """A Gaussian last layer, trained with the features by a bound that needs no draws.
 
     From Harrison et al. (2024). Each output has a full covariance. For numbers, training ends by
     giving the layer the bound's optimum, which is the exact posterior given the features.

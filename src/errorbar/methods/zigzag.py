@@ -27,8 +27,8 @@ class ZigZag(Method):
     """A network that is also trained to repeat the target when given it (Durasov et al., 2024).
 
     Its first answer is fed back to it. Near the training data the second answer agrees with the
-    first, and the gap between them is the paper's measure of doubt. Here a multiple of that gap is
-    the standard deviation of the mean or logits. It is 1, unless held-out rows want another.
+    first, and the gap between them is the paper's measure of uncertainty. Here a multiple of that
+    gap is the standard deviation of the mean or logits. It is 1, unless held-out rows want another.
     """
 
     name = "zigzag"

@@ -1,12 +1,12 @@
 """Scores for any prediction, each with an error bar of its own."""
 
 from errorbar.metrics.conditional import ConditionalCoverage, conditional_coverage
-from errorbar.metrics.evaluating import Tally, evaluate
+from errorbar.metrics.evaluation import Tally, evaluate
 from errorbar.metrics.faults import Verdict
-from errorbar.metrics.judging import verdict
 from errorbar.metrics.paired import Difference, paired_test
 from errorbar.metrics.scores import Score, Scores
 from errorbar.metrics.slices import Slice, worst_slice
+from errorbar.metrics.verdicts import verdict
 
 __all__ = [
     "ConditionalCoverage",

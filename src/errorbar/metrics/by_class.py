@@ -61,11 +61,16 @@ def missed_by_unit(pool: Pool, k: int) -> tuple[Floats, Floats]:
 def check_classes(case: Case) -> tuple[Fault | None, str]:
     """Test each class, and the scarce ones together. Return any fault, and what is left untold."""
     (hits, codes), p, level = case.sample.flat("covered", "codes"), case.p, case.level
-    sizes, luck = np.bincount(codes, minlength=len(p._classes)), _calibration_examples(case)
+    sizes, calibrated_on = (
+        np.bincount(codes, minlength=len(p._classes)),
+        _calibration_examples(case),
+    )
     scarce = sizes < _FEWEST
-    places = [(f"the class {p._classes[k]}", codes == k, luck[k]) for k in np.flatnonzero(sizes)]
+    places = [
+        (f"the class {p._classes[k]}", codes == k, calibrated_on[k]) for k in np.flatnonzero(sizes)
+    ]
     if np.count_nonzero(sizes[scarce]) > 1 and not scarce.all():
-        places.append(("the rarest classes", scarce[codes], luck[scarce].mean()))
+        places.append(("the rarest classes", scarce[codes], calibrated_on[scarce].mean()))
     chance, faults = case.share * (MAIN if p.guarantee else CLASSES) / len(places), []
     for name, rows, examples in places:
         own, sampling = hits[rows], case.sampling.of(rows)
@@ -89,8 +94,8 @@ def check_classes(case: Case) -> tuple[Fault | None, str]:
     return None, untold
 
 
-def _fault(case: Case, name: str, detail: str, luck: float | None) -> Fault:
-    """`luck` is the number of calibration examples, if they are so few as to explain the fault."""
+def _fault(case: Case, name: str, detail: str, calibrated_on: float | None) -> Fault:
+    """`calibrated_on` counts the calibration examples, if few enough to explain the fault."""
     if not hasattr(case.p, "_rule"):  # The likeliest labels miss a rare class however right.
         headline = (
             f"No fault was found in the probabilities, but their {case.subject} fail for {name}."
@@ -98,8 +103,9 @@ def _fault(case: Case, name: str, detail: str, luck: float | None) -> Fault:
         return Fault(
             headline, detail, "Try conformal calibration, which covers each class.", "unclear"
         )
-    if luck is not None:
-        detail += f" The luck of {count(round(luck), 'calibration example')} can explain that."
+    if calibrated_on is not None:
+        few = count(round(calibrated_on), "calibration example")
+        detail += f" The sampling error of {few} can explain that."
         headline = f"The {case.subject} fall short for {name} here."
         return Fault(headline, detail, "Calibrate on more examples of the rare classes.", "unclear")
     by_class = case.p._rule.flat[0].class_examples is not None

@@ -169,7 +169,7 @@ class Binned(CalibrationError):
 
 
 def binomial_draws(count: Array, chance: Floats, size: int) -> Array:
-    """Return seeded draws `(size, bin)`: a systematic sample of each law, in a random order.
+    """Return seeded draws `(size, bin)`: a systematic sample of each distribution, shuffled.
 
     That is as unbiased as `Generator.binomial`, and several times faster for small bins.
     """

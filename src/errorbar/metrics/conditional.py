@@ -1,4 +1,4 @@
-"""Measure coverage at each input, in a simulation whose true law is known."""
+"""Measure coverage at each input, in a simulation whose true distribution is known."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -71,10 +71,10 @@ def conditional_coverage(
 ) -> dict[str, ConditionalCoverage]:
     """Return the prediction interval coverage fraction, PICF (Sluijterman et al., 2021).
 
-    Each repeat draws fresh data, since one training set cannot tell a method's fault from luck.
+    Each repeat draws fresh data, since one training set cannot tell a method's fault from chance.
 
     Args:
-        truth: Gives the true law of y at some inputs, as a prediction with a CDF.
+        truth: Gives the true distribution of y at some inputs, as a prediction with a CDF.
         draw_x: Given a generator, returns the inputs of one data set.
         procedure: `procedure(x, y, grid, seed)` trains and calibrates in any ways, and returns
             each way's prediction for `grid`, by name.

@@ -83,10 +83,10 @@ class Fault:
 def too_few(
     hits: Array, sampling: Sampling, promised: float, chance: float, calibration: float = math.inf
 ) -> bool:
-    """Test by the binomial law whether `hits` fall short, and by enough to matter.
+    """Test by the binomial distribution whether `hits` fall short, and by enough to matter.
 
     Args:
-        calibration: Also forgive the luck of this many calibration examples.
+        calibration: Also forgive the sampling error of this many calibration examples.
     """
     observed, n = hits.mean(), 1 / (sampling.inflation(hits) ** 2 / len(hits) + 1 / calibration)
     if promised - observed <= min(NEGLIGIBLE, promised / 10, (1 - promised) / 10):
@@ -125,7 +125,7 @@ def check_coverage(case: Case) -> tuple[str, Fault | None, Array]:
             fault = Fault(f"The {case.subject} are too {size}.", "", advice)
         elif too_few(events, case.sampling, promised, chance):
             n = case.calibration_examples
-            detail = f"The luck of {n:,.0f} calibration examples can explain that."
+            detail = f"The sampling error of {n:,.0f} calibration examples can explain that."
             headline = f"The {case.subject} are a little too {size} here."
             fault = Fault(headline, detail, "Calibrate on more examples.", "unclear")
     endless = np.isinf(case.sample.flat("width")[0]).mean() if numbers else 0
@@ -240,8 +240,8 @@ def check_places(case: Case, features: list[Rules]) -> Fault | None:
     faults = []
     for where, part, chance in places:
         (hits,), sampling = part.flat("covered"), part.sampling()
-        luck = case.calibration_examples * part.n / case.sample.n
-        if too_few(hits, sampling, promised, case.share * chance, luck):
+        calibrated_on = case.calibration_examples * part.n / case.sample.n
+        if too_few(hits, sampling, promised, case.share * chance, calibrated_on):
             faults.append((rate(hits, sampling).high, where, _percent(hits, sampling)))
     if not faults:
         return None

@@ -10,7 +10,7 @@ from scipy import special
 from errorbar._arrays import Array, check_level, check_share, common_index
 from errorbar._errors import InputError
 from errorbar._keywords import explains_keywords
-from errorbar.metrics.evaluating import definitions
+from errorbar.metrics.evaluation import definitions
 from errorbar.metrics.sample import Sample, require_prediction, units_of
 from errorbar.metrics.summaries import Mean, Rate, UndefinedError, bootstrap_error
 from errorbar.metrics.terms import pinball_levels

@@ -6,16 +6,16 @@ import numpy as np
 
 from errorbar._arrays import Array
 from errorbar._container import require_numbers
-from errorbar.calibrators.rehearsal import read_off, rehearsing
+from errorbar.calibrators.load_check import read_off, rehearsing
 from errorbar.data.images.inputs import ImageInputs
 from errorbar.data.images.maps import PixelTargets
 from errorbar.data.images.sets import Picture
 from errorbar.data.inputs import ColumnInputs
 from errorbar.data.targets import ClassTarget
-from errorbar.inference.streams import Outputs
+from errorbar.inference.posterior import Outputs
 from errorbar.model.predicting.encoded import predict_encoded
-from errorbar.model.predicting.imaging import as_learnt
-from errorbar.model.predicting.tiling import Result
+from errorbar.model.predicting.image_results import as_learnt
+from errorbar.model.predicting.tiler import Result
 from errorbar.model.predictor import Predictor
 from errorbar.model.probe import probe_input
 from errorbar.model.record import Record

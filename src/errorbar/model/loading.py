@@ -14,21 +14,21 @@ from errorbar._files import StrPath
 from errorbar.calibrators.calibrator import Calibrator
 from errorbar.heads.base import HEADS
 from errorbar.inference.method import METHODS
-from errorbar.inference.streams import each
-from errorbar.model.allowance import Allowance
+from errorbar.inference.posterior import each
 from errorbar.model.consistency import require_consistent, require_usable
-from errorbar.model.familiarity import Fingerprints
+from errorbar.model.fingerprints import Fingerprints
 from errorbar.model.model import Model
-from errorbar.model.monitoring.watching import Watch
+from errorbar.model.monitoring.monitor import ModelMonitor
 from errorbar.model.predictor import Predictor
 from errorbar.model.probe import probe_input, probe_output
 from errorbar.model.record import Record
+from errorbar.model.size_guard import Allowance
 from errorbar.nets.base import Architecture, restore
 from errorbar.nets.devices import choose_device, is_small
 from errorbar.nets.factory import Factory, Net, resolve_net
-from errorbar.nets.running import running
 from errorbar.nets.seeding import seeded
 from errorbar.nets.sequential import rebuild
+from errorbar.nets.torch_state import running
 from errorbar.training.members import Members
 from errorbar.training.problem import Blueprint
 
@@ -49,7 +49,9 @@ def load(path: StrPath, *, net: Net | None = None, device: str = "auto") -> Mode
     where = choose_device(device, small=is_small(shape, sum(a[:1].size for a in weights)))
     with opening(path, "model"), running(where), seeded(0, where):
         predictor = _assemble(content, arrays, net, where)
-        return Model(replace(predictor, watch=Watch.unpack(content, arrays, Model(predictor))))
+        return Model(
+            replace(predictor, monitoring=ModelMonitor.unpack(content, arrays, Model(predictor)))
+        )
 
 
 def _assemble(

@@ -14,9 +14,9 @@ from errorbar._keywords import explains_keywords
 from errorbar.calibrators.calibrator import Calibrator, MethodChoice, calibrate, resolve_method
 from errorbar.data.tables import Columns
 from errorbar.metrics import Scores, evaluate
-from errorbar.model.monitoring.watching import Watch
-from errorbar.model.predicting import imaging, rows
-from errorbar.model.predicting.tiling import Result, Wanted
+from errorbar.model.monitoring.monitor import ModelMonitor
+from errorbar.model.predicting import image_results, rows
+from errorbar.model.predicting.tiler import Result, Wanted
 from errorbar.model.predicting.totals import total_names
 from errorbar.model.predictor import Predictor
 from errorbar.model.saving import save_predictor
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 _BY_HAND = (
     "Use eb.evaluate(model.predict(x), y), with units= for rows that are not independent, or "
-    "groups= to score each group apart. The group column of fitting gives the units unasked."
+    "groups= to score each group apart. The group column of fitting gives the units by default."
 )
 
 
@@ -68,7 +68,7 @@ class Model:
     @property
     def monitor(self) -> "Monitor | None":
         """The one that `with_monitor` gave it, if any."""
-        return self._predictor.watch and self._predictor.watch.monitor
+        return self._predictor.monitoring and self._predictor.monitoring.monitor
 
     @explains_keywords()
     def predict(self, x: Any, *, columns: Columns | None = None) -> Prediction:
@@ -77,11 +77,13 @@ class Model:
         Args:
             x: In any form that `fit` takes, however the training data came. Columns of a table are
                 matched by name. The prediction keeps a DataFrame's index, or the names of files.
-            columns: How to read this file, where it leaves doubt.
+            columns: How to read this file, where it is ambiguous.
         """
         predictor = self._predictor
         if predictor.record.dense:
-            return imaging.one_prediction(predictor, [*self.predict_batches(x, columns=columns)])
+            return image_results.one_prediction(
+                predictor, [*self.predict_batches(x, columns=columns)]
+            )
         return concatenate(rows.predict_parts(predictor, predictor.open(x, None, columns)))
 
     def predict_batches(self, x: Any, *, columns: Columns | None = None) -> Iterator[Prediction]:
@@ -122,7 +124,7 @@ class Model:
             return calibrated(self, p, y, method, groups, labels)[0]
         if groups is not None:
             raise InputError("A model of pixels cannot keep groups. Calibrate one for each.")
-        p, y = imaging.labelled_pixels(self._predictor, source, ignore)
+        p, y = image_results.labelled_pixels(self._predictor, source, ignore)
         return calibrated(self, p, y, method, None, None)[0]
 
     def with_monitor(self, monitor: "Monitor | None", false_alarm_rate: float = 0.05) -> "Model":
@@ -134,8 +136,8 @@ class Model:
             false_alarm_rate: The most that it flags normal examples, on average. The model's own
                 flags come on top.
         """
-        watch = None if monitor is None else Watch.of(self, monitor, false_alarm_rate)
-        return Model(replace(self._predictor, watch=watch))
+        monitoring = None if monitor is None else ModelMonitor.of(self, monitor, false_alarm_rate)
+        return Model(replace(self._predictor, monitoring=monitoring))
 
     @explains_keywords(group=_BY_HAND, groups=_BY_HAND, units=_BY_HAND)
     def evaluate(
@@ -155,7 +157,7 @@ class Model:
         source = self._predictor.open(x, y, columns)
         if self._is_dense(ignore):
             units = rows.units_in(self._predictor, source)
-            p, y = imaging.labelled_pixels(self._predictor, source, ignore)
+            p, y = image_results.labelled_pixels(self._predictor, source, ignore)
         else:
             p, y, _ = rows.with_truth(self._predictor, source)
             units = p._units
@@ -209,7 +211,7 @@ class Model:
         """Say how the data were read and how well it does, as `print` would."""
         predictor = self._predictor
         steps = [f"Then calibrated by {step.method.name}." for step, _ in predictor.calibrators]
-        steps += [str(predictor.watch)] if predictor.watch else []
+        steps += [str(predictor.monitoring)] if predictor.monitoring else []
         return "\n\n".join([predictor.record.describe(caveats=caveats), *steps])
 
     def to_dict(self) -> dict[str, Any]:
@@ -233,7 +235,7 @@ class Model:
         }
 
     def _ood_extractor(self, network: "Network") -> "Extractor":
-        from errorbar.model.monitoring.extracting import ModelExtractor
+        from errorbar.model.monitoring.extractor import ModelExtractor
 
         return ModelExtractor(self._predictor, network)
 
@@ -247,7 +249,9 @@ class Model:
     def _pixels(self, x: Any, columns: Columns | None, wanted: Wanted) -> Iterator[Result]:
         if not self._predictor.record.dense:
             raise InputError(f"Only a model of pixels draws images, but this one does {self.task}.")
-        return imaging.results_of(self._predictor, self._predictor.open(x, None, columns), wanted)
+        return image_results.results_of(
+            self._predictor, self._predictor.open(x, None, columns), wanted
+        )
 
     def __repr__(self) -> str:
         return f"<Model. {self._predictor.record.headline()}>"

@@ -16,8 +16,8 @@ from errorbar.data.sources.opening import open_source
 from errorbar.data.tables import Columns
 from errorbar.inference.calibration import Corrected
 from errorbar.inference.method import METHODS, Fitted, Posterior
-from errorbar.model.familiarity import Fingerprints
-from errorbar.model.monitoring.watching import Watch
+from errorbar.model.fingerprints import Fingerprints
+from errorbar.model.monitoring.monitor import ModelMonitor
 from errorbar.model.record import Record
 from errorbar.training.members import Members
 
@@ -40,7 +40,7 @@ class Predictor:
     fingerprints: Fingerprints
     learnt: Mapping[str, Array] = field(default_factory=dict)
     calibrators: tuple[tuple[Calibrator, str | None], ...] = ()
-    watch: Watch | None = None
+    monitoring: ModelMonitor | None = None
 
     @cached_property
     def posterior(self) -> Posterior:

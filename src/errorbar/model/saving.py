@@ -4,7 +4,7 @@ from errorbar._container import write_file
 from errorbar._files import StrPath
 from errorbar.model.predictor import Predictor
 from errorbar.model.probe import probe_input, probe_output
-from errorbar.nets.running import running
+from errorbar.nets.torch_state import running
 
 
 def save_predictor(predictor: Predictor, path: StrPath) -> None:
@@ -29,5 +29,5 @@ def save_predictor(predictor: Predictor, path: StrPath) -> None:
         "twins": predictor.fingerprints.twins,
         "calibrators": steps,
     }
-    watched, state = predictor.watch.pack() if predictor.watch else ({}, {})
+    watched, state = predictor.monitoring.pack() if predictor.monitoring else ({}, {})
     write_file(path, content | watched, arrays | state)

@@ -30,7 +30,7 @@ def convolution(inputs: int, outputs: int, *, stride: int = 1) -> list[nn.Module
 
 
 def small(layer: _Layer) -> _Layer:
-    """Shrink a last layer, so that every member starts near the marginal law of the target."""
+    """Shrink a last layer, so that every member starts near the marginal of the target."""
     assert layer.bias is not None
     nn.init.normal_(layer.weight, std=0.1 * layer.weight[0].numel() ** -0.5)
     nn.init.zeros_(layer.bias)

@@ -46,7 +46,7 @@ class MLP(Architecture):
             if self.dropout:
                 layers.append(nn.Dropout(self.dropout))
             inputs = width
-        # A small last layer starts every member near the marginal law of the target.
+        # A small last layer starts every member near the marginal distribution of the target.
         return nn.Sequential(*layers, _linear(inputs, outputs, gain=0.1))
 
 

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from errorbar._errors import InputError
-from errorbar.nets.running import without_cudnn
 from errorbar.nets.seeding import seeded
 from errorbar.nets.surgery.tracing import Call, hooked, keeping_modes, rows_of, tensors_in, trace
+from errorbar.nets.torch_state import without_cudnn
 
 Weights = Mapping[str, Tensor]
 

@@ -14,8 +14,8 @@ from errorbar.data.lazy import Data
 from errorbar.nets.network import Network, Weights, blaming_net, is_plain, tensors_of
 from errorbar.nets.periodic import PeriodicFeatures, expand
 from errorbar.nets.seeding import seeded
-from errorbar.nets.surgery.cut import find_cut
-from errorbar.nets.surgery.recall import features_of
+from errorbar.nets.surgery.feature_cache import features_of
+from errorbar.nets.surgery.frozen_prefix import find_cut
 from errorbar.nets.surgery.tracing import keeping_modes
 
 Engine = Literal["matmul", "vmap", "loop"]

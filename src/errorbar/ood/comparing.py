@@ -11,14 +11,14 @@ from errorbar.ood.comparison import Comparison
 from errorbar.ood.detectors.base import Detector
 from errorbar.ood.detectors.catalogue import built_in, variants
 from errorbar.ood.detectors.names import Choice, resolve
-from errorbar.ood.learning import Lesson, columns_for, scores_of, shown
+from errorbar.ood.fit_pass import FitPass, columns_for, scores_of, shown
+from errorbar.ood.hold_out import Keys
 from errorbar.ood.metrics import Metrics, named
 from errorbar.ood.network import as_network
 from errorbar.ood.reading.anatomy import Anatomy
 from errorbar.ood.reading.reader import Reader
 from errorbar.ood.results import NORMAL, Trial
 from errorbar.ood.rows import FEATURES, KEYS, LABELS, Rows
-from errorbar.ood.splitting import Keys
 from errorbar.ood.summaries import Reservoir
 
 _PROJECTED = 300
@@ -73,10 +73,10 @@ def compare(
         reader, source, batches = Reader.examining(as_network(one), train, None)
         wanted = _wanted(chosen, reader.anatomy, grid=grid, gradients=gradients)
         # With several networks, a detector need only suit some.
-        lesson = Lesson(reader, [(d, required and len(nets) == 1) for d, required in wanted])
+        fit_pass = FitPass(reader, [(d, required and len(nets) == 1) for d, required in wanted])
         opened = {k: reader.open(x, labelled=k == NORMAL, filled=k) for k, x in sets.items()}
-        lesson.learn(source, batches, held_out, seed, show=progress)
-        trials[str(name)] = _trial(reader, lesson, opened, seed, show=progress)
+        fit_pass.learn(source, batches, held_out, seed, show=progress)
+        trials[str(name)] = _trial(reader, fit_pass, opened, seed, show=progress)
     comparison = Comparison(trials, further, rate, chosen or ())
     for caveat in comparison._caveats_of(chosen or ()):
         warn(caveat)
@@ -117,9 +117,9 @@ def _wanted(
 
 
 def _trial(
-    reader: Reader, lesson: Lesson, opened: dict[str, Any], seed: int, *, show: bool
+    reader: Reader, fit_pass: FitPass, opened: dict[str, Any], seed: int, *, show: bool
 ) -> Trial:
-    fitted = list(lesson.fitted.values())
+    fitted = list(fit_pass.fitted.values())
     columns = columns_for(one.plan for one in fitted)
     scores, features, correct = {}, dict[str, Array](), list[Array]()
 
@@ -136,15 +136,15 @@ def _trial(
         scores[name] = scores_of(fitted, noted(blocks, sample, Keys(seed)))
         sample.trim()
         features |= {name: sample.rows.features} if reader.anatomy.features else {}
-    held = scores_of(fitted, lesson.held._blocks())
+    held = scores_of(fitted, fit_pass.held._blocks())
     return Trial(
-        detectors={name: one.detector for name, one in lesson.fitted.items()},
+        detectors={name: one.detector for name, one in fit_pass.fitted.items()},
         scores=scores,
         calibration=[
-            np.sort(s[lesson.first_unused(f) :]) for s, f in zip(held, fitted, strict=True)
+            np.sort(s[fit_pass.first_unused(f) :]) for s, f in zip(held, fitted, strict=True)
         ],
         accuracy=float(np.concatenate(correct).mean()) if correct else None,
         features=features,
-        skipped=lesson.skipped,
-        caveats={name: one.caveats for name, one in lesson.fitted.items() if one.caveats},
+        skipped=fit_pass.skipped,
+        caveats={name: one.caveats for name, one in fit_pass.fitted.items() if one.caveats},
     )

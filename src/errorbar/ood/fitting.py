@@ -10,8 +10,7 @@ from errorbar.ood.detectors.base import Detector
 from errorbar.ood.detectors.catalogue import built_in, grid_of, variants
 from errorbar.ood.detectors.combined import Auto
 from errorbar.ood.detectors.names import Choice, label, resolve
-from errorbar.ood.familiar import known_to_be_new, reads_weights, trained_share
-from errorbar.ood.learning import Fitted, Lesson, columns_for, scores_of, shown
+from errorbar.ood.fit_pass import FitPass, Fitted, columns_for, scores_of, shown
 from errorbar.ood.metrics import placements
 from errorbar.ood.monitor import History, Monitor
 from errorbar.ood.network import as_network
@@ -19,6 +18,7 @@ from errorbar.ood.reading.anatomy import Anatomy, Layer
 from errorbar.ood.reading.reader import Reader
 from errorbar.ood.rows import SEEN
 from errorbar.ood.saving import probe
+from errorbar.ood.trained_examples import known_to_be_new, reads_weights, trained_share
 
 _FEWEST_TO_CHOOSE = 10
 _FEWEST_FOR_A_RATE = 19  # Of 5%.
@@ -53,36 +53,36 @@ def fit(
     wanted = resolve(detector)
     reader, source, batches = Reader.examining(as_network(net), x, y)
     others = [] if outliers is None else _candidates(wanted, reader.anatomy)
-    lesson = Lesson(reader, [(wanted, True), *((other, False) for other in others)])
+    fit_pass = FitPass(reader, [(wanted, True), *((other, False) for other in others)])
     strange = None if outliers is None else reader.open(outliers, filled="outliers")
-    lesson.learn(source, batches, held_out, seed, show=progress)
+    fit_pass.learn(source, batches, held_out, seed, show=progress)
 
-    chosen = lesson.fitted[name := label(wanted)]
-    start = lesson.first_unused(chosen)
+    chosen = fit_pass.fitted[name := label(wanted)]
+    start = fit_pass.first_unused(chosen)
     if strange is not None:
-        fitted, third = list(lesson.fitted.values()), len(lesson.held) // 3
+        fitted, third = list(fit_pass.fitted.values()), len(fit_pass.held) // 3
         if isinstance(wanted, Auto):
             fitted = [one for one in fitted if not one.keeps_examples]
-        if not reads_weights(chosen.plan, reader.anatomy) and trained_share(lesson.held):
+        if not reads_weights(chosen.plan, reader.anatomy) and trained_share(fit_pass.held):
             fitted = [one for one in fitted if not reads_weights(one.plan, reader.anatomy)]
         blocks = reader.read(*strange, columns_for(one.plan for one in fitted))
         chosen = _choose(
             fitted,
-            scores_of(fitted, lesson.held._take(slice(third, start := 2 * third))._blocks()),
+            scores_of(fitted, fit_pass.held._take(slice(third, start := 2 * third))._blocks()),
             scores_of(fitted, shown(blocks, "Choosing", strange[0], show=progress)),
         )
         name = label(chosen.detector)
     for caveat in chosen.caveats:
         warn(caveat)
-    held = lesson.held._take(slice(start, None))
-    trained, doubtful = 0.0, lesson.reused
+    held = fit_pass.held._take(slice(start, None))
+    trained, doubtful = 0.0, fit_pass.reused
     if reads_weights(chosen.plan, reader.anatomy):
         if trained := trained_share(held):
             held = held._take(held._columns[SEEN][:, 0] == 0)
             trained *= len(held) < _FEWEST_FOR_A_RATE
         doubtful |= held_out is None and not known_to_be_new(held, reader)
     calibration = np.zeros(0) if trained or doubtful else scores_of([chosen], held._blocks())[0]
-    history = History(label=name, size=lesson.size, trained=trained, doubtful=doubtful)
+    history = History(label=name, size=fit_pass.size, trained=trained, doubtful=doubtful)
     return Monitor(reader, chosen, np.sort(calibration), history, probe(reader))
 
 

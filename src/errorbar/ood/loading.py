@@ -9,12 +9,12 @@ from errorbar._arrays import Array, read_only
 from errorbar._container import opening, read_file, require_kind, require_numbers
 from errorbar._errors import InputError
 from errorbar._files import StrPath
-from errorbar.calibrators.rehearsal import ROWS, rehearsing
+from errorbar.calibrators.load_check import ROWS, rehearsing
 from errorbar.ood.detectors.base import DETECTORS
 from errorbar.ood.detectors.plans import State
 from errorbar.ood.extractors import extractor_for
 from errorbar.ood.extractors.arrays import Precomputed
-from errorbar.ood.learning import Fitted, columns_for
+from errorbar.ood.fit_pass import Fitted, columns_for
 from errorbar.ood.monitor import History, Monitor
 from errorbar.ood.network import Network, as_network
 from errorbar.ood.reading.anatomy import Anatomy

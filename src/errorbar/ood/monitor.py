@@ -13,7 +13,7 @@ from errorbar._settings import Settings
 from errorbar.ood import thresholds
 from errorbar.ood.detectors.base import Detector
 from errorbar.ood.detectors.combined import Combined
-from errorbar.ood.learning import Fitted, columns_for, shown
+from errorbar.ood.fit_pass import Fitted, columns_for, shown
 from errorbar.ood.reading.reader import Reader
 from errorbar.ood.rows import LABELS
 from errorbar.ood.saving import save
@@ -161,7 +161,7 @@ class Monitor:
 
         For a new normal example, the chance of a p-value of at most a is at most a.
         """
-        self._reading(np.zeros(0), doubt=False).p_values  # noqa: B018, to fail before the pass.
+        self._reading(np.zeros(0), warn_of=False).p_values  # noqa: B018, to fail before the pass.
         return self._read(x, whole=False).p_values
 
     def flag(
@@ -189,12 +189,12 @@ class Monitor:
             "false_discovery_rate": false_discovery_rate,
             "confidence": confidence,
         }
-        self._reading(np.zeros(0), doubt=False).flag(**rates)  # To fail before the pass.
+        self._reading(np.zeros(0), warn_of=False).flag(**rates)  # To fail before the pass.
         return self._read(x, whole=False).flag(**rates)
 
     def shift_test(self, x: Any) -> ShiftTest:
         """Test whether a whole batch is unlike the normal examples, even if no single one is."""
-        self._reading(np.zeros(0), doubt=False).p_values  # noqa: B018, to fail before the pass.
+        self._reading(np.zeros(0), warn_of=False).p_values  # noqa: B018, to fail before the pass.
         return self._read(x, whole=False).shift_test()
 
     def read(self, x: Any) -> Reading:
@@ -235,9 +235,9 @@ class Monitor:
         labels: Array | None = None,
         names: Sequence[str] | None = None,
         *,
-        doubt: bool = True,
+        warn_of: bool = True,
     ) -> Reading:
-        caveat = self._history.caveat * (doubt or not len(self._calibration))
+        caveat = self._history.caveat * (warn_of or not len(self._calibration))
         return Reading(scores, logits, labels, names, self._calibration, caveat)
 
     @property

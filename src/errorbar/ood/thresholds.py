@@ -38,7 +38,7 @@ def p_values(calibration: Floats, scores: Floats) -> Floats:
 def cutoff(size: int, rate: float, confidence: float | None = None) -> float:
     """Return the greatest p-value that is flagged, with `size` calibration scores.
 
-    The false-alarm rate at the k-th highest of them has the law Beta(k, size + 1 - k).
+    The false-alarm rate at the k-th highest of them has the distribution Beta(k, size + 1 - k).
     """
     rate = check_share(rate, "false_alarm_rate")
     if confidence is None:

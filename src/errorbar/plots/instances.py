@@ -13,7 +13,7 @@ from errorbar._errors import InputError
 from errorbar.instances.calibration import Calibrator, score_of
 from errorbar.instances.instances import Instances, Which
 from errorbar.instances.matching import Match, gather
-from errorbar.instances.scoring import bin_means, pooled
+from errorbar.instances.scores import bin_means, pooled
 from errorbar.metrics.summaries import rate
 from errorbar.plots.style import BLUE, GREY, ORANGE, axes, legend, percent, stretched
 

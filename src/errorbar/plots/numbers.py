@@ -48,7 +48,7 @@ def bands(
     """Draw the interval along one input, such as time.
 
     The inner band is the interval shrunk about the mean to its aleatoric share of the std, so
-    the outer rim is what the model's own doubt adds.
+    the outer rim is what the model's own uncertainty adds.
     """
     one, ax = one_target(p, Continuous), axes(ax)
     x, order = _along(x, one)
@@ -60,7 +60,7 @@ def bands(
             share = np.nan_to_num(one.aleatoric_std / one.std, nan=1)[order]
         inner = centre + share * (ends - centre)
         ax.fill_between(x, *inner, color=BLUE, alpha=0.25, lw=0, label="Noise (aleatoric)")
-        for side, label in enumerate(("The model's doubt (epistemic)", None)):
+        for side, label in enumerate(("Model uncertainty (epistemic)", None)):
             ax.fill_between(x, inner[side], ends[side], color=ORANGE, alpha=0.3, lw=0, label=label)
     ax.plot(x, centre, color=BLUE, label="Prediction")
     if y is not None:

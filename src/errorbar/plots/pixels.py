@@ -29,13 +29,13 @@ class Panel(NamedTuple):
     """One small picture, in which NaN is unknown.
 
     Attributes:
-        limits: The ends of the scale, for "values" and "doubt".
+        limits: The ends of the scale, for "values" and "uncertainty".
         key: For "codes", the name and colour of each.
     """
 
     title: str
     values: Array
-    kind: Literal["photo", "values", "doubt", "codes"]
+    kind: Literal["photo", "values", "uncertainty", "codes"]
     limits: tuple[float, float] = (0, 1)
     key: Sequence[tuple[str, Any]] = ()
 
@@ -133,7 +133,7 @@ def _of_labels(p: Any, truth: Array | None, level: float) -> Iterator[Panel]:
     if truth is not None:
         yield Panel("Truth", truth, "codes", key=key)
     yield Panel("Likeliest label", label, "codes", key=key)
-    yield Panel("Entropy", p.entropy[0], "doubt", (0, math.log(len(key))))
+    yield Panel("Entropy", p.entropy[0], "uncertainty", (0, math.log(len(key))))
     if truth is not None and mask is None:
         wrong = np.where(np.isnan(truth), np.nan, label != truth)
         yield Panel("Errors", wrong, "codes", key=[("right", "#000000"), ("wrong", ORANGE)])
@@ -155,10 +155,10 @@ def _of_numbers(p: Any, truth: Array | None, level: float) -> Iterator[Panel]:
     if p._obstacle("interval"):
         if truth is not None:
             error = np.abs(truth - centre)
-            yield Panel("Absolute error", error, "doubt", (0, _range(error)[1]))
+            yield Panel("Absolute error", error, "uncertainty", (0, _range(error)[1]))
         return
     width = terms.width[0]
-    yield Panel(f"Width at {100 * level:g}%", width, "doubt", (0, _range(width)[1]))
+    yield Panel(f"Width at {100 * level:g}%", width, "uncertainty", (0, _range(width)[1]))
     if truth is not None:
         lower, upper = (end[0] for end in terms.interval)
         side = np.select([np.isnan(truth), truth < lower, truth > upper], [np.nan, 1, 2], 0)
@@ -182,11 +182,11 @@ def size_of(found: Sequence[Panel]) -> tuple[float, float]:
 def draw_panels(found: Sequence[Panel], figure: Figure) -> None:
     for ax, panel in zip(figure.subplots(1, len(found), squeeze=False)[0], found, strict=True):
         title, values, kind, (low, high), key = panel
-        colours = colormaps["inferno" if kind == "doubt" else "gray"]
+        colours = colormaps["inferno" if kind == "uncertainty" else "gray"]
         if key:
             colours, low, high = ListedColormap([c for _, c in key]), -0.5, len(key) - 0.5
         shown = ax.imshow(
-            values.clip(low, high) if kind == "doubt" else values,  # Infinite is not unknown.
+            values.clip(low, high) if kind == "uncertainty" else values,  # Infinite is not unknown.
             cmap=colours.with_extremes(bad=_UNKNOWN),
             vmin=low,
             vmax=high,
@@ -194,7 +194,7 @@ def draw_panels(found: Sequence[Panel], figure: Figure) -> None:
         )
         ax.set(xticks=[], yticks=[])
         ax.set_title(title, fontsize="medium", parse_math=False)
-        if kind in ("values", "doubt"):
+        if kind in ("values", "uncertainty"):
             below = ax.inset_axes((0.1, -0.08, 0.8, 0.04))
             figure.colorbar(shown, cax=below, orientation="horizontal")
             below.tick_params(labelsize="small")

@@ -21,7 +21,7 @@ _FURTHEST_SCORE = 37.0  # Beyond it, a normal tail underflows.
 
 @final
 class Bounded(Continuous):
-    """The law of `clip(z, low, high)`, where z follows `base`, and may be rounded first.
+    """The distribution of `clip(z, low, high)`, where z follows `base`, and may be rounded first.
 
     What `base` puts beyond a bound lies on it. There, and at whole numbers, `log_prob` is a log
     probability. Within each member of an ensemble, the variance is split as that of `base` is.
@@ -210,9 +210,9 @@ def latent_values(p: Continuous, y: Array) -> Floats:
     if not isinstance(p, Bounded):
         return y
 
-    def draw(part: Bounded, y: Floats, luck: Floats) -> Floats:
+    def draw(part: Bounded, y: Floats, uniform: Floats) -> Floats:
         below, at = special.ndtr(part._scores_around(y))
-        level = np.clip(below + luck * (at - below), 1e-9, 1 - 1e-9)
+        level = np.clip(below + uniform * (at - below), 1e-9, 1 - 1e-9)
         return np.where(below < at, part._base._at_normal_score(special.ndtri(level)), y)
 
     return p._blockwise(draw, y, np.random.default_rng(0).random(p.shape))

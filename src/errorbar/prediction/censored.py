@@ -1,4 +1,4 @@
-"""A normal law that cannot go below a bound, as for rainfall."""
+"""A normal distribution that cannot go below a bound, as for rainfall."""
 
 import math
 from typing import Self, final
@@ -14,7 +14,7 @@ from errorbar.prediction.standard import StandardNormal
 
 @final
 class CensoredNormal(Continuous):
-    """The law of `max(bound, loc + scale * z)`. At the bound, `log_prob` is a log probability."""
+    """`max(bound, loc + scale * z)`. At the bound, `log_prob` is a log probability."""
 
     _sitewise = ("_loc", "_scale", "_bound")
 
@@ -69,7 +69,7 @@ class CensoredNormal(Continuous):
 
 
 def standard_crps(z: Floats, edge: Floats) -> Floats:
-    """The CRPS of a standard normal law that is censored below `edge`."""
+    """The CRPS of a standard normal distribution that is censored below `edge`."""
     inside = np.maximum(z, edge)
     plain = inside * (2 * special.ndtr(inside) - 1) + 2 * _pdf(inside) - 1 / math.sqrt(math.pi)
     # The integral of the squared CDF below the edge, which censoring removes.

@@ -49,7 +49,7 @@ def average_members(log_probs: Floats) -> tuple[Floats, Floats]:
 
 
 def dirichlet_information(log_probs: Floats, strength: ArrayLike) -> Floats:
-    """Return the entropy of the mean probabilities, less the mean entropy of a Dirichlet law."""
+    """Return the entropy of the mean probabilities, less the mean entropy of a Dirichlet."""
     total = floats(strength, "strength")
     if total.shape != log_probs.shape[:-1]:
         raise InputError(

@@ -139,10 +139,10 @@ class Discrete(Prediction):
         return encode(labels, self._classes), shape
 
     def _sample(self, n: int, rng: np.random.Generator) -> Array:
-        luck = rng.random((n, *self.shape))
-        codes = np.zeros(luck.shape, dtype=np.intp)
+        uniform = rng.random((n, *self.shape))
+        codes = np.zeros(uniform.shape, dtype=np.intp)
         for boundary in np.moveaxis(self._probs.cumsum(-1), -1, 0)[:-1]:
-            codes += luck >= boundary
+            codes += uniform >= boundary
         return self._classes[codes]
 
     def _columns(self, level: float) -> dict[str, Array]:
@@ -215,7 +215,7 @@ class Categorical(Discrete):
         """Average the probabilities of an ensemble, given logits `(members, n, ..., classes)`.
 
         Args:
-            strength: Shape `(members, n, ...)`. Each member is then a Dirichlet law with
+            strength: Shape `(members, n, ...)`. Each member is then a Dirichlet distribution with
                 concentrations `strength * softmax(logits)`, which adds to `mutual_information`.
         """
         members = _logits(logits, "(members, examples, ..., classes)", least_axes=3)

@@ -55,7 +55,7 @@ class Continuous(Prediction):
 
     @property
     def epistemic_std(self) -> Floats:
-        """The model's doubt about the mean. It is zero for a single model that states none."""
+        """The model's uncertainty about the mean. It is 0 for a single model that states none."""
         self._require("epistemic_std")
         return read_only(np.sqrt(self._all_moments.epistemic))
 
@@ -228,7 +228,7 @@ def centre_of(p: Continuous) -> Floats:
 
 
 def affine(p: C, shift: ArrayLike, scale: ArrayLike) -> C:
-    """Return the law of `shift + scale * y`, of the same kind. Both broadcast to `p.shape`."""
+    """Return the distribution of `shift + scale * y`, of the same kind. Both broadcast to `p`."""
     scale = floats(scale, "scale")
     refuse(scale <= 0, "scale", "zero or negative value", "It must be positive.")
     return p._affine(

@@ -15,7 +15,7 @@ _FEWEST_RANKS = 128  # Ordering m draws keeps all but about 1 / m of a correlati
 class CopulaMixture(Mixture):
     """An ensemble in whose members the targets are joined by a Gaussian copula.
 
-    Each target's own law is that of the plain mixture. `covariance` takes the copula's
+    Each target's own distribution is that of the plain mixture. `covariance` takes the copula's
     correlations for those of the noise, which is exact for normal members.
 
     Args:

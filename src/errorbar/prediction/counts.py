@@ -19,14 +19,15 @@ _PANELS = np.array([0, 1, 2, 4, np.inf])[:, None]
 
 @final
 class NegativeBinomial(Continuous):
-    """A law on 0, 1, 2, ... for each target value, with variance `mean + dispersion * mean**2`.
+    """A distribution of counts for each target, with variance `mean + dispersion * mean**2`.
 
     `log_prob` is a log probability and quantiles are whole numbers, so an interval holds at least
     its level, and for small counts much more. All the spread counts as aleatoric.
 
     Args:
         mean: The targets' shape.
-        dispersion: That shape, one value per target, or one value. Zero gives a Poisson law.
+        dispersion: That shape, one value per target, or one value. Zero gives a Poisson
+            distribution.
     """
 
     _sitewise = ("_mean", "_dispersion")
@@ -115,7 +116,7 @@ class NegativeBinomial(Continuous):
 
 
 def count_quantiles(p: Continuous, levels: Floats) -> Floats:
-    """Return shape `(levels, n)` for a 1-D law of counts, by halving Cantelli's bracket."""
+    """Return shape `(levels, n)` for a 1-D prediction of counts, by halving Cantelli's bracket."""
     mean, aleatoric, epistemic = p._moments()
     std, result = np.sqrt(aleatoric + epistemic), np.empty((len(levels), len(p)))
     for level, above in zip(levels, result, strict=True):
@@ -135,7 +136,7 @@ def count_quantiles(p: Continuous, levels: Floats) -> Floats:
 
 
 def count_crps(p: Continuous, y: Floats) -> Floats:
-    """Return E|Y - y| - E|Y - Y'| / 2 for a 1-D law of counts, at a cost free of their size.
+    """Return E|Y - y| - E|Y - Y'| / 2 for a 1-D prediction of counts, at a cost free of their size.
 
     For a whole number d, |d| is the mean of (1 - cos(d t)) / (1 - cos(t)) over 0 < t < pi. So the
     second term is an integral of the characteristic function, which is linear in the components.

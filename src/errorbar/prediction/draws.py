@@ -20,20 +20,21 @@ from errorbar.prediction import (
     concatenate,
 )
 
-_PARTS = ("loc", "scale", "weight", "doubt")
+_PARTS = ("loc", "scale", "weight", "epistemic")
 MASK = 700.0  # The exponential of a lower logit underflows.
 
 
 @final
 @dataclass(frozen=True)
 class NumberDraws:
-    """Each member's law for numeric targets: a mixture of normal or Student t components.
+    """Each member's distribution for numeric targets: a mixture of normal or Student t components.
 
     Attributes:
         loc: Shape `(member, example, target, component)`, as are `scale` and `weight`.
         weight: Sums to one over components. Most heads have a single component.
         df: Shape `(member, target)`, or None for normal components.
-        doubt: Shaped like `loc`: an epistemic scale, whose square adds to that of `scale`.
+        epistemic: Shaped like `loc`: a scale of model uncertainty, whose square adds to that of
+            `scale`.
         joint: A component stands for all the targets of an example at once.
         edges: Shape `(2, target)`. A value at or beyond one of them stands for all beyond it.
     """
@@ -42,7 +43,7 @@ class NumberDraws:
     scale: Floats
     weight: Floats
     df: Floats | None = None
-    doubt: Floats | None = None
+    epistemic: Floats | None = None
     joint: bool = False
     edges: Floats | None = None
 
@@ -76,7 +77,7 @@ class NumberDraws:
 
     @property
     def total_scale(self) -> Floats:
-        return self.scale if self.doubt is None else np.hypot(self.scale, self.doubt)
+        return self.scale if self.epistemic is None else np.hypot(self.scale, self.epistemic)
 
     @property
     def widths(self) -> Floats:
@@ -89,9 +90,9 @@ class NumberDraws:
 
     def widened(self, variance: Floats) -> Self:
         """Add an epistemic `variance`, `(example, target)`, to the square of each width."""
-        own = 0 if self.doubt is None else self.doubt**2
-        doubt = np.sqrt(own + variance[..., None])
-        return replace(self, doubt=np.broadcast_to(doubt, self.loc.shape))
+        own = 0 if self.epistemic is None else self.epistemic**2
+        epistemic = np.sqrt(own + variance[..., None])
+        return replace(self, epistemic=np.broadcast_to(epistemic, self.loc.shape))
 
     def log_densities(self, y: Floats) -> Floats:
         """Return each component's log density at `y`, `(example, target)`, shaped like `loc`."""
@@ -133,9 +134,9 @@ class NumberDraws:
 
     def _join(self, parts: Sequence[Self]) -> Self:
         joined = _concatenated(parts, "loc", "scale", "weight", "df")
-        if any(part.doubt is not None for part in parts):
-            doubts = [np.zeros(p.loc.shape) if p.doubt is None else p.doubt for p in parts]
-            joined["doubt"] = np.concatenate(doubts)
+        if any(part.epistemic is not None for part in parts):
+            scales = [np.zeros(p.loc.shape) if p.epistemic is None else p.epistemic for p in parts]
+            joined["epistemic"] = np.concatenate(scales)
         return replace(self, **joined)
 
 
@@ -145,7 +146,7 @@ class ClassDraws:
 
     Attributes:
         exclusive: Whether exactly one class is true, or each is a yes-or-no of its own.
-        strength: Shape `(member, example)`, if each member is a Dirichlet law about its
+        strength: Shape `(member, example)`, if each member is a Dirichlet distribution about its
             probabilities: the sum of its concentrations.
     """
 
@@ -210,8 +211,8 @@ class ClassDraws:
 
 @final
 @dataclass(frozen=True)
-class LawDraws:
-    """Each member's law for numeric targets, as predictions of one kind, `(example, target)`."""
+class DistributionDraws:
+    """Each member's prediction of numeric targets, all of one kind, `(example, target)`."""
 
     laws: tuple[Continuous, ...]
 
@@ -239,7 +240,7 @@ class LawDraws:
 
     @cached_property
     def widths(self) -> Floats:
-        """The std of the normal law that shares two central quantiles; infinite for a point."""
+        """The std of the normal that shares two central quantiles; infinite for a point."""
         return np.stack([_width(law) for law in self.laws])
 
     def widened(self, variance: Floats) -> Self:
@@ -286,7 +287,7 @@ def _width(law: Continuous) -> Floats:
     return np.where(width > 0, width, np.inf)  # No factor can widen a point.
 
 
-Draws = NumberDraws | ClassDraws | LawDraws
+Draws = NumberDraws | ClassDraws | DistributionDraws
 
 
 def join(parts: Sequence[Draws]) -> Draws:
@@ -298,14 +299,14 @@ def join(parts: Sequence[Draws]) -> Draws:
 def one_after_another(parts: Sequence[Draws]) -> Draws:
     """Put the examples of draws with equally many members together. They share one df."""
     first: Any = parts[0]
-    if isinstance(first, LawDraws):
+    if isinstance(first, DistributionDraws):
         each = zip(*(part.laws for part in parts), strict=True)  # type: ignore[union-attr]
-        return LawDraws(tuple(map(concatenate, each)))
+        return DistributionDraws(tuple(map(concatenate, each)))
     return replace(first, **_concatenated(parts, *_PARTS, "logits", "strength", axis=1))
 
 
 def average(parts: Sequence[Draws]) -> Draws:
-    """Average what the same members say of the same examples. Of other laws, take the first."""
+    """Average what the same members say of the same examples. Of other kinds, take the first."""
     first: Any = parts[0]
     names = _present(first, (*_PARTS, "logits"))
     return replace(first, **{k: np.mean([getattr(p, k) for p in parts], axis=0) for k in names})
@@ -314,8 +315,8 @@ def average(parts: Sequence[Draws]) -> Draws:
 def held_out_loss(draws: Draws, y: Array) -> Floats:
     """Return minus the log probability of each example under the members' equal mixture.
 
-    Quantiles give their mean pinball loss instead, and other laws with no density their CRPS,
-    each summed over targets.
+    Quantiles give their mean pinball loss instead, and other distributions with no density their
+    CRPS, each summed over targets.
 
     Args:
         y: Encoded targets `(example, target)`, which are scored together, or class numbers

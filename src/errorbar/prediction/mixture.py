@@ -174,12 +174,12 @@ class Mixture(Continuous):
     def _sample(self, n: int, rng: np.random.Generator) -> Floats:
         result = np.empty((n, *self.shape))
         free = 0 if self._epistemic else 1 if self._joint else len(self.shape)
-        luck = rng.random((n, *self.shape[:free], *[1] * (len(self.shape) - free)))
+        uniform = rng.random((n, *self.shape[:free], *[1] * (len(self.shape) - free)))
         sites = tuple(range(1, result.ndim))
         below = np.zeros(())
         for index, (weight, part) in enumerate(self._pairs(), start=1):
             above = below + compact(weight) if index < len(self._weights) else np.array(np.inf)
-            chosen = (below <= luck) & (luck < above)
+            chosen = (below <= uniform) & (uniform < above)
             draws = np.flatnonzero(chosen.any(axis=sites))
             drawn = self._member_sample(part, len(draws), rng)
             result[draws] = np.where(chosen[draws], drawn, result[draws])

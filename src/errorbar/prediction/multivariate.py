@@ -1,4 +1,4 @@
-"""A normal law for several targets that err together."""
+"""A normal distribution for several targets that err together."""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from errorbar.prediction.standard import Standard, StandardNormal
 
 @final
 class MultivariateNormal(LocationScale):
-    """For each example, a normal law with covariance `factor @ factor.T + diag(own_std**2)`.
+    """For each example, a Gaussian with covariance `factor @ factor.T + diag(own_std**2)`.
 
     `sample` and `covariance` show the dependence. All else, `log_prob` included, describes one
     target at a time. All the spread counts as aleatoric.

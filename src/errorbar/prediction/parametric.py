@@ -14,7 +14,7 @@ from errorbar.prediction.standard import Standard, StandardLaplace, StandardNorm
 
 
 class LocationScale(Continuous):
-    """The law of `loc + scale * z`. A scale of 0 puts all the mass on `loc`."""
+    """The distribution of `loc + scale * z`. A scale of 0 puts all the mass on `loc`."""
 
     _loc: Floats
     _scale: Floats
@@ -73,7 +73,7 @@ class Normal(LocationScale):
     Args:
         mean: The targets' shape, such as `(n,)` or `(n, targets)`.
         std: The total standard deviation: that shape, one value per target, or one value.
-        epistemic_std: The part of `std` that is doubt about the mean. By default none is.
+        epistemic_std: The part of `std` that is uncertainty about the mean. By default none is.
     """
 
     _sitewise = ("_loc", "_scale", "_epistemic")
@@ -153,7 +153,7 @@ class StudentT(LocationScale):
         scale: That shape, one value per target, or one value. It is smaller than `std`.
         df: Degrees of freedom, shaped like `scale`. `std` is infinite unless `df > 2`, and
             `mean` and `crps` need `df > 1`.
-        epistemic_share: The share of the variance that is doubt about the mean, from 0 to 1.
+        epistemic_share: The share of the variance that is uncertainty about the mean, from 0 to 1.
     """
 
     _sitewise = ("_loc", "_scale", "_df", "_share")

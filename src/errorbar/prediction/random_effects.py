@@ -25,7 +25,7 @@ def random_effects(blocks: Array, correlations: Sequence[float]) -> Floats:
 def sample_together(
     sample: Callable[[int], Floats], n: int, effects: Floats, rng: np.random.Generator
 ) -> Floats:
-    """Reorder each row's draws, so that its own law stays as it is (Iman and Conover, 1982)."""
+    """Reorder each row's draws, so that its marginal stays as it is (Iman and Conover, 1982)."""
     size = max(n, min(2**21 // len(effects), _ENOUGH_RANKS), FEWEST_RANKS)
     drawn = sample(size)
     draws = np.ascontiguousarray(drawn.reshape(size, len(effects), -1).transpose(1, 2, 0))

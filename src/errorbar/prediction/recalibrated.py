@@ -18,10 +18,10 @@ _EDGES = np.arange(-8, 9) * 0.75
 
 @final
 class Recalibrated(Continuous):
-    """The law with CDF `G(F(y))`, where F is the CDF of `base`.
+    """The distribution with CDF `G(F(y))`, where F is the CDF of `base`.
 
     On the scale of z-scores, G is a broken line that continues straight beyond its knots. So it
-    mends a wrong mean or spread of a normal law exactly, and every value keeps a density.
+    fixes a wrong mean or spread of a normal distribution exactly, and every value keeps a density.
 
     Args:
         old: Shape `(*base.shape, knots)`: increasing z-scores of `base`.
@@ -90,8 +90,8 @@ class Recalibrated(Continuous):
             shift += _WEIGHTS @ mass
             square += _WEIGHTS @ (2 * (y - median) * mass)
         variance = np.maximum(square - shift**2, 0)
-        _, noise, doubt = self._base._moments()
-        share = doubt / np.where(doubt > 0, noise + doubt, 1)
+        _, noise, epistemic = self._base._moments()
+        share = epistemic / np.where(epistemic > 0, noise + epistemic, 1)
         return Moments(median + shift, (1 - share) * variance, share * variance)
 
     def _sample(self, n: int, rng: np.random.Generator) -> Floats:

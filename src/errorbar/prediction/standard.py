@@ -1,4 +1,4 @@
-"""The standard normal, Laplace and Student t laws, behind one interface."""
+"""The standard normal, Laplace and Student t distributions, behind one interface."""
 
 import math
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _PIECES = 4096
 
 
 class Standard(Protocol):
-    """A symmetric law, of which a location-scale prediction is a shifted and stretched copy."""
+    """A symmetric distribution, which a location-scale prediction shifts and stretches."""
 
     def cdf(self, z: Floats) -> Floats: ...
 

@@ -21,7 +21,7 @@ _NODES, _WEIGHTS = legendre.leggauss(20)
 
 @final
 class Warped(Continuous):
-    """The law of `y = warp.inverse(z)`, where z follows `base`.
+    """The distribution of `y = warp.inverse(z)`, where z follows `base`.
 
     Quantiles, CDF, density and draws are exact. Moments and CRPS come from quadrature, with a
     relative error below 1e-5.

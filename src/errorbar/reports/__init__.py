@@ -1,5 +1,5 @@
 """One HTML file that judges a prediction."""
 
-from errorbar.reports.writing import report
+from errorbar.reports.review import report
 
 __all__ = ["report"]

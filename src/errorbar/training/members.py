@@ -137,7 +137,7 @@ class Members:
         return self.head.draws(output_rows(out), self.constants_for(out))
 
     def marginal(self, mean: Tensor, spread: Tensor) -> Draws:
-        """Return what a normal law over the outputs says of the targets.
+        """Return what a normal distribution over the outputs says of the targets.
 
         Args:
             mean: Shape `(example, output)`.

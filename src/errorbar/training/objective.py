@@ -27,7 +27,8 @@ class Objective:
         pooled: Whether held-out rows choose one step for all members.
         slack: How much worse than the best a later step may be on them, and still be chosen.
         leeway: It has diverged if its loss rose by this many times the first, or times 1.
-        samples: Its steps are a Markov chain, whose law any change to the gradients would alter.
+        samples: Its steps are a Markov chain, whose distribution any change to the gradients would
+            alter.
         advice: What to do then, if not to lower the learning rate.
     """
 

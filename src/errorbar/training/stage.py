@@ -12,11 +12,11 @@ from torch import Tensor
 
 from errorbar._errors import DivergenceError, ErrorbarError, option
 from errorbar.data.folds import Split
-from errorbar.nets.running import give_way
 from errorbar.nets.seeding import reseed, substream
 from errorbar.nets.stack import Stack
 from errorbar.nets.surgery.spectral import SpectralBound
-from errorbar.training.batching import batch_rows, take
+from errorbar.nets.torch_state import give_way
+from errorbar.training.batches import batch_rows, take
 from errorbar.training.members import Members, State
 from errorbar.training.objective import Objective
 from errorbar.training.problem import Problem

@@ -91,13 +91,13 @@ def test_values_are_scaled_to_limits_or_percentiles(path):
 
 
 def test_doubt_brightens_from_zero(path):
-    write_preview(path, RAMP[:, ::10] + 100, kind="doubt")
+    write_preview(path, RAMP[:, ::10] + 100, kind="uncertainty")
     brightness = opened(path)[0] @ [0.3, 0.6, 0.1]
     assert (np.diff(brightness) > 0).all()
     assert brightness[0] > 80
 
 
-@pytest.mark.parametrize("kind", ["values", "doubt"])
+@pytest.mark.parametrize("kind", ["values", "uncertainty"])
 def test_flat_sparse_and_empty_maps(path, kind):
     for fill in (0, 3, np.nan):
         write_preview(path, np.full((2, 2), fill), kind=kind)

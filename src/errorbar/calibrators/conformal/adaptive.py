@@ -71,12 +71,12 @@ class Adaptive(CalibrationMethod):
             later = np.where(given.known, base.scores(p, given.y).max(0), np.nan)
             rule = _Rule(base, Ranks.load(state, "0."), None, later, 0 * position, self.step)
             return ConformalIntervals(p, rule, given, position)
-        luck = base.luck(p, given)
-        later = np.where(given.known, base.scores(p, given.y, luck), np.nan)
+        uniforms = base.uniforms(p, given)
+        later = np.where(given.known, base.scores(p, given.y, uniforms), np.nan)
         ranks = Ranks.load(state)
         classes = ClassRanks(ranks, len(p._classes)) if "pooled" in state else None
         rule = _Rule(base, ranks, classes, later, given.y if classes else 0 * position, self.step)
-        return ConformalSets(p, rule, given, luck, position)
+        return ConformalSets(p, rule, given, uniforms, position)
 
 
 @final

@@ -55,13 +55,13 @@ class PerImage(CalibrationMethod):
         return _over_pixels(rules if len(rules) == 1 else rules[position], p.shape)
 
     def promise(self, claim: str, given: Given) -> str:
-        luck = "on average over calibration sets"
+        over = "on average over calibration sets"
         if self.confidence is not None:
-            luck = f"for {100 * self.confidence:g}% of calibration sets"
+            over = f"for {100 * self.confidence:g}% of calibration sets"
         within = " within each group" * bool(given.labels)
         condition = "exchangeable with" if self.confidence is None else "drawn independently like"
         return (
-            f"{claim} That holds{within} {luck}, if new images are {condition} those of "
+            f"{claim} That holds{within} {over}, if new images are {condition} those of "
             "calibration. A single image, or a part of one, may miss more."
         )
 

@@ -19,7 +19,7 @@ class Rule(Protocol):
 
     @property
     def examples(self) -> float:
-        """How many calibration examples its coverage owes its luck to."""
+        """How many calibration examples set the sampling error of its coverage."""
 
 
 class IntervalRule(Rule, Protocol):

@@ -38,21 +38,21 @@ class SplitSets(CalibrationMethod):
     never_empty: bool | None = None
 
     @abstractmethod
-    def score_of(self, p: Discrete, luck: Floats, y: Array) -> Floats:
+    def score_of(self, p: Discrete, uniforms: Floats, y: Array) -> Floats:
         """Return the score of one label for each example."""
 
     @abstractmethod
-    def members(self, p: Discrete, luck: Floats, thresholds: Floats) -> Array:
+    def members(self, p: Discrete, uniforms: Floats, thresholds: Floats) -> Array:
         """Mark the labels within `thresholds`, of shape `(n, 1)` or `(n, classes)`."""
 
-    def luck(self, p: Discrete, given: Given) -> Floats:
+    def uniforms(self, p: Discrete, given: Given) -> Floats:
         return np.broadcast_to(1.0, len(p))
 
     def check(self, thresholds: Floats) -> None:
         """Warn of thresholds that make the sets useless."""
 
-    def scores(self, p: Discrete, y: Array, luck: Floats) -> Floats:
-        parts = [self.score_of(block, luck[rows], y[rows]) for rows, block in p._blocks()]
+    def scores(self, p: Discrete, y: Array, uniforms: Floats) -> Floats:
+        parts = [self.score_of(block, uniforms[rows], y[rows]) for rows, block in p._blocks()]
         return np.concatenate(parts)
 
     def sets(self, p: ConformalSets, thresholds: Any, *, pooled: bool) -> Array:
@@ -68,7 +68,7 @@ class SplitSets(CalibrationMethod):
     def fit(self, p: Discrete, y: Array, given: Given) -> State:
         classes = len(p._classes) if self.by_class else 1
         cell = given.group * classes + (y if self.by_class else 0)
-        scores = self.scores(p, y, self.luck(p, given))
+        scores = self.scores(p, y, self.uniforms(p, given))
         state = Ranks.of(scores, cell, given.known_groups * classes, given.weights).save()
         return state | POOLED if self.by_class else state
 
@@ -78,7 +78,7 @@ class SplitSets(CalibrationMethod):
         if pooled := "pooled" in state:
             promise += f" {POOLING} {_FEW if given.weights is None else _LIGHT}"
         rule = _Rule(self, ranks, pooled, given.labels, promise)
-        return ConformalSets(p, rule, given, self.luck(p, given))
+        return ConformalSets(p, rule, given, self.uniforms(p, given))
 
     def parameters(self, state: State) -> dict[str, float]:
         return {"effective_size": effective_size(state["weights"])}
@@ -142,10 +142,10 @@ class LAC(SplitSets):
     name = "lac"
 
     # The usual score is 1 - p. This has the same order, and keeps tiny probabilities apart.
-    def score_of(self, p: Discrete, luck: Floats, y: Array) -> Floats:
+    def score_of(self, p: Discrete, uniforms: Floats, y: Array) -> Floats:
         return -p._probs[np.arange(len(y)), y]
 
-    def members(self, p: Discrete, luck: Floats, thresholds: Floats) -> Array:
+    def members(self, p: Discrete, uniforms: Floats, thresholds: Floats) -> Array:
         return p._probs >= -thresholds
 
 
@@ -160,9 +160,9 @@ class _Cumulative(SplitSets):
     def _penalises(self) -> bool:
         return False
 
-    def luck(self, p: Discrete, given: Given) -> Floats:
+    def uniforms(self, p: Discrete, given: Given) -> Floats:
         if not self.randomise:
-            return super().luck(p, given)
+            return super().uniforms(p, given)
         if given.rng is not None:
             return given.rng.random(len(p))
         # A fixed seed would give the same draw to every batch of one row.
@@ -170,18 +170,18 @@ class _Cumulative(SplitSets):
             row_hashes(p._held[:, :8] if p._held.ndim > 1 else p._held[:, None]) >> np.uint64(11)
         ) / 2.0**53
 
-    def score_of(self, p: Discrete, luck: Floats, y: Array) -> Floats:
+    def score_of(self, p: Discrete, uniforms: Floats, y: Array) -> Floats:
         probs, rows = _unnormalised(p), np.arange(len(y))
         own = probs[rows, y]
         before, ahead = probs > own[:, None], probs >= own[:, None]
         ahead[rows, y] = False
         tied = np.flatnonzero((ahead != before).any(1))
         before[tied] |= ahead[tied] & (np.arange(probs.shape[1]) < y[tied, None])
-        mass = (probs * before).sum(1, dtype=np.float64) + luck * own
+        mass = (probs * before).sum(1, dtype=np.float64) + uniforms * own
         share = np.minimum(mass / probs.sum(1, dtype=np.float64), 1)
         return share + (self._penalty(before.sum(1) + 1) if self._penalises else 0)
 
-    def members(self, p: Discrete, luck: Floats, thresholds: Floats) -> Array:
+    def members(self, p: Discrete, uniforms: Floats, thresholds: Floats) -> Array:
         probs, limit = _unnormalised(p), thresholds + _SLACK
         ranked, (n, classes) = np.sort(probs, axis=1)[:, ::-1], probs.shape
         # The score of each place in the ranking if its label counted whole, times the row's total.
@@ -190,16 +190,16 @@ class _Cumulative(SplitSets):
         if self._penalises:
             whole += total * self._penalty(np.arange(1, classes + 1))
         if limit.shape[1] > 1:
-            scores = whole - (1 - luck[:, None]) * ranked
+            scores = whole - (1 - uniforms[:, None]) * ranked
             if self.include_crossing:
                 scores = np.column_stack([np.full(n, -np.inf), scores[:, :-1]])
             by_label = np.empty(probs.shape)
             by_label.put(_order(probs, ranked) + classes * np.arange(n)[:, None], scores)
             return by_label <= limit * total
-        # Luck can decide only the first label that does not fit whole.
+        # The draw can decide only the first label that does not fit whole.
         outside = whole > limit * total
         last = np.arange(n), np.where(outside[:, -1], outside.argmax(1), classes - 1)
-        fits = whole[last] - (1 - luck) * ranked[last] <= (limit * total)[:, 0]
+        fits = whole[last] - (1 - uniforms) * ranked[last] <= (limit * total)[:, 0]
         return _likeliest(
             probs, ranked, np.minimum(last[1] + fits + self.include_crossing, classes)
         )

@@ -19,7 +19,13 @@ from errorbar._settings import Settings
 from errorbar.calibrators.held_out.evidence import HeldOut
 from errorbar.calibrators.held_out.excess import Excess
 from errorbar.prediction import affine
-from errorbar.prediction.draws import ClassDraws, Draws, LawDraws, NumberDraws, held_out_loss
+from errorbar.prediction.draws import (
+    ClassDraws,
+    DistributionDraws,
+    Draws,
+    NumberDraws,
+    held_out_loss,
+)
 
 # Nearer to 2, the standard deviation would say more about the tails than about the errors.
 _LEAST_DF = 2.5
@@ -32,7 +38,7 @@ class Freedom(NamedTuple):
     Attributes:
         noise: False if the user stated it.
         disagreement: False if the draws come one at a time, so that their mean is unknown.
-        tails: Normal laws may become Student t laws.
+        tails: Normal distributions may become Student t distributions.
         edges: Those of a bounded target, if the head ignores them. The centres may then move.
     """
 
@@ -115,13 +121,13 @@ class SpreadCorrection(Settings):
         )
         df = None if self.df is None else np.tile(self.df, (k, 1))
         scale = np.maximum(noise * draws.scale, floor)
-        doubt = None if draws.doubt is None else spread * draws.doubt
+        epistemic = None if draws.epistemic is None else spread * draws.epistemic
         if members is not None and 1 < k < members:
             spread = spread * np.sqrt((1 - 1 / members) / (1 - 1 / k))
             scale = np.sqrt(scale**2 + (1 / k - 1 / members) * centres.var(0, ddof=1))
         shift, slope = (0, 1) if self.line is None else np.array(self.line).T[..., None]
         loc = shift + slope * mean + spread * (centres - mean) + noise * (draws.loc - centres)
-        return replace(draws, loc=loc, scale=scale, df=df, doubt=doubt)
+        return replace(draws, loc=loc, scale=scale, df=df, epistemic=epistemic)
 
 
 def _fit_target(held: HeldOut, freedom: Freedom) -> SpreadCorrection:
@@ -166,7 +172,8 @@ def _fit_target(held: HeldOut, freedom: Freedom) -> SpreadCorrection:
         return float(prior / size + held_out_loss(corrected(theta), y).mean())
 
     if free.any():
-        # The guess can be poor for a law with several modes, whose loss has several minima.
+        # The guess can be poor for a distribution with several modes, whose loss has several
+        # minima.
         best = min(best, np.zeros(5), key=lambda theta: loss(theta[free]))
         bounds = np.array([(-5, 7), (-4, 3), (-6, 4), (-5, 5), (-2, 2)])[free]
         best[free] = scipy.optimize.minimize(loss, best[free], method="L-BFGS-B", bounds=bounds).x
@@ -191,9 +198,9 @@ class TemperatureCorrection(Settings):
             # As in Platt scaling, a label is trusted only as far as its class has been seen.
             # Otherwise a sample with no errors would drive the probabilities to 0 and 1.
             classes = held_out.logits.shape[-1]
-            doubt = 1 / (len(y) + 2)
-            truth = np.full((len(y), classes), doubt / (classes - 1))
-            truth[np.arange(len(y)), y.astype(int)] = 1 - doubt
+            smoothing = 1 / (len(y) + 2)
+            truth = np.full((len(y), classes), smoothing / (classes - 1))
+            truth[np.arange(len(y)), y.astype(int)] = 1 - smoothing
             truth[held_out.masked.all(0)] = 0
         else:
             yes = (y * len(y) + 1) / (len(y) + 2)
@@ -229,7 +236,9 @@ class StretchCorrection(Settings):
         factors = tuple(_fit_factor(part, freedom) for part in parts)
         return cls(factor=factors, floor=tuple(float(part.floor) for part in parts))
 
-    def __call__(self, draws: LawDraws, *, members: int | None = None) -> LawDraws:
+    def __call__(
+        self, draws: DistributionDraws, *, members: int | None = None
+    ) -> DistributionDraws:
         return _stretch(draws, np.array(self.factor), np.array(self.floor), members)
 
 
@@ -240,30 +249,30 @@ def _fit_factor(held: HeldOut, freedom: Freedom) -> float:
         factor, together = np.exp(log_factor), freedom.disagreement
         stretched = _stretch(held.draws, factor, held.floor, held.members, together=together)
         mean = held_out_loss(stretched, held.y).mean()
-        # A mean distance is the scale of a Laplace law, whose likelihood goes by its log.
+        # A mean distance is the scale of a Laplace distribution, whose likelihood goes by its log.
         return 0.5 * log_factor**2 + size * (np.log(mean + 1e-300) if is_distance else mean)
 
-    # A law with bounded support has an infinite loss where it is too narrow.
+    # A distribution with bounded support has an infinite loss where it is too narrow.
     with np.errstate(invalid="ignore"):
         best = scipy.optimize.minimize_scalar(loss, bounds=(-5, 7), options={"xatol": 1e-3})
     return float(np.exp(best.x)) * held.allowance(size)
 
 
 def _stretch(
-    draws: LawDraws,
+    draws: DistributionDraws,
     factor: Floats | float,
     floor: Floats | float,
     members: int | None,
     *,
     together: bool = True,
-) -> LawDraws:
+) -> DistributionDraws:
     k, centres, widths = len(draws.laws), draws.centres, draws.widths
     mean, own = centres.mean(0), np.maximum(factor, np.minimum(floor / widths, 1))
     if members is not None and 1 < k < members:
         factor = factor * np.sqrt((1 - 1 / members) / (1 - 1 / k))
         own = np.sqrt(own**2 + (1 / k - 1 / members) * centres.var(0, ddof=1) / widths**2)
     shifts = mean + (factor if together else 1) * (centres - mean) - own * centres
-    return LawDraws(tuple(map(affine, draws.laws, shifts, own)))
+    return DistributionDraws(tuple(map(affine, draws.laws, shifts, own)))
 
 
 @final

@@ -67,7 +67,7 @@ class HeldOut:
 
 
 def student_ratio(df: Any) -> Any:
-    """Return how much wider an interval of Student's law is than the normal one."""
+    """Return how much wider an interval of Student's distribution is than the normal one."""
     return special.stdtrit(df, (1 + LEVEL) / 2) / special.ndtri((1 + LEVEL) / 2)
 
 

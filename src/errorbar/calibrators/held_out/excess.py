@@ -76,9 +76,9 @@ def _sources(draws: Any) -> Floats:
         spread = draws.centres.var(0, ddof=int(len(draws.logits) > 1)).mean(-1, keepdims=True)
         return np.stack([np.ones(spread.shape), np.zeros(spread.shape), spread])
     noise = np.nan_to_num(draws.widths, posinf=0) ** 2
-    if getattr(draws, "doubt", None) is not None:
-        doubt = (draws.weight * draws.doubt**2).sum(-1)
-        noise, spread = np.maximum(noise - doubt, 0), spread + doubt.mean(0)
+    if getattr(draws, "epistemic", None) is not None:
+        epistemic = (draws.weight * draws.epistemic**2).sum(-1)
+        noise, spread = np.maximum(noise - epistemic, 0), spread + epistemic.mean(0)
     # On an unfamiliar row, one member's noise can be thousands of times that of the others.
     return np.stack([np.ones(spread.shape), np.median(noise, axis=0), spread])
 

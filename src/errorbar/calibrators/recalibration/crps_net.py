@@ -17,9 +17,9 @@ _LEAST_STD = 1e-3
 @CALIBRATORS.register
 @final
 class CRPSNet(CalibrationMethod):
-    """A network from forecast and features to a normal law, of least CRPS (Rasp and Lerch, 2018).
+    """A network from forecast and features to the normal of least CRPS (Rasp and Lerch, 2018).
 
-    It can mend errors that depend on the features, needs more examples than EMOS, and has no
+    It can fix errors that depend on the features, needs more examples than EMOS, and has no
     guarantee. A fifth of the examples decide when training stops.
 
     Args:

@@ -19,7 +19,7 @@ _NO_EDGE = -1e9
 @CALIBRATORS.register
 @final
 class EMOS(CalibrationMethod):
-    """The normal law of least CRPS that is linear in the members' mean and variance.
+    """The normal distribution of least CRPS that is linear in the members' mean and variance.
 
     This is ensemble model output statistics (Gneiting et al., 2005).
 

@@ -19,8 +19,8 @@ from errorbar.prediction.bounded import latent_values, unbounded
 class StdScaling(CalibrationMethod):
     """Stretch each prediction about its mean by one factor (Levi et al., 2020).
 
-    The factor maximises the likelihood. For a normal law, or one with no density, it gives the
-    z-scores a mean square of 1.
+    The factor maximises the likelihood. For a normal distribution, or one with no density, it gives
+    the z-scores a mean square of 1.
 
     Args:
         floor: Raise smaller standard deviations to this first. The result is then normal.

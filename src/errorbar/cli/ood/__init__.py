@@ -2,9 +2,9 @@
 
 from cyclopts import App
 
-from errorbar.cli.ood.comparing import compare
-from errorbar.cli.ood.fitting import fit
-from errorbar.cli.ood.scoring import score
+from errorbar.cli.ood.compare import compare
+from errorbar.cli.ood.fit import fit
+from errorbar.cli.ood.score import score
 
 ood = App(name="ood", help="Find inputs that are unlike the training data.", sort_key=6)
 ood.command(fit, sort_key=0)

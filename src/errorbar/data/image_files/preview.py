@@ -18,20 +18,20 @@ def write_preview(
     path: StrPath,
     array: ArrayLike,
     *,
-    kind: Literal["labels", "values", "doubt"],
+    kind: Literal["labels", "values", "uncertainty"],
     limits: tuple[float, float] | None = None,
 ) -> None:
     """Write `(H, W)` or `(H, W, C)` as an 8-bit PNG of at most 2048 pixels a side. NaN is cyan.
 
     Args:
         kind: "labels" gives each integer a fixed colour, with 0 black and negatives grey.
-            "values" is RGB for three bands, or else the first band in grey. "doubt" shows the
+            "values" is RGB for three bands, or else the first band in grey. "uncertainty" shows the
             first band from black through red to yellow.
         limits: The values at the two ends of the scale. By default these are the 1st and 99th
-            percentiles, but "doubt" starts at 0.
+            percentiles, but "uncertainty" starts at 0.
     """
-    if kind not in ("labels", "values", "doubt"):
-        raise ValueError(f"A preview shows 'labels', 'values' or 'doubt', but got {kind!r}.")
+    if kind not in ("labels", "values", "uncertainty"):
+        raise ValueError(f"A preview shows 'labels', 'values' or 'uncertainty', but got {kind!r}.")
     values = as_bands(array)
     values = _shrunk(values if kind == "values" and values.shape[-1] == 3 else values[..., :1])
     if kind == "labels":
@@ -39,12 +39,12 @@ def write_preview(
         return
     values = values.astype(np.float64)
     missing = np.isnan(values).any(axis=-1, keepdims=True)
-    low, high = _limits(values, from_zero=kind == "doubt") if limits is None else limits
+    low, high = _limits(values, from_zero=kind == "uncertainty") if limits is None else limits
     if not -np.inf < low <= high < np.inf:
         raise ValueError(f"The limits must be finite with the lower one first, but got {limits}.")
     shares = np.nan_to_num(((values - low) / (high - low or 1)).clip(0, 1))
     picture = (255 * shares).round().astype(np.uint8)
-    if kind == "doubt":
+    if kind == "uncertainty":
         from matplotlib import colormaps
 
         picture = colormaps["inferno"](picture[..., 0], bytes=True)[..., :3]

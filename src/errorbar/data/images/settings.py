@@ -30,7 +30,7 @@ class Images(Settings):
 
     Args:
         column: The column of a table that holds the file names.
-        channels: Which axis of an array holds the bands, if its shape leaves doubt.
+        channels: Which axis of an array holds the bands, if its shape is ambiguous.
         size: For one target an image: the height and width, or one side, to which all are resized.
         tile: For pixel targets: the height and width, or one side, of the pieces that the network
             sees, in training and in prediction.

@@ -18,8 +18,8 @@ from errorbar.data.images.sets import ImageSet, fingerprint
 from errorbar.data.images.settings import Images
 from errorbar.data.tables import Columns
 from errorbar.data.tasks import PIXEL_TASKS, choose_task
-from errorbar.model.fitting.image_posing import ImageRequest, open_only
-from errorbar.model.fitting.posing import settings, target_labels
+from errorbar.model.fitting.image_examples import ImageRequest, open_only
+from errorbar.model.fitting.problem import settings, target_labels
 from errorbar.nets.seeding import all_seeded
 
 

@@ -11,18 +11,18 @@ from errorbar.data.folds import Rows
 from errorbar.experiments.fitting.candidates import Recipe
 from errorbar.experiments.fitting.datasets import Dataset
 from errorbar.experiments.fitting.distributed import LightningOptions
-from errorbar.experiments.fitting.splitting import Run
+from errorbar.experiments.fitting.splits import Run
 from errorbar.experiments.jobs.checkpoints import Resumable
-from errorbar.experiments.jobs.job import Bench
+from errorbar.experiments.jobs.job import JobContext
 from errorbar.experiments.jobs.records import key_of
 from errorbar.experiments.user_code import Code
 from errorbar.inference.method import Method
 from errorbar.metrics.sample import require_prediction
-from errorbar.model.fitting.image_posing import ImageRequest, survey_images
-from errorbar.model.fitting.posing import Choices, Posed, pose, standardise
-from errorbar.model.fitting.solving import isolated, solve
+from errorbar.model.fitting.image_examples import ImageRequest, survey_images
+from errorbar.model.fitting.problem import Choices, Posed, pose, standardise
+from errorbar.model.fitting.solve import isolated, solve
 from errorbar.model.model import Model, predictor_of
-from errorbar.model.predicting import imaging
+from errorbar.model.predicting import image_results
 from errorbar.model.predicting.rows import predict_values
 from errorbar.nets.factory import resolve_net
 from errorbar.nets.seeding import all_seeded
@@ -63,13 +63,13 @@ def train(
     rows: Rows,
     recipe: Recipe,
     run: Run,
-    bench: Bench,
-    context: Mapping[str, Any],
+    context: JobContext,
+    basis: Mapping[str, Any],
 ) -> Trained:
     """Fit, going on from any checkpoint.
 
     Args:
-        context: What else decides the result, with any settings for "lightning".
+        basis: What else decides the result, with any settings for "lightning".
     """
     began, seed = time.perf_counter(), run.training_seed
     if isinstance(recipe.method, Code):
@@ -84,10 +84,10 @@ def train(
         return Trained(predict, time.perf_counter() - began)
 
     def engine(slot: str, settings: Mapping[str, Any]) -> Resumable:
-        key = key_of({**context, **settings})
-        lightning = context.get("lightning")
-        own = Resumable(bench, key, LightningOptions(**lightning) if lightning else None)
-        bench.remove_with(slot, own.name)
+        key = key_of({**basis, **settings})
+        lightning = basis.get("lightning")
+        own = Resumable(context, key, LightningOptions(**lightning) if lightning else None)
+        context.remove_with(slot, own.name)
         return own
 
     def plain(problem: Problem) -> tuple[Members, float]:
@@ -102,7 +102,7 @@ def train(
         if asked is not problem or is_adapted():
             return None
         start = time.perf_counter()
-        members, seconds = bench.once("base", key_of(base), lambda: plain(asked))
+        members, seconds = context.once("base", key_of(base), lambda: plain(asked))
         began += time.perf_counter() - start - seconds
         return members
 
@@ -137,16 +137,16 @@ def predict_pixels(
 ) -> Iterator[tuple[Prediction, Any]]:
     images, predictor = dataset.part(rows).x, predictor_of(model)
     images = images.in_colour() if getattr(predictor.record.targets, "coloured", False) else images
-    for result in imaging.pixels(predictor, images):
+    for result in image_results.pixels(predictor, images):
         p: Any = result.p
         yield (
             p if calibrator is None else calibrator(p),
-            imaging.truth_of(predictor, result.picture),
+            image_results.truth_of(predictor, result.picture),
         )
 
 
 def held_out(model: Any, dataset: Dataset, rows: Rows) -> Any:
     """Return predictions and true values, as `calibrate` takes them."""
     if dataset.kind.startswith("pixel"):
-        return imaging.unzip(predict_pixels(model, dataset, rows))
+        return image_results.unzip(predict_pixels(model, dataset, rows))
     return predict(model, dataset, rows)

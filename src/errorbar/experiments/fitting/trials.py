@@ -14,10 +14,10 @@ from errorbar.calibrators.choice import resolve_method
 from errorbar.data.folds import Split
 from errorbar.experiments.fitting import training
 from errorbar.experiments.fitting.candidates import Candidate
+from errorbar.experiments.fitting.criteria import Criterion, measure, measure_pixels
 from errorbar.experiments.fitting.datasets import Dataset
-from errorbar.experiments.fitting.scoring import Criterion, measure, measure_pixels
-from errorbar.experiments.fitting.splitting import Run, calibration_split, learnable, split_of
-from errorbar.experiments.jobs.job import Bench
+from errorbar.experiments.fitting.splits import Run, calibration_split, learnable, split_of
+from errorbar.experiments.jobs.job import JobContext
 from errorbar.experiments.jobs.records import REVISION, key_of
 from errorbar.model.model import Model, predictor_of
 
@@ -30,7 +30,7 @@ class Trial:
     """It names its data set, which a worker gets separately.
 
     Attributes:
-        blocks: Score parts of the test set too, to measure its luck.
+        blocks: Score parts of the test set too, to measure its sampling error.
         lightning: The arguments of a `Trainer`, if it trains under one.
     """
 
@@ -49,7 +49,7 @@ class Trial:
         return f"{self.candidate.label} on {self.needs}, seed {seed}, fold {fold}"
 
     @property
-    def _context(self) -> dict[str, Any]:
+    def _basis(self) -> dict[str, Any]:
         """What decides the rows and random numbers of training."""
         varied = {"start": self.fold.start, "order": self.fold.order, "lightning": self.lightning}
         return {
@@ -67,7 +67,7 @@ class Trial:
         chosen = self.candidate.calibrator
         calibrator = {"calibrator": chosen and resolve_method(chosen, self.kind).spec()}
         judging = self.criterion.spec | ({"blocks": True} if self.blocks else {})
-        return self._context | self.candidate.recipe.spec | calibrator | judging
+        return self._basis | self.candidate.recipe.spec | calibrator | judging
 
     @cached_property
     def key(self) -> str:
@@ -77,25 +77,25 @@ class Trial:
     def bundle(self) -> Hashable:
         recipe = self.candidate.recipe
         own = recipe.spec | {"method": None} if recipe.shares else recipe.spec
-        return self.needs, key_of(self._context | own)
+        return self.needs, key_of(self._basis | own)
 
-    def run(self, cargo: Dataset, bench: Bench) -> dict[str, Any]:
+    def run(self, dataset: Dataset, context: JobContext) -> dict[str, Any]:
         recipe, chosen, seed = self.candidate.recipe, self.candidate.calibrator, self.fold.seed
-        split = split_of(cargo, self.fold)
-        rows, aside = split if chosen is None else calibration_split(cargo, split.train, seed)
-        test = split.held_out[learnable(cargo, split)]
+        split = split_of(dataset, self.fold)
+        rows, aside = split if chosen is None else calibration_split(dataset, split.train, seed)
+        test = split.held_out[learnable(dataset, split)]
         if not len(test):
             raise InputError("No class of this fold's test rows is among its training rows.")
-        trained = bench.once(
+        trained = context.once(
             "fit",
             key_of(recipe.spec),
-            lambda: training.train(cargo, rows, recipe, self.fold, bench, self._context),
+            lambda: training.train(dataset, rows, recipe, self.fold, context, self._basis),
         )
         began, calibrator, model = time.perf_counter(), None, trained.model
         if chosen is not None:
-            calibrator = calibrate(*training.held_out(model, cargo, aside), method=chosen)
+            calibrator = calibrate(*training.held_out(model, dataset, aside), method=chosen)
         seconds = trained.seconds + time.perf_counter() - began
-        result = self._test(model, calibrator, cargo, Split(split.train, test))
+        result = self._test(model, calibrator, dataset, Split(split.train, test))
         result |= {"fit_seconds": seconds, "untested_rows": len(split.held_out) - len(test)}
         if isinstance(model, Model):
             record = predictor_of(model).record

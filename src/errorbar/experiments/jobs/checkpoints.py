@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from errorbar.experiments.fitting.distributed import LightningOptions, Progress
-from errorbar.experiments.jobs.job import Bench, OutOfTimeError
+from errorbar.experiments.jobs.job import JobContext, OutOfTimeError
 from errorbar.training import loop
 from errorbar.training.members import Members, prefixed, section
 from errorbar.training.stage import Stage
@@ -28,10 +28,12 @@ class Resumable:
         earlier: The seconds that earlier attempts spent on what was saved.
     """
 
-    def __init__(self, bench: Bench, key: str, lightning: LightningOptions | None = None) -> None:
-        self._bench, self._lightning = bench, lightning
+    def __init__(
+        self, context: JobContext, key: str, lightning: LightningOptions | None = None
+    ) -> None:
+        self._context, self._lightning = context, lightning
         self.name = f"checkpoints/{key}.safetensors"
-        self._saved = _read(bench.store.read(self.name))
+        self._saved = _read(context.store.read(self.name))
         self._finished: dict[str, Tensor] = {}
         self._stages, self._began = 0, time.monotonic()
         self._last = self._began
@@ -41,9 +43,9 @@ class Resumable:
         prefix, self._stages = f"stage {self._stages}", self._stages + 1
         result = section(self._saved, f"{prefix}.result")
         if is_new := not result:
-            if self._bench.is_late and self._finished and not section(self._saved, prefix):
+            if self._context.is_late and self._finished and not section(self._saved, prefix):
                 self._save({})
-            self._bench.require_time()
+            self._context.require_time()
             before, after = stage.members.state(), self._run(stage, report, prefix).state()
             # What training left alone, such as a frozen backbone, need not be saved.
             result = {k: v for k, v in after.items() if k in stage.live or not _same(v, before, k)}
@@ -55,7 +57,7 @@ class Resumable:
 
     def save_if_long(self) -> None:
         """Keep a finished training whose loss would hurt."""
-        if time.monotonic() - self._began >= self._bench.options.checkpoint_seconds:
+        if time.monotonic() - self._began >= self._context.options.checkpoint_seconds:
             self._save({})
 
     def _run(self, stage: Stage, report: Callable[[int], None], prefix: str) -> Members:
@@ -70,26 +72,26 @@ class Resumable:
             return prefixed(flat, f"{prefix}.progress")
 
         def between() -> None:
-            if (late := self._bench.is_late) or self._is_due:
+            if (late := self._context.is_late) or self._is_due:
                 self._save(flattened(stage.progress()))
             if late:
                 raise OutOfTimeError
 
         if self._lightning is not None:
-            seconds = self._bench.options.checkpoint_seconds
+            seconds = self._context.options.checkpoint_seconds
             return self._lightning.run(stage, progress, lambda p: self._save(flattened(p)), seconds)
         return loop.run(stage, report, progress=progress, between=between)
 
     @property
     def _is_due(self) -> bool:
-        return time.monotonic() - self._last >= self._bench.options.checkpoint_seconds
+        return time.monotonic() - self._last >= self._context.options.checkpoint_seconds
 
     def _save(self, more: dict[str, Tensor]) -> None:
         seconds = torch.tensor(self.earlier + time.monotonic() - self._began)
         tensors = self._finished | more | {"seconds": seconds}
         # Copies, since the format refuses tensors that share their memory.
         own = {k: v.detach().cpu().clone().contiguous() for k, v in tensors.items()}
-        self._bench.store.write(self.name, safetensors.torch.save(own))
+        self._context.store.write(self.name, safetensors.torch.save(own))
         self._last = time.monotonic()
 
 

@@ -37,7 +37,7 @@ class Options:
 
 @final
 @dataclass
-class Bench:
+class JobContext:
     """What the jobs of one bundle have in common."""
 
     store: Store
@@ -89,7 +89,7 @@ class Job(records.Recorded, Protocol):
     def bundle(self) -> Hashable:
         """Equal for jobs that share work."""
 
-    def run(self, shared_data: Any, bench: Bench, /) -> dict[str, Any]:
+    def run(self, shared_data: Any, context: JobContext, /) -> dict[str, Any]:
         """Return JSON, in which numbers may also be infinite."""
 
 
@@ -110,27 +110,27 @@ class Bundle:
         return self.options.is_late
 
     def __call__(self, shared_data: Any, store: Store) -> None:
-        bench = Bench(store, self.options)
+        context = JobContext(store, self.options)
         try:
             for job in self.jobs:
-                bench.require_time()
+                context.require_time()
                 # Another run may have done it while this task waited.
                 if records.read_result(store, job.key) is None:
-                    _perform(job, shared_data, bench)
+                    _perform(job, shared_data, context)
         except OutOfTimeError:
             return
-        bench.clear()
+        context.clear()
 
 
-def _perform(job: Job, shared_data: Any, bench: Bench) -> None:
+def _perform(job: Job, shared_data: Any, context: JobContext) -> None:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ErrorbarWarning)
         try:
-            result = job.run(shared_data, bench)
+            result = job.run(shared_data, context)
         except Exception as error:
             reason = f"{type(error).__name__}: " * (not isinstance(error, ErrorbarError))
-            records.write_failure(bench.store, job, f"{reason}{error}", traceback.format_exc())
+            records.write_failure(context.store, job, f"{reason}{error}", traceback.format_exc())
             return
     ours = [str(one.message) for one in caught if one.category is ErrorbarWarning]
     result["caveats"] = list(dict.fromkeys([*result.get("caveats", ()), *ours]))
-    records.write_result(bench.store, job, result)
+    records.write_result(context.store, job, result)

@@ -14,9 +14,9 @@ from errorbar._arrays import Floats
 from errorbar._errors import InputError, count, listing, suggest
 from errorbar.data.tables import headed
 from errorbar.experiments.fitting.candidates import Candidate
+from errorbar.experiments.fitting.criteria import HIGHER_IS_BETTER, Criterion, within_range
 from errorbar.experiments.fitting.datasets import Dataset
-from errorbar.experiments.fitting.scoring import HIGHER_IS_BETTER, Criterion, within_range
-from errorbar.experiments.fitting.splitting import Run, is_fixed
+from errorbar.experiments.fitting.splits import Run, is_fixed
 from errorbar.experiments.jobs.execute import Outcome
 from errorbar.experiments.ranking.statistics import CONFIDENCE, Contrast, Design
 
@@ -207,7 +207,9 @@ class Standings:
         if self.design.size < 2:
             found.append("One run has no error bar, so nothing can be told apart. Add more.")
         elif self.design.is_one_split:
-            found.append("The intervals cover the luck of training, but not that of the one split.")
+            found.append(
+                "The intervals cover the randomness of training, but not that of the one split."
+            )
         if self._has_conformal and self.score != "interval_score":
             found.append(f"Conformal calibration changes intervals and sets, not the {self.score}.")
         group = self.dataset.examples.group
@@ -217,6 +219,6 @@ class Standings:
         if len(versions) > 1:
             found.append(f"The results come from errorbar {listing(sorted(versions))}.")
         for label in self.ranked:
-            if doubts := [one["caveats"][0] for one in self.results_of(label) if one["caveats"]]:
-                found.append(f"{label} warned in {count(len(doubts), 'run')}: {doubts[0]}")
+            if warned := [one["caveats"][0] for one in self.results_of(label) if one["caveats"]]:
+                found.append(f"{label} warned in {count(len(warned), 'run')}: {warned[0]}")
         return found

@@ -26,7 +26,7 @@ def sources_of(scores: Floats, blocks: list[Floats]) -> pd.DataFrame:
     """Return each source's standard deviation, its interval, and its share of the variance.
 
     The intervals are generalised ones (Weerahandi, 1993): each mean square is divided by a draw of
-    its own chi-squared law.
+    its own chi-squared distribution.
 
     Args:
         scores: Shape `(fold, initialisation, order)`.

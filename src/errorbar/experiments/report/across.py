@@ -81,12 +81,15 @@ class Ranks:
         if test is None:
             return [
                 headline,
-                f"That may be luck. A test of ranks needs at least {friedman.FEWEST_SETS} data "
+                f"That may be chance. A test of ranks needs at least {friedman.FEWEST_SETS} data "
                 f"sets and {friedman.FEWEST_CANDIDATES} candidates.",
             ]
         result = f"χ² = {test.statistic:.2f}, p {spell_p(test.p_value, '= ')}"
         if not test.rejects:
-            return [headline, f"That may be luck. Friedman's test finds no difference ({result})."]
+            return [
+                headline,
+                f"That may be chance. Friedman's test finds no difference ({result}).",
+            ]
         tied = self.labels[1 : self.tied.sum()]
         return [
             headline,

@@ -1,4 +1,4 @@
-"""Whether ranks on several data sets differ by more than luck (Demšar, 2006)."""
+"""Whether ranks on several data sets differ by more than chance (Demšar, 2006)."""
 
 import math
 from typing import NamedTuple, final

@@ -16,7 +16,7 @@ _WIDE, _HALF = 10.0, (4.8, 4.0)
 def of_ranking(standings: Standings) -> Picture:
     size = len(standings.ranked)
     caption = "Mean scores with 95% intervals. " + (size > 1) * (
-        "Go by the paired differences, from which the luck of the folds cancels: one whose "
+        "Go by the paired differences, from which the noise of the folds cancels: one whose "
         "interval misses zero is real. "
     )
     if standings.design.size < 2:

@@ -17,10 +17,10 @@ from errorbar.experiments.fitting.candidates import (
     grid,
     net_entry,
 )
-from errorbar.experiments.fitting.checking import obstacles, shortlist
+from errorbar.experiments.fitting.criteria import Criterion
 from errorbar.experiments.fitting.datasets import Dataset
-from errorbar.experiments.fitting.scoring import Criterion
-from errorbar.experiments.fitting.splitting import runs_of
+from errorbar.experiments.fitting.obstacles import obstacles, shortlist
+from errorbar.experiments.fitting.splits import runs_of
 from errorbar.experiments.fitting.trials import Trial, trials_of
 from errorbar.experiments.jobs.execute import Outcome
 from errorbar.experiments.jobs.store import Folder

@@ -13,7 +13,7 @@ import safetensors
 import safetensors.numpy
 
 from errorbar import ood
-from errorbar.experiments.jobs.job import Bench
+from errorbar.experiments.jobs.job import JobContext
 from errorbar.experiments.jobs.records import REVISION, key_of
 from errorbar.experiments.jobs.store import Store
 from errorbar.experiments.ood_inputs.nets import open_net
@@ -92,7 +92,7 @@ class OodJob:
     def scores_name(self) -> str:
         return f"scores/{self.key}.safetensors"
 
-    def run(self, inputs: OodInputs, bench: Bench) -> dict[str, Any]:
+    def run(self, inputs: OodInputs, context: JobContext) -> dict[str, Any]:
         asked = {name: self.common[name] for name in ("detectors", "grid", "false_alarm_rate")}
         with tempfile.TemporaryDirectory(prefix="errorbar-") as name:
             network = replace(inputs.network, source=unpacked(inputs.network.source, Path(name)))
@@ -103,7 +103,7 @@ class OodJob:
         arrays = {f"{part}/{k}": one for part, each in parts.items() for k, one in each.items()}
         arrays |= {f"held_out/{n}": one for n, one in enumerate(trial.calibration)}
         whole = {name: np.ascontiguousarray(one) for name, one in arrays.items()}
-        bench.store.write(self.scores_name, safetensors.numpy.save(whole))
+        context.store.write(self.scores_name, safetensors.numpy.save(whole))
         return {
             "rows": found.to_frame().drop(columns="net").to_dict("records"),
             "detectors": {label: one.spec() for label, one in trial.detectors.items()},

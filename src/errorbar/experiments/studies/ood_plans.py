@@ -23,7 +23,7 @@ from errorbar.experiments.studies.sources import StudyFolder, named_sources
 from errorbar.ood.comparing import _sets
 from errorbar.ood.detectors.base import DETECTORS, Detector
 from errorbar.ood.detectors.names import label, resolve
-from errorbar.ood.learning import Lesson
+from errorbar.ood.fit_pass import FitPass
 from errorbar.ood.reading.reader import Reader
 from errorbar.ood.results import NORMAL
 
@@ -151,5 +151,5 @@ def _paired(
     for name, examples in _sets(read["test"], read["outliers"]).items():
         opened = reader.open(examples, labelled=name == NORMAL, filled=name)
         next(reader.read(*opened, set()), None)
-    skips = Lesson(reader, [(one, False) for one in detectors]).skipped if detectors else {}
+    skips = FitPass(reader, [(one, False) for one in detectors]).skipped if detectors else {}
     return OodInputs(net.network, read), {"data": hasher(read), "net": net.spec}, dict(skips)

@@ -24,7 +24,7 @@ from errorbar.experiments.studies.shipped_files import mapped
 from errorbar.experiments.studies.sources import StudyFolder
 from errorbar.experiments.user_code import is_reference
 from errorbar.model.model import predictor_of
-from errorbar.model.monitoring.feeding import labels_in
+from errorbar.model.monitoring.batches import labels_in
 from errorbar.ood import Network
 from errorbar.ood.comparing import _sets
 

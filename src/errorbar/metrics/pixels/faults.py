@@ -25,14 +25,14 @@ def needed_totals(image: Image) -> list[str]:
     """Name the totals that these tests need beside those of the usual scores."""
     labels = isinstance(image.p, Discrete)
     if image.p.guarantee is not None:
-        return ["calibration_luck", *["class_sets", "class_luck"] * labels]
+        return ["calibration_inflation", *["class_sets", "class_inflation"] * labels]
     if labels:
         return ["class_probs", "class_sets"]
     return ["well_inside", "promised", "below_median"]
 
 
 def too_many(
-    events: Floats, promised: Floats, trials: Floats, chance: float, luck: float = 0.0
+    events: Floats, promised: Floats, trials: Floats, chance: float, inflation: float = 0.0
 ) -> Strength:
     """Test whether events outnumber their promise, and by enough to matter.
 
@@ -41,7 +41,7 @@ def too_many(
 
     Args:
         events, promised, trials: A sum for each unit.
-        luck: One over the number of calibration images, whose luck is forgiven too.
+        inflation: One over the number of calibration images, whose sampling error is forgiven too.
     """
     gaps, trials = (events - promised)[trials > 0], trials[trials > 0]
     if len(trials) < 2:
@@ -52,12 +52,12 @@ def too_many(
     if not _is_positive(gaps, trials, chance, 0):
         return None
     gaps, trials = np.append(gaps, -share * trials.mean()), np.append(trials, trials.mean())
-    return "miscalibrated" if _is_positive(gaps, trials, chance, luck) else "unclear"
+    return "miscalibrated" if _is_positive(gaps, trials, chance, inflation) else "unclear"
 
 
-def _is_positive(gaps: Floats, trials: Floats, chance: float, luck: float) -> bool:
+def _is_positive(gaps: Floats, trials: Floats, chance: float, inflation: float) -> bool:
     n, residuals = len(gaps), gaps - trials * gaps.sum() / trials.sum()
-    error = math.sqrt(residuals @ residuals * n / (n - 1) * (1 + n * luck))
+    error = math.sqrt(residuals @ residuals * n / (n - 1) * (1 + n * inflation))
     return bool(gaps.sum() > special.stdtrit(n - 1, 1 - chance) * error)
 
 
@@ -161,27 +161,31 @@ def of_guarantee(pool: Pool, level: float, subjects: dict[str, str]) -> Iterator
         subjects: For the total of each risk, the words for what misses.
     """
     for part, where, chance in _places(pool):
-        luck = float(part.sums("calibration_luck").sum() / part.sizes.sum())
+        inflation = float(part.sums("calibration_inflation").sum() / part.sizes.sum())
         for name, subject in subjects.items():
             missed, images = measures.missed_shares(part, name)
             allowed, claim = (1 - level) * images, f"{subject} miss too much{where}."
-            if not (strength := too_many(missed, allowed, images, chance / len(subjects), luck)):
+            if not (
+                strength := too_many(missed, allowed, images, chance / len(subjects), inflation)
+            ):
                 continue
             detail = f"There they miss {as_percent(measures.risk(part, name))}." * bool(where)
             if strength == "unclear":
                 claim = f"{subject} miss a little too much{where or ' here'}."
-                detail += " The luck of so few calibration and test images can explain that."
+                detail += (
+                    " The sampling error of so few calibration and test images can explain that."
+                )
             advice = f"Calibrate on more images, {'by group' if where else 'like these'}."
             yield Fault(claim, detail.strip(), advice, strength)
 
 
 def of_class_sets(pool: Pool, level: float) -> Iterator[Fault]:
     """Test the sets on the pixels of each class, over the images that have it."""
-    luck = pool.sums("class_luck").sum(0) / pool.sizes.sum()
+    inflation = pool.sums("class_inflation").sum(0) / pool.sizes.sum()
     for k, label in pool.classes.items():
         missed, images = missed_by_unit(pool, k)
         chance = MAIN / len(pool.classes)
-        if strength := too_many(missed, (1 - level) * images, images, chance, luck[k]):
+        if strength := too_many(missed, (1 - level) * images, images, chance, inflation[k]):
             share = as_percent(pool.ratio(missed, images, most=pool.sizes.sum()))
             claim = f"The {100 * level:g}% sets {{are}} too small for the class {label}."
             advice = "Calibrate by class, on more images that have it."

@@ -1,4 +1,4 @@
-"""The table of scores for pixels, and the ledger of images from which they are computed."""
+"""The table of scores for pixels, and the tally of images from which they are computed."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -70,7 +70,7 @@ LABELS = {
 @final
 @dataclass(frozen=True)
 class Kind:
-    """What all the images of a ledger share.
+    """What all the images of a tally share.
 
     Attributes:
         classes: The position and label of each class that can be true. Empty for numbers.
@@ -109,7 +109,7 @@ class Kind:
 
 @final
 @dataclass
-class Ledger:
+class PixelTally:
     """The totals of the images so far.
 
     Attributes:
@@ -140,7 +140,7 @@ class Ledger:
         self.images.append(totals)
         return totals
 
-    def __add__(self, other: "Ledger") -> "Ledger":
+    def __add__(self, other: "PixelTally") -> "PixelTally":
         kind = self._require_same(other.kind) if other.kind else self.kind
         return replace(self, kind=kind, images=self.images + other.images)
 

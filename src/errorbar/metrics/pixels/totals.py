@@ -102,7 +102,7 @@ def _class_sets(terms: LabelTerms, bins: int) -> Floats:
     return np.array([np.bincount(terms.codes, x, len(terms.p._classes)) for x in counted])
 
 
-def _class_luck(terms: Any, bins: int) -> Floats:
+def _class_inflation(terms: Any, bins: int) -> Floats:
     """Sum, over the pixels, one over the number of images that set each class's threshold."""
     rule = terms.p._rule.flat[0]
     images = rule.class_examples or dict.fromkeys(range(len(terms.p._classes)), rule.sets.images)
@@ -159,8 +159,8 @@ _OF_BLOCK: dict[str, Callable[[Any, int], Any]] = {
     "patches": lambda t, bins: (t.entropy, t.correct),
     "missed": _missed,
     "class_sets": _class_sets,
-    "class_luck": _class_luck,
-    "calibration_luck": lambda t, bins: len(t.p) / max(t.p._rule.flat[0].examples, 1),
+    "class_inflation": _class_inflation,
+    "calibration_inflation": lambda t, bins: len(t.p) / max(t.p._rule.flat[0].examples, 1),
     "mask": _mask,
 }
 _OF_IMAGE: dict[str, Callable[[list[Any], Image], Any]] = {

@@ -8,7 +8,7 @@ from errorbar.metrics.definitions import ScoreSettings
 from errorbar.metrics.faults import NEGLIGIBLE, WIDEST_CONCLUSIVE, Fault, Verdict, as_percent
 from errorbar.metrics.pixels import faults, measures
 from errorbar.metrics.pixels.pool import Pool
-from errorbar.metrics.pixels.scores import Ledger
+from errorbar.metrics.pixels.scores import PixelTally
 from errorbar.metrics.sample import overlap_of
 from errorbar.metrics.scores import Score
 
@@ -16,17 +16,17 @@ _FEWEST_CONCLUSIVE = 10
 _MORE = "Calibrate on more images, or lower the level."
 
 
-def new_ledger(level: float) -> Ledger:
-    """Return a ledger that gives the verdict as well as the scores."""
-    return Ledger(ScoreSettings.checked(level), faults.needed_totals)
+def new_tally(level: float) -> PixelTally:
+    """Return a tally that gives the verdict as well as the scores."""
+    return PixelTally(ScoreSettings.checked(level), faults.needed_totals)
 
 
-def judge_images(ledger: Ledger) -> Verdict:
-    pool, level = ledger.pool(), ledger.settings.level
+def judge_images(tally: PixelTally) -> Verdict:
+    pool, level = tally.pool(), tally.settings.level
     if not pool.classes and not pool.has("covered"):
         advice = "Add intervals with the conformal method."
         return Verdict("unclear", "There are no error bars to check.", (), advice)
-    if ledger.kind and ledger.kind.guarantee:
+    if tally.kind and tally.kind.guarantee:
         what, evidence, score, found = _of_guarantee(pool, level)
     elif pool.classes:
         what, score = "probabilities", measures.rate(pool, "correct")

@@ -10,7 +10,7 @@ from errorbar._arrays import Array, Floats
 from errorbar._errors import DivergenceError, listing, option
 from errorbar.data.examples import Examples
 from errorbar.metrics.units import Sampling
-from errorbar.model.fitting.posing import target_labels
+from errorbar.model.fitting.problem import target_labels
 from errorbar.prediction import Continuous, centre_of
 from errorbar.prediction.draws import Draws, held_out_loss
 

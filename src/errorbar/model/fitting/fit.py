@@ -11,9 +11,9 @@ from errorbar.data.tasks import choose_task
 from errorbar.heads.base import Head
 from errorbar.inference.method import Method
 from errorbar.methods import GP
-from errorbar.model.fitting.image_posing import ImageRequest, gather_images
-from errorbar.model.fitting.posing import Choices, pose, settings, standardise, target_labels
-from errorbar.model.fitting.solving import announce, isolated, solve
+from errorbar.model.fitting.image_examples import ImageRequest, gather_images
+from errorbar.model.fitting.problem import Choices, pose, settings, standardise, target_labels
+from errorbar.model.fitting.solve import announce, isolated, solve
 from errorbar.model.model import Model
 from errorbar.nets.factory import Net, resolve_net
 from errorbar.training.loop import Train
@@ -61,9 +61,9 @@ def fit(
             Needed only where whole numbers could be classes or amounts.
         columns: Overrides how a table is read.
         images: Overrides how images are read.
-        group: A column name or an array, in place of the units that are found unasked. Rows of one
-            group, such as a patient, are held out together, and all error bars are for new groups.
-            The column is not a feature.
+        group: A column name or an array, in place of the units that are found automatically. Rows
+            of one group, such as a patient, are held out together, and all error bars are for new
+            groups. The column is not a feature.
         time: A column name or an array, in place of a table's date. Later rows get the error bars
             that forecasts from earlier times had, and rows are held out in unbroken periods.
         bounds: The target's range as `(low, high)`, where None leaves an end open, or a dictionary

@@ -13,8 +13,8 @@ from errorbar.calibrators.class_sets import fit_class_sets
 from errorbar.data.folds import Rows
 from errorbar.inference.tuning import at_pixels
 from errorbar.metrics import evaluate
-from errorbar.model.fitting.posing import Posed
-from errorbar.model.predicting import imaging
+from errorbar.model.fitting.problem import Posed
+from errorbar.model.predicting import image_results
 from errorbar.model.predicting.totals import fit_totals, sums_of
 from errorbar.model.predictor import Predictor
 from errorbar.prediction import concatenate
@@ -51,13 +51,15 @@ def _on_images(predictor: Predictor, posed: Posed, tiles: Rows) -> tuple[dict[st
     images, sums = images[: max(int((pixels <= _MOST_PIXELS).sum()), _FEWEST_IMAGES)], []
 
     def pairs() -> Iterator[tuple[Any, Array]]:
-        for result in imaging.pixels(predictor, (survey.store[index] for index in images.tolist())):
-            truth = imaging.truth_of(predictor, result.picture)
+        for result in image_results.pixels(
+            predictor, (survey.store[index] for index in images.tolist())
+        ):
+            truth = image_results.truth_of(predictor, result.picture)
             sums.append(sums_of(targets, result.p, truth))
             # It was held out, although the model knows it as an image that it was given.
             yield result.p._with(_seen=None), truth
 
-    scores, of_row = evaluate(*imaging.unzip(pairs())).to_dict(), posed.problem.units.of_row
+    scores, of_row = evaluate(*image_results.unzip(pairs())).to_dict(), posed.problem.units.of_row
     units = len(of_row) + np.arange(len(survey))  # Each image that the user held out is its own.
     units[image_of_row[: len(of_row)]] = of_row
     return scores, fit_totals(targets, np.array(sums), units[images])

@@ -22,17 +22,17 @@ from errorbar.data.targets import ClassTarget, NumberTargets, fit_targets
 from errorbar.data.tasks import choose_task, task_of_rows
 from errorbar.heads import Binary, Point
 from errorbar.heads.base import Head
-from errorbar.inference.ensembling import Repeating
+from errorbar.inference.ensembles import Repeating
 from errorbar.inference.method import Composite, Method
-from errorbar.inference.streams import Networks
+from errorbar.inference.posterior import Networks
 from errorbar.inference.tuning import judged
 from errorbar.metrics.sample import overlap_of
-from errorbar.model.familiarity import Fingerprints, input_hashes
-from errorbar.model.fitting.image_posing import ImageRequest, gather_images
-from errorbar.model.fitting.posing import Choices, Posed, pose, takes_tokens, target_labels
-from errorbar.model.fitting.preparing import Encoding
-from errorbar.model.fitting.retraining import retrained_centres
-from errorbar.model.fitting.solving import announce, isolated, solve
+from errorbar.model.fingerprints import Fingerprints, input_hashes
+from errorbar.model.fitting.image_examples import ImageRequest, gather_images
+from errorbar.model.fitting.problem import Choices, Posed, pose, takes_tokens, target_labels
+from errorbar.model.fitting.retrained_copies import retrained_centres
+from errorbar.model.fitting.solve import announce, isolated, solve
+from errorbar.model.fitting.tensors import Encoding
 from errorbar.model.model import Model
 from errorbar.model.record import AnyInputs
 from errorbar.nets.factory import Factory
@@ -140,7 +140,7 @@ def wrap_quietly(
             notes = [*examples.notes, f"Nothing was held out, so {how} set the spread."]
             posed = replace(posed, examples=replace(examples, notes=notes), retrained=retrained)
         return solve(
-            replace(posed, problem=problem, caveats=tuple(_doubts(problem))), train, Columns()
+            replace(posed, problem=problem, caveats=tuple(_caveats(problem))), train, Columns()
         )
 
 
@@ -256,7 +256,7 @@ def _with_networks(problem: Problem, nets: list[nn.Module]) -> Problem:
     return replace(problem, blueprint=blueprint, given=split, trained=validation.settle(trained))
 
 
-def _doubts(problem: Problem) -> Iterator[str]:
+def _caveats(problem: Problem) -> Iterator[str]:
     assert problem.trained is not None
     draws, y = judged(Networks(problem.trained), *problem.held_out_data())
     if not isinstance(draws, NumberDraws) or getattr(problem.head, "noise", None):

@@ -15,7 +15,7 @@ from errorbar.data.inputs import add_reason
 from errorbar.model.predicting.extrapolation import widen
 from errorbar.model.predictor import Predictor
 from errorbar.model.probe import probe_input
-from errorbar.nets.running import running
+from errorbar.nets.torch_state import running
 from errorbar.prediction import Prediction, annotate, concatenate
 from errorbar.prediction.draws import count_broken
 
@@ -40,21 +40,21 @@ def predict_block(predictor: Predictor, values: Any, ids: Mapping[str, Array]) -
         spared |= {name: (reach >= 0) | spared.get(name, False) for name in shift.spared}
     x, distance, flags, keys = inputs.encode(values, spared)
 
-    usual, units = torch.tensor(x) if shifts and predictor.watch else x, None
+    usual, units = torch.tensor(x) if shifts and predictor.monitoring else x, None
     for shift, reach in zip(shifts, reaches, strict=True):
         if (late := reach > 1 + 1e-9).any():
             add_reason(flags, late, f"later than the backtest of {shift.columns[0]} reached")
             # A horizon is about two quarters of the training range.
             distance[late, list(columns).index(shift.columns[0])] = 2 * (reach[late] - 1)
         if (
-            shift.stand_ins is not None and predictor.watch
+            shift.stand_ins is not None and predictor.monitoring
         ):  # Nor is a monitor to mind those values.
             rows = torch.from_numpy(reach >= 0)
             usual[rows] = shift.stand_ins.into(usual[rows], -1)
         if shift.end is None and units is None and {*shift.columns} <= columns.keys():
             # The rows of a new unit err alike, so scores must not count them as independent.
             units = np.where(reach >= 0, shift.units(columns), row_hashes(x[:, :64]).view(np.int64))
-    flags = predictor.watch.marked(np.asarray(usual), flags) if predictor.watch else flags
+    flags = predictor.monitoring.marked(np.asarray(usual), flags) if predictor.monitoring else flags
     p = annotate(predict_encoded(predictor, torch.from_numpy(x), distance, reaches), flags=flags)
     if any(shift.correlations for shift in shifts):
         effects = [shift.effects(columns, r) for shift, r in zip(shifts, reaches, strict=True)]

@@ -15,7 +15,7 @@ from errorbar.data.targets import Scale
 from errorbar.inference.method import Posterior
 from errorbar.model.record import Record
 from errorbar.prediction.bisection import bisect
-from errorbar.prediction.draws import Draws, LawDraws
+from errorbar.prediction.draws import DistributionDraws, Draws
 
 # A column that did nothing within its range may still do something outside it.
 _LEAST_IMPORTANCE = 0.05
@@ -65,7 +65,9 @@ def widen(draws: Draws, distance: Floats, importance: Floats, record: Record) ->
         return draws
     # Quadratic at first, since new rows often lie just outside the range, and then linear.
     added = (np.hypot(1, distance) - 1) ** 2 @ importance**2
-    if isinstance(draws, LawDraws) and (draws.laws[0]._counts or draws.laws[0]._obstacle("cdf")):
+    if isinstance(draws, DistributionDraws) and (
+        draws.laws[0]._counts or draws.laws[0]._obstacle("cdf")
+    ):
         return draws.widened(added * record.keeps_mean)  # Their members cannot stand apart.
     before = draws.centres
     stretch = np.sqrt(1 + added / np.maximum(before.var(0), 1e-20))

@@ -10,10 +10,10 @@ from torch import Tensor
 from errorbar._arrays import Floats
 from errorbar.data.targets import ClassTarget, NumberTargets
 from errorbar.heads import Categorical as Logits
-from errorbar.inference.streams import Outputs
+from errorbar.inference.posterior import Outputs
 from errorbar.model.predicting.modes import Modes
 from errorbar.prediction import Categorical, Prediction, Quantiles
-from errorbar.prediction.draws import MASK, Draws, LawDraws, NumberDraws, join
+from errorbar.prediction.draws import MASK, DistributionDraws, Draws, NumberDraws, join
 from errorbar.training.pixels import output_rows
 
 MOST_COMPONENTS = 8
@@ -40,7 +40,8 @@ class ClassSummary:
         if part.latents == 1:
             self._add(*self._sums(part), len(part.values))
             return
-        # A network's own law is the mean over its latent, and all that law's entropy is aleatoric.
+        # A network's own distribution is the mean over its latent, and all that distribution's
+        # entropy is aleatoric.
         self._of_latents, self._latents = (
             self._sums(part)[0].add_(self._of_latents),
             self._latents + 1,
@@ -112,7 +113,7 @@ class NumberSummary:
             self._squares = self._squares + step * (centre - self._mean)
         if isinstance(draws, NumberDraws):
             self._total = self._total + _noise(draws).sum(0)
-        elif isinstance(draws, LawDraws):
+        elif isinstance(draws, DistributionDraws):
             self._total += sum(law._values for law in draws.laws if isinstance(law, Quantiles))
         if self._parts % self._stride == 0:
             self._kept.append(draws)
@@ -128,8 +129,10 @@ class NumberSummary:
         draws = join(self._kept)
         if self._stride == 1:
             return self._targets.decode(draws)
-        if isinstance(draws, LawDraws) and isinstance(law := draws.laws[0], Quantiles):
-            return self._targets.decode(LawDraws((law._with(_values=self._total / self._count),)))
+        if isinstance(draws, DistributionDraws) and isinstance(law := draws.laws[0], Quantiles):
+            return self._targets.decode(
+                DistributionDraws((law._with(_values=self._total / self._count),))
+            )
         offsets = draws.centres - draws.centres.mean(0)
         # Where the kept draws happen to agree, any pattern will do to carry the spread.
         pattern = np.linspace(-1, 1, len(offsets))[:, None, None]

@@ -6,7 +6,8 @@ The pixels of an image err together, so neither they nor the draws tell the erro
 
 The size of an area is the sum of p (1 - p), which grows with the objects' outlines, and that of a
 sum is the sum of absolute values. The floor is for what the network misses altogether. Bias and
-spread are integrated out, which gives a Student t law, and so is a grid of powers and floors.
+spread are integrated out, which gives a Student t distribution, and so is a grid of powers and
+floors.
 """
 
 from itertools import product
@@ -95,7 +96,7 @@ def _fit(sums: Floats, units: Array, least: float) -> dict[str, Any]:
 
 
 def total_law(state: State, targets: PixelTargets, p: Any, missing: Any = None) -> Continuous:
-    """Return the law of the totals of the one image in `p`, of shape `(1, class or channel)`."""
+    """Return the distribution of the totals of the one image in `p`, `(1, class or channel)`."""
     unknown = False if missing is None else targets.arranged(missing[None, ..., None])
     truth = np.ma.masked_array(np.zeros(p.shape, bool), np.broadcast_to(unknown, p.shape))
     estimate, size, pixels, _ = sums_of(targets, p, truth)[:, None]

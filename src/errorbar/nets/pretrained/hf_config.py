@@ -7,7 +7,7 @@ import numpy as np
 
 from errorbar._errors import InputError
 from errorbar.nets.base import Preprocessing
-from errorbar.nets.pretrained.fetching import import_library
+from errorbar.nets.pretrained.fetch import import_library
 
 # These choose code, files or servers, or say nothing of the architecture.
 _LEFT_OUT = re.compile(

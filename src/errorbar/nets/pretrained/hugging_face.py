@@ -14,7 +14,7 @@ from errorbar.nets.base import Architecture, Preprocessing
 from errorbar.nets.layers import with_last_layer
 from errorbar.nets.pretrained import hf_config
 from errorbar.nets.pretrained.colours import GreyAsColour, bands_seen, for_bands, repeat_filters
-from errorbar.nets.pretrained.fetching import (
+from errorbar.nets.pretrained.fetch import (
     Location,
     fetch,
     folder_of,

@@ -13,7 +13,7 @@ from errorbar._errors import InputError, suggest
 from errorbar.nets.base import Architecture, Preprocessing
 from errorbar.nets.layers import ChannelsLast, PixelNet, padded
 from errorbar.nets.pretrained.colours import GreyAsColour, bands_seen, for_bands
-from errorbar.nets.pretrained.fetching import (
+from errorbar.nets.pretrained.fetch import (
     Location,
     import_library,
     reading,

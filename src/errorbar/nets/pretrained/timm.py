@@ -11,7 +11,7 @@ from errorbar._errors import InputError
 from errorbar.nets.base import NETS, Architecture, Preprocessing
 from errorbar.nets.layers import with_last_layer
 from errorbar.nets.pretrained.colours import GreyAsColour, bands_seen, for_bands
-from errorbar.nets.pretrained.fetching import (
+from errorbar.nets.pretrained.fetch import (
     Location,
     reading,
     remembered,

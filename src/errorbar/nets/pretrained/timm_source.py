@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from errorbar._errors import InputError, suggest
-from errorbar.nets.pretrained.fetching import fetch, folder_of, import_library, read_config
+from errorbar.nets.pretrained.fetch import fetch, folder_of, import_library, read_config
 
 _PLAIN = re.compile(r"\w[\w.-]*")
 # These would make timm read a file or a server, or build something that is not a backbone.

@@ -63,7 +63,7 @@ class Codes(Latent):
 
 @final
 class CodePrior(nn.Module):
-    """The law of each code, given the input and the codes that come before it, row by row.
+    """The distribution of each code, given the input and the codes that come before it, row by row.
 
     It is recurrent, so that a draw costs one small step for each cell.
     """
@@ -84,7 +84,7 @@ class CodePrior(nn.Module):
         return cross_entropy(self.last(torch.stack(states, 1)).mT, flat, reduction="none").sum(1)
 
     def draw(self, context: Maps, levels: Tensor) -> Tensor:
-        """Return the codes at these `(example, rows, columns)` quantiles of their laws."""
+        """Return the codes at these `(example, rows, columns)` quantiles of their distributions."""
         columns, state = levels.shape[2], None
         drawn = [levels.new_zeros(len(levels), dtype=torch.long)] * columns  # Codes plus one.
         for seen, level in zip(self._seen(context).unbind(1), levels.flatten(1).T, strict=True):

@@ -177,13 +177,13 @@ def narrowed(law: Tensor) -> Tensor:
 
 
 def normal_draw(law: Tensor, noise: Tensor | None = None) -> Tensor:
-    """Draw from independent normal laws. Along axis 1 come all means, then all log deviations."""
+    """Draw from independent normals. Along axis 1 come all means, then all log deviations."""
     mean, log_std = law.chunk(2, dim=1)
     return mean + log_std.exp() * (torch.randn_like(mean) if noise is None else noise)
 
 
 def normal_kl(q: Tensor, p: Tensor) -> Tensor:
-    """Return each example's KL(q || p), for laws in the form that `normal_draw` takes."""
+    """Return each example's KL(q || p), for distributions in the form that `normal_draw` takes."""
     (q_mean, q_log), (p_mean, p_log) = q.float().chunk(2, dim=1), p.float().chunk(2, dim=1)
     gap, log_ratio = (q_mean - p_mean) / p_log.exp(), q_log - p_log
     return (0.5 * (gap.square() + (2 * log_ratio).expm1()) - log_ratio).flatten(1).sum(1)

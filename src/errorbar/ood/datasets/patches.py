@@ -21,7 +21,7 @@ def shuffle_patches(
     Args:
         images: An array or tensor, which gives a NumPy array of the same shape and type. Or a list
             of arrays, Pillow images or files, which gives a list of arrays or of Pillow images.
-        channels: The axis of an array's bands, if its shape leaves doubt.
+        channels: The axis of an array's bands, if its shape is ambiguous.
     """
     for name, value, least in (("grid", grid, 2), ("seed", seed, 0)):
         if not isinstance(value, Integral) or value < least:

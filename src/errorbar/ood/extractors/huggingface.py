@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from errorbar._errors import InputError
 from errorbar.nets.pretrained import hf_config
-from errorbar.nets.pretrained.fetching import quiet
+from errorbar.nets.pretrained.fetch import quiet
 from errorbar.ood.extractors.base import Inputs, as_inputs, copied
 from errorbar.ood.extractors.named import CLASSIFIER
 from errorbar.ood.extractors.pytorch import TorchExtractor

@@ -9,7 +9,7 @@ from torch import nn
 
 from errorbar._errors import InputError, listing
 from errorbar.nets.pretrained import hf_config, timm_source
-from errorbar.nets.pretrained.fetching import fetch, folder_of, read_config, reading
+from errorbar.nets.pretrained.fetch import fetch, folder_of, read_config, reading
 from errorbar.nets.seeding import seeded
 
 CLASSIFIER = re.compile(r"For(Image|Sequence|Audio|Video)Classification")

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from errorbar._arrays import Array, Floats, floats
 from errorbar._errors import InputError, warn
-from errorbar.nets.running import turn, without_cudnn
 from errorbar.nets.surgery.tracing import keeping_modes, tensors_in
+from errorbar.nets.torch_state import turn, without_cudnn
 from errorbar.ood.extractors.base import Extractor, Inputs, Take, arguments, blaming_net
 from errorbar.ood.extractors.recipes import of_timm, timm_classes
 from errorbar.ood.reading.anatomy import OUTPUT, Layer, Site

@@ -15,10 +15,10 @@ from errorbar.ood.extractors import extractor_for
 from errorbar.ood.extractors.base import Extractor, Inputs, Take, copied
 from errorbar.ood.network import Network, Pooling
 from errorbar.ood.reading.anatomy import OUTPUT, Anatomy, Site, find_layer
-from errorbar.ood.reading.examining import examine
+from errorbar.ood.reading.examine import examine
 from errorbar.ood.reading.labels import is_classes, numbering_for
 from errorbar.ood.reading.pooling import gram_sums, pooled
-from errorbar.ood.reading.preparing import Preparer
+from errorbar.ood.reading.preparer import Preparer
 from errorbar.ood.reading.sources import batches_for
 from errorbar.ood.rows import FEATURES, INPUTS, LABELS, LOGITS, SEEN, Linear, Rows, Tap, in_blocks
 

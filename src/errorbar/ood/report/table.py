@@ -23,7 +23,7 @@ class Column(NamedTuple):
 def columns(comparison: Results) -> Iterator[Column]:
     meaning = (
         "The chance that an outlier scores above a normal example; 0.5 is guessing. Under it is "
-        "its 95% interval, for the luck of these test examples."
+        "its 95% interval, for the sampling error of these test examples."
     )
     yield Column("auroc", "AUROC", meaning, digits=4)
     meaning = (

@@ -20,9 +20,9 @@ from errorbar.data.images.sets import Picture
 from errorbar.data.images.tiles import TileGrid, side_by_side
 from errorbar.data.targets import ClassTarget
 from errorbar.heads import Categorical as Logits
-from errorbar.inference.streams import Outputs, Posterior, each
+from errorbar.inference.posterior import Outputs, Posterior, each
 from errorbar.model.predicting.summaries import ClassSummary, NumberSummary
-from errorbar.nets.running import running
+from errorbar.nets.torch_state import running
 from errorbar.prediction import Prediction, affine, concatenate
 from errorbar.training.pixels import at_rows, output_rows
 
@@ -39,7 +39,7 @@ class Result(NamedTuple):
 
     Attributes:
         totals: Shape `(draw, class or channel)`: each draw's areas or sums. A calibrated model
-            puts their law in its place.
+            puts their distribution in its place.
         draws: Shape `(draw, ...)`: each draw's labels or means.
     """
 

@@ -118,8 +118,8 @@ def selective(
     if risk is not None:
         (outcome,) = sample.flat(term)
         wrong = ~outcome if tolerance is None else np.sqrt(outcome) > tolerance
-        doubt = 1 - check_share(confidence, "confidence")
-        threshold = _bounding(uncertainty, wrong, check_share(risk, "risk"), doubt)
+        alpha = 1 - check_share(confidence, "confidence")
+        threshold = _bounding(uncertainty, wrong, check_share(risk, "risk"), alpha)
     elif threshold is None:
         share = check_share(0.8 if keep is None else keep, "keep")
         threshold = float(np.quantile(uncertainty, share, method="inverted_cdf"))
@@ -144,14 +144,14 @@ def uncertainty_of(p: Any, by: str) -> Floats:
     return getattr(p, by).ravel()
 
 
-def _bounding(uncertainty: Floats, wrong: Array, risk: float, doubt: float) -> float:
-    """Test a few quantiles by the exact binomial law, and share the doubt among them."""
+def _bounding(uncertainty: Floats, wrong: Array, risk: float, alpha: float) -> float:
+    """Test a few quantiles by the exact binomial distribution, and share `alpha` among them."""
     levels = np.arange(1, _CANDIDATES + 1) / _CANDIDATES
     for threshold in np.quantile(uncertainty, levels[::-1], method="inverted_cdf").tolist():
         # The example that sets the threshold is no random draw from below it: count it as wrong.
         kept = wrong[uncertainty <= threshold]
         mistakes = kept.sum() + (not wrong[uncertainty == threshold].all())
-        if special.bdtr(mistakes, len(kept), risk) <= doubt / _CANDIDATES:
+        if special.bdtr(mistakes, len(kept), risk) <= alpha / _CANDIDATES:
             return threshold
     warn(
         f"No threshold is proven to keep the risk within {risk:g} on "

@@ -24,7 +24,7 @@ from errorbar.data.tasks import choose_task, task_of_rows
 from errorbar.heads import Mixture, Normal, StudentT
 from errorbar.heads.base import HEADS, Head
 from errorbar.inference.method import METHODS, Method
-from errorbar.model.fitting.preparing import Encoding, Prepared, prepare
+from errorbar.model.fitting.tensors import Encoding, Prepared, prepare
 from errorbar.model.record import AnyInputs
 from errorbar.nets import MLP
 from errorbar.nets.base import Architecture

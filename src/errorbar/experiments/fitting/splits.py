@@ -33,7 +33,7 @@ class Run(NamedTuple):
 
     @property
     def training_seed(self) -> int:
-        """Folds must not share one, or its luck would count as a difference that they all show."""
+        """Folds must not share one, or its noise would count as a difference that they all show."""
         return self.seed * MOST_FOLDS + self.fold
 
 

@@ -17,7 +17,7 @@ from errorbar.data.sources.opening import parts_of
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables import Table, find_column, read_labels, warn_of_skipped_rows
 from errorbar.data.tables.table import match_column
-from errorbar.model.monitoring.watching import Ready
+from errorbar.model.monitoring.monitor import Ready
 from errorbar.model.predictor import Predictor
 from errorbar.model.record import Record
 
@@ -69,7 +69,7 @@ def _at_hand(predictor: Predictor, source: Source, size: int, *, labelled: bool)
 
 
 def labels_in(record: Record, source: Source, *, labelled: bool) -> Any:
-    """Labels that a table or a folder brings unasked are used if all are the model's classes."""
+    """Labels that a table or a folder brings along are used if all are the model's classes."""
     own: Any = None
     if isinstance(source, TableSource) and (source.y is None or source.target_names):
         table, options = source.table, source.needs.columns

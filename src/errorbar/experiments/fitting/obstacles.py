@@ -12,7 +12,7 @@ from errorbar.experiments.fitting.training import choices_for, posed_on
 from errorbar.experiments.jobs.records import key_of
 from errorbar.experiments.user_code import Code
 from errorbar.heads import Normal
-from errorbar.model.fitting.solving import isolated
+from errorbar.model.fitting.solve import isolated
 
 _FOR_ROWS = ("single", "laplace", "swag", "mc_dropout", "ensemble", "cv_ensemble")
 _FOR_IMAGES = ("single", "laplace", "swag", "mc_dropout", "cv_ensemble")

@@ -13,12 +13,12 @@ from errorbar.data.source import Batches
 from errorbar.ood.detectors.base import Detector
 from errorbar.ood.detectors.names import label
 from errorbar.ood.detectors.plans import HELD_OUT, Plan, State
-from errorbar.ood.familiar import hold_out_unseen
+from errorbar.ood.hold_out import Keys, Overlap, hold_out
 from errorbar.ood.known import KEEPS_EXAMPLES, Known, UnsuitableError
 from errorbar.ood.reading.reader import Prepared, Reader
 from errorbar.ood.rows import Rows
-from errorbar.ood.splitting import Keys, Overlap, hold_out
 from errorbar.ood.summaries import Summaries, Summary
+from errorbar.ood.trained_examples import hold_out_unseen
 from errorbar.ood.wording import named
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ def shown(blocks: Iterator[Rows], title: str, source: Batches, *, show: bool) ->
 
 
 @final
-class Lesson:
+class FitPass:
     """Detectors that have been fitted together.
 
     The held-out rows are in random order. Detectors may learn from the first third. The second

@@ -16,11 +16,11 @@ from errorbar._errors import InputError
 from errorbar.data.inputs import ColumnInputs
 from errorbar.data.source import Batches
 from errorbar.inference.method import METHODS
-from errorbar.model.monitoring.feeding import Batch, feed
+from errorbar.model.monitoring.batches import Batch, feed
 from errorbar.model.predictor import Predictor
 from errorbar.model.probe import probe_input
 from errorbar.nets.network import tensors_of
-from errorbar.nets.running import running
+from errorbar.nets.torch_state import running
 from errorbar.ood.extractors.base import Extractor, Inputs, Take
 from errorbar.ood.extractors.pytorch import TorchExtractor
 from errorbar.ood.network import Network

@@ -15,7 +15,7 @@ from errorbar.decisions import decide
 from errorbar.experiments.user_code import Code
 from errorbar.metrics import Score, Scores, Tally, evaluate
 from errorbar.metrics.calibration import LEVELS, bin_probabilities, central_coverage
-from errorbar.metrics.evaluating import answerable
+from errorbar.metrics.evaluation import answerable
 from errorbar.metrics.sample import Sample
 from errorbar.prediction import Categorical, Continuous, Prediction, UnanswerableError
 
@@ -162,7 +162,7 @@ def measure_pixels(
     tally = Tally(level=criterion.level, bins=_BINS)
     for index, (p, y) in enumerate(pairs):
         tally.add(p, y, groups=None if blocks is None else blocks[index : index + 1])
-    scores, pool, curve = tally.scores(), tally._ledger.pool(), []
+    scores, pool, curve = tally.scores(), tally._pixels.pool(), []
     if kind == "pixel labels":
         curve = pool.sums("top_bins").sum(0).tolist()
     elif pool.has("curve"):

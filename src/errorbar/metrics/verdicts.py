@@ -21,7 +21,7 @@ from errorbar.metrics.faults import (
     check_shape,
 )
 from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, refuse_ignore
-from errorbar.metrics.pixels.verdict import judge_images, new_ledger
+from errorbar.metrics.pixels.verdict import judge_images, new_tally
 from errorbar.metrics.sample import Sample, require_prediction, training_overlap, truth_of, units_of
 from errorbar.metrics.slices import Rules, rules_of
 from errorbar.metrics.summaries import rate
@@ -54,10 +54,10 @@ def verdict(
     """
     if is_pixels(p):
         refuse_features(features)
-        ledger = new_ledger(level)
+        tally = new_tally(level)
         for image in read_images(p, y, ignore, groups=groups, units=units):
-            ledger.add(image)
-        return judge_images(ledger)
+            tally.add(image)
+        return judge_images(tally)
     require_prediction(p, "verdict")
     assert isinstance(p, Prediction)
     refuse_ignore(ignore)
@@ -99,10 +99,10 @@ def combine(judged: dict[str, tuple[Verdict, float]]) -> Verdict:
         findings = [f"{k}: {' '.join((v.headline, *v.findings))}" for k, (v, _) in judged.items()]
         return Verdict(worst.status, headline, tuple(findings), worst.advice)
     failed, unclear = ([k for k in ranked if judged[k][0].status == s] for s in order[:2])
-    tally = f"Of {len(judged):,} targets, {len(failed) or 'none'} failed"
-    tally += f" ({listing(failed, most=3)})" * bool(failed)
-    tally += f", and {len(unclear):,} could not be told" * bool(unclear)
-    findings = [f"{tally}.", f"The worst is {ranked[0]}. {' '.join(worst.findings)}".strip()]
+    count_line = f"Of {len(judged):,} targets, {len(failed) or 'none'} failed"
+    count_line += f" ({listing(failed, most=3)})" * bool(failed)
+    count_line += f", and {len(unclear):,} could not be told" * bool(unclear)
+    findings = [f"{count_line}.", f"The worst is {ranked[0]}. {' '.join(worst.findings)}".strip()]
     return Verdict(worst.status, headline, tuple(findings), worst.advice)
 
 

@@ -21,7 +21,7 @@ from errorbar.data.lazy import Data
 from errorbar.data.sources.datasets import Redraw
 from errorbar.model.fitting.backtests import Plan, plan_backtests
 from errorbar.model.record import AnyInputs, AnyTargets
-from errorbar.training.batching import take
+from errorbar.training.batches import take
 
 _FEWEST_IMAGES, _FEWEST_TILES = 5, 10
 _PERIODS = 40

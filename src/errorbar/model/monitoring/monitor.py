@@ -23,7 +23,7 @@ class Ready(NamedTuple):
 
 @final
 @dataclass(frozen=True)
-class Watch:
+class ModelMonitor:
     """A monitor, and the false-alarm rate at which it flags."""
 
     monitor: "Monitor"

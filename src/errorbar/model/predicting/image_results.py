@@ -18,7 +18,7 @@ from errorbar.data.sources.opening import parts_of
 from errorbar.metrics.pixels.images import other_foreground
 from errorbar.model.predicting.encoded import section
 from errorbar.model.predicting.rows import units_in
-from errorbar.model.predicting.tiling import Result, Tiler, Wanted
+from errorbar.model.predicting.tiler import Result, Tiler, Wanted
 from errorbar.model.predicting.totals import total_law
 from errorbar.model.predictor import Predictor
 from errorbar.prediction import Prediction, annotate, concatenate
@@ -73,7 +73,7 @@ def pixels(
 
 
 def as_learnt(predictor: Predictor, result: Result, *, totals: bool) -> Result:
-    """Add what held-out images taught: sets that cover each class, and the law of the totals."""
+    """Add what held-out images taught: sets that cover each class, and the error of the totals."""
     targets: Any = predictor.record.targets
     if totals and (state := section(predictor.learnt, "totals.")):
         result = result._replace(totals=total_law(state, targets, result.p, result.picture.missing))

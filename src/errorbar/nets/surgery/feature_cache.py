@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from errorbar.nets.network import Weights
-from errorbar.nets.surgery.cut import Cut
+from errorbar.nets.surgery.frozen_prefix import Cut
 
 _MOST_NUMBERS = 2**27
 _known: ContextVar[dict[tuple[bytes, bytes], Tensor] | None] = ContextVar("known", default=None)

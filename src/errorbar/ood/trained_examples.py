@@ -8,10 +8,10 @@ from scipy.special import softmax
 from errorbar.metrics.sample import overlap_of
 from errorbar.ood.detectors.plans import Joint, Plan, Single
 from errorbar.ood.extractors.arrays import Precomputed
+from errorbar.ood.hold_out import hold_out
 from errorbar.ood.reading.anatomy import ENCODED, Anatomy, Site
 from errorbar.ood.reading.reader import Reader
 from errorbar.ood.rows import INPUTS, KEYS, LABELS, SEEN, Rows
-from errorbar.ood.splitting import hold_out
 
 _ENOUGH = 60
 

@@ -10,7 +10,7 @@ from errorbar._arrays import Array
 from errorbar._errors import InputError, count, option
 from errorbar.data.examples import Examples, key_arrays, require_rows, target_array
 from errorbar.data.image_files import COLOUR
-from errorbar.data.images import choosing, opening
+from errorbar.data.images import defaults, opening
 from errorbar.data.images.inputs import ImageInputs, depth_of
 from errorbar.data.images.labels import open_table
 from errorbar.data.images.maps import MapReading, require_one_foreground
@@ -85,7 +85,7 @@ def survey_images(request: ImageRequest, found: Any, task: Any) -> tuple[Example
         images, held_out = images + more.x, len(more.x)
         labels = None if labels is None or more.y is None else np.concatenate([labels, more.y])
 
-    sample, source = choosing.sample_of(images), _network(request.net, dense=dense)
+    sample, source = defaults.sample_of(images), _network(request.net, dense=dense)
     inputs = _inputs(request, options, sample, source, labels, dense=dense)
     inputs = inputs.model_copy(update={"column": found.column})
     if isinstance(source, Architecture):
@@ -196,11 +196,11 @@ def _inputs(
     ours, decoded = isinstance(source, Architecture), sample[0].decoded
     # Bytes are as unprepared as the file that they came from, unless a network was trained on them.
     decoded |= depth_of(sample[0].pixels) > 1 and not request.wrapping
-    expected = source.preprocessing(choosing.bands_of(sample)) if ours else None
+    expected = source.preprocessing(defaults.bands_of(sample)) if ours else None
     raw = not (ours or decoded or options.normalise or options.mean)
     stated = request.wrapping and decoded and not (dense or options.mean or options.normalise)
     if stated:
-        expected = preprocessing_of(source, choosing.bands_of(sample))
+        expected = preprocessing_of(source, defaults.bands_of(sample))
     if request.wrapping and not (raw or options.mean or expected):
         raise InputError(
             "A trained network needs images prepared as they were in its training. Pass arrays or "
@@ -212,14 +212,14 @@ def _inputs(
         # Few networks take every size, but nearly all take multiples of 32, and their own.
         alike = len({picture.pixels.shape for picture in sample}) == 1
         multiple = source.multiple if ours else 1 if alike or options.tile else 32
-        shape = choosing.choose_tile(sample, options, usual=usual, multiple=multiple)
+        shape = defaults.choose_tile(sample, options, usual=usual, multiple=multiple)
     else:
         named = labels is not None and labels.dtype.kind not in "biuf"
         crop = request.task == "classification" or (request.task is None and named)
         crop |= stated and request.task is None and getattr(source, "num_classes", 1) > 1
-        shape = choosing.choose_size(sample, options, expected, raw=raw, crop=crop)
+        shape = defaults.choose_size(sample, options, expected, raw=raw, crop=crop)
     inputs = ImageInputs(**shape, raw=raw, channels=_channels(request, options), in_units=True)
-    return inputs if raw else choosing.choose_scaling(inputs, sample, options, expected)
+    return inputs if raw else defaults.choose_scaling(inputs, sample, options, expected)
 
 
 def _describe(survey: Survey) -> str:

@@ -17,8 +17,8 @@ from torch.overrides import TorchFunctionMode
 
 from errorbar.nets.network import Network, Weights, is_plain, tensors_of
 from errorbar.nets.seeding import has_drawn, other_generators, random_state, seeded
+from errorbar.nets.surgery.cached_modules import Feed, Outputs, StandIn, slots_of
 from errorbar.nets.surgery.selection import is_inside
-from errorbar.nets.surgery.stand_ins import Feed, Outputs, StandIn, slots_of
 from errorbar.nets.surgery.tracing import copied, hooked, rows_of, tensors_in, with_module
 
 

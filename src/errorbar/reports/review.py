@@ -10,10 +10,10 @@ from errorbar._errors import InputError
 from errorbar._files import HTML_REPORT, StrPath, require_writable
 from errorbar._keywords import explains_keywords
 from errorbar.metrics import Scores, Verdict, by_class, evaluate, verdict
-from errorbar.metrics.judging import refuse_features, split_targets
 from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, refuse_ignore
-from errorbar.metrics.pixels.verdict import judge_images, new_ledger
+from errorbar.metrics.pixels.verdict import judge_images, new_tally
 from errorbar.metrics.sample import require_prediction
+from errorbar.metrics.verdicts import refuse_features, split_targets
 from errorbar.reports.page import target_part, write_page
 
 
@@ -62,23 +62,23 @@ def review_pixels(
     **alongside: Any,
 ) -> tuple[Verdict, Scores]:
     """Judge, score and perhaps write a report, in one pass. `alongside` is for `read_images`."""
-    ledger, gallery = new_ledger(level), None
+    tally, gallery = new_tally(level), None
     if path is not None:
         from errorbar.reports.cases import Gallery
 
         gallery = Gallery(level)
     for image in read_images(p, y, ignore, **alongside):
-        totals = ledger.add(image)
+        totals = tally.add(image)
         if gallery:
             gallery.add(image, totals)
-    found, scores = judge_images(ledger), ledger.scores()
-    if path is not None and gallery and ledger.kind:
+    found, scores = judge_images(tally), tally.scores()
+    if path is not None and gallery and tally.kind:
         from errorbar.reports.figures import pooled_pictures
 
-        pictures = pooled_pictures(ledger.pool(), level)
-        classes = by_class.of_pixels(ledger.pool())
+        pictures = pooled_pictures(tally.pool(), level)
+        classes = by_class.of_pixels(tally.pool())
         part = target_part("", scores, dict(scores.groups), pictures, gallery.pictures(), classes)
-        words = {"guarantee": ledger.kind.guarantee, "by_unit": "units" in ledger.kind.labels}
+        words = {"guarantee": tally.kind.guarantee, "by_unit": "units" in tally.kind.labels}
         write_page(path, found, scores, [part], title=title or "Predictions", **words)
     return found, scores
 

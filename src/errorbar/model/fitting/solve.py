@@ -11,21 +11,21 @@ from errorbar.data.examples import Examples
 from errorbar.data.folds import Rows
 from errorbar.data.tables import Columns
 from errorbar.inference.calibration import Corrected
-from errorbar.inference.streams import Networks
+from errorbar.inference.posterior import Networks
 from errorbar.inference.tuning import judged
 from errorbar.metrics import evaluate
-from errorbar.metrics.evaluating import answerable
-from errorbar.model.familiarity import Fingerprints
+from errorbar.metrics.evaluation import answerable
+from errorbar.model.fingerprints import Fingerprints
 from errorbar.model.fitting import caveats
-from errorbar.model.fitting.calibrating import calibration_of
+from errorbar.model.fitting.calibration import calibration_of
 from errorbar.model.fitting.pixel_calibration import calibrate_pixels
-from errorbar.model.fitting.posing import Choices, Posed, target_labels
+from errorbar.model.fitting.problem import Choices, Posed, target_labels
 from errorbar.model.model import Model, predictor_of
 from errorbar.model.predicting.extrapolation import measure_importance
 from errorbar.model.predictor import Predictor
 from errorbar.model.record import Record
-from errorbar.nets.running import fitting
-from errorbar.nets.surgery.recall import recalling
+from errorbar.nets.surgery.feature_cache import recalling
+from errorbar.nets.torch_state import fitting
 from errorbar.prediction import Continuous, annotate
 from errorbar.prediction.draws import Draws
 from errorbar.training.loop import Train
@@ -52,7 +52,7 @@ def _solve(posed: Posed, train: Train, columns: Columns) -> Model:
     posterior = method.posterior(fitted, problem.seed)
 
     scores = importance = None
-    doubts = [*caveats.of_data(examples, posed.encoding.targets), *posed.caveats, *fitted.caveats]
+    notices = [*caveats.of_data(examples, posed.encoding.targets), *posed.caveats, *fitted.caveats]
     if fitted.base is not None:
         caveats.require_finite(judged(posterior, *problem.held_out_data(64))[0], method.name)
     calibration = calibration_of(posed, fitted, posterior, train)
@@ -61,13 +61,13 @@ def _solve(posed: Posed, train: Train, columns: Columns) -> Model:
         posterior = Corrected(posterior, read_correction(calibration.correction))
     if calibration.held_out is not None:
         scores, found = _score(posed, *calibration.held_out)
-        doubts += found
+        notices += found
     if fitted.base is not None:
         x, y = problem.held_out_data(1024)
         # On rows that the network memorised, honest error bars would seem to do harm.
         pair = posterior if posed.retrained is None else raw, Networks(fitted.base)
         (ours, _), (plain, y) = (judged(one, x, y) for one in pair)
-        doubts += caveats.of_harm(ours, plain, y.cpu().numpy(), method.name)
+        notices += caveats.of_harm(ours, plain, y.cpu().numpy(), method.name)
     if method.core.widens and inputs.blocks:
         rng = np.random.default_rng(problem.seed)
         importance = measure_importance(posterior, problem.x[:], inputs.blocks, rng)
@@ -90,7 +90,7 @@ def _solve(posed: Posed, train: Train, columns: Columns) -> Model:
         rows=len(examples.x),
         unlabelled=examples.unlabelled,
         notes=(*examples.notes, *_of_ranges(posed), *_how_held_out(examples), *fitted.notes),
-        caveats=tuple(doubts),
+        caveats=tuple(notices),
         held_out=scores,
         facts=dict(fitted.facts),
         correction=calibration.correction,
@@ -135,12 +135,12 @@ def _score(posed: Posed, rows: Rows, draws: Draws) -> tuple[dict[str, object], l
     if not (isinstance(p, Continuous) and "coverage" in names):
         return scores, []
     head = posed.problem.head.name if posed.problem.trained is None else None
-    doubts = list(caveats.of_predictions(p, truth, examples, head, units))
-    if len(doubts) > _MOST_CAVEATS:
-        doubts[_MOST_CAVEATS - 1 :] = [
-            f"There are {len(doubts) - _MOST_CAVEATS + 1} more such doubts, of other targets."
+    notices = list(caveats.of_predictions(p, truth, examples, head, units))
+    if len(notices) > _MOST_CAVEATS:
+        notices[_MOST_CAVEATS - 1 :] = [
+            f"There are {len(notices) - _MOST_CAVEATS + 1} more such caveats, of other targets."
         ]
-    return scores, doubts
+    return scores, notices
 
 
 def _of_ranges(posed: Posed) -> list[str]:

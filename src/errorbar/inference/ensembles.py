@@ -9,7 +9,7 @@ from torch import Tensor
 from errorbar import _limits
 from errorbar.data.folds import Split
 from errorbar.inference.method import Composite, Fitted, Posterior
-from errorbar.inference.streams import Joined, Networks
+from errorbar.inference.posterior import Joined, Networks
 from errorbar.nets.seeding import substream
 from errorbar.training.loop import Train
 from errorbar.training.members import prefixed, section

@@ -13,7 +13,7 @@ from errorbar._keywords import explains_keywords
 from errorbar.metrics.calibration import CalibrationError
 from errorbar.metrics.definitions import Definition, Rates, ScoreSettings, for_labels, for_numbers
 from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, refuse_ignore
-from errorbar.metrics.pixels.scores import Ledger
+from errorbar.metrics.pixels.scores import PixelTally
 from errorbar.metrics.sample import Sample, labelled_rows, require_prediction, units_of
 from errorbar.metrics.scores import Score, Scores
 from errorbar.metrics.summaries import UndefinedError
@@ -38,7 +38,7 @@ def evaluate(
     """Return every score that is defined for `p`, each with an interval.
 
     Several targets or pixels are pooled, and `scores.targets` holds each target's own scores.
-    The intervals cover the luck of the test set only, not that of training.
+    The intervals cover the sampling error of the test set, not the randomness of training.
 
     Args:
         p: For pixels, it may also be an iterable of predictions, with `y` an iterable of truths.
@@ -92,7 +92,7 @@ class Tally:
         rates: Rates = "wilson",
     ) -> None:
         self._settings = ScoreSettings.checked(level, scores, bins, confidence, rates)
-        self._ledger = Ledger(self._settings)
+        self._pixels = PixelTally(self._settings)
         self._parts: list[Sample] = []
         self._kind: _Kind | None = None
 
@@ -112,13 +112,13 @@ class Tally:
         if not is_pixels(p):
             require_prediction(p, "evaluate")
             refuse_ignore(ignore)
-            _require_apart(True, self._ledger.kind)
+            _require_apart(True, self._pixels.kind)
             return self._add_rows(p, y, groups, units, skip_missing)
         _require_apart(self._kind, True)
-        batch = Ledger(self._settings)  # So that a batch that fails leaves no trace.
+        batch = PixelTally(self._settings)  # So that a batch that fails leaves no trace.
         for image in read_images(p, y, ignore, groups=groups, units=units):
             batch.add(image)
-        self._ledger += batch
+        self._pixels += batch
         return self
 
     def _add_rows(self, p: Any, y: Any, groups: Any, units: Any, skip_missing: bool) -> Self:
@@ -156,14 +156,14 @@ class Tally:
         self._require_same(other._kind or self._kind)
         result = Tally()
         result._settings, result._kind = self._settings, self._kind or other._kind
-        result._parts, result._ledger = self._parts + other._parts, self._ledger + other._ledger
-        _require_apart(result._kind, result._ledger.kind)
+        result._parts, result._pixels = self._parts + other._parts, self._pixels + other._pixels
+        _require_apart(result._kind, result._pixels.kind)
         return result
 
     def scores(self) -> Scores:
         """Summarise all that has been added."""
-        if self._ledger.kind is not None:
-            return self._ledger.scores()
+        if self._pixels.kind is not None:
+            return self._pixels.scores()
         if self._kind is None:
             raise InputError("There is nothing to score: no example with a true value was given.")
         self._parts = [Sample.join(self._parts)]

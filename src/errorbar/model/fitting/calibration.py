@@ -21,15 +21,21 @@ from errorbar.data.targets import ClassTarget, NumberTargets
 from errorbar.heads.base import to_floats
 from errorbar.inference.calibration import Corrected, correction_for, held_out_by, held_out_of
 from errorbar.inference.method import Fitted, Posterior
-from errorbar.inference.streams import Networks
+from errorbar.inference.posterior import Networks
 from errorbar.metrics import evaluate
-from errorbar.metrics.evaluating import answerable
+from errorbar.metrics.evaluation import answerable
 from errorbar.model.fitting.backtests import Fold, Plan
-from errorbar.model.fitting.posing import Posed
+from errorbar.model.fitting.problem import Posed
 from errorbar.model.predicting.shifts import Shift, nested_periods
 from errorbar.nets import MLP
 from errorbar.prediction import MultivariateNormal, Quantiles
-from errorbar.prediction.draws import ClassDraws, Draws, LawDraws, held_out_loss, one_after_another
+from errorbar.prediction.draws import (
+    ClassDraws,
+    DistributionDraws,
+    Draws,
+    held_out_loss,
+    one_after_another,
+)
 from errorbar.training.loop import Train
 from errorbar.training.objective import BeforeCalibration
 
@@ -99,7 +105,9 @@ def _copula(posed: Posed, rows: Rows, draws: Draws) -> dict[str, Array]:
     targets = posed.encoding.targets
     if not isinstance(targets, NumberTargets) or targets.size < 2:
         return {}
-    own = isinstance(draws, LawDraws) and isinstance(draws.laws[0], MultivariateNormal | Quantiles)
+    own = isinstance(draws, DistributionDraws) and isinstance(
+        draws.laws[0], MultivariateNormal | Quantiles
+    )
     if own or getattr(draws, "joint", False):
         return {}
     rows, some = rows[:2000], draws.at(slice(2000))
