@@ -16,6 +16,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import errorbar as eb
+from errorbar.cli import main
 
 pytestmark = [
     barely_trained,
@@ -256,6 +257,35 @@ def test_every_form_gives_the_same_numbers(kind, entry, form, tmp_path):
     folders = (tmp_path / str(index) for index in itertools.count())
     found = entry(kind, lambda i: FORMS[kind][form](*(v[i] for v in DATA[kind]), next(folders)))
     assert_allclose(found, expected(kind, entry), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    [
+        ("rows", "npz"),
+        *(("table", form) for form in ("csv", "xlsx", "parquet", "folder of parquet")),
+        *(
+            ("images", form)
+            for form in ("npz", "class folders", "list in a file", "table of files")
+        ),
+    ],
+)
+def test_the_command_takes_every_form_that_is_a_path(kind, form, tmp_path):
+    path, target = FORMS[kind][form](*(values[0] for values in DATA[kind]), tmp_path / "data")
+    data = [str(path), *["--target", target] * bool(target)]
+    data += ["--image-column", "file"] * (form == "table of files")
+    model, monitored = str(tmp_path / "model.errorbar"), str(tmp_path / "monitored.errorbar")
+    flags = ["--method", "single", "--task", "classification", "--epochs", "1"]
+    assert main(["fit", *data, *flags, "--out", model]) == 0
+    settings = {"method": "single", "task": "classification", "training": eb.Training(epochs=1)}
+    plain = eb.fit(*plainest(kind, 0), **settings)
+    assert_allclose(numbers_of(eb.load(model), kind), numbers_of(plain, kind), atol=1e-5)
+
+    flags = ["--net", model, "--inside", "--detector", "energy", "--out", monitored]
+    assert main(["ood", "fit", *data, *flags, "--false-alarm-rate", "0.3"]) == 0
+    new = plainest(kind, 1)[0]
+    scores = eb.ood.fit(plain, *plainest(kind, 0), detector="energy").score(new)
+    assert_allclose(eb.load(monitored).monitor.score(new), scores, atol=1e-5)
 
 
 def test_predictions_keep_the_index_of_rows_and_the_names_of_files(tmp_path):

@@ -79,7 +79,6 @@ def compare(
         require_writable(report, HTML_REPORT)
     if save is not None:
         check_model_path(save, "--save")
-    targets.check(data)
 
     from errorbar.data.tables import check_table_path, write_frame
     from errorbar.experiments.ranking.standings import RESULTS

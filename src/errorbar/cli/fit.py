@@ -43,7 +43,6 @@ def fit(
     """
     refuse_overwriting(out, data)
     check_model_path(out, "--out")
-    targets.check(data)
     arguments = training.arguments() | targets.arguments(data, reading)
 
     chosen: Any = read_method(method or "cv_ensemble", settings) if method or settings else None

@@ -45,16 +45,10 @@ class Targets:
     group: _Name = None
     time: _Name = None
 
-    def check(self, data: Path) -> None:
-        if self.target and self.masks:
-            raise InputError("Give --target or --masks, but not both.")
-        if not (
-            self.target or self.masks or data.expanduser().is_dir() or ".npz" in data.name.lower()
-        ):
-            raise InputError(f"Name the column of {data} to predict, with --target.")
-
     def arguments(self, data: Path, reading: Reading) -> dict[str, Any]:
         """Return them as `fit` takes them."""
+        if self.target and self.masks:
+            raise InputError("Give --target or --masks, but not both.")
         targets, drop, categorical, numeric = (
             split_names(names or [], data, reading)
             for names in (self.target, self.drop, self.categorical, self.numeric)

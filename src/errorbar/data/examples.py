@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from errorbar._arrays import Array, refuse, require_same_order, to_numpy
-from errorbar._errors import InputError, count, listing, option
+from errorbar._errors import InputError, count, listing, on_command_line, option
 from errorbar.data.inputs import matrix_of
 from errorbar.data.source import Needs, Source
 from errorbar.data.sources.arrays import ArraySource
@@ -86,7 +86,11 @@ def gather(source: Source, *, task: str | None, group: Any, time: Any) -> Exampl
     """Read rows, and their targets, groups and times."""
     whole = collected(source)
     if whole.y is None:
-        raise InputError("fit needs targets: pass y, as an array or the name of a column of x.")
+        raise InputError(
+            "Name the column to predict, with --target."
+            if on_command_line()
+            else "fit needs targets: pass y, as an array or the name of a column of x."
+        )
     if isinstance(whole, TableSource):
         return _from_table(whole, task, group, time)
     if whole.needs.columns != Columns() or any(isinstance(v, str) for v in (whole.y, group, time)):

@@ -103,29 +103,37 @@ def _open(x: Any, y: Any, needs: Needs) -> Source:
     return (FileSource if are_files(x, or_texts=needs.foreign) else ArraySource)(x, y, needs)
 
 
+def is_table_path(path: Path) -> bool:
+    """Tell a table's file or folder from images, lists of images and arrays."""
+    if path.is_dir():
+        return is_dataset(path)
+    if path.suffix.lower() == ".txt" and path.is_file():
+        return not is_image_list(path)
+    return not (is_npz(path) or path.suffix.lower() == ".npy" or is_image_name(path))
+
+
 def _of_path(given: Any, y: Any, needs: Needs) -> Source:
     path = Path(os.path.expanduser(given))  # noqa: PTH111, as Path.expanduser fails on "~text".
-    # Path.is_dir and Path.is_file fail on a long text.
-    folder, file, suffix = os.path.isdir(path), os.path.isfile(path), path.suffix.lower()  # noqa: PTH112, PTH113
+    # Path.exists fails on a long text.
+    if not (os.path.lexists(path) or is_npz(path)):
+        fix = "If it is a text, put it in a list." if needs.foreign else "Check the path."
+        raise InputError(f"There is no file or folder {given!s:.200}. {fix}")
     found: Source
-    if folder and not is_dataset(path):
+    if is_table_path(path):
+        return TableSource(given, y, needs)
+    if path.is_dir():
         found = FileSource(path, None, needs)
     elif is_npz(path):
         named = read_npz_named(path, ("features", "logits")) if needs.features else {}
         own = named.pop("y", None)
         x, own = (named, own) if named else read_npz(path)
         found = ArraySource(x, own, needs)
-    elif not os.path.lexists(path):
-        fix = "If it is a text, put it in a list." if needs.foreign else "Check the path."
-        raise InputError(f"There is no file or folder {given!s:.200}. {fix}")
-    elif suffix == ".npy" and not _is_one_image(array := read_npy(path), needs):
+    elif path.suffix.lower() == ".npy" and not _is_one_image(array := read_npy(path), needs):
         found = ArraySource(array, None, needs)
-    elif suffix == ".txt" and file and is_image_list(path):
+    elif path.suffix.lower() == ".txt":
         found = FileSource(*read_image_list(path), needs)
-    elif is_image_name(path):
-        found = FileSource([given], None, needs)
     else:
-        return TableSource(given, y, needs)
+        found = FileSource([given], None, needs)
     if isinstance(y, str) and needs.foreign:
         raise InputError(f"y={y!r} names a column, but {given} is not a table. Leave y out.")
     return found if y is None else replace(found, y=y)

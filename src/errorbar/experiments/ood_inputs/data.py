@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, final
 
 from errorbar._errors import InputError, argument
 from errorbar.data.image_files import is_npz
-from errorbar.data.image_files.folders import is_image
 from errorbar.data.image_files.npz import read_npy, read_npz
 from errorbar.data.inputs import matrix_of
 from errorbar.data.source import Needs
+from errorbar.data.sources.opening import is_table_path
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables import (
     Columns,
@@ -60,15 +60,13 @@ class Opener:
 
     def __call__(self, path: Path, target: str | None = None) -> Data:
         path, suffix = path.expanduser(), path.suffix.lower()
-        arrays, models = is_npz(path) or suffix == ".npy", list(filter(is_model, self.nets))
-        listed = suffix == ".txt" and not models and self.nets[0] is not None
-        if not (arrays or listed or path.is_dir() or is_image(path.name)):
+        if is_table_path(path):
             return self._table(path, target)
         if target is not None:
             raise InputError(
                 f"{argument('target')} names a column, but {path} is not a table. Leave it out."
             )
-        rows = self._takes_rows
+        rows, arrays = self._takes_rows, is_npz(path) or suffix == ".npy"
         if not arrays and (rows or self.nets[0] is None):
             what = "The model takes rows" if rows else f"Images need a network as {argument('net')}"
             raise InputError(f"{what}, but {path} is a folder or an image. Give a table or arrays.")

@@ -9,7 +9,7 @@ from typing import Any, final
 import numpy as np
 
 from errorbar._errors import InputError, listing, suggest
-from errorbar.data.image_files import is_npz
+from errorbar.data.sources.opening import is_table_path
 from errorbar.data.tables.encoding import detect_encoding
 from errorbar.experiments.fitting.datasets import Dataset, open_dataset
 from errorbar.experiments.ood_inputs.paths import archive_of
@@ -86,8 +86,7 @@ def _arguments(form: Source, paths: Mapping[str, Any], home: StudyFolder) -> dic
         raise InputError("Give target or masks, but not both.")
     if bool(form.test_masks) != bool(form.test and form.masks):
         raise InputError("test_masks is for the masks of test. Give it if and only if both are.")
-    whole = form.factory or paths["path"].is_dir() or is_npz(paths["path"])
-    if not (whole or form.target or form.masks):
+    if not (form.factory or form.target or form.masks) and is_table_path(paths["path"]):
         raise InputError(f"Name the column of {form.path} to predict, as in target: strength.")
     keys = ("task", "columns", "images", "group", "time", "bounds")
     given = {key: getattr(form, key) for key in keys}
