@@ -89,7 +89,7 @@ def test_a_users_file_is_refused_before_any_work(run, command, monkeypatch):
     for step in (
         "training.loop.run",
         "ood.reading.reader.Reader.read",
-        "model.predicting.imaging.pixels",
+        "model.predicting.image_results.pixels",
     ):
         monkeypatch.setattr(f"errorbar.{step}", None)
     for name in COMMANDS[command]:
