@@ -174,13 +174,24 @@ def require_same_order(index: Any, y: Any, owner: str, name: str = "y") -> None:
     other: Any = getattr(y, "index", None)
     if index is None or not hasattr(other, "equals") or index.equals(other):
         return
-    if (len(index), index.nlevels) == (len(y), other.nlevels) and index.isin(other).all():
+    if (len(index), index.nlevels) != (len(y), other.nlevels):
+        return
+    if (shared := index.isin(other)).all() or (shared.mean() > 0.5 and _crossed(index, other)):
         wanted = owner if owner.isidentifier() else "x"
         raise InputError(
-            f"{name} has the same index as {owner}, in another order. Pass "
-            f"{name}.loc[{wanted}.index] to match rows by label, or {name}.to_numpy() to match "
-            "them by position."
+            f"{name} has {'the same' if shared.all() else 'most of the same'} index as {owner}, in "
+            f"another order. Pass {name}.loc[{wanted}.index] to match rows by label, or "
+            f"{name}.to_numpy() to match them by position."
         )
+
+
+def _crossed(*indexes: Any) -> bool:
+    """Whether shared labels are out of step. One lag is meant, and 0, 1, 2... labels nothing."""
+    first, second = indexes
+    if any(not one.is_unique or list(one) == list(range(len(one))) for one in indexes):
+        return False
+    places = second.get_indexer(first)
+    return bool(np.ptp((places - np.arange(len(places)))[places >= 0]))
 
 
 def common_index(index: Any = None, /, **per_row: Any) -> Any:

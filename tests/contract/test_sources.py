@@ -21,6 +21,7 @@ from errorbar.cli import main
 pytestmark = [
     barely_trained,
     pytest.mark.filterwarnings("ignore:.*(held-out|trained on|in x too|than chance)"),
+    pytest.mark.filterwarnings("ignore:Left out '(column 1|__index_level_0__)'"),
 ]
 
 RNG = np.random.default_rng(0)
@@ -106,6 +107,12 @@ FORMS = {
         "pair": lambda x, y, _: ((frame(x, y), "label"), None),
         "frame and series": lambda x, y, _: (frame(x, y).iloc[:, :3], frame(x, y).label),
         "dictionary": lambda x, y, _: (frame(x, y).to_dict("list"), "label"),
+        "dictionary of a frame": lambda x, y, _: ({"x": frame(x, y).iloc[:, :3], "y": y}, None),
+        "csv with an index": lambda x, y, at: (saved(at / "t.csv", frame(x, y).to_csv), "label"),
+        "parquet with an index": lambda x, y, at: (
+            saved(at / "t.parquet", frame(x, y).set_axis(np.arange(len(x)) ** 2).to_parquet),
+            "label",
+        ),
         "records": lambda x, y, _: (frame(x, y).to_dict("records"), "label"),
         "polars": lambda x, y, _: (pytest.importorskip("polars").from_pandas(frame(x, y)), "label"),
         "arrow": lambda x, y, _: (pytest.importorskip("pyarrow").table(frame(x, y)), "label"),
@@ -325,3 +332,67 @@ def test_a_network_that_was_wrapped_on_a_table_takes_its_columns_by_name(tmp_pat
     truth = net(torch.tensor(X[1]).float()).softmax(1).detach()
     for x in X[1], frame(X[1], Y[1]).iloc[:, ::-1]:
         assert_allclose(eb.load(tmp_path / "model").predict(x).probs, truth, atol=1e-6)
+
+
+def test_tables_that_are_written_or_read_keep_the_index(tmp_path):
+    model, index = model_of("table"), pd.Index([f"P{i}" for i in range(60)][::-1], name="patient")
+    table = frame(X[1], Y[1]).set_axis(index)
+    table.to_parquet(tmp_path / "new.parquet")
+    monitor, chunks = eb.ood.fit(model, *plainest("table", 0)), []
+    eb.files.write_predictions(model, table, chunks.append)
+    found = [*chunks, monitor.read(table).to_frame()]
+    for one in [*found, model.predict(tmp_path / "new.parquet").to_frame()]:
+        pd.testing.assert_index_equal(one.index, index, exact=False)
+    for _ in range(2):
+        eb.files.write_predictions(model, table, tmp_path / "out.csv")
+    written = pd.read_csv(tmp_path / "out.csv", index_col="patient")
+    pd.testing.assert_frame_equal(written.iloc[:, :4], table, check_index_type=False)
+    assert "'patient' is no feature" in str(eb.fit(table, "label", method="single", training=QUICK))
+
+
+def test_rows_that_share_most_labels_must_be_in_step():
+    y = pd.Series(np.arange(20.0), index=[f"S{i}" for i in range(20)])
+    p = eb.Normal(y.drop("S5"), 1)
+    with pytest.raises(eb.InputError, match="in another order"):
+        p.log_prob(y.drop("S9"))
+    lagged = eb.Normal(y[:-1], 1).cdf(y[1:])
+    renumbered = eb.Normal(y[:-1].reset_index(drop=True), 1).cdf(y[1:].set_axis(range(19, 0, -1)))
+    assert_allclose([lagged, renumbered], 0.8413447)
+
+
+def test_no_key_or_repeated_name_is_lost():
+    with pytest.raises(eb.InputError, match="name the one to predict"):
+        eb.fit({"x": X[0, :, 0], "z": X[0, :, 1], "y": Y[0]})
+    table = frame(X[0], Y[0]).set_axis(["a", "a", "c", "label"], axis="columns")
+    assert "'a.1'" in str(eb.fit(table, "label", method="single", training=QUICK))
+
+
+def test_targets_are_picked_by_name_from_an_arrow_table():
+    table = frame(X[0], Y[0])
+    p = eb.fit(table, ["a", "b"], method="single", training=QUICK).predict(table)
+    arrow = pytest.importorskip("pyarrow").table(table.iloc[:, ::-1])
+    assert_allclose(p.cdf(arrow), p.cdf(X[0, :, :2]))
+
+
+@pytest.mark.parametrize("fitted_on", ["folders", "data set"])
+def test_numbered_classes_are_matched_by_name(fitted_on, tmp_path):
+    image_folder = pytest.importorskip("torchvision.datasets").ImageFolder
+    y = np.repeat([1, 2, 10], 10)  # torchvision numbers them 0, 2 and 1.
+    x = np.repeat(IMAGES[0][..., None], 3, axis=-1)
+    whole = in_class_folders(x, y, tmp_path / "whole")
+    part = in_class_folders(x[10:], y[10:], tmp_path / "part")  # Here they are 1 and 0.
+    data = whole if fitted_on == "folders" else image_folder(whole)
+    model = eb.fit(data, method="single", net=CNN, training=QUICK, task="classification")
+    model.save(tmp_path / "model")
+    model = eb.load(tmp_path / "model")
+    truth = -np.log(model.predict(x[10:]).probs[np.arange(20), np.repeat([2, 1], 10)]).mean()
+    forms = [part, image_folder(part), *[(x[10:], y[10:])] * (fitted_on == "folders")]
+    assert_allclose([model.evaluate(form)["nll"].value for form in forms], truth, rtol=1e-5)
+
+
+def test_numbers_that_may_be_names_or_positions_are_refused(tmp_path):
+    y = np.arange(30) % 11
+    folder = in_class_folders(IMAGES[0], y, tmp_path)
+    model = eb.fit(folder, method="single", net=CNN, training=QUICK)
+    with pytest.raises(eb.InputError, match="pass them as text"):
+        model.evaluate(IMAGES[0], y)

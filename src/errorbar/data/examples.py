@@ -52,6 +52,7 @@ class Examples:
         column: The column that named the image files.
         group_column: The column that gave `group`.
         ids: The columns that were left out as IDs, which may tell which rows are related.
+        label_names: As `Source.label_names`.
     """
 
     x: "Array | pd.DataFrame | Survey"
@@ -69,6 +70,7 @@ class Examples:
     pixel_inputs: Any = None
     group_column: str | None = None
     ids: dict[str, Array] = field(default_factory=dict)
+    label_names: tuple[str, ...] = ()
 
 
 def open_examples(x: Any, y: Any, columns: Columns, *keys: Any) -> Source:

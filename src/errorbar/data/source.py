@@ -56,6 +56,7 @@ class Batches(NamedTuple):
         classes: What the targets 0, 1 and so on are called, if the data say.
         folders: The targets are only the names of folders, which need not be the network's classes.
         columns: The names of the inputs, if they are a table's.
+        index: As `Source.index`.
     """
 
     pairs: Pairs
@@ -65,6 +66,7 @@ class Batches(NamedTuple):
     classes: Sequence[str] = ()
     folders: bool = False
     columns: Sequence[str] = ()
+    index: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,12 +76,14 @@ class Source(ABC):
     Attributes:
         y: The targets that the user gave, the names of their columns, or None if the examples
             bring their own or have none.
+        label_names: What the targets 0, 1 and so on are called, if a data set says.
         streams: Whether its examples come only as batches, and are not all at hand.
     """
 
     x: Any
     y: Any
     needs: Needs
+    label_names: tuple[str, ...] = ()
 
     streams: ClassVar[bool] = False
 

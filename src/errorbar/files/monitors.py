@@ -106,6 +106,8 @@ def fit_monitor(
         )
     rate = DEFAULT_RATE if false_alarm_rate is None else false_alarm_rate
     check_share(rate, argument("false_alarm_rate"))
+    if isinstance(net, str | os.PathLike):
+        raise InputError(f"net must be a network, but got {net!r:.60}. Open a model with eb.load.")
     own = (network := as_network(net)).net
     if inside and not is_model(own):
         raise InputError(

@@ -28,7 +28,7 @@ from errorbar.data.tables import (
     write_table,
 )
 from errorbar.files.saved_columns import SavedColumns
-from errorbar.prediction import Categorical, Prediction
+from errorbar.prediction import Categorical, Prediction, annotate
 
 if TYPE_CHECKING:
     from errorbar.model import Model
@@ -109,7 +109,8 @@ def check_output(out: StrPath | None, data: Any, options: Columns) -> FileKind:
     def own_header() -> str:
         if in_file:
             return header_of(data, options)
-        return ",".join(re.sub(r"[,\s]", " ", name) for name in read_table(data, options).names)
+        names = read_table(data, options).with_index().names
+        return ",".join(re.sub(r"[,\s]", " ", name) for name in names)
 
     def recognises(path: Path) -> bool:
         header = header_of(path)
@@ -135,7 +136,7 @@ def _calibrated(
         rows = _CELLS_AT_ONCE // max(len(names), 40) + 1
         tables = stream_table(data, options, expect=names, rows=rows)
     for table in tables:
-        yield table, saved.calibrated(calibrator, table, options)
+        yield table, annotate(saved.calibrated(calibrator, table, options), index=table.index)
     warn_of_skipped_rows(table)
 
 
@@ -148,7 +149,7 @@ def write_chunks(
         for table, p in chunks:
             width = len(p.classes) if isinstance(p, Categorical) else 1
             for rows in row_blocks(len(p), width, cells=_CELLS_AT_ONCE):
-                append(table.take(rows), p[rows].to_frame(level, sets=True))
+                append(table.take(rows).with_index(), p[rows].to_frame(level, sets=True))
             flags.update(p.flags)
             guarantee = p.guarantee
             report(flags.total())

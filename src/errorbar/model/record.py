@@ -25,6 +25,7 @@ class Record(Settings):
     Attributes:
         columns: The user's overrides that also hold for later tables.
         names: The names of the targets, if they had any.
+        label_names: What the data set of training called the classes 0, 1 and so on, if it did.
         grouped: Whether groups were held out whole.
         group: The column that gave them, if one did.
         group_correlations: How alike the errors of held-out rows in one group were.
@@ -47,6 +48,7 @@ class Record(Settings):
     targets: AnyTargets = Field(discriminator="task")
     columns: Columns = Field(default_factory=Columns)
     names: tuple[str, ...] | None
+    label_names: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
     grouped: bool = False
     group: str | None = None
     group_correlations: Correlations = ()

@@ -1,7 +1,7 @@
 """A fitted detector with its threshold, and what it makes of new examples."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
@@ -75,6 +75,7 @@ class Reading:
     names: Sequence[str] | None
     _calibration: Floats = field(repr=False)
     _caveat: str = field(repr=False)
+    _index: Any = field(default=None, repr=False)
 
     @property
     def predicted(self) -> Array | None:
@@ -109,13 +110,14 @@ class Reading:
         return thresholds.shift_test(self._threshold_scores(), self.scores)
 
     def to_frame(self) -> "pd.DataFrame":
-        """Return a row for each example."""
+        """Return a row for each example, under the index of a DataFrame that was read."""
         import pandas as pd
 
         p = self.p_values if len(self._calibration) else None
         columns = {"name": self.names, "score": self.scores, "p_value": p}
         columns |= {"predicted": self.predicted, "label": self.labels}
-        return pd.DataFrame({name: part for name, part in columns.items() if part is not None})
+        present = {name: part for name, part in columns.items() if part is not None}
+        return pd.DataFrame(present, index=self._index)
 
     def _threshold_scores(self) -> Floats:
         if self._caveat and not len(self._calibration):
@@ -221,12 +223,13 @@ class Monitor:
             scores.append(self._fitted.score(rows))
             logits += [rows.logits] if classes else []
             labels += [rows.labels] if LABELS in rows._columns else []
-        return self._reading(
+        found = self._reading(
             np.concatenate(scores),
             np.concatenate(logits) if classes else None,
             np.concatenate(labels) if labels else None,
             source.names,
         )
+        return found if source.names else replace(found, _index=source.index)
 
     def _reading(
         self,

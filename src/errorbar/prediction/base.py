@@ -224,13 +224,13 @@ class Prediction(ABC):
     def _by_name(self, y: Any) -> Any:
         """Pick this prediction's targets out of a DataFrame."""
         require_same_order(self._index, y, "the prediction")
-        columns = {str(column): column for column in getattr(y, "columns", ())}
+        columns = {str(c): c for c in getattr(y, "column_names", getattr(y, "columns", ()))}
         if not self.names or not columns or len(columns) == len(self.names) == 1:
             return y
         for name in self.names:
             if name not in columns:
                 raise InputError(f"y has no column {name!r}. {suggest(name, columns)}")
-        return y[[columns[name] for name in self.names]]
+        return np.column_stack([to_numpy(y[columns[name]], "y") for name in self.names])
 
     def _align(self, y: Array) -> tuple[Array, Shape]:
         """Return `y` in this prediction's shape, and the shape that results should take."""

@@ -49,9 +49,12 @@ def encode(labels: Array, classes: Array) -> Array:
     if unknown:
         missing = np.array([is_missing(label) for label in unknown])
         refuse(missing, "y", "NaN value", "Fill them in, or leave those examples out.")
+        spelt = {*map(str, unknown)} <= {*classes.tolist()}
         raise InputError(
             f"y has {count(len(unknown), 'label')} that the prediction does not know: "
             f"{_shown(list(dict.fromkeys(unknown)))}. Its classes are {_shown(classes.tolist())}."
+            + " If the numbers are those names, and not their positions, pass them as text."
+            * spelt
         )
     return codes.reshape(labels.shape)
 

@@ -79,6 +79,15 @@ class TorchSource(Source):
         return False
 
 
+def label_names_of(x: Any) -> tuple[str, ...]:
+    """Return the `classes` of a torchvision data set, unless it changes its targets."""
+    while isinstance(x, DataLoader | data.Subset):
+        x = x.dataset
+    names = getattr(x, "classes", None)
+    named = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    return tuple(x.classes) if named and getattr(x, "target_transform", None) is None else ()
+
+
 def in_order(source: Any) -> DataLoader[Any]:
     """Return a loader of every example in the data set's order."""
     if isinstance(source, Dataset):

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import pandas as pd
 from PIL.Image import Image
 
 from errorbar._arrays import require_same_order, to_numpy
-from errorbar._errors import InputError
+from errorbar._errors import InputError, listing
 from errorbar.data.image_files import is_npz, read_npz
 from errorbar.data.image_files.lists import is_image_list, read_image_list
 from errorbar.data.image_files.npz import read_npy, read_npz_named
@@ -21,7 +22,13 @@ from errorbar.data.source import Needs, Source
 from errorbar.data.sources.arrays import ArraySource
 from errorbar.data.sources.batches import IterableSource, is_unstacked, is_whole, split_batch
 from errorbar.data.sources.files import FileSource, are_files, is_image_name
-from errorbar.data.sources.huggingface import HuggingFaceSource, is_hf_data, is_table
+from errorbar.data.sources.huggingface import (
+    HuggingFaceSource,
+    class_names,
+    is_hf_data,
+    is_table,
+    label_column,
+)
 from errorbar.data.sources.keras import KerasSource, is_py_dataset, several_inputs
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.sources.tensorflow import TensorFlowSource
@@ -49,7 +56,7 @@ def parts_of(source: Source, size: int, *, labelled: bool = False) -> Iterator[S
     """Yield sources that fit in memory: a stream's batches, a file's chunks, or else itself."""
     if source.streams:
         pairs = source.batches(size, labelled=labelled).pairs
-        return (_open(x, y if labelled else None, source.needs) for x, y in pairs)
+        return (_part(source, x, y if labelled else None) for x, y in pairs)
     chunked = isinstance(source, TableSource) and not labelled
     return source.chunks() if chunked else iter([source])  # type: ignore[attr-defined]
 
@@ -62,17 +69,26 @@ def collected(source: Source) -> Source:
     if not pairs or any(y is None for _, y in pairs):
         raise InputError("x must give batches of (inputs, targets), but it gave no targets.")
     x, y = map(_concatenated, zip(*pairs, strict=True))
-    return _open(x, y, source.needs)
+    return _part(source, x, y)
+
+
+def _part(stream: Source, x: Any, y: Any) -> Source:
+    return replace(_open(x, y, stream.needs), label_names=stream.label_names)
 
 
 def _open(x: Any, y: Any, needs: Needs) -> Source:
     if isinstance(x, Source):
         return replace(x, y=x.y if y is None else y, needs=needs)
     if is_hf_data(x):
-        table = is_table(x, y, needs)
-        return TableSource(x.to_pandas(), y, needs) if table else HuggingFaceSource(x, y, needs)
+        if is_table(x, y, needs):
+            return TableSource(x.to_pandas(), y, needs)
+        column = label_column(x, y if isinstance(y, str) else None, needed=False)
+        return HuggingFaceSource(x, y, needs, class_names(x, column))
     if isinstance(x, str | os.PathLike):
         return _of_path(x, y, needs)
+    if isinstance(x, Mapping) and any(map(is_frame, x.values())):
+        x, own = split_batch(x, Needs())
+        return _open(x, own if y is None else y, needs)
     first = x[0] if isinstance(x, list) and x else x
     named = isinstance(first, Mapping) and isinstance(y, str) and y in first
     if isinstance(first, Mapping) and first is not x and (named or needs.by_name):
@@ -82,9 +98,9 @@ def _open(x: Any, y: Any, needs: Needs) -> Source:
     if (torch := sys.modules.get("torch.utils.data")) and isinstance(
         x, torch.Dataset | torch.DataLoader
     ):
-        from errorbar.data.sources.datasets import TorchSource
+        from errorbar.data.sources.datasets import TorchSource, label_names_of
 
-        return TorchSource(x, y, needs)
+        return TorchSource(x, y, needs, label_names_of(x))
     if hasattr(x, "element_spec") and "tensorflow" in sys.modules:
         return TensorFlowSource(x, y, needs)
     if is_py_dataset(x):
@@ -95,7 +111,12 @@ def _open(x: Any, y: Any, needs: Needs) -> Source:
     if needs.foreign and not is_whole(x):
         raise InputError(f"x must be an array, a data set or batches, but got {x!r:.60}.")
     if isinstance(x, Mapping):
-        x, own = split_batch(x, needs)
+        keys, (x, own) = [*x], split_batch(x, needs)
+        if not needs.foreign and len(keys) > 1 + (own is not None) and _is_column(x):
+            raise InputError(
+                f"x has the keys {listing(keys)}, and only one of them would be an input. If they "
+                "are columns, name the one to predict, as in y='y'."
+            )
         y = own if y is None else y
     if not is_unstacked(x):
         return ArraySource(x, y, needs)
@@ -137,6 +158,10 @@ def _of_path(given: Any, y: Any, needs: Needs) -> Source:
     if isinstance(y, str) and needs.foreign:
         raise InputError(f"y={y!r} names a column, but {given} is not a table. Leave y out.")
     return found if y is None else replace(found, y=y)
+
+
+def _is_column(x: Any) -> bool:
+    return isinstance(next(iter(x), None), Real) if isinstance(x, Iterable) else False
 
 
 def _is_one_image(array: Any, needs: Needs) -> bool:

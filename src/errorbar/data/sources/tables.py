@@ -25,6 +25,7 @@ from errorbar.data.tables import (
     read_table,
     stream_table,
     warn_of_skipped_rows,
+    without_index,
 )
 from errorbar.data.tables.text import fold, spell
 
@@ -35,7 +36,9 @@ class TableSource(Source):
 
     @property
     def index(self) -> Any:
-        return self.x.index if isinstance(self.x, pd.DataFrame) else None
+        if isinstance(self.x, pd.DataFrame):
+            return self.x.index
+        return None if self.in_memory else self.table.index
 
     @cached_property
     def in_memory(self) -> bool:
@@ -106,6 +109,8 @@ class TableSource(Source):
         names = [name for name in table.names if name != but]
         if {*known} & {*names}:
             names = [find_column(table, name, role="input") for name in known]
+        else:
+            names = without_index(table, names, self.needs.columns)
         if isinstance(self.x, pd.DataFrame):
             places = {name: place for place, name in enumerate(table.names)}
             return self.x.iloc[:, [places[name] for name in names]]

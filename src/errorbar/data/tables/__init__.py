@@ -5,7 +5,7 @@ and the `Schema` reads any later table to the same values, however that one was 
 """
 
 from errorbar.data.tables.columns import Column, Columns
-from errorbar.data.tables.infer import infer_schema, read_column
+from errorbar.data.tables.infer import infer_schema, read_column, without_index
 from errorbar.data.tables.read import frame_of_rows, is_frame, read_head, read_table, stream_table
 from errorbar.data.tables.schema import Schema, read_bounds, read_labels
 from errorbar.data.tables.table import Table, find_column, warn_of_skipped_rows
@@ -30,6 +30,7 @@ __all__ = [
     "read_table",
     "stream_table",
     "warn_of_skipped_rows",
+    "without_index",
     "write_frame",
     "write_table",
 ]

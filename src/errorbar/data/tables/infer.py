@@ -65,6 +65,11 @@ def read_column(
     return _read(cells, chosen or kinds.guess_kind(cells), feature=False, guessed=not chosen)
 
 
+def without_index(table: Table, names: Collection[str], columns: Columns) -> list[str]:
+    """Leave out any index that pandas saved with the table."""
+    return [name for name in names if not kinds.is_index(Cells(table, name, columns))]
+
+
 def _find(table: Table, names: Collection[str], role: str) -> set[str]:
     return {find_column(table, name, role=role) for name in names}
 

@@ -12,7 +12,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from errorbar._errors import InputError, count, warn
+from errorbar._errors import InputError, count, listing, warn
 from errorbar._files import StrPath
 from errorbar.data.tables import delimited, parquet, workbook
 from errorbar.data.tables.columns import Columns
@@ -47,7 +47,10 @@ class _File(NamedTuple):
 
 def is_frame(x: object) -> bool:
     """Say whether `x` is a DataFrame of pandas, polars, Arrow or the like."""
-    return isinstance(nw.from_native(x, pass_through=True), nw.DataFrame | nw.LazyFrame)
+    # narwhals refuses repeated names, which pandas allows.
+    return isinstance(x, pd.DataFrame) or isinstance(
+        nw.from_native(x, pass_through=True), nw.DataFrame | nw.LazyFrame
+    )
 
 
 def frame_of_rows(x: Any) -> Any:
@@ -77,7 +80,12 @@ def read_table(
         frame = _to_pandas(source)
         delimited.require_narrow(frame.shape[1], "The DataFrame")
         origin = Origin("the DataFrame", "the row with index", decimal=columns.decimal)
-        return _of_frame(frame, frame.index, origin)
+        named = [name for name in frame.index.names if name is not None]
+        labelled = bool(named) or not frame.index.equals(pd.RangeIndex(len(frame)))
+        table = _of_frame(frame, frame.index, replace(origin, labelled=labelled))
+        if unread := [name for name in named if name not in frame.columns]:
+            table.notes.append(f"The index {listing(unread)} is no feature, unless it is reset.")
+        return table
     with _explaining(source) as path:
         file = _open(path, columns, expect)
         size = 2_000 if file.origin.dialect else _CHUNK  # So few lines stay in the CPU's cache.

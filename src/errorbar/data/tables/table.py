@@ -28,6 +28,7 @@ class Origin:
         decimal: The decimal mark that the user named.
         rows: How many the whole of a streamed table has.
         index: The columns of a Parquet file that hold the index of a DataFrame.
+        labelled: It is a DataFrame whose index does more than count its rows.
         metadata: That of a Parquet file, from which pandas restores its types and index.
         reopen: Reads a streamed table again from its start.
         settled: Decisions about the whole table, so that each is made once.
@@ -39,6 +40,7 @@ class Origin:
     decimal: str | None = None
     rows: int = 0
     index: Sequence[str] = ()
+    labelled: bool = False
     metadata: dict[bytes, bytes] | None = None
     reopen: "Callable[[], Iterator[Table]] | None" = None
     settled: dict[object, Any] = field(default_factory=dict)
@@ -91,6 +93,25 @@ class Table:
         return {
             str(name): c.to_numpy(object) for name, c in next(self.blocks(), self).cells.items()
         }
+
+    @property
+    def index(self) -> "pd.Index[Any] | None":
+        """That of the DataFrame which it is, or which was saved as Parquet, if that has its own."""
+        if saved := [name for name in self.origin.index if name in self.places]:
+            own = [None if name.startswith("__index_level_") else name for name in saved]
+            return self.cells.set_index(saved).index.set_names(own)
+        return self.positions if self.origin.labelled else None
+
+    def with_index(self) -> "Table":
+        """Put a DataFrame's own index before its columns, as a file has no other place for it."""
+        if not self.origin.labelled:
+            return self
+        levels = self.positions.to_frame(index=False)
+        levels.columns = pd.Index([str(name or "index") for name in self.positions.names])
+        levels = levels.loc[:, [name == "index" or name not in self.places for name in levels]]
+        header = [*levels.columns, *(self.header or ())]
+        data = pd.concat([levels, self.cells], axis="columns")
+        return replace(self, data=data, places=unique_names(header, []), header=header)
 
     def series(self, name: str) -> "pd.Series[Any]":
         """Return one column's cells, indexed from 0."""

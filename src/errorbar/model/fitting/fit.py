@@ -110,6 +110,7 @@ def fit_quietly(
         else:
             examples = gather(data, task=choices.task, group=group, time=time)
             examples = with_held_out(examples, more, choices.task)
+        examples = replace(examples, label_names=data.label_names)
         if method is None and net is None and head is None and _is_tiny(examples, choices):
             choices = replace(choices, method=GP(features=512))
         posed = pose(examples, choices, source, *standardise(examples, choices, source))

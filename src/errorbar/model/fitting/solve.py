@@ -71,11 +71,14 @@ def _solve(posed: Posed, train: Train, columns: Columns) -> Model:
     if method.core.widens and inputs.blocks:
         rng = np.random.default_rng(problem.seed)
         importance = measure_importance(posterior, problem.x[:], inputs.blocks, rng)
+    classes = getattr(posed.encoding.targets, "classes", ())
+    numbered = classes == tuple(range(len(examples.label_names)))
     record = Record(
         inputs=inputs,
         targets=posed.encoding.targets,
         columns=columns.for_later_files(),
         names=examples.names,
+        label_names=examples.label_names if numbered else (),
         grouped=examples.group is not None,
         group=examples.group_column,
         group_correlations=calibration.group_correlations,

@@ -17,7 +17,7 @@ from errorbar.data.images.maps import PixelTargets
 from errorbar.data.images.settings import Images
 from errorbar.data.inputs import RawInputs, matrix_of
 from errorbar.data.sources.tables import TableSource
-from errorbar.data.tables import Columns, infer_schema
+from errorbar.data.tables import Columns, infer_schema, without_index
 from errorbar.data.targets import ClassTarget, NumberTargets, fit_targets
 from errorbar.data.tasks import choose_task, task_of_rows
 from errorbar.heads import Binary, Point
@@ -152,7 +152,7 @@ def _gather(
     more = None if held_out is None else open_examples(held_out, None, Columns())
     request = ImageRequest(source, net, choices.task, choices.images, None, None, more, True, show)
     if request.is_for_images:
-        examples = gather_images(request)[0]
+        examples = replace(gather_images(request)[0], label_names=source.label_names)
         survey: Any = examples.x
         return examples, survey.inputs, torch.zeros(2, *survey.inputs.shape)
     if isinstance(source, TableSource) and source.y is not None:
@@ -170,7 +170,7 @@ def _as_numbers(source: TableSource, task: str | None) -> Examples:
     """Take all of a table's columns but the targets, in its order and as they are."""
     table, (labelled, found) = source.table, table_targets(source, task, None, None)
     targets = found.names if source.target_names and found.names else ()
-    others = tuple(name for name in table.names if name not in targets)
+    others = tuple(n for n in without_index(table, table.names, Columns()) if n not in targets)
     schema = infer_schema(table, Columns(numeric=others), exclude=targets, keep=others)[0]
     return replace(found, x=matrix_of(source, schema)[labelled], schema=schema)
 

@@ -18,6 +18,7 @@ from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables import Table, find_column, read_labels, warn_of_skipped_rows
 from errorbar.data.tables.table import match_column
 from errorbar.model.monitoring.monitor import Ready
+from errorbar.model.predicting.truth import as_classes, folder_labels
 from errorbar.model.predictor import Predictor
 from errorbar.model.record import Record
 
@@ -65,7 +66,7 @@ def _at_hand(predictor: Predictor, source: Source, size: int, *, labelled: bool)
             seen = np.column_stack([fingerprints.learnt(keys), sure])  # As `Extractor.seen`.
             yield Batch(x, seen), None if labels is None else labels[rows]
 
-    return Batches(pairs(), len(values), labels, names)
+    return Batches(pairs(), len(values), labels, names, index=source.index)
 
 
 def labels_in(record: Record, source: Source, *, labelled: bool) -> Any:
@@ -85,9 +86,9 @@ def labels_in(record: Record, source: Source, *, labelled: bool) -> Any:
             f"The target {source.y!r} names a column, but x is not a table. Leave it out."
         )
     elif source.y is not None:
-        return source.y
+        return as_classes(record, source.y, source.label_names) if source.label_names else source.y
     elif isinstance(source, FileSource) and source.folder and labelled:
-        own = np.array([name.partition("/")[0] for name in source.names], dtype=object)
+        own = folder_labels(record, (name.partition("/")[0] for name in source.names))
     return None if own is None or _as_classes(record, own)[1].any() else own
 
 

@@ -1,11 +1,12 @@
 """Read the true values for a model's predictions of rows or whole images."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from errorbar._arrays import to_numpy
+from errorbar._arrays import Array, to_numpy
 from errorbar._errors import InputError, count, option
 from errorbar.data.image_files import class_folders
 from errorbar.data.source import Source
@@ -30,7 +31,7 @@ def target_columns(record: Record, source: TableSource) -> list[str]:
     if len(names) != wanted:
         raise InputError(
             f"This model has {count(wanted, 'target')}. "
-            f"Name the column of each, in order, with {option('target', 'NAME')}."
+            f"Name the column of each, in order, with {option('y', 'NAME', flag='target')}."
         )
     return [find_column(source.table, name, role="target") for name in names]
 
@@ -47,5 +48,36 @@ def truth_in(record: Record, source: Source) -> Any:
         return to_numpy(source.y, "y") if isinstance(source.y, list) else source.y
     if not (isinstance(source, FileSource) and source.folder):
         raise InputError("This needs the true values: pass y.")
-    known = {str(label): label for label in record.classes}  # Folders name classes in text.
-    return pd.Series([known.get(name, name) for name in class_folders(source.folder)[1]]).to_numpy()
+    return folder_labels(record, class_folders(source.folder)[1])
+
+
+def folder_labels(record: Record, names: Iterable[str]) -> Array:
+    """Return the classes that some names stand for. Unknown ones stay as they are."""
+    known: dict[str, Any] = {str(label): label for label in record.classes}
+    if {*(names := list(names))} <= {*record.label_names}:
+        known = {name: number for number, name in enumerate(record.label_names)}
+    return pd.Series([known.get(name, name) for name in names]).to_numpy()
+
+
+def as_classes(record: Record, y: Any, names: Sequence[str]) -> Any:
+    """Translate whole numbers into the model's classes, where it is plain what they stand for.
+
+    torchvision numbers its folders in the order 0, 1, 10, 2, so a number need not be its name.
+
+    Args:
+        names: What the data call the numbers, if they do.
+    """
+    texts = [label for label in record.classes if isinstance(label, str)]
+    if not (known := {*record.label_names, *texts}) or y is None:
+        return y
+    if (given := to_numpy(y, "y")).dtype.kind not in "iu":
+        return y
+    numbers, inverse = np.unique(given, return_inverse=True)
+    if names and all(0 <= number < len(names) for number in numbers):
+        called = [names[number] for number in numbers]
+    else:
+        called, ranks = [*map(str, numbers)], sorted(texts)
+        counted = all(0 <= number < len(ranks) for number in numbers)
+        if not texts or (counted and called != [ranks[number] for number in numbers]):
+            return y
+    return folder_labels(record, called)[inverse].reshape(given.shape) if {*called} <= known else y

@@ -25,6 +25,7 @@ def batches_for(
     forward = getattr(type(net), "forward", None)
     needs = Needs(
         foreign=True,
+        by_name=bool(columns),
         expect=columns,
         column=network.images.column if network.images else None,
         keywords=inspect.signature(forward).parameters
@@ -34,9 +35,9 @@ def batches_for(
         features=net is None or type(net) in (tuple, list),
         ordered=ordered,
     )
-    found = open_source(x, y, needs).batches(network.batch_size, labelled=labelled)
+    found = (source := open_source(x, y, needs)).batches(network.batch_size, labelled=labelled)
     pairs = ((x, None if y is None else to_numpy(y, "y")) for x, y in found.pairs)
-    return found._replace(pairs=pairs)
+    return found._replace(pairs=pairs, index=source.index)
 
 
 def _keras_inputs(net: Any) -> dict[str, Any]:
