@@ -336,7 +336,7 @@ def test_a_network_that_was_wrapped_on_a_table_takes_its_columns_by_name(tmp_pat
 
 def test_tables_that_are_written_or_read_keep_the_index(tmp_path):
     model, index = model_of("table"), pd.Index([f"P{i}" for i in range(60)][::-1], name="patient")
-    table = frame(X[1], Y[1]).set_axis(index)
+    table = frame(X[0], Y[0]).set_axis(index)
     table.to_parquet(tmp_path / "new.parquet")
     monitor, chunks = eb.ood.fit(model, *plainest("table", 0)), []
     eb.files.write_predictions(model, table, chunks.append)
@@ -388,6 +388,8 @@ def test_numbered_classes_are_matched_by_name(fitted_on, tmp_path):
     truth = -np.log(model.predict(x[10:]).probs[np.arange(20), np.repeat([2, 1], 10)]).mean()
     forms = [part, image_folder(part), *[(x[10:], y[10:])] * (fitted_on == "folders")]
     assert_allclose([model.evaluate(form)["nll"].value for form in forms], truth, rtol=1e-5)
+    with pytest.raises(eb.InputError, match="their labels disagree"):
+        eb.wrap(CNN.build(3, 3), image_folder(whole), held_out=image_folder(part))
 
 
 def test_numbers_that_may_be_names_or_positions_are_refused(tmp_path):
@@ -396,3 +398,18 @@ def test_numbers_that_may_be_names_or_positions_are_refused(tmp_path):
     model = eb.fit(folder, method="single", net=CNN, training=QUICK)
     with pytest.raises(eb.InputError, match="pass them as text"):
         model.evaluate(IMAGES[0], y)
+
+
+def test_a_row_of_units_must_agree_with_that_of_training(tmp_path):
+    def file(units):
+        body = frame(X[0], Y[0]).to_csv(index=False, header=False)
+        (path := tmp_path / "t.csv").write_text(f"a,b,c,label\n{units}\n{body}")
+        return path
+
+    eb.fit(file("kg,mm,s,-"), "label", method="single", training=QUICK).save(tmp_path / "model")
+    model = eb.load(tmp_path / "model")
+    with pytest.warns(eb.ErrorbarWarning, match="Skipped the units"):
+        found = model.predict(file("[KG],(mm),-,-"))
+    assert_allclose(found.probs, model.predict(frame(X[0], Y[0])).probs)
+    with pytest.raises(eb.InputError, match="gives 'a' in lb, but training had it in kg"):
+        model.predict(file("lb,mm,s,-"))

@@ -84,6 +84,19 @@ def open_examples(x: Any, y: Any, columns: Columns, *keys: Any) -> Source:
     return source if isinstance(source, TorchSource) and source.order else collected(source)
 
 
+def open_held_out(held_out: Any, training: Source) -> Source | None:
+    if held_out is None:
+        return None
+    more = open_examples(held_out, None, training.needs.columns)
+    ours, theirs = training.label_names, more.label_names
+    if {*ours} & {*theirs} and theirs != ours[: len(theirs)]:
+        raise InputError(
+            f"held_out numbers the classes {listing(theirs)}, but x numbers {listing(ours)}, so "
+            "their labels disagree. Give both the same classes, or pass the folders' paths."
+        )
+    return more
+
+
 def gather(source: Source, *, task: str | None, group: Any, time: Any) -> Examples:
     """Read rows, and their targets, groups and times."""
     whole = collected(source)

@@ -83,6 +83,7 @@ class Column(Settings):
         levels: A category's values: numbers in numeric order, then text in code point order.
             A feature keeps none that only one row has. A constant column has its one value.
         unit: What went with every number, as in "39.1 mm" or "$5". A later file may leave it out.
+        stated_unit: What a row of units under the header said.
         description: A phrase for the user, such as "number, 6 missing".
         spelling: What a later file may be too short to show: "dd/mm/yyyy" for dates, "hh.mm" for
             times that look like numbers, "0/1" for numbers that could be saved as booleans. A
@@ -95,6 +96,7 @@ class Column(Settings):
     kind: Kind
     levels: tuple[str, ...] = ()
     unit: str = ""
+    stated_unit: str = Field(default="", exclude_if=lambda unit: not unit)
     description: str = ""
     spelling: str = ""
     zone: str | None = Field(default=None, pattern=_ZONE, exclude_if=lambda zone: zone is None)

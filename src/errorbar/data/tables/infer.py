@@ -41,7 +41,7 @@ def infer_schema(
             continue
         cells = Cells(table, name, columns)
         column, read = _read_feature(cells, forced.get(name), keep=name in kept)
-        found.append(column)
+        found.append(column.model_copy(update={"stated_unit": table.origin.units.get(name, "")}))
         if column.kind != "ignored":
             values[name] = read
     return Schema(columns=tuple(found)), as_frame(values, len(table))

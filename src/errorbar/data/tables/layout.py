@@ -28,12 +28,14 @@ class Layout:
     Attributes:
         header: None if the file starts with data.
         start: The first line that can hold data.
+        units: The cells of a row of units under the header, if there is one.
     """
 
     header: list[str] | None
     width: int
     start: int
     notes: list[str]
+    units: Sequence[str] = ()
 
 
 @final
@@ -97,12 +99,12 @@ def find_layout(head: Sequence[Record], expect: Sequence[str], origin: Origin) -
     top, named = _find_top(rows[:_DEEPEST_HEADER], valued, width, {fold(name) for name in expect})
 
     notes = [f"Skipped {count(top, 'row')} above the table."] if top else []
-    first = top + named
+    first, units = top + named, list[str]()
     if not named:
         notes.append("There is no header, so the columns are 'column 1', 'column 2' and so on.")
     elif first < len(rows) - 1 and _is_units(rows[first], valued):
         notes.append(SkippedRows(f"Skipped the units on {origin.unit} {filled[first][0]}."))
-        first += 1
+        first, units = first + 1, [cell.strip("()[] -") for cell in rows[first]]
     line, header = filled[top]
     if origin.dialect and origin.dialect.separator == " " and header[0] == "#":
         header = header[1:]  # NumPy's savetxt writes the header as a comment.
@@ -114,7 +116,7 @@ def find_layout(head: Sequence[Record], expect: Sequence[str], origin: Origin) -
     width = min(len(header), max(map(_extent, [header, *body])))
     above = filled[first - 1][0] if named else line - 1
     start = next((line for line, _ in head if line > above), sys.maxsize)
-    return Layout(header[:width] if named else None, width, start, notes)
+    return Layout(header[:width] if named else None, width, start, notes, units)
 
 
 def _has_row_names(header: list[str], body: list[list[str]], origin: Origin) -> bool:

@@ -164,6 +164,7 @@ def _open(path: Path, columns: Columns, expect: Sequence[str]) -> _File:
     layout = find_layout(head, expect, origin)
     notes, width = notes + layout.notes, layout.width
     places = unique_names([clean(name) for name in layout.header or [""] * width], notes)
+    origin = replace(origin, units=dict(zip(places, layout.units, strict=False)))
 
     def chunks(size: int, check: RowCheck | None = None) -> Iterator[Table]:
         is_data = (check or RowCheck(width, origin)).is_data

@@ -34,6 +34,13 @@ class Schema(Settings):
         not among the levels is passed through.
         """
         names = _locate(table, [column.name for column in self.used], self.columns)
+        for column in self.used:
+            unit = table.origin.units.get(names[column.name])
+            if unit and column.stated_unit not in ("", unit):
+                raise InputError(
+                    f"{table.origin.name} gives {column.name!r} in {unit}, but training had it in "
+                    f"{column.stated_unit}. Convert it, or spell the unit as in training."
+                )
         values = {c.name: _reread(Cells(table, names[c.name], columns), c) for c in self.used}
         return as_frame(values, len(table))
 

@@ -29,6 +29,7 @@ class Origin:
         rows: How many the whole of a streamed table has.
         index: The columns of a Parquet file that hold the index of a DataFrame.
         labelled: It is a DataFrame whose index does more than count its rows.
+        units: What a row of units says of each column, in lower case.
         metadata: That of a Parquet file, from which pandas restores its types and index.
         reopen: Reads a streamed table again from its start.
         settled: Decisions about the whole table, so that each is made once.
@@ -41,6 +42,7 @@ class Origin:
     rows: int = 0
     index: Sequence[str] = ()
     labelled: bool = False
+    units: dict[str, str] = field(default_factory=dict)
     metadata: dict[bytes, bytes] | None = None
     reopen: "Callable[[], Iterator[Table]] | None" = None
     settled: dict[object, Any] = field(default_factory=dict)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from errorbar._keywords import explains_keywords
-from errorbar.data.examples import Examples, gather, open_examples, with_held_out
+from errorbar.data.examples import Examples, gather, open_examples, open_held_out, with_held_out
 from errorbar.data.images.settings import Images
 from errorbar.data.tables import Columns
 from errorbar.data.tasks import choose_task
@@ -101,7 +101,7 @@ def fit_quietly(
     with isolated(choices):  # Data sets and factories may draw random numbers too.
         named, show = None if net is None else source, choices.training.progress
         data = open_examples(x, y, columns, group, time)
-        more = None if held_out is None else open_examples(held_out, None, columns)
+        more = open_held_out(held_out, data)
         request = ImageRequest(
             data, named, choices.task, choices.images, group, time, more, progress=show
         )

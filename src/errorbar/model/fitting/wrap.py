@@ -11,7 +11,14 @@ from torch import nn
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count, listing
 from errorbar._keywords import explains_keywords
-from errorbar.data.examples import Examples, gather, open_examples, table_targets, with_held_out
+from errorbar.data.examples import (
+    Examples,
+    gather,
+    open_examples,
+    open_held_out,
+    table_targets,
+    with_held_out,
+)
 from errorbar.data.folds import Split
 from errorbar.data.images.maps import PixelTargets
 from errorbar.data.images.settings import Images
@@ -149,7 +156,7 @@ def _gather(
 ) -> tuple[Examples, AnyInputs, torch.Tensor]:
     """Return the examples, how they reach the network, and an input with which to try it."""
     source, show = open_examples(x, y, Columns()), choices.training.progress
-    more = None if held_out is None else open_examples(held_out, None, Columns())
+    more = open_held_out(held_out, source)
     request = ImageRequest(source, net, choices.task, choices.images, None, None, more, True, show)
     if request.is_for_images:
         examples = replace(gather_images(request)[0], label_names=source.label_names)
