@@ -205,3 +205,23 @@ def test_a_timm_model_prepares_image_files_as_timm_does(tmp_path):
     model = eb.wrap(net, files, expected.argmax(1), method="single", calibrate=False)
     assert "pretrained_cfg" in str(model)
     assert model.predict(files).probs == pytest.approx(expected, abs=0.03)
+
+
+def wrapped_on_names(names, of_outputs):
+    """Wrap a network that is always right, and whose output i is `names[of_outputs[i]]`."""
+    net, outputs = nn.Linear(len(names), len(names), bias=False), np.arange(120) % len(names)
+    net.weight.data = 6 * torch.eye(len(names))
+    x = np.eye(len(names))[outputs] + 0.05 * np.random.default_rng(0).normal(size=(120, len(names)))
+    y = np.array(names)[of_outputs][outputs]
+    return eb.wrap(net, x, y, method="single", calibrate=False).predict(x).label, y
+
+
+@pytest.mark.parametrize("order", [np.arange(12), np.argsort(np.arange(12).astype(str))])
+def test_names_that_are_numbers_take_the_order_of_the_network(order):
+    assert_array_equal(*wrapped_on_names(np.arange(12).astype(str), order))
+
+
+def test_labels_that_the_network_has_in_another_order_are_refused():
+    assert_array_equal(*wrapped_on_names(["high", "low", "medium"], [0, 1, 2]))
+    with pytest.raises(eb.InputError, match="100% if they are 'low', 'medium', 'high'"):
+        wrapped_on_names(["high", "low", "medium"], [1, 2, 0])

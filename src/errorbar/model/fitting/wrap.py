@@ -35,6 +35,7 @@ from errorbar.inference.posterior import Networks
 from errorbar.inference.tuning import judged
 from errorbar.metrics.sample import overlap_of
 from errorbar.model.fingerprints import Fingerprints, input_hashes
+from errorbar.model.fitting.class_order import in_network_order
 from errorbar.model.fitting.image_examples import ImageRequest, gather_images
 from errorbar.model.fitting.problem import Choices, Posed, pose, takes_tokens, target_labels
 from errorbar.model.fitting.retrained_copies import retrained_centres
@@ -134,11 +135,12 @@ def wrap_quietly(
         head, targets = _as_trained(examples, choices, width)
         if examples.reading is not None:
             targets = PixelTargets(**examples.reading.model_dump(), rows=targets)
-        encoding, needs_raw = Encoding(inputs, targets), not isinstance(head, Point)
-        posed = pose(
-            examples, choices, copies[0], head, encoding, needs_raw=needs_raw, wrapping=True
-        )
-        problem = _with_networks(posed.problem, copies)
+        posed = _pose(examples, choices, copies, head, Encoding(inputs, targets))
+        if isinstance(targets, ClassTarget) and targets != (
+            ordered := in_network_order(targets, posed.problem)
+        ):
+            posed = _pose(examples, choices, copies, head, Encoding(inputs, ordered))
+        problem = posed.problem
         if problem.holds_out:
             _require_new(posed)
         else:
@@ -146,9 +148,15 @@ def wrap_quietly(
             how = "the training examples" if retrained is None else "copies trained again in folds"
             notes = [*examples.notes, f"Nothing was held out, so {how} set the spread."]
             posed = replace(posed, examples=replace(examples, notes=notes), retrained=retrained)
-        return solve(
-            replace(posed, problem=problem, caveats=tuple(_caveats(problem))), train, Columns()
-        )
+        return solve(replace(posed, caveats=tuple(_caveats(problem))), train, Columns())
+
+
+def _pose(
+    examples: Examples, choices: Choices, nets: list[nn.Module], head: Head, encoding: Encoding
+) -> Posed:
+    raw = not isinstance(head, Point)
+    posed = pose(examples, choices, nets[0], head, encoding, needs_raw=raw, wrapping=True)
+    return replace(posed, problem=_with_networks(posed.problem, nets))
 
 
 def _gather(
