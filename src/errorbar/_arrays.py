@@ -169,6 +169,12 @@ def factorise(labels: Any, name: str, rows: int) -> tuple[Array, list[Any]]:
     return codes, [v.item() if isinstance(v, np.generic) else v for v in found.tolist()]
 
 
+def json_rows(frame: Any) -> list[dict[str, Any]]:
+    """Return a DataFrame's rows for strict JSON, with None in place of infinities and NaN."""
+    plain = frame.astype(object).where(frame.notna() & ~frame.isin([np.inf, -np.inf]), None)
+    return plain.to_dict("records")
+
+
 def require_same_order(index: Any, y: Any, owner: str, name: str = "y") -> None:
     """Refuse a Series or DataFrame `y` whose rows are those of a pandas index, reordered."""
     other: Any = getattr(y, "index", None)

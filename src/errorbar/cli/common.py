@@ -1,7 +1,6 @@
 """Flags and output that the commands share."""
 
 import json
-import math
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -155,12 +154,6 @@ class Result(NamedTuple):
 
     def show(self, *, as_json: bool) -> None:
         print(json.dumps(self.data, indent=2, allow_nan=False) if as_json else printable(self.text))
-
-
-def json_rows(frame: Any) -> list[dict[str, Any]]:
-    """Return a DataFrame's rows for strict JSON, with None in place of infinities and NaN."""
-    plain = frame.astype(object).where(frame.notna() & ~frame.isin([math.inf, -math.inf]), None)
-    return plain.to_dict("records")
 
 
 def require_apart(**paths: Path | None) -> None:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import errorbar as eb
+from errorbar._arrays import json_rows
 from errorbar._errors import InputError
 from errorbar._files import HTML_REPORT, refuse_overwriting, require_writable
 from errorbar.cli import fit_flags
@@ -18,7 +19,6 @@ from errorbar.cli.common import (
     Reading,
     Result,
     check_model_path,
-    json_rows,
     require_apart,
 )
 

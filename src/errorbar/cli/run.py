@@ -3,11 +3,11 @@
 import sys
 import warnings
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import errorbar as eb
 from errorbar._errors import ErrorbarError, InputError
-from errorbar.cli.common import Json, Result, Set, json_rows
+from errorbar.cli.common import Json, Result, Set
 
 
 def run(
@@ -65,15 +65,7 @@ def run(
         for note in getattr(interrupt, "__notes__", ()):
             print(note, file=sys.stderr)
         raise
-    Result(str(found), _facts(found) if as_json else {}).show(as_json=as_json)
+    Result(str(found), found.to_dict() if as_json else {}).show(as_json=as_json)
     sys.stdout.flush()
-    if failure := found._failure:
+    if failure := found.failure:
         raise ErrorbarError(failure)
-
-
-def _facts(found: "eb.Study") -> dict[str, Any]:
-    data: dict[str, Any] = {k: {"candidates": v} for k, v in found._plan.candidates.items()}
-    for name, (_, facts) in () if found._is_dry else found._findings.summaries.items():
-        data[name] |= facts | {"ranking": json_rows(facts["ranking"])}
-    start = {"folder": str(found.folder), "dry_run": found._is_dry}
-    return start | {"jobs": found.counts, "notes": found.notes, "data": data}

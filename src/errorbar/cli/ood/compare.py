@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import errorbar as eb
+from errorbar._arrays import json_rows
 from errorbar._errors import InputError
 from errorbar._files import HTML_REPORT, require_writable
-from errorbar.cli.common import DETECT, Device, Json, Reading, Result, json_rows, require_apart
+from errorbar.cli.common import DETECT, Device, Json, Reading, Result, require_apart
 from errorbar.cli.ood.flags import AS_IT_IS, InputColumn, NetFlags, Several, protect, share_or_path
 from errorbar.experiments.ood_inputs.nets import open_net
 

@@ -100,7 +100,7 @@ def run(
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(GOES_ON)
         raise
-    if failure := found._failure:
+    if failure := found.failure:
         warn(failure)
     return found
 

@@ -9,6 +9,7 @@ from typing import Any, final
 
 import pandas as pd
 
+from errorbar._arrays import json_rows
 from errorbar._errors import count, listing
 from errorbar._files import HTML_REPORT, StrPath
 from errorbar.experiments.engines.base import Engine
@@ -61,6 +62,14 @@ class Study:
         """Return the table of results.csv. A job with no result has a row that says so."""
         return self._findings.table.copy()
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `errorbar run --json` prints: the counts, notes and each set's ranking."""
+        data: dict[str, Any] = {k: {"candidates": v} for k, v in self._plan.candidates.items()}
+        for name, (_, facts) in () if self._is_dry else self._findings.summaries.items():
+            data[name] |= facts | {"ranking": json_rows(facts["ranking"])}
+        start = {"folder": str(self.folder), "dry_run": self._is_dry}
+        return start | {"jobs": self.counts, "notes": self.notes, "data": data}
+
     def report(self, path: StrPath) -> Path:
         """Write one HTML file, which needs no network."""
         return self._findings.report(path)
@@ -70,8 +79,8 @@ class Study:
         return self._plan.findings(self._outcomes, Folder(self.folder), self._engine)
 
     @property
-    def _failure(self) -> str | None:
-        """That of this run's own jobs, since another shard answers for its own."""
+    def failure(self) -> str | None:
+        """Why jobs of this run failed, or None. Those of other shards do not count."""
         failed = [one for one in self._outcomes if one.error and one.job.key in self._own]
         if self._is_dry or not failed:
             return None
