@@ -191,11 +191,11 @@ def require_same_order(index: Any, y: Any, owner: str, name: str = "y") -> None:
         )
 
 
-def _crossed(*indexes: Any) -> bool:
+def _crossed(first: Any, second: Any) -> bool:
     """Whether shared labels are out of step. One lag is meant, and 0, 1, 2... labels nothing."""
-    first, second = indexes
-    if any(not one.is_unique or list(one) == list(range(len(one))) for one in indexes):
-        return False
+    for index in first, second:
+        if not index.is_unique or all(label == place for place, label in enumerate(index)):
+            return False
     places = second.get_indexer(first)
     return bool(np.ptp((places - np.arange(len(places)))[places >= 0]))
 

@@ -101,7 +101,7 @@ class Table:
         """That of the DataFrame which it is, or which was saved as Parquet, if that has its own."""
         if saved := [name for name in self.origin.index if name in self.places]:
             own = [None if name.startswith("__index_level_") else name for name in saved]
-            return self.cells.set_index(saved).index.set_names(own)
+            return self.cells[saved].set_index(saved).index.set_names(own)
         return self.positions if self.origin.labelled else None
 
     def with_index(self) -> "Table":
