@@ -3,14 +3,14 @@
 import numpy as np
 
 import errorbar as eb
-from errorbar.experiments.engines.serial import Serial
-from errorbar.experiments.fitting.candidates import calibrator_entry, grid, method_entry, net_entry
-from errorbar.experiments.fitting.criteria import Criterion
-from errorbar.experiments.fitting.datasets import open_dataset
-from errorbar.experiments.fitting.splits import runs_of
-from errorbar.experiments.fitting.trials import trials_of
-from errorbar.experiments.jobs.execute import bundled, execute, outcomes_of
-from errorbar.experiments.jobs.store import Folder
+from errorbar.comparisons.candidates import calibrator_entry, grid, method_entry, net_entry
+from errorbar.comparisons.criteria import Criterion
+from errorbar.comparisons.datasets import open_dataset
+from errorbar.comparisons.splits import runs_of
+from errorbar.comparisons.trials import trials_of
+from errorbar.jobs.engines.serial import Serial
+from errorbar.jobs.execute import bundled, execute, outcomes_of
+from errorbar.jobs.store import Folder
 
 
 def line(rows=200, seed=0):

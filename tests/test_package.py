@@ -53,5 +53,5 @@ def test_the_wheel_holds_every_source_file(tmp_path):
     sources = {path.relative_to(root / "src").as_posix() for path in (root / "src").rglob("*.py")}
     others = ["py.typed", "reports/layout.html", "reports/report.html"]
     others += ["ood/report/comparison.html", "ood/report/table.js"]
-    others += ["experiments/report/comparison.html"]
+    others += ["comparisons/report/comparison.html"]
     assert packed == sources | {f"errorbar/{name}" for name in others}

@@ -9,7 +9,6 @@ import errorbar as eb
 from errorbar.calibrators.base import CALIBRATORS
 from errorbar.cli.app import app
 from errorbar.data.tasks import TASKS
-from errorbar.experiments.studies.schema import study_schema
 from errorbar.heads.base import HEADS
 from errorbar.inference.method import METHODS
 from errorbar.metrics import definitions
@@ -17,6 +16,7 @@ from errorbar.metrics.pixels import scores as pixel_scores
 from errorbar.nets.base import NETS
 from errorbar.ood.detectors.base import DETECTORS
 from errorbar.ood.detectors.shaping import SHAPINGS
+from errorbar.studies.schema import study_schema
 
 _REGISTRIES = {
     "method": (METHODS, "methods"),

@@ -10,13 +10,11 @@ if TYPE_CHECKING:
     from errorbar import calibrators, files, heads, instances, methods, nets, ood, plots
     from errorbar.calibrators.calibrator import Calibrator, calibrate
     from errorbar.calibrators.conformal.risk import control_risk
+    from errorbar.comparisons.compare import compare
+    from errorbar.comparisons.comparison import Comparison
     from errorbar.data.images.settings import Images
     from errorbar.data.tables import Columns
     from errorbar.decisions import decide, propagate, selective
-    from errorbar.experiments.comparing import compare
-    from errorbar.experiments.comparison import Comparison
-    from errorbar.experiments.studies.run import run
-    from errorbar.experiments.studies.study import Study
     from errorbar.integrations import lightning, sklearn
     from errorbar.metrics import (
         Score,
@@ -44,6 +42,8 @@ if TYPE_CHECKING:
         StudentT,
     )
     from errorbar.reports import report
+    from errorbar.studies.run import run
+    from errorbar.studies.study import Study
     from errorbar.training.settings import Training
 else:
     # Names load on first use, so that those who only have arrays never wait for torch.
@@ -54,10 +54,10 @@ else:
         "decisions": "decide propagate selective",
         "data.tables": "Columns",
         "data.images.settings": "Images",
-        "experiments.comparing": "compare",
-        "experiments.comparison": "Comparison",
-        "experiments.studies.run": "run",
-        "experiments.studies.study": "Study",
+        "comparisons.compare": "compare",
+        "comparisons.comparison": "Comparison",
+        "studies.run": "run",
+        "studies.study": "Study",
         "metrics": "Score Scores Tally conditional_coverage evaluate paired_test verdict "
         "worst_slice",
         "reports": "report",

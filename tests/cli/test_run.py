@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from study_cases import furnish, own_modules
 
-from errorbar.experiments.studies.nodes import Faults
-from errorbar.experiments.studies.study_file import read_yaml
+from errorbar.studies.nodes import Faults
+from errorbar.studies.study_file import read_yaml
 
 DOCS = Path(__file__).parents[2] / "docs"
 FRAGILE = ["--set", "methods=['own:constant', 'own:fragile']", "--workers", 1]

@@ -29,6 +29,7 @@ from torch import nn
 import errorbar as eb
 from errorbar import _container
 from errorbar.cli.common import read_method
+from errorbar.comparisons.candidates import method_entry
 from errorbar.data.features import CategoryFeature
 from errorbar.data.image_files import read_image, read_npz
 from errorbar.data.images.inputs import ImageInputs
@@ -36,10 +37,9 @@ from errorbar.data.images.maps import MapReading, pixel_targets
 from errorbar.data.inputs import ColumnInputs
 from errorbar.data.tables import Column, Columns, Schema, read_table
 from errorbar.data.targets import fit_targets
-from errorbar.experiments.fitting.candidates import method_entry
-from errorbar.experiments.jobs import records
-from errorbar.experiments.jobs.store import Folder
 from errorbar.inference.method import METHODS
+from errorbar.jobs import records
+from errorbar.jobs.store import Folder
 
 SPARE_MEMORY, MOST_SECONDS = 2**30, 120
 FILE = Path("file")

@@ -80,8 +80,8 @@ def compare(
     if save is not None:
         check_model_path(save, "--save")
 
+    from errorbar.comparisons.standings import RESULTS
     from errorbar.data.tables import check_table_path, write_frame
-    from errorbar.experiments.ranking.standings import RESULTS
 
     if out is not None:
         check_table_path(out, RESULTS)
@@ -148,7 +148,7 @@ def _names(text: str) -> list[str]:
 
 
 def _utility(text: str | None) -> Any:
-    from errorbar.experiments.user_code import Code, is_reference
+    from errorbar.jobs.user_code import Code, is_reference
 
     if text is None:
         return None

@@ -40,7 +40,7 @@ def run(
         schema: Print the JSON schema of study files, and do nothing else.
     """
     if schema:
-        from errorbar.experiments.studies.schema import study_schema
+        from errorbar.studies.schema import study_schema
 
         Result("", study_schema()).show(as_json=True)
         return

@@ -16,10 +16,7 @@ from errorbar._errors import ErrorbarWarning, InputError, argument, count, optio
 from errorbar._files import StrPath, refuse_overwriting, require_writable
 from errorbar._keywords import explains_keywords
 from errorbar.data.tables import Columns, Schema, check_table_path, headed, read_table, write_table
-from errorbar.experiments.ood_inputs.data import Opener, require_present
-from errorbar.experiments.ood_inputs.features import read_head
-from errorbar.experiments.ood_inputs.nets import is_model
-from errorbar.experiments.ood_inputs.paths import archive_of
+from errorbar.files.monitor_inputs import Opener, archive_of, is_model, read_head, require_present
 
 if TYPE_CHECKING:
     from errorbar.ood import Monitor, ShiftTest

@@ -9,7 +9,6 @@ from errorbar._errors import InputError
 from errorbar._files import HTML_REPORT, require_writable
 from errorbar.cli.common import DETECT, Device, Json, Reading, Result, require_apart
 from errorbar.cli.ood.flags import AS_IT_IS, InputColumn, NetFlags, Several, protect, share_or_path
-from errorbar.experiments.ood_inputs.nets import open_net
 
 
 def compare(
@@ -53,8 +52,7 @@ def compare(
     """
     from errorbar._arrays import check_share
     from errorbar.data.tables import check_table_path, headed, write_frame
-    from errorbar.experiments.ood_inputs.data import Opener, require_present
-    from errorbar.experiments.ood_inputs.features import read_head
+    from errorbar.files.monitor_inputs import Opener, open_net, read_head, require_present
 
     sets, held = _sets(outliers), share_or_path(held_out)
     paths = [train, test, *sets.values(), held]

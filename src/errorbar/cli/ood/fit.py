@@ -5,7 +5,6 @@ from pathlib import Path
 import errorbar as eb
 from errorbar.cli.common import DETECT, Device, Json, Reading, Result, check_model_path
 from errorbar.cli.ood.flags import AS_IT_IS, InputColumn, NetFlags, protect, share_or_path
-from errorbar.experiments.ood_inputs.nets import open_net
 
 
 def fit(
@@ -44,6 +43,8 @@ def fit(
         drop: A column that is not a feature, if there is no --net. Can be repeated.
         seed: For which examples are held out.
     """
+    from errorbar.files.monitor_inputs import open_net
+
     protect(out, data, net)
     check_model_path(out, "--out", "record" if inside else "monitor")
     held = share_or_path(held_out)

@@ -10,8 +10,6 @@ from cyclopts import Parameter
 import errorbar as eb
 from errorbar._errors import InputError
 from errorbar._files import refuse_overwriting
-from errorbar.experiments.ood_inputs.nets import is_model
-from errorbar.experiments.ood_inputs.paths import archive_of
 
 Several = Parameter(consume_multiple=True)
 InputColumn = Annotated[
@@ -47,6 +45,8 @@ class NetFlags:
 
     def applied(self, nets: Sequence[Any]) -> "list[eb.ood.Network]":
         """The flags for images go to those networks that do not prepare their own."""
+        from errorbar.files.monitor_inputs import is_model
+
         given = {name: value for name, value in asdict(self).items() if value is not None}
         if self.head_layer is not None and self.head_layer.removeprefix("-").isdecimal():
             given["head_layer"] = int(self.head_layer)
@@ -84,5 +84,7 @@ def share_or_path(held_out: str | None) -> float | Path | None:
 
 def protect(out: Path, *inputs: object, name: str = "out") -> None:
     """Refuse to overwrite an input. Those that are no paths are passed over."""
+    from errorbar.files.monitor_inputs import archive_of
+
     named = [archive_of(str(one)) for one in inputs if isinstance(one, str | Path)]
     refuse_overwriting(out, *named, name=name)

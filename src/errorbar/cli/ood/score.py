@@ -7,7 +7,6 @@ from typing import Any
 import errorbar as eb
 from errorbar.cli.common import DETECT, Device, Json, Reading, Result
 from errorbar.cli.ood.flags import InputColumn, protect
-from errorbar.experiments.ood_inputs.nets import open_net
 
 
 def score(
@@ -34,6 +33,8 @@ def score(
         false_alarm_rate: The most that normal examples are flagged. By default a model's, or 0.05.
         false_discovery_rate: In its place, the most that this batch's flags are false.
     """
+    from errorbar.files.monitor_inputs import open_net
+
     summary: dict[str, Any] = {"out": out and str(out)}
 
     def keep(scores: Any) -> None:

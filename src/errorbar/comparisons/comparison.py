@@ -1,0 +1,206 @@
+"""The result of comparing candidates on one data set."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any, final
+
+import numpy as np
+import pandas as pd
+
+from errorbar._errors import ErrorbarError, InputError
+from errorbar._files import StrPath
+from errorbar.calibrators.base import warn_of_shared_units
+from errorbar.comparisons import training, wording
+from errorbar.comparisons.candidates import Candidate
+from errorbar.comparisons.criteria import within_range
+from errorbar.comparisons.datasets import Dataset
+from errorbar.comparisons.splits import Run, calibration_split, runs_of, split_of
+from errorbar.comparisons.standings import Standings, results_table
+from errorbar.comparisons.statistics import Contrast, Design
+from errorbar.comparisons.trials import Trial, trials_of
+from errorbar.comparisons.variance import Variance, sources_of, spread_of
+from errorbar.jobs.engines.base import Engine
+from errorbar.jobs.execute import Outcome, bundled, execute, outcomes_of
+from errorbar.jobs.store import Folder
+from errorbar.jobs.user_code import Code
+from errorbar.metrics import Score
+from errorbar.metrics.summaries import wilson
+from errorbar.metrics.units import Sampling
+from errorbar.model.fitting.solve import announce, isolated, solve
+from errorbar.model.model import Model, calibrated, predictor_of
+from errorbar.training.loop import Train
+
+_FEWEST_FOLDS, _USUAL_FOLDS = 3, 10
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Candidates, ranked on the same runs. Get one from `compare`, and print it for a summary."""
+
+    _standings: Standings
+    _engine: Engine
+    _progress: bool = True
+
+    @property
+    def score(self) -> str:
+        """The name of the score that ranks."""
+        return self._standings.score
+
+    @property
+    def recommended(self) -> str:
+        """The label of the candidate that is quickest to train, among those that are `tied`."""
+        if not self._standings.ranked:
+            raise ErrorbarError(" ".join(["Nothing could be ranked.", *self.notes[:1]]))
+        return self._standings.recommended
+
+    @property
+    def tied(self) -> list[str]:
+        """The leader, and those not told apart from it. The best is very likely among them."""
+        return list(self._standings.tied)
+
+    @property
+    def notes(self) -> list[str]:
+        """Why some candidates are not ranked, and what else to bear in mind."""
+        return wording.notes(self._standings)
+
+    @property
+    def results(self) -> pd.DataFrame:
+        """A row for each candidate, seed and fold."""
+        return results_table(self._standings.outcomes)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the ranking, best first, with the mean of each score and cost.
+
+        `difference`, its interval, `p_value` and `wins` compare a candidate with the best. The
+        interval and the p-value allow for the number of candidates.
+        """
+        return self._standings.table.copy()
+
+    def difference(self, first: str, second: str) -> Contrast:
+        """Compare two candidates, chosen beforehand. It has the probability that the first wins."""
+        return self._standings.contrast(first, second)
+
+    def refit(self, candidate: str | None = None, *, seed: int = 0) -> Model:
+        """Train a candidate, by default the recommended one, on all the data.
+
+        One with a calibrator spares a fifth of them for that, as it did in each run.
+        """
+        dataset, chosen = self._standings.dataset, self._ours(candidate, "a model to save")
+        rows = aside = np.arange(len(dataset))
+        if chosen.calibrator is not None:
+            rows, aside = calibration_split(dataset, rows, seed)
+        choices = training.choices_for(dataset, chosen.recipe, seed, show=self._progress)
+        with isolated(choices):
+            posed = training.posed_on(dataset, rows, chosen.recipe, choices)
+            model = announce(solve(posed, Train(), dataset.columns))
+        if chosen.calibrator is None:
+            return model
+        p, y = training.held_out(model, dataset, aside)
+        refitted, calibrator = calibrated(model, p, y, chosen.calibrator, None, None)
+        if (group := dataset.examples.group) is not None:
+            warn_of_shared_units(
+                calibrator.method, group[aside], predictor_of(model).record.example
+            )
+        return refitted
+
+    def variance(
+        self, candidate: str | None = None, *, folds: int | None = None, seeds: int = 2
+    ) -> Variance:
+        """Find out why a candidate's score varies. It is trained `folds` times `seeds` squared.
+
+        Args:
+            folds: By default 10, or as many as can have two groups or times each.
+            seeds: The number of initialisations in each fold, and of orders of the data.
+        """
+        dataset, score = self._standings.dataset, self.score
+        chosen = self._ours(candidate, "an initialisation and an order to vary")
+        if not (isinstance(seeds, int | np.integer) and seeds >= 2):
+            raise InputError(f"seeds must be a whole number from 2 up, but got {seeds!r}.")
+        plan = _plan(dataset, folds, self._standings.runs[0].seed)
+        varied = product(plan, range(1, seeds + 1), range(1, seeds + 1))
+        runs = [run._replace(start=start, order=order) for run, start, order in varied]
+        trials = trials_of(dataset, [chosen], runs, self._standings.criterion, blocks=True)
+        outcomes = try_all(dataset, trials, self._engine, progress=self._progress)
+        if failed := [one for one in outcomes if not one.record]:
+            raise ErrorbarError(f"{failed[0].job.label} failed. {failed[0].error}")
+        results = [one.record["result"] for one in outcomes if one.record]
+        return _variance(chosen.label, score, dataset.kind, results, len(plan), seeds)
+
+    def report(self, path: StrPath, *, variance: Variance | None = None) -> Path:
+        """Write one HTML file, which needs no network."""
+        from errorbar.comparisons.report import write_report
+
+        return write_report([self._standings], path, variance=variance)
+
+    def _ours(self, label: str | None, lacking: str) -> Candidate:
+        standings = self._standings
+        standings.results_of(label := label or self.recommended)
+        if isinstance((chosen := standings.candidates[label]).recipe.method, Code):
+            raise InputError(f"{label} is your own baseline, without {lacking}. Name another.")
+        return chosen
+
+    def __repr__(self) -> str:
+        return wording.summary(self._standings)
+
+
+def try_all(
+    dataset: Dataset, trials: Sequence[Trial], engine: Engine, **options: Any
+) -> list[Outcome]:
+    """Run trials whose results are not to be kept."""
+    with tempfile.TemporaryDirectory(prefix="errorbar-") as path:
+        folder = Folder(Path(path))
+        execute(bundled(trials), {dataset.name: dataset}, engine, folder, **options)
+        return outcomes_of(trials, folder)
+
+
+def _plan(dataset: Dataset, folds: int | None, seed: int) -> list[Run]:
+    """Return enough folds to part the variance, each with two independent test examples."""
+    most = min(_USUAL_FOLDS, len(dataset.units) // 2 // (1 + dataset.units.ordered))
+    for number in range(most, _FEWEST_FOLDS - 1, -1) if folds is None else [folds]:
+        plan = runs_of(dataset, number, [seed])
+        tested = (dataset.units.of_row[split_of(dataset, run).held_out] for run in plan)
+        if len(plan) >= _FEWEST_FOLDS and all(np.ptp(units) for units in tested):
+            return plan
+    raise InputError(
+        f"Parting the variance needs at least {_FEWEST_FOLDS} folds, each with two independent "
+        "rows, groups or times. Add more data" + ", or leave folds out" * (folds is not None) + "."
+    )
+
+
+def _variance(
+    label: str, score: str, kind: str, results: Sequence[Mapping[str, Any]], folds: int, seeds: int
+) -> Variance:
+    first, size = results[0], seeds**2
+    names = dict.fromkeys([score, *{"accuracy"} & first["scores"].keys()])
+    values = {name: np.array([float(one["scores"][name]) for one in results]) for name in names}
+    blocks = [
+        np.array([one["blocks"][score] for one in results[start : start + size]], dtype=float)
+        for start in range(0, len(results), size)
+    ]
+    if not np.isfinite(values[score]).all():
+        raise InputError(f"The {score} of {label} is infinite in some runs. Rank by another score.")
+    if min(one.shape[1] for one in blocks) < 2:
+        raise InputError(f"A fold has fewer than two test examples with a {score}. Add more data.")
+    one_run = {n: Score(float(values[n][0]), *map(float, first["intervals"][n])) for n in names}
+    if "accuracy" in names and kind == "labels":  # Pixels are not independent.
+        sampling = Sampling(first["test_rows"], rates="normal")
+        one_run["accuracy"] = wilson(one_run["accuracy"].value, len(sampling), sampling)
+    overlap = float(np.mean([one["test_rows"] / one["train_rows"] for one in results]))
+    design = Design(np.arange(len(results)) // size, overlap)
+    across = {name: spread_of(each, folds) for name, each in values.items()}
+    means = {name: design.mean(each) for name, each in values.items()}
+    for ranges, name in product((across, means), names):
+        ranges[name] = within_range(ranges[name], name, kind)
+    return Variance(
+        label,
+        score,
+        len(results),
+        sources_of(values[score].reshape(folds, seeds, seeds), blocks),
+        one_run,
+        across,
+        means,
+    )

@@ -1,1 +1,0 @@
-"""Comparisons and studies: many fits, on one machine or a cluster."""

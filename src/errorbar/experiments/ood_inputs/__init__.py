@@ -1,1 +1,0 @@
-"""Open the networks and data that the OOD commands and OOD studies name."""

@@ -1,1 +1,0 @@
-"""From scores to a ranking, with the uncertainty of each difference."""
