@@ -224,3 +224,53 @@ def test_a_failed_download_and_a_missing_extra_name_the_remedy(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(MissingExtraError, match=r"errorbar\[hf\]"):
         HuggingFace(model="owner/model").build(3, 1)
+
+
+def test_swin_keeps_the_windows_that_it_was_pretrained_with(tmp_path):
+    sizes = {"embed_dim": 4, "depths": [1], "num_heads": [1], "window_size": 4, "image_size": 32}
+    config = transformers.Swinv2Config(pretrained_window_sizes=[2], initializer_range=1.0, **sizes)
+    net, x = transformers.Swinv2ForImageClassification(config).eval(), torch.randn(2, 3, 32, 32)
+    net.save_pretrained(tmp_path)
+    found = HuggingFace(model=tmp_path).build(3, 1).eval()[:-1](x)
+    assert_close(net.classifier(found), net(x).logits)
+
+
+def test_an_image_processor_is_found_inside_processor_config(tmp_path):
+    _, processor = hf_folder(tmp_path)
+    (tmp_path / "preprocessor_config.json").unlink()
+    nested = {"image_processor": json.loads(processor.to_json_string())}
+    (tmp_path / "processor_config.json").write_text(json.dumps(nested))
+    assert HuggingFace(model=tmp_path).preprocessing(3).mean == pytest.approx(MEAN, abs=1e-5)
+
+
+def test_a_cached_model_with_no_image_processor_works_offline(tmp_path, monkeypatch):
+    repository, commit = tmp_path / "models--owner--bare", "0" * 40
+    hf_folder(repository / "snapshots" / commit)
+    (repository / "snapshots" / commit / "preprocessor_config.json").unlink()
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(commit)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert HuggingFace(model="owner/bare").build(3, 2)(torch.zeros(1, 3, 32, 32)).shape == (1, 2)
+
+
+@pytest.mark.parametrize("mode", ["center", "squash", "border", "hf"])
+def test_images_are_cropped_as_the_library_crops_them(mode, tmp_path):
+    rows, columns = np.indices((60, 120))
+    pixels = np.dstack([4 * rows, 2 * columns, rows + columns]).astype(np.uint8)
+    if mode == "hf":
+        architecture, processor = HuggingFace(model=tmp_path), hf_folder(tmp_path)[1]
+        expected = processor(pixels, return_tensors="pt")["pixel_values"][0]
+    else:
+        net = timm.create_model("test_resnet")
+        facts = {"input_size": (3, 32, 32), "crop_pct": 0.8, "crop_mode": mode}
+        net.pretrained_cfg |= facts
+        timm.models.save_for_hf(net, tmp_path, safe_serialization=True)
+        architecture = Timm(model=tmp_path)
+        transform = timm.data.create_transform(**timm.data.resolve_data_config(facts, model=net))
+        expected = transform(Image.fromarray(pixels))
+    settings = {"method": "single", "training": eb.Training(epochs=1), "calibrate": False}
+    model = eb.fit(np.array([pixels] * 12), ["a", "b"] * 6, net=architecture, **settings)
+    # Two filters differ by a few grey levels, and two crops by dozens.
+    found = model._predictor.record.inputs.whole(pixels)
+    np.testing.assert_allclose(found, expected, atol=0.08)

@@ -385,6 +385,19 @@ def test_images_reach_a_model_that_rescales_them_as_bytes(tmp_path):
         fitted(keras.Sequential([keras.Input((6, 6, 1)), *body]), "energy", tmp_path)
 
 
+@pytest.mark.parametrize("family", ["ConvNeXt", "EfficientNetV2S"])
+def test_images_reach_keras_applications_as_bytes(family, tmp_path):
+    first = {
+        "ConvNeXt": layers.Normalization(mean=[123.7, 116.3, 103.5], variance=[3410, 3263, 3292]),
+        "EfficientNetV2S": layers.Rescaling(1 / 128, offset=-1),
+    }[family]
+    net = keras.Sequential([keras.Input((6, 6, 3)), first, layers.Flatten(), layers.Dense(3)])
+    pixels = RNG.integers(256, size=(9, 6, 6, 3), dtype=np.uint8)
+    for number, image in enumerate(pixels):
+        Image.fromarray(image).save(tmp_path / f"{number}.png")
+    close(fitted(net, "energy", tmp_path).read(tmp_path).logits, net(pixels))
+
+
 def test_a_shuffled_generator_is_read_once_with_its_labels():
     def examples():
         passes.append(None)

@@ -1,6 +1,7 @@
 import copy
 import re
 
+import huggingface_hub
 import numpy as np
 import pytest
 import torch
@@ -205,3 +206,69 @@ def test_the_stages_are_whole_blocks_with_their_channels(family, side, stages, w
     assert all(re.search(f"{stages}$", layer.name) for layer in chosen)
     assert [layer.width for layer in chosen] == widths
     assert {layer.channels for layer in chosen} == {"first" if "stages" in stages else "last"}
+
+
+def test_a_multi_label_model_is_not_read_as_a_softmax():
+    net = tiny("Bert", CLASSIFIER, problem_type="multi_label_classification")
+    with pytest.raises(eb.InputError, match="a classifier's logits"):
+        fitted(net, detector="msp")
+    train, new = (
+        alone(net, x, lambda out: net.bert.pooler(out.hidden_states[-1])[0]) for x in (TRAIN, NEW)
+    )
+    found = fitted(net, detector="dknn(k=1)").score(NEW)
+    np.testing.assert_allclose(found, nearest(train, new), atol=1e-4)
+
+
+def test_t5_gives_the_mean_of_its_encoders_tokens():
+    torch.manual_seed(0)
+    config = hf.T5Config(vocab_size=34, d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
+    net = hf.T5ForConditionalGeneration(config).eval()
+    train, new = (alone(net.encoder, x, lambda out: out[0][0].mean(0)) for x in (TRAIN, NEW))
+    found = fitted(net, detector="dknn(k=1)").score(NEW)
+    np.testing.assert_allclose(found, nearest(train, new), atol=1e-4)
+
+
+@torch.no_grad()
+def test_clip_gives_its_embedding_of_images_or_of_texts():
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    sizes |= {"num_attention_heads": 2}
+    text = sizes | {"vocab_size": 34, "bos_token_id": 0, "eos_token_id": 2, "pad_token_id": 1}
+    vision = sizes | {"image_size": 16, "patch_size": 4}
+    net = hf.CLIPModel(hf.CLIPConfig(text_config=text, vision_config=vision)).eval()
+    images = pictures(len(TRAIN)), pictures(len(NEW), 1)
+    outputs = [
+        net(**TOKENIZER(x, padding=True, return_tensors="pt"), **PROCESSOR(p, return_tensors="pt"))
+        for x, p in zip((TRAIN, NEW), images, strict=True)
+    ]
+    for key, (train, new), step in (
+        ("text_embeds", (TRAIN, NEW), TOKENIZER),
+        ("image_embeds", images, PROCESSOR),
+    ):
+        found = fitted(net, train, detector="dknn(k=1)", preprocess=step).score(new)
+        np.testing.assert_allclose(found, nearest(*(o[key].numpy() for o in outputs)), atol=1e-4)
+
+
+def test_offloaded_weights_are_read():
+    net = pytest.importorskip("accelerate").cpu_offload(copy.deepcopy(BERT), torch.device("cpu"))
+    found = fitted(net, detector="vim").read(NEW).logits
+    np.testing.assert_allclose(found, alone(BERT, NEW), atol=1e-4)
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_the_tokenizer_comes_from_the_models_subfolder_and_revision(cached, tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    root = tmp_path / "models--owner--model" / "snapshots" / ("1" * 40)
+    other = tokenizer()
+    other.add_tokens(["w1 w2"])
+    for part, folder in ((BERT, root / "tuned"), (TOKENIZER, root / "tuned"), (other, root)):
+        part.save_pretrained(folder)
+    where = {"subfolder": "tuned"} | ({"revision": root.name} if cached else {})
+    net = type(BERT).from_pretrained("owner/model" if cached else root, **where)
+    new = [*NEW, "w1 w2"]
+    found = eb.ood.fit(net, TRAIN, detector="mls").read(new).logits
+    np.testing.assert_allclose(found, alone(BERT, new), atol=1e-4)
+    BERT.save_pretrained(root)
+    with pytest.raises(eb.InputError, match="prepare its inputs differently"):
+        eb.ood.fit(net, TRAIN, detector="mls")

@@ -122,7 +122,7 @@ def _saved_net(record: Record) -> Any:
             "Its network is a class of your own, and a file holds no code. "
             "In Python, pass it as in training: eb.load(path, net=...)."
         )
-    return rebuild(record.net) if "layer" in record.net else restore(record.net)
+    return restore(record.net) if "name" in record.net else rebuild(record.net)
 
 
 def _require_same_weights(blank: Members, state: dict[str, Tensor]) -> None:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, final
+from typing import Any, ClassVar, Literal, Self, final
 
 from torch import nn
 
@@ -26,6 +26,8 @@ class Preprocessing:
         fixed: A network that is built from these settings takes no other size. `sized` may give
             settings for another.
         crop: The share of each side that a central crop keeps, after resizing.
+        crop_mode: Before that crop the shorter side is fitted ("center"), or both ("squash"), or
+            the longer one, with padding ("border").
         interpolation: The filter for resizing, as Pillow names it but in lower case.
     """
 
@@ -34,6 +36,7 @@ class Preprocessing:
     size: tuple[int, int] | None = None
     fixed: bool = False
     crop: float = 1.0
+    crop_mode: Literal["center", "squash", "border"] = "center"
     interpolation: str = "bilinear"
 
 

@@ -1,4 +1,4 @@
-"""Describe an `nn.Sequential` of standard layers in JSON, and build it again."""
+"""Describe an `nn.Sequential` of standard layers, or a stock model, in JSON, and build it again."""
 
 import inspect
 from collections import OrderedDict
@@ -8,6 +8,7 @@ from torch import nn
 
 from errorbar import _limits
 from errorbar.nets.network import is_plain
+from errorbar.nets.pretrained import stock
 from errorbar.nets.stack import ELEMENTWISE
 
 # A saved file can name these classes and no others.
@@ -18,6 +19,9 @@ _LAYERS: dict[str, type[nn.Module]] = {
         *(nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Embedding, nn.Flatten, nn.Unflatten),
         *(nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.GroupNorm, nn.LayerNorm, nn.PReLU),
         *(nn.MaxPool1d, nn.MaxPool2d, nn.AvgPool1d, nn.AvgPool2d, nn.Dropout1d, nn.Dropout2d),
+        *(nn.MaxPool3d, nn.AvgPool3d, nn.AdaptiveAvgPool3d, nn.AdaptiveMaxPool3d, nn.Dropout3d),
+        *(nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d, nn.Softmax, nn.LogSoftmax),
+        *(nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d, nn.AlphaDropout),
         *(nn.AdaptiveAvgPool1d, nn.AdaptiveAvgPool2d, nn.AdaptiveMaxPool1d, nn.AdaptiveMaxPool2d),
     )
 }
@@ -26,12 +30,16 @@ _LAYERS: dict[str, type[nn.Module]] = {
 def describe(net: nn.Module) -> dict[str, Any] | None:
     """Return the JSON form of `net`, or None if only the user's code can build it."""
     standard = all(type(m) in (nn.Sequential, *_LAYERS.values()) for m in net.modules())
-    spec = _describe(net) if standard and is_plain(net) else None
+    if not standard:
+        return stock.describe(net)
+    spec = _describe(net) if is_plain(net) else None
     return spec if spec and _count(spec) <= _limits.LAYERS.most else None
 
 
 def rebuild(spec: dict[str, Any]) -> nn.Module:
     """Build the network that `describe` described, with new weights."""
+    if "layer" not in spec:
+        return stock.rebuild(spec)
     _limits.LAYERS.check(_count(spec), "Its network", "Pass the network as net=.")
     return _rebuild(spec)
 

@@ -27,6 +27,8 @@ class Expected(Protocol):
     @property
     def crop(self) -> float: ...
     @property
+    def crop_mode(self) -> str: ...
+    @property
     def interpolation(self) -> str: ...
 
 
@@ -72,7 +74,7 @@ def choose_size(
     if expected is not None:
         chosen["interpolation"] = "bilinear" if expected.interpolation == "bilinear" else "bicubic"
         if crop and options.size is None:
-            chosen |= {"fitting": "crop", "crop": expected.crop}
+            chosen |= {"fitting": "crop", "crop": expected.crop, "crop_mode": expected.crop_mode}
     return chosen
 
 

@@ -45,6 +45,7 @@ class ImageInputs(Encoder):
         shape: That of the network's input: a whole image, or a tile.
         fitting: How an image gets that shape. "exact" ones must have it already.
         crop: The share of the shorter side that "crop" keeps.
+        crop_mode: What "crop" fits first: the shorter side, both, or the longer one, with padding.
         depth: The value of white in the training images, or 1 if their type does not say.
         each: Every image is stretched between its own percentiles.
         raw: The user prepares the images, so their bands are never converted.
@@ -57,6 +58,7 @@ class ImageInputs(Encoder):
     shape: tuple[PositiveInt, PositiveInt, PositiveInt]
     fitting: Literal["exact", "resize", "crop", "tiles"]
     crop: PositiveFloat = 1.0
+    crop_mode: Literal["center", "squash", "border"] = "center"
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     depth: PositiveFloat = 1.0
     each: bool = False
@@ -148,13 +150,21 @@ class ImageInputs(Encoder):
         """Return an image in the network's `shape`."""
         x = self.standardise(pixels, self.exposure(pixels))
         size = height, width = self.shape[1:]
-        if self.fitting == "crop":
+        if self.fitting == "crop" and self.crop_mode == "border":
+            zoom = min(height / x.shape[1], width / x.shape[2]) / self.crop
+            size = max(round(x.shape[1] * zoom), 1), max(round(x.shape[2] * zoom), 1)
+        elif self.fitting == "crop" and self.crop_mode == "squash":
+            size = max(int(height / self.crop), height), max(int(width / self.crop), width)
+        elif self.fitting == "crop":
             zoom = max(height / x.shape[1], width / x.shape[2]) / self.crop
             size = max(int(x.shape[1] * zoom), height), max(int(x.shape[2] * zoom), width)
         if x.shape[1:] != size:
             batch = torch.from_numpy(x)[None]
             x = interpolate(batch, size, mode=self.interpolation, antialias=True)[0].numpy()
-        top, left = round((size[0] - height) / 2), round((size[1] - width) / 2)
+        if size[0] < height or size[1] < width:  # Zero is the mean colour.
+            gaps = np.maximum(np.subtract(self.shape, x.shape), 0)
+            x = np.pad(x, [(gap // 2, gap - gap // 2) for gap in gaps])
+        top, left = round((x.shape[1] - height) / 2), round((x.shape[2] - width) / 2)
         return x[:, top : top + height, left : left + width]
 
     def look(self, pixels: Array) -> tuple[float, float]:

@@ -16,7 +16,6 @@ from errorbar.nets.pretrained import hf_config
 from errorbar.nets.pretrained.colours import GreyAsColour, bands_seen, for_bands, repeat_filters
 from errorbar.nets.pretrained.fetch import (
     Location,
-    fetch,
     folder_of,
     read_config,
     reading,
@@ -24,6 +23,7 @@ from errorbar.nets.pretrained.fetch import (
     require_multiple,
     try_size,
 )
+from errorbar.nets.pretrained.processors import load_processor, measure, takes_bgr
 from errorbar.nets.surgery.selection import is_inside
 from errorbar.nets.surgery.tracing import with_module
 
@@ -115,21 +115,22 @@ class _Features(nn.Module):
 
 @remembered(lambda settings: settings.model)
 def _config(settings: HuggingFace) -> Any:
-    hf_config.library()
+    classifiers = hf_config.library().MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
     given = read_config(settings.model) if settings.config is None else settings.config
     with reading(settings.model):
-        return hf_config.make_config(given, settings.model)
+        config = hf_config.make_config(hf_config.architecture_only(given), settings.model)
+    if type(config) not in classifiers:
+        raise InputError(
+            f"{settings.model!r} is of type {config.model_type!r}, for which transformers has no "
+            "image classifier of its own. Build the network yourself, and pass the module as net=."
+        )
+    return config
 
 
 @remembered(lambda settings: settings.model)
 def _processor(settings: HuggingFace) -> Any:
-    load = hf_config.library().AutoImageProcessor.from_pretrained
-    with reading(settings.model):
-        try:
-            fetch(settings.model, "preprocessor_config.json")
-        except InputError:
-            return None
-        return load(folder_of(settings.model) or settings.model, trust_remote_code=False)
+    location = str(folder_of(settings.model) or settings.model)
+    return load_processor("AutoImageProcessor", location)
 
 
 @remembered(lambda settings: settings.model)
@@ -137,7 +138,7 @@ def _expected(settings: HuggingFace) -> Preprocessing | None:
     bands, expected = settings._bands, None
     if settings.pretrained and (processor := _processor(settings)) is not None:
         with reading(settings.model):
-            expected = hf_config.measure(processor, bands)
+            expected = measure(processor, bands)
     side = getattr(hf_config.vision_part(_config(settings)), "image_size", None)
     if side is None:
         return expected
@@ -188,7 +189,7 @@ def _load(settings: HuggingFace, classifier: Any, **keywords: Any) -> _Features:
     }
     if lacking := [name for name, p in model.named_parameters() if name in gaps and p.ndim > 1]:
         raise InputError(f"The weights of {settings.model!r} do not fit {listing(lacking)}.")
-    if hf_config.takes_bgr(_processor(settings)):
+    if takes_bgr(_processor(settings)):
         first = next(layer for layer in net.modules() if isinstance(layer, nn.Conv2d))
         first.weight = nn.Parameter(first.weight.flip(1))
     return net

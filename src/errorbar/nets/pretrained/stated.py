@@ -18,5 +18,6 @@ def preprocessing_of(net: Any, bands: int) -> Preprocessing | None:
         std=tuple(facts["std"]),
         size=(height, width),
         crop=facts.get("crop_pct", 1.0),
+        crop_mode=facts.get("crop_mode", "center"),
         interpolation=facts.get("interpolation", "bicubic"),
     )

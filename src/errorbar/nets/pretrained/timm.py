@@ -80,6 +80,7 @@ class Timm(Architecture):
             size=(size, size) if isinstance(size, int) else (size[0], size[1]),
             fixed=self._fixed,
             crop=facts["crop_pct"] if self.pretrained else 1.0,
+            crop_mode=facts["crop_mode"] if self.pretrained else "center",
             interpolation=facts["interpolation"],
         )
         return for_bands(expected, bands)

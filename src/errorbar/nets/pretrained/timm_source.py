@@ -12,7 +12,9 @@ from errorbar.nets.pretrained.fetch import fetch, folder_of, import_library, rea
 
 _PLAIN = re.compile(r"\w[\w.-]*")
 # These would make timm read a file or a server, or build something that is not a backbone.
-_RESERVED = re.compile("pretrained.*|checkpoint_path|cache_dir|features_only|device|dtype")
+_RESERVED = re.compile(
+    "pretrained(?!_window_size).*|checkpoint_path|cache_dir|features_only|device|dtype"
+)
 _ELSEWHERE = ("source", "url", "file", "state_dict", "hf_hub_id", "hf_hub_filename", "custom_load")
 
 

@@ -80,6 +80,9 @@ class Extractor(ABC):
         """Return how images are prepared, if the network says."""
         return None
 
+    def read_as_format_1(self) -> None:  # noqa: B027
+        """Feed the network as it was fed when a monitor of that format was fitted."""
+
     @abstractmethod
     def trace(self, inputs: Inputs) -> list[Layer]:
         """Return the calls whose output starts with the batch axis, in the order in which they end.

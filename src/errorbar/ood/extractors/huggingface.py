@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import cached_property
 from typing import Any, final
 
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 
 from errorbar._errors import InputError
 from errorbar.nets.pretrained import hf_config
-from errorbar.nets.pretrained.fetch import quiet
+from errorbar.nets.pretrained.processors import processor_of
 from errorbar.ood.extractors.base import Inputs, as_inputs, copied
 from errorbar.ood.extractors.named import CLASSIFIER
 from errorbar.ood.extractors.pytorch import TorchExtractor
@@ -21,6 +20,11 @@ from errorbar.ood.reading.anatomy import OUTPUT
 from errorbar.ood.reading.pictures import Recipe
 from errorbar.ood.reading.texts import MASK, is_tokenizer, padded, texts_in, tokenised
 from errorbar.ood.wording import in_python
+
+_PIXELS = "pixel_values"
+_NO_SOFTMAX = ("regression", "multi_label_classification")
+# These make their decoder's input themselves, and their sentence classifiers read its output.
+_LIKE_BART = ("bart", "bigbird_pegasus", "fsmt", "led", "mbart", "mvp", "plbart")
 
 
 @final
@@ -34,7 +38,9 @@ class HuggingFaceExtractor(TorchExtractor):
         if not classifier and type(net) in kinds:
             # The outputs of any other head are for each token or pixel.
             net, self.task = net.base_model, "embedding"
-        elif classifier and self._config.problem_type == "regression":
+            if _needs_decoder_inputs(self._config):
+                net = net.get_encoder()
+        elif classifier and self._config.problem_type in _NO_SOFTMAX:
             self.task = "regression"
         elif classifier and self._config.num_labels > 1:
             self.task = "classification"
@@ -48,6 +54,9 @@ class HuggingFaceExtractor(TorchExtractor):
         self.tokenises = self._main == "input_ids"
         self._per_token = classifier and isinstance(getattr(net, "score", None), nn.Linear)
         self._padding_matters: bool | None = None
+        self._two_towers = self.task == "embedding" and all(
+            hasattr(net, f"get_{kind}_features") for kind in ("image", "text")
+        )
 
     def recipe(self) -> Recipe | None:
         return self._recipe
@@ -55,6 +64,8 @@ class HuggingFaceExtractor(TorchExtractor):
     def prepare(self, x: Any) -> Inputs:
         if self.tokenises and (sides := texts_in(x)):
             x = tokenised(self._tokenizer, sides, self._longest)
+        elif self._two_towers and (not isinstance(x, Mapping) or _PIXELS in x):
+            return as_inputs({_PIXELS: x[_PIXELS] if isinstance(x, Mapping) else x})
         elif not isinstance(x, Mapping):
             x = {self._main: x}
         if self._main not in x and "inputs_embeds" not in x:
@@ -87,6 +98,9 @@ class HuggingFaceExtractor(TorchExtractor):
 
     def _call(self, tensors: dict[str, Tensor]) -> Any:
         net: Any = self.net
+        if self._two_towers:
+            tower = net.get_image_features if _PIXELS in tensors else net.get_text_features
+            return getattr(output := tower(**tensors), "pooler_output", output)
         mask = tensors.get(MASK) if self.tokenises else None
         if self._main in self._accepted and MASK not in self._accepted:
             tensors = {name: tensor for name, tensor in tensors.items() if name != MASK}
@@ -108,16 +122,16 @@ class HuggingFaceExtractor(TorchExtractor):
     @property
     def _longest(self) -> int | None:
         """Return the most tokens that have a position. RoBERTa's start after that of padding."""
-        most = getattr(self._config, "max_position_embeddings", None) or 0
+        most = getattr(self._config.get_text_config(), "max_position_embeddings", None) or 0
         tables = (m for name, m in self._modules.items() if name.endswith("position_embeddings"))
         skipped = getattr(next(tables, None), "padding_idx", None)
         return most - (0 if skipped is None else skipped + 1) if most > 0 else None
 
     @cached_property
     def _tokenizer(self) -> Any:
-        found = self._given if is_tokenizer(self._given) else self._load("AutoTokenizer")
-        # Where the files are missing, transformers makes one that knows only the special tokens.
-        if found is None or len(found) <= len(found.all_special_tokens):
+        given = getattr(self._given, "tokenizer", self._given)
+        found = given if is_tokenizer(given) else processor_of("AutoTokenizer", self._config)
+        if found is None:
             raise InputError(
                 f"These are texts, but no tokenizer was found with the model "
                 f"{self._config.name_or_path!r}. Save one beside it"
@@ -127,19 +141,16 @@ class HuggingFaceExtractor(TorchExtractor):
 
     @cached_property
     def _recipe(self) -> Recipe | None:
-        if self._main != "pixel_values":
+        if self._main != _PIXELS and not self._two_towers:
             return None
-        given = "pixel_values" in getattr(self._given, "model_input_names", ())
-        processor = self._given if given else self._load("AutoImageProcessor")
+        given = _PIXELS in getattr(self._given, "model_input_names", ())
+        processor = self._given if given else processor_of("AutoImageProcessor", self._config)
         bands = getattr(hf_config.vision_part(self._config), "num_channels", 3)
         return None if processor is None else of_processor(processor, bands)
 
-    def _load(self, kind: str) -> Any:
-        if location := self._config.name_or_path:
-            with quiet(), suppress(OSError, TypeError, ValueError):
-                load = getattr(hf_config.library(), kind).from_pretrained
-                return load(location, trust_remote_code=False)
-        return None
+
+def _needs_decoder_inputs(config: Any) -> bool:
+    return getattr(config, "is_encoder_decoder", False) and config.model_type not in _LIKE_BART
 
 
 def _bare(inputs: Inputs, row: int) -> Inputs:

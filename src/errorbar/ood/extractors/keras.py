@@ -40,8 +40,12 @@ class KerasExtractor(Extractor):
 
         self._layers, self._input_names = named_layers(net), list(named_inputs(net))
         self._passes = Passes(net, self._layers)
-        if any(map(_rescales_bytes, self._layers.values())):
+        if any(_rescales_bytes(one) or _normalises_bytes(one) for one in self._layers.values()):
             self.input_std = _OF_BYTES
+
+    def read_as_format_1(self) -> None:
+        rescales = any(map(_rescales_bytes, self._layers.values()))
+        self.input_std = _OF_BYTES if rescales else (1.0,)
 
     def recipe(self) -> Recipe | None:
         return Recipe(std=_OF_BYTES) if self.input_std == _OF_BYTES else None
@@ -124,6 +128,14 @@ def _rescales_bytes(layer: Any) -> bool:
     if not isinstance(layer, _LAYERS.Rescaling):
         return False
     return any(map(partial(np.allclose, layer.scale), (1 / 255, 2 / 255)))
+
+
+def _normalises_bytes(layer: Any) -> bool:
+    """Tell whether it centres pixel values of 0..255, as in ConvNeXt and EfficientNetV2S."""
+    if isinstance(layer, _LAYERS.Normalization) and layer.built:
+        mean = np.asarray(layer.mean)
+        return mean.ndim == 4 and mean.size in (1, 3) and 16 < mean.min() <= mean.max() < 240
+    return isinstance(layer, _LAYERS.Rescaling) and np.allclose(layer.scale, 1 / 128)
 
 
 def _channel_axis(layer: Any) -> str | None:

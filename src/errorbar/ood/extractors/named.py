@@ -54,14 +54,7 @@ def _timm(model: str) -> nn.Module:
 
 def _hugging_face(model: str) -> nn.Module:
     transformers, config = hf_config.library(), read_config(model)
-    kind = config.get("model_type")
-    if kind == "timm_wrapper" or (kind is None and "architecture" in config):
-        raise InputError(f"{model!r} is a timm model. Use 'timm:{model}'.")
-    if kind not in transformers.CONFIG_MAPPING:
-        raise InputError(
-            f"{model!r} is of type {kind!r}, which needs code from outside transformers. "
-            "If you trust that code, load the model yourself and pass it."
-        )
+    hf_config.config_class(config, model)
     names = [name for name in config.get("architectures") or () if CLASSIFIER.search(name)]
     builder: Any = getattr(transformers, names[0], None) if names else transformers.AutoModel
     if builder is None:

@@ -4,7 +4,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from itertools import accumulate, chain
 from typing import Any, Literal
@@ -78,9 +78,9 @@ class TorchExtractor(Extractor):
         pointwise = isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d) and module.groups == 1
         if not (pointwise or isinstance(module, nn.Linear)):
             return None
-        weight, bias = module.weight.flatten(1), module.bias  # type: ignore[union-attr]
-        bias = weight.new_zeros(len(weight)) if bias is None else bias
-        return Linear(floats(weight, "net's weight"), floats(bias, "net's bias"))
+        with _loaded(module) as (weight, bias):
+            bias = weight.new_zeros(len(weight)) if bias is None else bias
+            return Linear(floats(weight.flatten(1), "net's weight"), floats(bias, "net's bias"))
 
     def run(self, inputs: Inputs, takes: Mapping[Site, Take]) -> dict[Site, Any]:
         def widened(take: Take, tensor: Tensor) -> Any:
@@ -115,7 +115,9 @@ class TorchExtractor(Extractor):
     def _like(self) -> Tensor:
         """A tensor with the network's device and type."""
         own = (t for t in chain(self.net.parameters(), self.net.buffers()) if t.is_floating_point())
-        return next(own, torch.empty(0))
+        like = next(own, torch.empty(0))
+        # accelerate moves the inputs of a network whose weights it has offloaded.
+        return torch.empty(0, dtype=like.dtype) if like.is_meta else like
 
     def _tensors(self, inputs: Inputs) -> dict[str, Tensor]:
         """Copy the inputs, since a network may write to them."""
@@ -187,6 +189,14 @@ class TorchExtractor(Extractor):
             for module in self.net.modules():
                 module.training = False
             yield hooks
+
+
+@contextmanager
+def _loaded(layer: Any) -> Iterator[tuple[Tensor, Tensor | None]]:
+    """Lend a layer's weight and bias, even if accelerate has offloaded them."""
+    offloaded = layer.weight.is_meta and "accelerate" in sys.modules
+    with sys.modules["accelerate"].utils.align_module_device(layer) if offloaded else nullcontext():
+        yield layer.weight, layer.bias
 
 
 def _check_independence(three: Tensor, last_two: Tensor) -> None:

@@ -3,7 +3,8 @@
 from typing import Any
 
 from errorbar._errors import InputError
-from errorbar.nets.pretrained import hf_config, timm_source
+from errorbar.nets.pretrained import timm_source
+from errorbar.nets.pretrained.processors import measure
 from errorbar.ood.reading.pictures import Recipe
 
 
@@ -51,7 +52,7 @@ def of_processor(processor: Any, bands: int) -> Recipe:
         return processor(image, return_tensors="pt")["pixel_values"][0]
 
     try:
-        found = hf_config.measure(processor, bands)
+        found = measure(processor, bands)
     except (KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(
             f"{type(processor).__name__} does not turn an image into one array of pixel_values "
