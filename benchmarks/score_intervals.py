@@ -8,7 +8,7 @@ import pandas as pd
 from common import parser, show
 
 import errorbar as eb
-from errorbar.prediction import CensoredNormal
+from errorbar.prediction import CensoredNormal, Prediction
 
 ROWS = 500
 
@@ -32,18 +32,30 @@ CASES = {
     "numbers": (numbers, None),
     "draws": (draws, ["fair_crps", "energy_score"]),
     "labels": (labels, None),
-    "binary": (lambda *given: labels(*given, classes=2), ["auroc", "positive_ece"]),
+    "binary": (
+        lambda *given: labels(*given, classes=2),
+        ["auroc", "positive_ece", "precision", "recall", "average_precision"],
+    ),
 }
+
+
+def scores_of(p: Prediction, y: np.ndarray, names: list | None, weighted: bool) -> eb.Scores:
+    """Weights are log-normal, and three times as large where the prediction is poor."""
+    if not weighted or isinstance(p, eb.Samples):
+        return eb.evaluate(p, y, scores=names)
+    weights = np.random.default_rng(y[:50].argsort()).lognormal(0, 0.7, len(y))
+    return eb.evaluate(p, y, scores=names, weights=weights * np.where(p.log_prob(y) < -2, 3, 1))
 
 
 def intervals(trials: int) -> pd.DataFrame:
     rng, shares = np.random.default_rng(0), {}
-    for column, fault in (("calibrated", 1.0), ("overconfident", 1.4)):
+    for column, fault in (("calibrated", 1.0), ("overconfident", 1.4), ("weighted", 1.4)):
+        weighted = column == "weighted"
         for case, (draw, names) in CASES.items():
-            truths = eb.evaluate(*draw(rng, 2 * 10**6, fault), scores=names)
+            truths = scores_of(*draw(rng, 2 * 10**6, fault), names, weighted)
             held = dict.fromkeys(truths, 0)
             for _ in range(trials):
-                for name, score in eb.evaluate(*draw(rng, ROWS, fault), scores=names).items():
+                for name, score in scores_of(*draw(rng, ROWS, fault), names, weighted).items():
                     exact = fault == 1 and name in truths.if_calibrated
                     held[name] += score.low <= (0 if exact else truths[name].value) <= score.high
             shares.setdefault(column, {}).update({(case, k): v / trials for k, v in held.items()})

@@ -169,6 +169,12 @@ def factorise(labels: Any, name: str, rows: int) -> tuple[Array, list[Any]]:
     return codes, [v.item() if isinstance(v, np.generic) else v for v in found.tolist()]
 
 
+def effective_size(weights: Floats) -> float:
+    """Return Kish's number of equally weighted values whose mean would be as precise."""
+    scaled = weights / weights.max()
+    return float(scaled.sum() ** 2 / (scaled @ scaled))
+
+
 def json_rows(frame: Any) -> list[dict[str, Any]]:
     """Return a DataFrame's rows for strict JSON, with None in place of infinities and NaN."""
     plain = frame.astype(object).where(frame.notna() & ~frame.isin([np.inf, -np.inf]), None)

@@ -9,6 +9,7 @@ import numpy as np
 from errorbar._arrays import Array, Floats, compact
 from errorbar._errors import count, listing
 from errorbar.metrics.faults import CLASSES, MAIN, Case, Fault, as_percent, too_few
+from errorbar.metrics.pixels.measures import class_misses, class_sets
 from errorbar.metrics.pixels.pool import Pool
 from errorbar.metrics.sample import Sample
 from errorbar.metrics.scores import Score
@@ -45,17 +46,9 @@ def of_rows(p: Any, y: Array, level: float, units: Any) -> Iterator[ClassCoverag
 def of_pixels(pool: Pool) -> Iterator[ClassCoverage]:
     """As in the guarantee, coverage is a mean over the images that have the class."""
     for k, label in pool.classes.items() if pool.has("class_sets") else ():
-        missed, images = missed_by_unit(pool, k)
-        if images.any():
-            pixels, _, sizes = pool.sums("class_sets")[:, :, k].sum(0)
-            coverage = pool.ratio(images - missed, images, most=pixels)
-            yield ClassCoverage(label, int(images.sum()), coverage, sizes / pixels)
-
-
-def missed_by_unit(pool: Pool, k: int) -> tuple[Floats, Floats]:
-    """Return each unit's sum of its images' missed shares of a class, and how many had it."""
-    pixels, missed, _ = np.transpose([totals[:, k] for totals in pool.each("class_sets")])
-    return pool.by_unit(missed / np.maximum(pixels, 1)), pool.by_unit(pixels > 0)
+        if images := int(class_misses(pool, k)[1].sum()):
+            found = class_sets(pool, k)
+            yield ClassCoverage(label, images, found["coverage"], found["set_size"].value)
 
 
 def check_classes(case: Case) -> tuple[Fault | None, str]:

@@ -43,6 +43,9 @@ class CalibrationError(Summary):
     @abstractmethod
     def gaps(self, *terms: Array) -> Gaps: ...
 
+    def weighted_gaps(self, weights: Floats, *terms: Array) -> Floats:
+        raise UndefinedError("It has no weighted form.")
+
     @abstractmethod
     def size(self, gaps: Floats) -> Floats:
         """Reduce the last axis."""
@@ -56,12 +59,15 @@ class CalibrationError(Summary):
     def both(self, sampling: Sampling, *terms: Array) -> tuple[Score, Score]:
         """Return the score, and the mean and range of that of a perfectly calibrated model."""
         gaps = self.gaps(*terms)
-        inflation = 1.0 if sampling.unit is None else sampling.inflation(gaps.dependence())
+        if sampling.weight is not None:
+            gaps = gaps._replace(observed=self.weighted_gaps(sampling.weights, *terms))
+        plain = sampling.unit is None and sampling.weight is None
+        inflation = 1.0 if plain else sampling.inflation(gaps.dependence())
         noise, null = (inflation * np.sort(draw()) for draw in (gaps.noise, gaps.null))
         # A few outcomes that all agree show no noise, so that of the null counts too.
         margin = max(_quantile(draws, sampling.confidence) for draws in (noise, null))
         # As in Wilson's interval, allow for mistakes too rare to have been seen.
-        margin = max(margin, sampling.z**2 / (len(sampling) + sampling.z**2))
+        margin = max(margin, sampling.z**2 / (sampling.effective_units + sampling.z**2))
         value, tail = float(self.size(gaps.observed)), (1 - sampling.confidence) / 2
         score = Score(value, max(value - margin, 0.0), value + margin)
         return score, Score(float(null.mean()), _quantile(null, tail), _quantile(null, 1 - tail))
@@ -164,6 +170,14 @@ class Binned(CalibrationError):
         gaps = (observed - promised) * weight
         return Gaps(gaps, simulate(observed), simulate(promised), dependence)
 
+    def weighted_gaps(self, weights: Floats, *terms: Array) -> Floats:
+        (probs, hits), edges = terms, np.arange(self.bins) / self.bins
+        pairs = (
+            [(probs, hits)] if probs.ndim == 1 else [(x, hits == k) for k, x in enumerate(probs.T)]
+        )
+        gaps = [np.bincount(_find(edges, x), weights * (hit - x)) for x, hit in pairs]
+        return np.concatenate(gaps) / probs.size
+
     def size(self, gaps: Floats) -> Floats:
         return np.abs(gaps).max(-1) if self.largest else np.abs(gaps).sum(-1)
 
@@ -195,12 +209,16 @@ def _shuffles(size: int) -> tuple[Floats, Array]:
     return rng.random((_MOST_BINS, 1)), rng.permuted(places, axis=1)
 
 
-def share_below(bounds: Floats, levels: Floats) -> Floats:
-    """Return the share of PIT values up to each level. Each is spread evenly over its bounds."""
-    low, high = bounds.T
+def share_below(bounds: Floats, levels: Floats, weight: Floats | float = 1.0) -> Floats:
+    """Return the share of PIT values up to each level. Each is spread evenly over its bounds.
+
+    Args:
+        weight: That of each value, with a mean of 1.
+    """
+    (low, high), weight = bounds.T, np.broadcast_to(weight, len(bounds))
     wide = high - low > 1e-9
-    share = np.bincount(np.searchsorted(levels, high[~wide]), minlength=len(levels) + 1).cumsum()
-    total, slope = share[:-1].astype(float), 1 / (high - low)[wide]
+    share = np.bincount(np.searchsorted(levels, high[~wide]), weight[~wide], len(levels) + 1)
+    total, slope = share.cumsum(dtype=float)[:-1], weight[wide] / (high - low)[wide]
     for sign, corner in ((1, low[wide]), (-1, high[wide])):
         first = np.searchsorted(levels, corner)
         slopes, offsets = (
@@ -211,10 +229,12 @@ def share_below(bounds: Floats, levels: Floats) -> Floats:
     return np.clip(total / len(bounds), 0, 1)
 
 
-def central_coverage(bounds: Floats, levels: Floats = LEVELS) -> Floats:
+def central_coverage(
+    bounds: Floats, levels: Floats = LEVELS, weight: Floats | float = 1.0
+) -> Floats:
     """Return the share of values that the central interval of each level holds."""
-    upper = share_below(bounds, (1 + levels) / 2)
-    return np.clip(upper + share_below(1 - bounds[:, ::-1], (1 + levels) / 2) - 1, 0, 1)
+    upper = share_below(bounds, (1 + levels) / 2, weight)
+    return np.clip(upper + share_below(1 - bounds[:, ::-1], (1 + levels) / 2, weight) - 1, 0, 1)
 
 
 @final
@@ -240,6 +260,9 @@ class Curve(CalibrationError):
             covered - LEVELS, noise, lambda: _null_sizes(self, n), lambda: abs(bounds.sum(1) - 1)
         )
 
+    def weighted_gaps(self, weights: Floats, *terms: Array) -> Floats:
+        return _curve(terms[0], weights) - LEVELS
+
     def size(self, gaps: Floats) -> Floats:
         if self.norm != "area":
             return np.sqrt((gaps**2).mean(-1)) if self.norm == "rms" else np.abs(gaps).mean(-1)
@@ -250,8 +273,8 @@ class Curve(CalibrationError):
         return (height - crossing).mean(-1) / 2
 
 
-def _curve(bounds: Floats) -> Floats:
-    return np.maximum.accumulate(central_coverage(bounds))
+def _curve(bounds: Floats, weight: Floats | float = 1.0) -> Floats:
+    return np.maximum.accumulate(central_coverage(bounds, LEVELS, weight))
 
 
 @lru_cache(maxsize=1)

@@ -1,17 +1,23 @@
 """The table of scores: the terms that each needs, and how to summarise them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self, final
+from typing import Any, Literal, NamedTuple, Self, final
 
 from errorbar._arrays import check_level, check_share
 from errorbar._errors import InputError
-from errorbar.metrics import ranking, resampled
+from errorbar.metrics import precision, ranking, resampled
 from errorbar.metrics.calibration import Binned, Curve, Ence
 from errorbar.metrics.summaries import Bootstrap, Mean, Rate, Summary
 
 Rates = Literal["wilson", "normal"]
+
+# These rest on counting values in order or in small bins.
+NEVER_WEIGHTED = (
+    *("std_variation", "ence", "ause", "error_correlation"),
+    *("equal_mass_ece", "mce", "stratified_coverage", "aurc"),
+)
 
 
 @final
@@ -86,10 +92,24 @@ def for_numbers(bins: int) -> dict[str, Definition]:
     }
 
 
-def for_labels(bins: int) -> dict[str, Definition]:
+def for_classes(classes: Sequence[int], targets: int = 1) -> dict[str, Definition]:
+    """Return the scores that are means over the classes at these positions."""
+    terms: dict[Any, tuple[str, ...]] = {
+        precision.precision: ("codes", "label"),
+        precision.recall: ("codes", "label"),
+        precision.average_precision: ("codes", "probs", "positive_rank"),
+    }
+    return {
+        measure.__name__: Definition(precision.MacroAverage(measure, classes, targets), needed)
+        for measure, needed in terms.items()
+    }
+
+
+def for_labels(bins: int, classes: int = 2, targets: int = 1) -> dict[str, Definition]:
     top = ("confidence", "correct")
     return {
         "accuracy": Definition(Rate(), ("correct",)),
+        **for_classes(precision.scored(range(classes)), targets),
         "nll": Definition(Mean(), ("nll",)),
         "brier": Definition(Mean(), ("brier",)),
         "auroc": Definition(ranking.Auroc(), ("positive_rank", "positive")),

@@ -2,22 +2,38 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self, final
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from errorbar._arrays import common_index, to_numpy
-from errorbar._errors import InputError, suggest, warn
+from errorbar._errors import InputError, listing, suggest, warn
 from errorbar._keywords import explains_keywords
 from errorbar.metrics.calibration import CalibrationError
-from errorbar.metrics.definitions import Definition, Rates, ScoreSettings, for_labels, for_numbers
+from errorbar.metrics.definitions import (
+    NEVER_WEIGHTED,
+    Definition,
+    Rates,
+    ScoreSettings,
+    for_classes,
+    for_labels,
+    for_numbers,
+)
 from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, refuse_ignore
 from errorbar.metrics.pixels.scores import PixelTally
-from errorbar.metrics.sample import Sample, labelled_rows, require_prediction, units_of
+from errorbar.metrics.sample import (
+    Sample,
+    check_weights,
+    labelled_rows,
+    require_prediction,
+    units_of,
+)
 from errorbar.metrics.scores import Score, Scores
 from errorbar.metrics.summaries import UndefinedError
-from errorbar.prediction import Continuous, Discrete, Prediction, UnanswerableError
+from errorbar.prediction import Discrete, Prediction, UnanswerableError
 
 
 @explains_keywords()
@@ -28,6 +44,7 @@ def evaluate(
     level: float = 0.9,
     groups: ArrayLike | None = None,
     units: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
     scores: str | Iterable[str] | None = None,
     bins: int = 15,
     confidence: float = 0.95,
@@ -49,6 +66,8 @@ def evaluate(
         groups: A label for each example. `scores.groups` then holds each group's own scores.
         units: For examples that are not independent, what they share, such as a patient. If
             `p` is of a table that has its model's `group` column, that is the default.
+        weights: How much each row counts, as scikit-learn's `sample_weight`. They are not counts
+            of repeats: only their ratios matter, and unequal ones widen the intervals.
         scores: The names of the only scores to compute.
         bins: The number of bins in `ence` and the calibration errors of labels.
         confidence: How often the interval of a score should hold its true value.
@@ -59,7 +78,7 @@ def evaluate(
     """
     tally = Tally(level=level, scores=scores, bins=bins, confidence=confidence, rates=rates)
     return tally.add(
-        p, y, groups=groups, units=units, skip_missing=skip_missing, ignore=ignore
+        p, y, groups=groups, units=units, weights=weights, skip_missing=skip_missing, ignore=ignore
     ).scores()
 
 
@@ -103,6 +122,7 @@ class Tally:
         *,
         groups: ArrayLike | None = None,
         units: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
         skip_missing: bool = False,
         ignore: Any = None,
     ) -> Self:
@@ -113,7 +133,9 @@ class Tally:
             require_prediction(p, "evaluate")
             refuse_ignore(ignore)
             _require_apart(True, self._pixels.kind)
-            return self._add_rows(p, y, groups, units, skip_missing)
+            return self._add_rows(p, y, skip_missing, groups=groups, units=units, weights=weights)
+        if weights is not None:
+            raise InputError("weights are for rows. To score kinds of images apart, use groups.")
         _require_apart(self._kind, True)
         batch = PixelTally(self._settings)  # So that a batch that fails leaves no trace.
         for image in read_images(p, y, ignore, groups=groups, units=units):
@@ -121,10 +143,16 @@ class Tally:
         self._pixels += batch
         return self
 
-    def _add_rows(self, p: Any, y: Any, groups: Any, units: Any, skip_missing: bool) -> Self:
-        common_index(p._index, y=y, groups=groups, units=units)
-        units = units_of(p, units)
-        labels = {k: v for k, v in {"groups": groups, "units": units}.items() if v is not None}
+    def _add_rows(self, p: Any, y: Any, skip_missing: bool, **labels: Any) -> Self:
+        common_index(p._index, y=y, **labels)
+        labels["units"] = units_of(p, labels["units"])
+        labels = {name: given for name, given in labels.items() if given is not None}
+        if "weights" in labels:
+            labels["weights"] = check_weights(labels["weights"], len(p))
+            if lacking := [x for x in self._settings.names or () if x in NEVER_WEIGHTED]:
+                raise UnanswerableError(
+                    f"There is no weighted form of {listing(lacking)}. Score that without weights."
+                )
         classes = tuple(p._classes.tolist()) if isinstance(p, Discrete) else None
         kind = _Kind(p.shape[1:], p.names, classes, tuple(labels))
         self._require_same(kind)
@@ -134,15 +162,17 @@ class Tally:
                 return self
             labels = {name: _rows(given, name, kept) for name, given in labels.items()}
             p, y = p[kept], y[kept]
-        table = definitions(isinstance(p, Continuous), self._settings.names, self._settings.bins)
+        table = definitions_of(p, self._settings.names)
         terms = [term for definition in table.values() for term in definition.terms]
         sample = Sample.of(p, y, terms, self._settings.level, **labels)
         for name, definition in table.items():
             wanted = self._settings.names is not None
             # Quantiles that miss the level would otherwise lose their main scores without a word.
             missed = name == "coverage" and classes is None and not p._obstacle("interval")
-            if (wanted or missed) and (lacking := sample.absent.keys() & definition.terms):
-                raise UnanswerableError(f"There is no {name}. {sample.absent[lacking.pop()]}")
+            if (wanted or missed) and (absent := sample.absent.keys() & definition.terms):
+                raise UnanswerableError(f"There is no {name}. {sample.absent[absent.pop()]}")
+        if "weights" in labels:
+            sample = sample.rows(sample.labels["weights"] > 0)
         self._parts.append(sample)
         self._kind = kind
         return self
@@ -167,25 +197,31 @@ class Tally:
         if self._kind is None:
             raise InputError("There is nothing to score: no example with a true value was given.")
         self._parts = [Sample.join(self._parts)]
+        if not self._parts[0].n:
+            raise InputError("weights are all 0. They must be positive for some examples.")
         return self._summarise(self._parts[0], self._kind)
 
     def _require_same(self, kind: _Kind | None) -> None:
         if self._kind not in (None, kind):
             raise InputError(
-                "Every batch must have the same targets or classes, and groups and units must be "
-                "given for all batches or for none."
+                "Every batch must have the same targets or classes, and groups, units and weights "
+                "must be given for all batches or for none."
             )
 
-    def _summarise(self, sample: Sample, kind: _Kind, *, one_target: bool = False) -> Scores:
+    def _summarise(
+        self, sample: Sample, kind: _Kind, *, one_target: bool = False, whole: bool = True
+    ) -> Scores:
         settings = self._settings
         sampling = sample.sampling(confidence=settings.confidence, rates=settings.rates)
         several = not one_target and len(kind.sites) == 1 and sample.sites > 1
         scores, reference, absent = dict[str, Score](), dict[str, Score](), dict[str, str]()
-        table = definitions(kind.classes is None, settings.names, settings.bins)
+        table = definitions(len(kind.classes or ()), sample.sites, settings.names, settings.bins)
         for name, (summary, terms, pools, splits) in table.items():
             try:
                 if (several and not pools) or (one_target and not splits):
                     absent[name] = "See scores.targets." if several else "It spans the targets."
+                elif sampling.weight is not None and name in NEVER_WEIGHTED:
+                    absent[name] = "It has no weighted form."
                 elif isinstance(summary, CalibrationError):
                     scores[name], reference[name] = summary.both(sampling, *sample.flat(*terms))
                 else:
@@ -200,13 +236,15 @@ class Tally:
 
         names = (kind.targets or range(sample.sites)) if several else ()
         targets = {
-            str(name): self._summarise(sample.ungrouped().site(index), kind, one_target=True)
+            str(name): self._summarise(
+                sample.ungrouped().site(index), kind, one_target=True, whole=whole
+            )
             for index, name in enumerate(names)
         }
         parts = dict(sample.groups())
         # Groups of one size share their simulations, if they follow each other.
         by_size = sorted(parts, key=lambda label: parts[label].n)
-        found = {label: self._summarise(parts[label], kind) for label in by_size}
+        found = {label: self._summarise(parts[label], kind, whole=False) for label in by_size}
         return Scores(
             scores,
             n=sample.n,
@@ -215,8 +253,33 @@ class Tally:
             if_calibrated=reference,
             targets=targets,
             groups={label: found[label] for label in parts},
+            classes=self._classes(sample, kind, scores) if whole and not several else None,
             absent=absent,
         )
+
+    def _classes(self, sample: Sample, kind: _Kind, found: Iterable[str]) -> dict[Any, Scores]:
+        """Give each class that occurs its own value of those scores `found` that have one."""
+        if not for_classes(()).keys() & found:
+            return {}
+        settings, (codes,), result = self._settings, sample.flat("codes"), {}
+        sampling = sample.sampling(confidence=settings.confidence, rates=settings.rates)
+        of_sets = {k: v for k, v in for_labels(1).items() if k in ("coverage", "set_size")}
+        for k, label in enumerate(kind.classes or ()):
+            rows, scores = codes == k, {}
+            for name, (summary, terms, *_) in (for_classes([k]) | of_sets).items():
+                with suppress(UndefinedError):
+                    if name in found and name not in of_sets:
+                        scores[name] = summary.score(sampling, *sample.flat(*terms))
+                    elif name in found and rows.any():
+                        scores[name] = summary.score(
+                            sampling.of(rows), sample.flat(*terms)[0][rows]
+                        )
+            if scores:
+                n = int(np.count_nonzero(rows))
+                result[label] = Scores(
+                    scores, n=n, level=settings.level, confidence=settings.confidence
+                )
+        return result
 
 
 def _require_apart(rows: object, images: object) -> None:
@@ -226,7 +289,7 @@ def _require_apart(rows: object, images: object) -> None:
 
 def answerable(p: Prediction, y: Any, names: Iterable[str], level: float = 0.9) -> list[str]:
     """Return those of the named scores that `p` can give."""
-    table = definitions(isinstance(p, Continuous), tuple(names), bins=15)
+    table = definitions_of(p, tuple(names))
     terms = [term for definition in table.values() for term in definition.terms]
     absent = Sample.of(p[:1], y[:1], terms, level).absent
     return [
@@ -234,12 +297,19 @@ def answerable(p: Prediction, y: Any, names: Iterable[str], level: float = 0.9) 
     ]
 
 
-def definitions(numbers: bool, names: Iterable[str] | None, bins: int) -> dict[str, Definition]:
-    """Return the scores of numbers or of labels: all of them, or those named."""
-    table = (for_numbers if numbers else for_labels)(bins)
+def definitions_of(p: Prediction, names: Iterable[str] | None) -> dict[str, Definition]:
+    targets = p.shape[1] if len(p.shape) == 2 else 1
+    return definitions(len(p._classes) if isinstance(p, Discrete) else 0, targets, names, bins=15)
+
+
+def definitions(
+    classes: int, targets: int, names: Iterable[str] | None, bins: int
+) -> dict[str, Definition]:
+    """Return all the scores of labels, or of numbers if there are no classes; or those named."""
+    table = for_labels(bins, classes, targets) if classes else for_numbers(bins)
     for name in names or ():
         if name not in table:
-            kind = "numbers" if numbers else "labels"
+            kind = "labels" if classes else "numbers"
             raise InputError(f"There is no score {name!r} for {kind}. {suggest(name, table)}")
     return table if names is None else {name: table[name] for name in names}
 

@@ -10,7 +10,7 @@ from scipy import special
 from errorbar._arrays import Array, check_level, check_share, common_index
 from errorbar._errors import InputError
 from errorbar._keywords import explains_keywords
-from errorbar.metrics.evaluation import definitions
+from errorbar.metrics.evaluation import definitions_of
 from errorbar.metrics.sample import Sample, require_prediction, units_of
 from errorbar.metrics.summaries import Mean, Rate, UndefinedError, bootstrap_error
 from errorbar.metrics.terms import pinball_levels
@@ -60,7 +60,7 @@ def paired_test(
     if first.shape != second.shape or numbers != isinstance(second, Continuous):
         raise InputError(f"{first!r} and {second!r} do not predict the same targets.")
     name = score or ("crps" if numbers else "nll")
-    summary, terms, pools, _ = definitions(numbers, [name], bins=15)[name]
+    summary, terms, pools, _ = definitions_of(first, [name])[name]
     if not pools and len(first.shape) == 2 and first.shape[1] > 1:
         raise InputError(f"The {name} needs one target. Select it, as in p[:, 0].")
     if name == "pinball" and not np.array_equal(pinball_levels(first), pinball_levels(second)):

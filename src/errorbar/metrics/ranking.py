@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import final
 
 import numpy as np
@@ -47,10 +48,11 @@ def error_correlation(error: Floats, uncertainty: Floats) -> float:
     return float(a @ b / math.sqrt((a @ a) * (b @ b)))
 
 
-def r2(error: Floats, y: Floats) -> float:
+def r2(error: Floats, y: Floats, weight: Floats | None = None) -> float:
     if y.min() == y.max() or not np.isfinite(error).all():
         raise UndefinedError("It needs true values that vary, and finite errors.")
-    return float(1 - np.mean(error**2) / y.var())
+    mean = partial(np.average, weights=weight)
+    return float(1 - mean(error**2) / mean((y - mean(y)) ** 2))
 
 
 def variation(std: Floats) -> float:
@@ -73,26 +75,39 @@ class Auroc(Summary):
     def score(self, sampling: Sampling, *terms: Array) -> Score:
         ranks, positive = terms
         yes, no = _sorted_classes(ranks, positive)
-        value, fewest = _area(yes, no), min(len(yes), len(no))
+        fewest = min(len(yes), len(no))
+        if sampling.unit is None and sampling.weight is None:
+            value, influence = _area(yes, no), None
+        else:
+            value, influence = _influence(ranks, positive, sampling.weights)
         if value in (0, 1) or fewest < 2:
             # There is no scatter to go by, so count each of the rarer class as one trial.
             trials = Sampling(fewest, confidence=sampling.confidence)
             _, low, high = rate(np.arange(fewest) < round(value * fewest), trials)
             return Score(value, min(low, value), max(high, value))
-        if sampling.unit is None:
+        if influence is None:
             variance = sum(
                 _placements(own[:: 1 + len(own) // _MOST_PLACEMENTS], other).var(ddof=1) / len(own)
                 for own, other in ((yes, no), (no, yes))
             )
             error = math.sqrt(variance)
         else:
-            of_yes = (_placements(ranks, no) - value) / len(yes)
-            of_no = (1 - _placements(ranks, yes) - value) / len(no)
-            error = len(ranks) * sampling.standard_error(np.where(positive, of_yes, of_no))
+            error = len(ranks) * sampling.standard_error(influence)
         margin = sampling.t * error / (value * (1 - value))
         return Score(
             value, *special.expit(special.logit(value) + np.array([-margin, margin])).tolist()
         )
+
+
+def _influence(ranks: Array, positive: Array, weight: Floats) -> tuple[float, Floats]:
+    """Return the AUROC, and its derivative by the weight of each value."""
+    tie = np.unique(ranks, return_inverse=True)[1]
+    yes, no = (np.bincount(tie, weight * side) for side in (positive, ~positive))
+    wins, losses = no.cumsum() - no / 2, yes[::-1].cumsum()[::-1] - yes / 2
+    pairs = yes.sum() * no.sum()
+    value = float(np.clip(round(yes @ wins / pairs, 14), 0, 1))
+    of_yes, of_no = wins - value * no.sum(), losses - value * yes.sum()
+    return value, np.where(positive, of_yes[tie], of_no[tie]) / pairs
 
 
 def _sorted_classes(ranks: Array, positive: Array) -> tuple[Array, Array]:

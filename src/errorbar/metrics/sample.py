@@ -11,10 +11,12 @@ from scipy import special
 
 from errorbar._arrays import (
     Array,
+    Floats,
     common_index,
     factorise,
     floats,
     is_missing,
+    refuse,
     row_blocks,
     to_numpy,
 )
@@ -98,7 +100,7 @@ class Sample:
     Attributes:
         terms: Each has shape `(example, site, ...)`.
         absent: Why the prediction has no other terms.
-        labels: The users' groups and units, one for each example.
+        labels: The users' groups, units and weights, one for each example.
     """
 
     n: int
@@ -183,9 +185,22 @@ class Sample:
             unit = factorise(self.labels["units"], "units", self.n)[0].repeat(self.sites)
         elif self.sites > 1:
             unit = np.arange(self.n).repeat(self.sites)
-        return Sampling(self.n * self.sites, unit, **settings)
+        weight = self.labels["weights"].repeat(self.sites) if "weights" in self.labels else None
+        return Sampling(self.n * self.sites, unit, weight=weight, **settings)
+
+
+def check_weights(given: Any, rows: int) -> Floats:
+    weights = floats(given, "weights")
+    if weights.shape not in ((rows,), (rows, 1)):
+        raise InputError(
+            f"weights needs one number for each of {rows} rows, not shape {weights.shape}."
+        )
+    refuse(weights < 0, "weights", "negative value", "To leave an example out, give it 0.")
+    return weights.ravel()
 
 
 def _labels(given: Any, name: str, rows: int) -> Array:
+    if name == "weights":
+        return check_weights(given, rows)
     codes, found = factorise(given, name, rows)
     return np.array(found, dtype=object)[codes]

@@ -73,13 +73,14 @@ class Scores(Mapping[str, Score]):
         if_calibrated: Mapping[str, Score] | None = None,
         targets: Mapping[str, "Scores"] | None = None,
         groups: Mapping[Any, "Scores"] | None = None,
+        classes: Mapping[Any, "Scores"] | None = None,
         absent: Mapping[str, str] | None = None,
         pixels: PixelCounts | None = None,
     ) -> None:
         self._scores, self._n, self._level, self._confidence = dict(scores), n, level, confidence
         self._if_calibrated, self._absent = dict(if_calibrated or {}), dict(absent or {})
         self._targets, self._groups = dict(targets or {}), dict(groups or {})
-        self._pixels = pixels
+        self._classes, self._pixels = dict(classes or {}), pixels
 
     @property
     def n(self) -> int:
@@ -111,6 +112,15 @@ class Scores(Mapping[str, Score]):
         """Each group's own scores. Empty unless groups were given."""
         return MappingProxyType(self._groups)
 
+    @property
+    def classes(self) -> Mapping[Any, "Scores"]:
+        """Each class's precision, recall, average precision, coverage and set size, if it occurs.
+
+        Its `n` counts the examples, or images, that truly have the class. Several targets have
+        theirs in `targets`, and groups have none.
+        """
+        return MappingProxyType(self._classes)
+
     def to_frame(self) -> "pd.DataFrame":
         """Return a row for each score, with its value and interval."""
         import pandas as pd
@@ -125,6 +135,7 @@ class Scores(Mapping[str, Score]):
             "if_calibrated": {name: plain(score) for name, score in self._if_calibrated.items()},
             "targets": {name: part.to_dict() for name, part in self._targets.items()},
             "groups": {str(name): part.to_dict() for name, part in self._groups.items()},
+            "classes": {str(name): part.to_dict() for name, part in self._classes.items()},
         }
         scores = {"scores": {name: plain(score) for name, score in self.items()}}
         return result | scores | {key: value for key, value in optional.items() if value}
@@ -137,12 +148,16 @@ class Scores(Mapping[str, Score]):
                 for name, score in data.get(key, {}).items()
             }
 
+        def parts(key: str) -> dict[str, Self]:
+            return {name: cls._from_dict(part) for name, part in data.get(key, {}).items()}
+
         return cls(
             scores("scores"),
             **{key: data[key] for key in ("n", "level", "confidence")},
             if_calibrated=scores("if_calibrated"),
             pixels=PixelCounts(**data["pixels"]) if "pixels" in data else None,
-            targets={name: cls._from_dict(part) for name, part in data.get("targets", {}).items()},
+            targets=parts("targets"),
+            classes=parts("classes"),
         )
 
     def __getitem__(self, name: str) -> Score:

@@ -50,7 +50,7 @@ class Mean(Summary):
         return math.sqrt(mean) if self.root else mean
 
     def score(self, sampling: Sampling, *terms: Array) -> Score:
-        mean = float(terms[0].mean(dtype=np.float64))
+        mean = sampling.mean(terms[0])
         error = math.inf if math.isinf(mean) else sampling.standard_error(terms[0])
         return self.around(mean, sampling.t * error)
 
@@ -78,8 +78,7 @@ class Rate(Summary):
 def rate(hits: Array, sampling: Sampling | None = None) -> Score:
     """A proportion. Dependent trials count as the fewer independent ones that are as precise."""
     sampling = Sampling(len(hits)) if sampling is None else sampling
-    value = int(np.count_nonzero(hits)) / len(hits)
-    return wilson(value, len(hits) / sampling.inflation(hits) ** 2, sampling)
+    return wilson(sampling.mean(hits), len(hits) / sampling.inflation(hits) ** 2, sampling)
 
 
 def wilson(value: float, n: float, sampling: Sampling) -> Score:
@@ -113,8 +112,9 @@ class Bootstrap(Summary):
         return self.statistic(*terms)
 
     def score(self, sampling: Sampling, *terms: Array) -> Score:
+        terms += () if sampling.weight is None else (sampling.weights,)
         value = self.statistic(*terms)
-        if self.at_once and sampling.sites <= _MOST_AT_ONCE:
+        if self.at_once and sampling.weight is None and sampling.sites <= _MOST_AT_ONCE:
             with np.errstate(all="ignore"):
                 found = self.at_once(sampling.resample_counts, *terms)
             error = _standard_error(sampling, found[~np.isnan(found)])

@@ -8,7 +8,7 @@ from typing import Literal, Self, final
 import numpy as np
 from scipy import special
 
-from errorbar._arrays import Array, Floats
+from errorbar._arrays import Array, Floats, effective_size
 from errorbar._caching import cached_property
 
 RESAMPLES = 200
@@ -26,12 +26,34 @@ class Sampling:
         sites: The number of values.
         unit: For each value, the number of its independent unit; None if each is its own.
         rates: The interval for a proportion.
+        weight: How much each value counts, above 0; None if all count equally.
     """
 
     sites: int
     unit: Array | None = None
     confidence: float = 0.95
     rates: Literal["wilson", "normal"] = "wilson"
+    weight: Floats | None = None
+
+    @cached_property
+    def weights(self) -> Floats:
+        """With a mean of 1."""
+        if self.weight is None:
+            return np.broadcast_to(1.0, self.sites)
+        scaled = self.weight / self.weight.max()
+        return scaled / scaled.mean()
+
+    @cached_property
+    def effective_units(self) -> float:
+        return len(self) if self.weight is None else effective_size(self._by_unit(self.weights))
+
+    def _by_unit(self, values: Floats) -> Floats:
+        return values if self.unit is None else np.bincount(self.unit, values).astype(np.float64)
+
+    def mean(self, values: Array) -> float:
+        if self.weight is None:
+            return float(values.mean(dtype=np.float64))
+        return float(np.sum(self.weights * values) / self.weights.sum())
 
     @cached_property
     def sizes(self) -> Array:
@@ -47,28 +69,39 @@ class Sampling:
     @property
     def t(self) -> float:
         """Student's multiple of a standard error; infinite if there is only one unit."""
+        freedom = max(self.effective_units - 1, 1)
         many = len(self) > 1
-        return float(special.stdtrit(len(self) - 1, (1 + self.confidence) / 2)) if many else np.inf
+        return float(special.stdtrit(freedom, (1 + self.confidence) / 2)) if many else np.inf
 
     def of(self, chosen: Array) -> Self:
         """Keep the values that a mask chooses."""
         unit = None if self.unit is None else np.unique(self.unit[chosen], return_inverse=True)[1]
-        return replace(self, sites=int(chosen.sum()), unit=unit)
+        weight = None if self.weight is None else self.weight[chosen]
+        return replace(self, sites=int(chosen.sum()), unit=unit, weight=weight)
 
     def standard_error(self, values: Array) -> float:
         """That of the mean of `values`, from the scatter of the units' totals."""
-        n, deviations = len(self), values - values.mean(dtype=np.float64)
-        totals = deviations if self.unit is None else np.bincount(self.unit, deviations)
+        n, deviations = len(self), values - np.float64(self.mean(values))
+        if self.weight is None:
+            totals = self._by_unit(deviations)
+        else:  # A heavy unit pulls the mean to itself, so each is measured from the others' mean.
+            others = np.maximum(1 - self._by_unit(self.weights) / self.sites, 1e-12)
+            totals = self._by_unit(self.weights * deviations) * (1 - 1 / n) / others
         return float(np.sqrt(totals @ totals * n / (n - 1)) / self.sites) if n > 1 else np.inf
 
     def inflation(self, values: Array) -> float:
-        """How much dependence within units widens the standard error; 1 for none."""
-        if self.unit is None:
+        """How much weights, and dependence within units, widen the standard error; 1 for none."""
+        if self.unit is None and self.weight is None:
             return 1.0
-        alone = Sampling(self.sites).standard_error(values)
-        most = np.sqrt(self.sites / len(self))
-        together = self.standard_error(values) * self.t / self.z
-        return float(np.clip(together / alone, 1, most) if 0 < alone < np.inf else most)
+        variance = self.mean((values - np.float64(self.mean(values))) ** 2)
+        most = np.sqrt(self.sites / self.effective_units)
+        if not variance or len(self) < 2:
+            return float(most)
+        ratio = self.standard_error(values) * self.t / self.z / np.sqrt(variance / (self.sites - 1))
+        if self.weight is None:
+            return float(np.clip(ratio, 1, most))
+        # Errors may gather in the heavy values, so the ratio has no upper limit.
+        return float(max(ratio, np.sqrt(self.sites / effective_size(self.weight))))
 
     @property
     def _resampled(self) -> int:

@@ -8,11 +8,11 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat
 from scipy import special
 
-from errorbar._arrays import Array, Floats
+from errorbar._arrays import Array, Floats, effective_size
 from errorbar._errors import InputError
 from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, Given, State, spread_of
 from errorbar.calibrators.conformal.predictions import ConformalIntervals
-from errorbar.calibrators.conformal.ranks import FEW_ULPS, Ranks, effective_size, guarantee
+from errorbar.calibrators.conformal.ranks import FEW_ULPS, Ranks, guarantee
 from errorbar.prediction import Continuous, Quantiles, centre_of
 from errorbar.prediction.bounded import Bounded
 

@@ -124,11 +124,6 @@ class Ranks:
             warn(f"{need} in each group, but these have fewer: {which}. {result} for them.")
 
 
-def effective_size(weights: Floats) -> float:
-    scaled = weights / weights.max()
-    return float(scaled.sum() ** 2 / (scaled @ scaled))
-
-
 def guarantee(given: Given, *, by_class: bool = False) -> str:
     within = [word for word, used in (("group", given.labels), ("class", by_class)) if used]
     where = f"within each {' and '.join(within)}" if within else "over examples"

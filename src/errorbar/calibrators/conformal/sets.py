@@ -7,12 +7,12 @@ from typing import Any, ClassVar, final
 import numpy as np
 from pydantic import NonNegativeFloat, NonNegativeInt
 
-from errorbar._arrays import Array, Floats, row_hashes
+from errorbar._arrays import Array, Floats, effective_size, row_hashes
 from errorbar._errors import warn
 from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, Given, State
 from errorbar.calibrators.conformal.pooling import POOLED, POOLING, ClassRanks
 from errorbar.calibrators.conformal.predictions import ConformalSets
-from errorbar.calibrators.conformal.ranks import Ranks, effective_size, guarantee
+from errorbar.calibrators.conformal.ranks import Ranks, guarantee
 from errorbar.prediction import Categorical, Discrete
 
 # Sums taken in another order differ by this much, which must not break a tie.

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import special
 
 from errorbar._arrays import Floats
-from errorbar.metrics.by_class import missed_by_unit
 from errorbar.metrics.calibration import Curve
 from errorbar.metrics.faults import BIAS, GROUPS, MAIN, NEGLIGIBLE, SHAPE, Fault, as_percent
 from errorbar.metrics.pixels import measures
@@ -25,9 +24,9 @@ def needed_totals(image: Image) -> list[str]:
     """Name the totals that these tests need beside those of the usual scores."""
     labels = isinstance(image.p, Discrete)
     if image.p.guarantee is not None:
-        return ["calibration_inflation", *["class_sets", "class_inflation"] * labels]
+        return ["calibration_inflation", *["class_inflation"] * labels]
     if labels:
-        return ["class_probs", "class_sets"]
+        return ["class_probs"]
     return ["well_inside", "promised", "below_median"]
 
 
@@ -183,7 +182,7 @@ def of_class_sets(pool: Pool, level: float) -> Iterator[Fault]:
     """Test the sets on the pixels of each class, over the images that have it."""
     inflation = pool.sums("class_inflation").sum(0) / pool.sizes.sum()
     for k, label in pool.classes.items():
-        missed, images = missed_by_unit(pool, k)
+        missed, images = measures.class_misses(pool, k)
         chance = MAIN / len(pool.classes)
         if strength := too_many(missed, (1 - level) * images, images, chance, inflation[k]):
             share = as_percent(pool.ratio(missed, images, most=pool.sizes.sum()))

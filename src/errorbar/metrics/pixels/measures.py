@@ -1,6 +1,7 @@
 """Each score of pixels, as a function of the images' totals."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, final
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from errorbar._arrays import Floats
 from errorbar.metrics.calibration import LEVELS, Curve
 from errorbar.metrics.pixels.pool import Pool, jackknife
+from errorbar.metrics.pixels.sketches import Ranked
+from errorbar.metrics.precision import ranked_precision, scored
 from errorbar.metrics.scores import Score
 from errorbar.metrics.summaries import Mean, UndefinedError
 
@@ -23,8 +26,12 @@ class Noisy(NamedTuple):
 
 
 def mean(summary: Mean, pool: Pool, name: str) -> Score:
-    value, without = jackknife(np.divide, pool.sums(name), pool.sizes)
-    below, above = (summary.around(value, margin) for margin in pool.margins(without))
+    return _mean(summary, pool, pool.sums(name), pool.sizes)
+
+
+def _mean(summary: Mean, pool: Pool, sums: Floats, sizes: Floats) -> Score:
+    value, without = jackknife(np.divide, sums, sizes)
+    below, above = (summary.around(value, margin) for margin in pool.margins(without, len(sizes)))
     return Score(below.value, below.low, above.high)
 
 
@@ -93,31 +100,63 @@ def _calibration_error(pool: Pool, gaps: Floats, curve: Curve | None) -> Noisy:
     )
 
 
-def _overlaps(pool: Pool, name: str, classes: list[int], *, dice: bool) -> Score:
-    """The mean overlap of those `classes` that occur in the truth or the prediction."""
+def overlap(kind: str, pool: Pool, name: str, classes: Sequence[int] | None = None) -> Score:
+    """The mean over those `classes` that occur in the truth or the prediction."""
+    if classes is None:
+        classes = list(pool.classes) if kind == "iou" else scored(list(pool.classes))
     true, predicted, both = pool.sums(name)[:, :, classes].swapaxes(0, 1)
-    hits, trials = (2 * both, true + predicted) if dice else (both, true + predicted - both)
-    used = trials.any(1)
+    hits, trials = {
+        "iou": (both, true + predicted - both),
+        "dice": (2 * both, true + predicted),
+        "precision": (both, predicted),
+        "recall": (both, true),
+    }[kind]
+    occurs = true + predicted
+    used = occurs.any(1)
     if not used.any():
         raise UndefinedError("The class occurs in neither the truth nor the prediction.")
+    if not trials.any():
+        return Score(0.0, 0.0, 1.0)
 
-    def average(hits: Floats, trials: Floats) -> Floats:
-        return (hits / np.maximum(trials, 1)).sum(-1) / (trials > 0).sum(-1)
+    def average(hits: Floats, trials: Floats, occurs: Floats) -> Floats:
+        return (hits / np.maximum(trials, 1)).sum(-1) / (occurs > 0).sum(-1)
 
-    return pool.share(*jackknife(average, hits[used], trials[used]), used.sum(), trials.sum())
-
-
-def miou(pool: Pool, name: str) -> Score:
-    return _overlaps(pool, name, list(pool.classes), dice=False)
-
-
-def dice(pool: Pool, name: str) -> Score:
-    classes = list(pool.classes)
-    return _overlaps(pool, name, classes[1:] if len(classes) == 2 else classes, dice=True)
+    found = jackknife(average, hits[used], trials[used], occurs[used])
+    return pool.share(*found, trials.any(1).sum(), trials.sum())
 
 
-def iou(position: int, pool: Pool, name: str) -> Score:
-    return _overlaps(pool, name, [position], dice=False)
+def average_precision(pool: Pool, name: str, classes: Sequence[int] | None = None) -> Score:
+    values, pulls, sizes = [], np.zeros(len(pool)), np.zeros(len(pool))
+    for k in classes or scored(list(pool.classes)):
+        sides = zip(*(sketches[k] for sketches in pool.each(name)), strict=True)
+        yes, no = (Ranked(side, pool.unit) for side in sides)
+        ranks, weight = np.append(yes.points, no.points), np.append(yes.weights, no.weights)
+        if part := ranked_precision(ranks, np.arange(len(ranks)) < len(yes.points), weight):
+            unit = np.append(yes.unit, no.unit)[part.rows]
+            own = np.bincount(unit, weight[part.rows] * part.influence, len(pool))
+            # Without a unit, the others have its share of the positives too.
+            pulls += own / np.maximum(1 - yes.sizes / yes.sizes.sum(), 1 / 2)
+            values.append(part.value)
+            sizes += yes.sizes
+    if not values:
+        raise UndefinedError("It needs examples of the class.")
+    value = float(np.mean(values))
+    return pool.share(value, value - pulls / len(values), int(np.count_nonzero(sizes)), sizes.sum())
+
+
+def class_misses(pool: Pool, k: int) -> tuple[Floats, Floats]:
+    """Return each unit's sum of its images' missed shares of a class, and how many had it."""
+    pixels, missed, _ = np.transpose([totals[:, k] for totals in pool.each("class_sets")])
+    return pool.by_unit(missed / np.maximum(pixels, 1)), pool.by_unit(pixels > 0)
+
+
+def class_sets(pool: Pool, k: int) -> dict[str, Score]:
+    """As in the guarantee, coverage is a mean over the images that have the class."""
+    (missed, images), (pixels, _, sizes) = class_misses(pool, k), pool.sums("class_sets")[..., k].T
+    return {
+        "coverage": pool.ratio(images - missed, images, most=pixels.sum()),
+        "set_size": _mean(Mean(), pool, sizes[pixels > 0], pixels[pixels > 0]),
+    }
 
 
 def auroc(pool: Pool, name: str) -> Score:

@@ -1,7 +1,8 @@
 """The table of scores for pixels, and the tally of images from which they are computed."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Self, final
@@ -30,6 +31,15 @@ def _mean(name: str, **settings: bool) -> Measure:
     return Measure(partial(measures.mean, Mean(**settings)), (name,))
 
 
+def _overlap(kind: str, classes: list[int] | None = None) -> Measure:
+    return Measure(partial(measures.overlap, kind, classes=classes), ("classes",))
+
+
+_OF_CLASSES = {
+    "precision": _overlap("precision"),
+    "recall": _overlap("recall"),
+    "average_precision": Measure(measures.average_precision, ("class_ranks",)),
+}
 NUMBERS = {
     "rmse": _mean("squared_error", root=True),
     "mae": _mean("absolute_error"),
@@ -49,9 +59,10 @@ NUMBERS = {
     "error_correlation": Measure(measures.correlation, ("error_products",)),
 }
 LABELS = {
-    "dice": Measure(measures.dice, ("classes",)),
-    "miou": Measure(measures.miou, ("classes",)),
+    "dice": _overlap("dice"),
+    "miou": _overlap("iou"),
     "accuracy": Measure(measures.rate, ("correct",)),
+    **_OF_CLASSES,
     "nll": _mean("nll"),
     "brier": _mean("brier"),
     "auroc": Measure(measures.auroc, ("positive_ranks",)),
@@ -97,10 +108,11 @@ class Kind:
         """Return the scores that are named, or else the usual ones."""
         table = dict(LABELS if self.classes else NUMBERS)
         for position, label in self.classes.items():
-            table[f"iou_{label}"] = Measure(partial(measures.iou, position), ("classes",))
+            table[f"iou_{label}"] = _overlap("iou", [position])
         if names is None:
-            # Nine quantiles for each pixel of a mixture would cost more than all the rest.
-            return {k: v for k, v in table.items() if k != "pinball" or self.quantiles}
+            # Nine quantiles of a mixture, or a sort for each class, cost more than all the rest.
+            usual = {"pinball": self.quantiles, "average_precision": False}
+            return {name: measure for name, measure in table.items() if usual.get(name, True)}
         for name in names:
             if name not in table:
                 raise InputError(f"There is no score {name!r} for pixels. {suggest(name, table)}")
@@ -127,6 +139,8 @@ class PixelTally:
         names = [
             *(name for measure in table.values() for name in measure.totals),
             *(self.extra(image) if self.extra else ()),
+            *(["classes"] if table.keys() & _OF_CLASSES else []),
+            *(["class_sets"] if kind.classes and table.keys() & {"coverage", "set_size"} else []),
         ]
         totals = totals_of(image, names, settings.level, settings.bins)
         required = {} if settings.names is None else dict(table)
@@ -161,9 +175,29 @@ class PixelTally:
     def scores(self) -> Scores:
         pool = self.pool()
         groups = {label: self._scores(part, part.images) for label, part in pool.groups()}
-        return self._scores(pool, self.images, groups)
+        return self._scores(pool, self.images, groups=groups, classes=dict(self._classes(pool)))
 
-    def _scores(self, pool: Pool, read: Iterable[Totals], groups: Any = None) -> Scores:
+    def _classes(self, pool: Pool) -> Iterator[tuple[Any, Scores]]:
+        assert self.kind is not None
+        settings, wanted = self.settings, self.kind.measures(self.settings.names).keys()
+        for k, label in pool.classes.items() if wanted & _OF_CLASSES else ():
+            n, scores = (
+                int(sum(counts[0, k] > 0 for counts in pool.each("classes"))),
+                dict[str, Any](),
+            )
+            for name, (function, totals) in _OF_CLASSES.items():
+                with suppress(UndefinedError):
+                    scores |= {name: function(pool, *totals, classes=[k])} if name in wanted else {}
+            if n and pool.has("class_sets"):
+                scores |= {x: s for x, s in measures.class_sets(pool, k).items() if x in wanted}
+            if scores:
+                plain = {name: Score(*map(float, score)) for name, score in scores.items()}
+                yield (
+                    label,
+                    Scores(plain, n=n, level=settings.level, confidence=settings.confidence),
+                )
+
+    def _scores(self, pool: Pool, read: Iterable[Totals], **parts: Any) -> Scores:
         assert self.kind is not None
         scores, reference, absent = dict[str, Score](), dict[str, Score](), dict[str, str]()
         for name, (function, totals) in self.kind.measures(self.settings.names).items():
@@ -185,7 +219,7 @@ class PixelTally:
             level=self.settings.level,
             confidence=self.settings.confidence,
             if_calibrated=reference,
-            groups=groups,
+            **parts,
             absent=absent,
             pixels=count_pixels(read),
         )

@@ -12,16 +12,23 @@ POINTS = 256
 
 @final
 class Sketch(NamedTuple):
-    """Evenly spaced order statistics, each standing for the same number of values.
-
-    On any scale, their CDF is within `1 / (2 * POINTS)` of that of all the values.
-    """
+    """Order statistics, and the number of values that each stands for."""
 
     points: Array
-    weight: float
+    weight: Floats | float
+
+    @classmethod
+    def of_top(cls, values: Array) -> Self:
+        """Space them geometrically from the highest, since a few false positives sway precision."""
+        if (n := len(values)) <= POINTS:
+            return cls.of(values)
+        ends = np.unique(np.append(0, np.geomspace(1, n, POINTS).round().astype(np.intp)))
+        points = np.sort(values.astype(np.float32))[n - 1 - (ends[:-1] + ends[1:] - 1) // 2]
+        return cls(points, np.diff(ends).astype(np.float64))
 
     @classmethod
     def of(cls, values: Array) -> Self:
+        """Space them evenly: their CDF is within `1 / (2 * POINTS)` of that of all the values."""
         points, n = np.sort(values.astype(np.float32)), len(values)
         if n <= POINTS:
             return cls(points, 1.0)
@@ -41,7 +48,7 @@ class Ranked:
         points = np.concatenate([sketch.points for sketch in sketches])
         order, lengths = np.argsort(points), [len(sketch.points) for sketch in sketches]
         self.points, self.unit = points[order], unit.repeat(lengths)[order]
-        self.weights = np.repeat([sketch.weight for sketch in sketches], lengths)[order]
+        self.weights = np.concatenate([np.full(len(x), weight) for x, weight in sketches])[order]
         self._mass, self._units = np.append(0, self.weights.cumsum()), unit.max() + 1
         self.sizes = self.by_unit(1.0)
 

@@ -122,6 +122,18 @@ def _split(parts: list[tuple[Array, Array]], image: Image) -> tuple[Sketch, Sket
     return Sketch.of(values[holds]), Sketch.of(values[~holds])
 
 
+def _class_ranks(terms: LabelTerms, bins: int) -> tuple[Array, Array]:
+    """Log probabilities keep their order in float32, where probabilities round to 1."""
+    if len(terms.p._classes) > 2:
+        return terms.p._log_probs.astype(np.float32), terms.codes
+    return np.outer(terms.positive_rank, [-1, 1]).astype(np.float32), terms.codes
+
+
+def _split_by_class(parts: list[tuple[Array, Array]], image: Image) -> list[tuple[Sketch, Sketch]]:
+    ranks, codes = map(np.concatenate, zip(*parts, strict=True))
+    return [(Sketch.of(x[codes == k]), Sketch.of_top(x[codes != k])) for k, x in enumerate(ranks.T)]
+
+
 def _patches(parts: list[tuple[Array, Array]], image: Image) -> tuple[Sketch, Sketch]:
     """Sketch the mean entropy of the accurate patches, and that of the others."""
     if image.known.ndim != 2:
@@ -156,6 +168,7 @@ _OF_BLOCK: dict[str, Callable[[Any, int], Any]] = {
     "class_probs": lambda t, bins: np.einsum("nc->c", t.probs),
     "sureness": _sureness,
     "positive_ranks": _positive_ranks,
+    "class_ranks": _class_ranks,
     "patches": lambda t, bins: (t.entropy, t.correct),
     "missed": _missed,
     "class_sets": _class_sets,
@@ -168,5 +181,6 @@ _OF_IMAGE: dict[str, Callable[[list[Any], Image], Any]] = {
     "error_products": _pooled,
     "sureness": _split,
     "positive_ranks": _split,
+    "class_ranks": _split_by_class,
     "patches": _patches,
 }
