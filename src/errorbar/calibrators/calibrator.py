@@ -30,7 +30,13 @@ from errorbar.calibrators.facts import (
 )
 from errorbar.calibrators.load_check import rehearse
 from errorbar.calibrators.pixels import apply_to_images, fit_images, peek
-from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, refuse_ignore
+from errorbar.metrics.pixels.images import (
+    Predictions,
+    is_pixels,
+    may_be_tokens,
+    read_images,
+    refuse_ignore,
+)
 from errorbar.metrics.sample import require_prediction, training_overlap, truth_of
 from errorbar.prediction import (
     Continuous,
@@ -38,9 +44,11 @@ from errorbar.prediction import (
     Prediction,
     Quantiles,
     UnanswerableError,
+    annotate,
     side_by_side,
 )
 from errorbar.prediction.bounded import Bounded, bounded
+from errorbar.prediction.sites import TOKENS
 
 
 @explains_keywords()
@@ -62,8 +70,8 @@ def calibrate(
     `weights` or `features` must be given for the new examples too.
 
     Args:
-        p: For pixels, it may also be a stream, as in `evaluate`. All pixels share one calibration,
-            which then suits images of any size.
+        p: For pixels or tokens, it may also be a stream, as in `evaluate`. They all share one
+            calibration, which then suits images or texts of any size.
         method: A name, or settings from `eb.calibrators`.
         groups: A label for each example. A conformal method then covers each group.
         weights: For a conformal method: how much likelier each example's inputs are among the
@@ -71,10 +79,10 @@ def calibrate(
         features: Numbers for "crps_net", as a matrix or DataFrame.
         folds: For "cv_plus": the fold that held each example out.
         seed: For the uniform draws of "aps" and "raps", and for a sample of pixels.
-        ignore: One or more values of `y` that mark a pixel's truth as unknown.
+        ignore: One or more values of `y` that mark the truth of a pixel or token as unknown.
     """
     extras = {"groups": groups, "weights": weights, "features": features, "folds": folds}
-    if is_pixels(p):
+    if is_pixels(p, y):
         corner, images = peek(read_images(p, y, ignore, groups=groups))
         chosen = _choose(method, corner, extras)
         facts, state = fit_images(chosen, kind_of(corner), corner, images, seed)
@@ -142,10 +150,6 @@ class Calibrator:
         pairs = zip(self._facts.targets or range(len(each)), each, strict=True)
         return {f"{target}_{name}": x for target, found in pairs for name, x in found.items()}
 
-    @property
-    def _for_pixels(self) -> bool:
-        return self._facts.kind.startswith("pixel")
-
     def __call__(
         self,
         p: Prediction | Sequence[Prediction],
@@ -182,7 +186,7 @@ class Calibrator:
         folds = {f"p[{i}]": member._row_labels for i, member in enumerate(members[1:], 1)}
         common_index(first._index, **folds, **{name: value for name, (value, _) in used.items()})
         given = gather(facts, first, groups, weights, features, seed)
-        if is_pixels(first):
+        if first._sites:
             return apply_to_images(method, self._states[0], first, given)._with(
                 **first._row_notes()
             )
@@ -207,13 +211,15 @@ class Calibrator:
                     f"{listing(facts.groups or ())}, in that order."
                 )
             members = list(p)
+        if facts.of_sites == TOKENS and may_be_tokens(p):
+            members = [annotate(p, sites=TOKENS)]
         for member in members:
             _check(member, empty=True)
             same_targets = None in (facts.targets, member.names) or facts.targets == member.names
-            if is_pixels(member) != self._for_pixels:
-                what = "images" if self._for_pixels else "rows"
+            if member._sites != facts.of_sites:
+                what = f"{facts.of_sites.example}s" if facts.of_sites else "rows"
                 raise InputError(f"This calibrator is for {what}, but got {member!r}.")
-            same_sites = self._for_pixels or (
+            same_sites = facts.of_sites or (
                 np.prod(member.shape[1:]) == np.prod(facts.sites)
                 and member.shape == members[0].shape
             )
@@ -223,6 +229,8 @@ class Calibrator:
                 raise InputError(
                     f"This calibrator is for {count(len(self._states), 'target')}{names} with "
                     f"{what}, but got {member!r}."
+                    + " For tokens, calibrate on eb.Categorical(..., tokens=True)."
+                    * (may_be_tokens(member) and not same_sites)
                 )
         return members
 
@@ -255,7 +263,7 @@ class Calibrator:
         if len(facts.sites) > 1 or len(found) != math.prod(facts.sites) or not found:
             raise ValueError(f"it has {len(found)} targets' numbers, for the shape {facts.sites}")
         made = cls(facts, tuple(found[str(target)] for target in range(len(found))))
-        if len(facts.targets or made._states) != len(made._states) and not made._for_pixels:
+        if len(facts.targets or made._states) != len(made._states) and not facts.of_sites:
             raise ValueError("its targets and their names differ in number")
         for state in made._states:
             require_numbers(state)
@@ -265,7 +273,7 @@ class Calibrator:
     def __repr__(self) -> str:
         shown = self.parameters
         numbers = ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
-        noun = "image" if self._for_pixels else "example"
+        noun = self._facts.of_sites.example if self._facts.of_sites else "example"
         start = f"{self._facts.method['name']} on {count(self._facts.n, noun)}"
         return f"<Calibrator: {start}{f'; {numbers}' * bool(shown)}>"
 

@@ -10,6 +10,7 @@ from errorbar.prediction import Continuous, Prediction
 
 MethodChoice = str | CalibrationMethod | Mapping[str, Any]
 _ALIASES = {"normalized": "normalised"}
+_AS = {"token labels": "pixel labels"}
 _CONFORMAL = {
     "numbers": "absolute",
     "labels": "lac",
@@ -19,20 +20,26 @@ _CONFORMAL = {
 
 
 def kind_of(p: Prediction) -> Any:
-    """Return "numbers", "labels", "pixel numbers" or "pixel labels"."""
-    return "pixel " * (len(p.shape) > 2) + ("numbers" if isinstance(p, Continuous) else "labels")
+    """Return "numbers" or "labels", after "pixel " or "token " for such sites."""
+    values = "numbers" if isinstance(p, Continuous) else "labels"
+    return f"{p._sites.site} {values}" if p._sites else values
+
+
+def _suiting(kind: str) -> dict[str, type[CalibrationMethod]]:
+    kind = _AS.get(kind, kind)
+    return {name: cls for name, cls in CALIBRATORS.classes.items() if kind in cls.kinds}
 
 
 def resolve_method(method: MethodChoice, kind: str) -> CalibrationMethod:
     """Turn a name or settings into a method that suits a `kind_of` prediction."""
-    names = _ALIASES | {"conformal": _CONFORMAL[kind]}
+    names = _ALIASES | {"conformal": _CONFORMAL[_AS.get(kind, kind)]}
     if isinstance(method, str | Mapping):
         spec = read_call(method) if isinstance(method, str) else dict(method)
         method = spec | {"name": names.get(spec.get("name", ""), spec.get("name"))}
     found = CALIBRATORS.resolve(method)
-    if kind not in found.kinds:
-        suitable = sorted(name for name, cls in CALIBRATORS.classes.items() if kind in cls.kinds)
-        raise InputError(f"{found.name} cannot calibrate {kind}. Use {listing(suitable, most=20)}.")
+    if _AS.get(kind, kind) not in found.kinds:
+        suitable = listing(sorted(_suiting(kind)), most=20)
+        raise InputError(f"{found.name} cannot calibrate {kind}. Use {suitable}.")
     return found
 
 
@@ -40,11 +47,7 @@ def check_extras(chosen: CalibrationMethod, kind: str, **extras: Any) -> None:
     """Refuse what the method cannot use, and ask for what it needs."""
     for name, value in extras.items():
         if value is not None and name not in chosen.takes + chosen.needs:
-            able = [
-                k
-                for k, cls in CALIBRATORS.classes.items()
-                if name in cls.takes + cls.needs and kind in cls.kinds
-            ]
+            able = [k for k, cls in _suiting(kind).items() if name in cls.takes + cls.needs]
             raise InputError(
                 f"{chosen.name} takes no {name}. Leave them out"
                 + f", or use {listing(able)}" * bool(able)

@@ -11,6 +11,7 @@ from errorbar._settings import Settings
 from errorbar.calibrators.base import Given
 from errorbar.metrics.sample import labelled_rows, truth_of
 from errorbar.prediction import Continuous, Discrete, Prediction
+from errorbar.prediction.sites import SITES, Sites
 
 
 @final
@@ -25,7 +26,7 @@ class Facts(Settings):
     """
 
     method: dict[str, Any]
-    kind: Literal["numbers", "labels", "pixel numbers", "pixel labels"]
+    kind: Literal["numbers", "labels", "pixel numbers", "pixel labels", "token labels"]
     n: int
     sites: tuple[int, ...]
     targets: tuple[str, ...] | None
@@ -34,6 +35,10 @@ class Facts(Settings):
     weighted: bool
     features: tuple[str, ...] | None
     source: dict[str, Any] | None = None
+
+    @property
+    def of_sites(self) -> Sites | None:
+        return SITES.get(self.kind.split()[0])
 
 
 def each_target(p: Prediction) -> list[Prediction]:

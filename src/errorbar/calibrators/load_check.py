@@ -39,7 +39,7 @@ def rehearse(method: CalibrationMethod, facts: Facts, state: State) -> None:
     p, groups = _made_up(facts), facts.groups or ()
     given = Given(np.zeros(ROWS, dtype=np.intp), rng=np.random.default_rng(0), members=(p,))
     with rehearsing():
-        if facts.kind.startswith("pixel"):
+        if facts.of_sites:
             return read_off(apply_to_images(method, state, p, given))
         if "folds" in method.needs:
             given = replace(given, members=(p,) * len(groups))
@@ -58,7 +58,7 @@ def rehearse(method: CalibrationMethod, facts: Facts, state: State) -> None:
 
 
 def _made_up(facts: Facts) -> Prediction:
-    shape = (ROWS, 2, 2) if facts.kind.startswith("pixel") else (ROWS,)
+    shape = (ROWS, 2, 2) if facts.of_sites else (ROWS,)
     if facts.kind.endswith("numbers"):
         return Normal(np.ones(shape), 1.0)
     if len(facts.classes or ()) == 2:

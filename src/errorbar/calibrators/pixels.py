@@ -24,7 +24,7 @@ def peek(images: Iterator[Image]) -> tuple[Prediction, Iterator[Image]]:
     """Return the first prediction's first pixel, and the whole stream."""
     first = next(images, None)
     if first is None:
-        raise InputError("There are no images to calibrate on.")
+        raise InputError("There are no images or texts to calibrate on.")
     corner = first.p[(slice(None), *[slice(1)] * (len(first.p.shape) - 1))]
     # Copied, and behind an iterator, so that nothing keeps the first image alive.
     return corner._map(np.array), chain(iter([first]), images)
@@ -35,11 +35,12 @@ def fit_images(
 ) -> tuple[Facts, State]:
     """Learn from one pass over the images, of which `corner` is a pixel."""
     groups, seen, units = dict[str, int](), list[Array | None](), list[Any]()
+    example, site, _ = corner._sites
 
     def usable() -> Iterator[Image]:
         for image in images:
             if "groups" in image.labels and is_missing(image.labels["groups"]):
-                raise InputError(f"groups has no label for image {image.position}. Fill it in.")
+                raise InputError(f"groups has no label for {example} {image.position}. Fill it in.")
             if image.known.any():
                 seen.append(image.p._seen)
                 units.extend(() if image.p._units is None else image.p._units)
@@ -47,7 +48,7 @@ def fit_images(
                 numbers = {k: groups.setdefault(name, len(groups)) for k, name in names.items()}
                 yield replace(image, labels=numbers)
         if not seen:
-            raise InputError("There is nothing to learn from: no pixel has a known truth.")
+            raise InputError(f"There is nothing to learn from: no {site} has a known truth.")
 
     nothing = Given(np.zeros(0, dtype=np.intp))
     if isinstance(method, PerImage):
@@ -60,11 +61,11 @@ def fit_images(
             )
         p, y = _sample(usable(), np.random.default_rng(0 if seed is None else seed))
         if len(p) < method.fewest:
-            raise InputError(f"{method.name} needs at least {method.fewest} known pixels.")
+            raise InputError(f"{method.name} needs at least {method.fewest} known {site}s.")
         state = method.fit(p, y, nothing)
     if overlap := overlap_of(seen):
         warn(f"{overlap} Calibrate on others, or the error bars will be too small.")
-    warn_of_shared_units(method, units, "image")
+    warn_of_shared_units(method, units, example)
     facts = Facts(
         method=method.spec(),
         kind=kind,

@@ -176,12 +176,13 @@ class PredictionColumns(Settings):
                 "sort them."
             )
             return Quantiles(self.levels, values[[0, 0]])._with(_values=values.T)
-        key = "probs" if self.probs else "logits"
-        if len(values) > 1:
-            return Categorical(**{key: values.T}, classes=self.classes)
-        binary = Bernoulli(**{key: values[0]})
-        both = binary._probs if self.probs else binary._log_probs
-        return Categorical(**{key: both}, classes=self.classes)
+        held = values.T
+        if len(values) == 1:
+            binary = Bernoulli(values[0]) if self.probs else Bernoulli(logits=values[0])
+            held = binary._probs if self.probs else binary._log_probs
+        if self.probs:
+            return Categorical(held, classes=self.classes)
+        return Categorical(logits=held, classes=self.classes)
 
 
 def as_list(value: Any) -> list[Any]:

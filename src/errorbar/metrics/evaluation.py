@@ -22,7 +22,13 @@ from errorbar.metrics.definitions import (
     for_labels,
     for_numbers,
 )
-from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, refuse_ignore
+from errorbar.metrics.pixels.images import (
+    Predictions,
+    is_pixels,
+    may_be_tokens,
+    read_images,
+    refuse_ignore,
+)
 from errorbar.metrics.pixels.scores import PixelTally
 from errorbar.metrics.sample import (
     Sample,
@@ -34,6 +40,7 @@ from errorbar.metrics.sample import (
 from errorbar.metrics.scores import Score, Scores
 from errorbar.metrics.summaries import UndefinedError
 from errorbar.prediction import Discrete, Prediction, UnanswerableError
+from errorbar.prediction.sites import TOKENS
 
 
 @explains_keywords()
@@ -54,14 +61,14 @@ def evaluate(
 ) -> Scores:
     """Return every score that is defined for `p`, each with an interval.
 
-    Several targets or pixels are pooled, and `scores.targets` holds each target's own scores.
+    Several targets, tokens or pixels are pooled. `scores.targets` holds each target's own scores.
     The intervals cover the sampling error of the test set, not the randomness of training.
 
     Args:
-        p: For pixels, it may also be an iterable of predictions, with `y` an iterable of truths.
-            Both are read once, in step, and the images may differ in size.
+        p: For pixels or tokens, it may also be an iterable of predictions, with `y` an iterable
+            of truths. Both are read once, in step, and the images or texts may differ in size.
         y: The true values or labels, with shape `p.shape`. If `p` has names, the columns of a
-            DataFrame are matched by name.
+            DataFrame are matched by name. Each text's list of labels may be shorter than `p`.
         level: The level of the prediction intervals or sets that are scored.
         groups: A label for each example. `scores.groups` then holds each group's own scores.
         units: For examples that are not independent, what they share, such as a patient. If
@@ -73,8 +80,8 @@ def evaluate(
         confidence: How often the interval of a score should hold its true value.
         rates: The interval for a proportion: Wilson's, or the normal approximation.
         skip_missing: Leave out the examples that lack a true value. Otherwise they are an error.
-        ignore: One or more values of `y` that mark a pixel's truth as unknown. Masked pixels, and
-            NaN among numbers, are always left out.
+        ignore: One or more values of `y` that mark the truth of a pixel or token as unknown.
+            Masked values, NaN among numbers and -100 among labels are always left out.
     """
     tally = Tally(level=level, scores=scores, bins=bins, confidence=confidence, rates=rates)
     return tally.add(
@@ -129,13 +136,14 @@ class Tally:
         """Add a batch, and return this tally. A unit or group may span batches."""
         if isinstance(p, Prediction) and not len(p):
             return self
-        if not is_pixels(p):
+        texts = self._pixels.kind and self._pixels.kind.sites == TOKENS and may_be_tokens(p)
+        if not (texts or is_pixels(p, y)):
             require_prediction(p, "evaluate")
             refuse_ignore(ignore)
             _require_apart(True, self._pixels.kind)
             return self._add_rows(p, y, skip_missing, groups=groups, units=units, weights=weights)
         if weights is not None:
-            raise InputError("weights are for rows. To score kinds of images apart, use groups.")
+            raise InputError("weights are for rows, not images or texts. Use groups instead.")
         _require_apart(self._kind, True)
         batch = PixelTally(self._settings)  # So that a batch that fails leaves no trace.
         for image in read_images(p, y, ignore, groups=groups, units=units):
@@ -284,7 +292,7 @@ class Tally:
 
 def _require_apart(rows: object, images: object) -> None:
     if rows and images:
-        raise InputError("One tally cannot hold both rows and images. Use one for each.")
+        raise InputError("One tally cannot hold both rows and images or texts. Use one for each.")
 
 
 def answerable(p: Prediction, y: Any, names: Iterable[str], level: float = 0.9) -> list[str]:
@@ -298,7 +306,7 @@ def answerable(p: Prediction, y: Any, names: Iterable[str], level: float = 0.9) 
 
 
 def definitions_of(p: Prediction, names: Iterable[str] | None) -> dict[str, Definition]:
-    targets = p.shape[1] if len(p.shape) == 2 else 1
+    targets = p.shape[1] if p.shape[1:] and not p._sites else 1
     return definitions(len(p._classes) if isinstance(p, Discrete) else 0, targets, names, bins=15)
 
 

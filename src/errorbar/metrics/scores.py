@@ -6,6 +6,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, final
 
 from errorbar._errors import count, suggest
+from errorbar.prediction.sites import PIXELS, SITES, Sites
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,9 +55,14 @@ class PixelCounts(NamedTuple):
     skipped_images: int
 
     def __str__(self) -> str:
+        return self._describe(PIXELS)
+
+    def _describe(self, sites: Sites) -> str:
         left_out = f", and {self.left_out:,} of unknown truth left out" * bool(self.left_out)
-        skipped = f"; {count(self.skipped_images, 'image')} with no known pixel skipped"
-        return f"{count(self.scored, 'pixel')}{left_out}{skipped * bool(self.skipped_images)}"
+        skipped = (
+            f"; {count(self.skipped_images, sites.example)} with no known {sites.site} skipped"
+        )
+        return f"{count(self.scored, sites.site)}{left_out}{skipped * bool(self.skipped_images)}"
 
 
 @final
@@ -76,11 +82,13 @@ class Scores(Mapping[str, Score]):
         classes: Mapping[Any, "Scores"] | None = None,
         absent: Mapping[str, str] | None = None,
         pixels: PixelCounts | None = None,
+        sites: Sites | None = None,
     ) -> None:
         self._scores, self._n, self._level, self._confidence = dict(scores), n, level, confidence
         self._if_calibrated, self._absent = dict(if_calibrated or {}), dict(absent or {})
         self._targets, self._groups = dict(targets or {}), dict(groups or {})
         self._classes, self._pixels = dict(classes or {}), pixels
+        self._sites = PIXELS if pixels and not sites else sites
 
     @property
     def n(self) -> int:
@@ -89,7 +97,10 @@ class Scores(Mapping[str, Score]):
 
     @property
     def pixels(self) -> PixelCounts | None:
-        """For images: `scored` and `left_out` count pixels, and `skipped_images` images."""
+        """For images: `scored` and `left_out` count pixels, and `skipped_images` images.
+
+        For texts they count tokens and texts.
+        """
         return self._pixels
 
     @property
@@ -132,6 +143,7 @@ class Scores(Mapping[str, Score]):
         result = {"n": self.n, "level": self.level, "confidence": self._confidence}
         optional = {
             "pixels": self._pixels and self._pixels._asdict(),
+            "sites": self._sites and self._sites.site,
             "if_calibrated": {name: plain(score) for name, score in self._if_calibrated.items()},
             "targets": {name: part.to_dict() for name, part in self._targets.items()},
             "groups": {str(name): part.to_dict() for name, part in self._groups.items()},
@@ -156,6 +168,7 @@ class Scores(Mapping[str, Score]):
             **{key: data[key] for key in ("n", "level", "confidence")},
             if_calibrated=scores("if_calibrated"),
             pixels=PixelCounts(**data["pixels"]) if "pixels" in data else None,
+            sites=SITES.get(data.get("sites", "")),
             targets=parts("targets"),
             classes=parts("classes"),
         )
@@ -195,9 +208,7 @@ class Scores(Mapping[str, Score]):
             )
             for rows in tables
         ]
-        note = count(self.n, "example")
-        if self._pixels:
-            note = f"{count(self.n, 'image')} with {self._pixels}"
+        note = self._size
         if "coverage" in self:
             what = (
                 "set_size are of the {}% set"
@@ -206,6 +217,14 @@ class Scores(Mapping[str, Score]):
             )
             note += "; coverage and " + what.format(f"{100 * self.level:g}")
         return "\n\n".join(blocks + self._group_table()) + f"\n({note})"
+
+    @property
+    def _size(self) -> str:
+        """Such as "40 texts with 812 tokens"."""
+        if not self._sites:
+            return count(self.n, "example")
+        within = f" with {self._pixels._describe(self._sites)}" if self._pixels else ""
+        return count(self.n, self._sites.example) + within
 
     def _rows(self, title: str) -> list[tuple[str, ...]]:
         rows: list[tuple[str, ...]] = [(title,)]

@@ -46,13 +46,13 @@ def verdict(
     """Test whether intervals cover as promised, or whether probabilities come true as often.
 
     Args:
-        p: For pixels, it may also be a stream, as in `evaluate`.
+        p: For pixels or tokens, it may also be a stream, as in `evaluate`.
         features: A DataFrame or matrix, in which to search for a slice with low coverage.
         groups: A label for each example. Each group's coverage is tested.
         units: For examples that are not independent, what they share, such as a patient.
-        ignore: One or more values of `y` that mark a pixel's truth as unknown.
+        ignore: One or more values of `y` that mark the truth of a pixel or token as unknown.
     """
-    if is_pixels(p):
+    if is_pixels(p, y):
         refuse_features(features)
         tally = new_tally(level)
         for image in read_images(p, y, ignore, groups=groups, units=units):
@@ -75,7 +75,7 @@ def refuse_features(features: object) -> None:
     """For predictions of pixels."""
     if features is not None:
         raise InputError(
-            "Images are not searched by features. To compare kinds of them, use groups."
+            "Images and texts are not searched by features. To compare kinds of them, use groups."
         )
 
 

@@ -26,6 +26,7 @@ from errorbar._arrays import (
 from errorbar._errors import InputError, count, listing, suggest
 from errorbar.prediction.indexing import axis_keys, flatten
 from errorbar.prediction.random_effects import sample_together
+from errorbar.prediction.sites import PIXELS, TOKENS, Sites
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,6 +54,8 @@ class Prediction(ABC):
     _shared: ClassVar[tuple[str, ...]] = ()
 
     _names: tuple[str, ...] | None = None
+    # What the axes after the first are, where the shape does not tell. Read `_sites`.
+    _stated_sites: Sites | None = None
     _flags: Array | None = None
     _index: "pd.Index | None" = None
     # For each example: whether its model trained on it, and the chance of that for a new one.
@@ -65,7 +68,7 @@ class Prediction(ABC):
     @property
     @abstractmethod
     def shape(self) -> Shape:
-        """The shape of the targets: `(n,)`, `(n, targets)` or `(n, height, width)`."""
+        """The shape of the targets: `(n,)`, `(n, targets)`, `(n, tokens)`, `(n, height, width)`."""
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -108,7 +111,7 @@ class Prediction(ABC):
         """
         import pandas as pd
 
-        if len(self.shape) > 2:
+        if self._sites:
             raise InputError(
                 f"A table needs one row per example, but this prediction has shape {self.shape}. "
                 "Select sites first, as in p[:, 0, 0], or use its arrays directly."
@@ -154,6 +157,8 @@ class Prediction(ABC):
 
     def __repr__(self) -> str:
         parts = [f"shape={self.shape}", *self._describe()]
+        if self._sites == TOKENS:
+            parts.append("tokens=True")
         if self.names:
             parts.append(f"names=[{listing(self.names)}]")
         if flagged := int((self.flags != "").sum()):
@@ -195,6 +200,13 @@ class Prediction(ABC):
     def _require(self, quantity: str) -> None:
         if obstacle := self._obstacle(quantity):
             raise UnanswerableError(f"This prediction has no {quantity}: {obstacle}")
+
+    @property
+    def _sites(self) -> Sites | None:
+        """None for rows, whose second axis, if any, holds separate targets."""
+        if len(self.shape) == 1:
+            return None
+        return self._stated_sites or (PIXELS if len(self.shape) > 2 else None)
 
     @property
     def _row_labels(self) -> "pd.Series[Any] | None":
@@ -249,7 +261,7 @@ class Prediction(ABC):
     def _with(self, **changes: object) -> Self:
         """Copy, with some attributes replaced and nothing cached."""
         result = object.__new__(type(self))
-        kept = (*self._sitewise, *self._shared, "_names", *_ROW_NOTES)
+        kept = (*self._sitewise, *self._shared, "_names", "_stated_sites", *_ROW_NOTES)
         vars(result).update({name: getattr(self, name) for name in kept}, **changes)
         return result
 
@@ -296,11 +308,15 @@ def annotate(
     names: Iterable[str] | None = None,
     flags: ArrayLike | None = None,
     index: "pd.Index | None" = None,
+    sites: Sites | None = None,
 ) -> P:
-    """Return `p` with a name for each target, or a flag or label for each example.
+    """Return `p` with a name for each target, a flag or label for each example, or its `sites`.
 
     None keeps the old.
     """
+    if sites is not None:
+        # An ensemble's members are kept only if they are few, which must not hang on the padding.
+        p = p._with(_stated_sites=sites, **dict.fromkeys({"_members"} & {*p._sitewise}, ()))
     if index is not None:
         p = p._with(_index=index)
     if names is not None:
@@ -327,13 +343,19 @@ def side_by_side(parts: Sequence[P]) -> P:
 
 
 def concatenate(predictions: Iterable[P]) -> P:
-    """Join predictions of one kind, for the same targets, along the axis of examples."""
+    """Join predictions of one kind, for the same targets, along the axis of examples.
+
+    Shorter texts are padded with copies of their last token.
+    """
     parts = list(predictions)
     if not parts:
         raise InputError("There are no predictions to join.")
     first = parts[0]
     if len(parts) == 1:
         return first
+    if all(part._sites == TOKENS for part in parts):
+        places = np.arange(max(part.shape[1] for part in parts))
+        first, *_ = parts = [part[:, np.minimum(places, part.shape[1] - 1)] for part in parts]
     for part in parts:
         if (part.shape[1:], part.names) != (first.shape[1:], first.names):
             raise InputError(f"Cannot join {first!r} and {part!r}: their targets differ.")

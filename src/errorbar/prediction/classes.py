@@ -33,6 +33,7 @@ from errorbar.prediction.class_arrays import (
 )
 from errorbar.prediction.indexing import fill, flatten, runs
 from errorbar.prediction.labels import check_classes, encode, label_array
+from errorbar.prediction.sites import TOKENS
 
 # Wide enough for half precision.
 _SUM_TOLERANCE = 0.0101
@@ -176,13 +177,15 @@ class Discrete(Prediction):
 
 
 class Categorical(Discrete):
-    """One class out of several, for each example or pixel.
+    """One class out of several, for each example, token or pixel.
 
     Args:
         probs: Shape `(n, ..., classes)`, summing to 1 over the last axis, but for rounding to
             two or more decimals.
         logits: Instead of `probs`: scores that a softmax turns into them.
         classes: The label of each class, in the order of the last axis. By default 0, 1, ...
+        tokens: The shape is `(texts, tokens, classes)`, and not that of separate targets. Labels
+            that hold -100, are masked or differ in length show that too.
     """
 
     def __init__(
@@ -191,6 +194,7 @@ class Categorical(Discrete):
         *,
         logits: ArrayLike | None = None,
         classes: ArrayLike | None = None,
+        tokens: bool = False,
     ) -> None:
         _require_one(probs, logits)
         layout, self._holds_logits = "(examples, ..., classes)", logits is not None
@@ -202,6 +206,12 @@ class Categorical(Discrete):
             self._held = _unrounded(self._held)
         self._information = np.broadcast_to(0.0, self._held.shape[:-1])
         self._classes = check_classes(classes, self._held.shape[-1])
+        if tokens:
+            if self._held.ndim != 3:
+                raise InputError(
+                    f"Tokens need shape (texts, tokens, classes), not {self._held.shape}."
+                )
+            self._stated_sites = TOKENS
         self._keep_index(probs=probs, logits=logits)
 
     @classmethod

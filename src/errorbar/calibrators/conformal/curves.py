@@ -7,7 +7,7 @@ from typing import Self, final
 import numpy as np
 
 from errorbar._arrays import Array, Floats
-from errorbar._errors import count, warn
+from errorbar._errors import warn
 from errorbar.calibrators.base import State
 from errorbar.calibrators.conformal.risk import examples_needed, is_safe
 
@@ -43,7 +43,7 @@ class RiskCurve:
 
     Attributes:
         confidence: None holds the risk on average over calibration sets.
-        noun: What counts as an image, and `where` in which group, for a warning.
+        noun: What counts, such as "images with foreground", and `where` in which group.
     """
 
     thresholds: Floats
@@ -73,7 +73,7 @@ class RiskCurve:
         if first == len(self.losses):
             needed = examples_needed(1 - level, self.confidence)
             warn(
-                f"Level {level:g} needs at least {count(needed, 'calibration image')}{self.noun}, "
+                f"Level {level:g} needs at least {needed:,} calibration {self.noun}, "
                 f"but there are {self.images}{self.where}. {trivial}. Add more, or lower the level."
             )
         elif first == len(self.losses) - 1:

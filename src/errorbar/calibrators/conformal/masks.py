@@ -14,15 +14,16 @@ from errorbar.calibrators.conformal.per_image import PerImage
 from errorbar.calibrators.conformal.predictions import check_by_class, guarantee_of, hold_as_classes
 from errorbar.metrics.pixels.images import Image
 from errorbar.prediction import Categorical, Discrete
+from errorbar.prediction.sites import PIXELS, TOKENS, Sites
 
 _CLAIM = (
-    "The share of an image's foreground ({}) that its mask misses is at most 1 - level, on "
-    "average over the images that have any. So is the share of an image's pixels whose set lacks "
-    "the true class, on average over all images."
+    "The share of {one}'s foreground ({{}}) that its mask misses is at most 1 - level, on "
+    "average over the {example}s that have any. So is the share of {one}'s {site}s whose set lacks "
+    "the true class, on average over all {example}s."
 )
 _BY_CLASS = (
-    " So is that share among the pixels of each class, over the images that have it, if enough "
-    "calibration images did for the level."
+    " So is that share among the {site}s of each class, over the {example}s that have it, if "
+    "enough calibration {example}s did for the level."
 )
 _REMEDY = "too many true classes have a probability of 0. Give logits, or apply temperature first."
 
@@ -33,10 +34,11 @@ class Masks(PerImage):
     """Calibrate `mask(level)` and `sets(level)` for pixels (Angelopoulos et al., 2024).
 
     The mask takes the pixels whose probability of foreground reaches a threshold, and a pixel's
-    set takes the classes that reach another. It is what "conformal" gives for pixels of labels.
+    set takes the classes that reach another. It is what "conformal" gives for pixels of labels,
+    and for tokens, whose text stands for the image.
 
     Args:
-        foreground: One or more classes. By default all but the first.
+        foreground: One or more classes. By default all but the first, or for tokens all but "O".
         adaptive: Give each image its own threshold: the mask is the smallest that holds a
             calibrated share of the image's summed probability of foreground (after Luo and Zhou,
             2025). Risk is then more even between images, but no mask is empty.
@@ -63,7 +65,9 @@ class Masks(PerImage):
     def chosen(self, p: Discrete) -> Array:
         """Mark the classes of the foreground."""
         classes = p._classes.tolist()
-        wanted = classes[1:] if self.foreground is None else self.foreground
+        background = "O" if p._sites == TOKENS and "O" in classes else classes[0]
+        others = [label for label in classes if label != background]
+        wanted = others if self.foreground is None else self.foreground
         chosen = np.array([label in wanted for label in classes])
         if any(label not in classes for label in wanted) or chosen.all() or not chosen.any():
             raise InputError(
@@ -74,6 +78,8 @@ class Masks(PerImage):
 
     def mask_scores(self, p: Discrete) -> Array:
         """Return a score for every pixel, low where foreground is likely. It never sees truth."""
+        if self.adaptive and p._sites == TOKENS:
+            raise InputError("adaptive masks would depend on the padding of texts. Leave it out.")
         chosen = self.chosen(p)
         surprise = p._blockwise(lambda block: _surprise(block, chosen), dtype=np.float32)
         for image in surprise if self.adaptive else ():
@@ -88,12 +94,14 @@ class Masks(PerImage):
         each = {f"class.{k}": sets[truth == k] for k in present}
         return {"mask": self.mask_scores(image.p)[0][foreground], "sets": sets, **each}
 
-    def rule(self, state: State, group: int, given: Given) -> object:
-        mask = self.curve(state, "mask", group, given, " with foreground")
+    def rule(self, state: State, group: int, given: Given, sites: Sites) -> object:
+        noun = f"{sites.example}s"
+        mask = self.curve(state, "mask", group, given, f"{noun} with foreground")
         seen = {int(name.split(".")[2]) for name in state if ".class." in name}
-        classes = {k: self.curve(state, f"class.{k}", group, given) for k in seen}
-        promise = self.promise(_CLAIM + _BY_CLASS * bool(classes), given)
-        return _Rule(mask, self.curve(state, "sets", group, given), classes, promise)
+        classes = {k: self.curve(state, f"class.{k}", group, given, noun) for k in seen}
+        claim = (_CLAIM + _BY_CLASS * bool(classes)).format(**sites._asdict())
+        promise = self.promise(claim, given, sites.example)
+        return _Rule(mask, self.curve(state, "sets", group, given, noun), classes, promise)
 
     def apply(self, state: State, p: Discrete, given: Given) -> Discrete:
         return ConformalMasks(p, self.rules(state, p, given), self.mask_scores(p), self.chosen(p))
@@ -171,8 +179,9 @@ class ConformalMasks(Categorical):
     def mask(self, level: float = 0.9) -> Array:
         """Mark the pixels that hold the share `level` of an image's foreground, on average."""
         level, rules = check_level(level), compact(self._rule)
+        site = (self._sites or PIXELS).site
         found = {
-            rule: rule.mask.threshold(level, "The masks hold every pixel", _REMEDY)
+            rule: rule.mask.threshold(level, f"The masks hold every {site}", _REMEDY)
             for rule in dict.fromkeys(rules.flat)
         }
         return self._score <= np.vectorize(found.get, otypes=[float])(rules)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -11,7 +12,7 @@ from errorbar._arrays import Array, Shape
 from errorbar.calibrators.base import CalibrationMethod, Given, State
 from errorbar.calibrators.conformal.curves import Misses, RiskCurve
 from errorbar.metrics.pixels.images import Image
-from errorbar.prediction import Prediction
+from errorbar.prediction.sites import Sites
 
 
 class PerImage(CalibrationMethod):
@@ -33,7 +34,7 @@ class PerImage(CalibrationMethod):
         """Return, for each risk, the scores of the pixels that could be missed."""
 
     @abstractmethod
-    def rule(self, state: State, group: int, given: Given) -> object: ...
+    def rule(self, state: State, group: int, given: Given, sites: Sites) -> object: ...
 
     def fit(self, p: Iterable[Image], y: Array, given: Given) -> State:
         """Learn from whole images, which bring their own truth and the number of their group."""
@@ -43,26 +44,26 @@ class PerImage(CalibrationMethod):
                 curves[f"{image.labels.get('groups', 0)}.{name}."].add(scores)
         return {k: v for prefix, curve in curves.items() for k, v in curve.save(prefix).items()}
 
-    def curve(self, state: State, name: str, group: int, given: Given, noun: str = "") -> RiskCurve:
+    def curve(self, state: State, name: str, group: int, given: Given, noun: str) -> RiskCurve:
         where = f" in the group {given.labels[group]}" if given.labels else ""
         return RiskCurve.load(state, f"{group}.{name}.", self.confidence, noun, where)
 
-    def rules(self, state: State, p: Prediction, given: Given) -> Array:
+    def rules(self, state: State, p: Any, given: Given) -> Array:
         """Return the rule of each image's group at each of its pixels, at no cost in memory."""
         groups, position = np.unique(given.group, return_inverse=True)
         rules = np.empty(len(groups), dtype=object)
-        rules[:] = [self.rule(state, group, given) for group in groups.tolist()]
+        rules[:] = [self.rule(state, group, given, p._sites) for group in groups.tolist()]
         return _over_pixels(rules if len(rules) == 1 else rules[position], p.shape)
 
-    def promise(self, claim: str, given: Given) -> str:
+    def promise(self, claim: str, given: Given, noun: str) -> str:
         over = "on average over calibration sets"
         if self.confidence is not None:
             over = f"for {100 * self.confidence:g}% of calibration sets"
         within = " within each group" * bool(given.labels)
         condition = "exchangeable with" if self.confidence is None else "drawn independently like"
         return (
-            f"{claim} That holds{within} {over}, if new images are {condition} those of "
-            "calibration. A single image, or a part of one, may miss more."
+            f"{claim} That holds{within} {over}, if new {noun}s are {condition} those of "
+            f"calibration. A single {noun}, or a part of one, may miss more."
         )
 
 

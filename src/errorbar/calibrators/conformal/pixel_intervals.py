@@ -14,10 +14,11 @@ from errorbar.calibrators.conformal.predictions import ConformalIntervals
 from errorbar.calibrators.conformal.ranks import FEW_ULPS
 from errorbar.metrics.pixels.images import Image
 from errorbar.prediction import Continuous, Point, Quantiles, Samples, UnanswerableError
+from errorbar.prediction.sites import Sites
 
 _CLAIM = (
-    "The share of an image's pixels that lie outside their intervals is at most 1 - level, on "
-    "average over images."
+    "The share of {one}'s {site}s that lie outside their intervals is at most 1 - level, on "
+    "average over {example}s."
 )
 _REMEDY = (
     "too many true values lie on a side where the predicted interval has no length. Give floor=."
@@ -68,9 +69,10 @@ class PixelIntervals(PerImage):
         floor = self.floor + 0.5 * p._counts
         return centre, np.abs(centre - lower) + floor, np.abs(upper - centre) + floor
 
-    def rule(self, state: State, group: int, given: Given) -> object:
+    def rule(self, state: State, group: int, given: Given, sites: Sites) -> object:
+        curve = self.curve(state, "intervals", group, given, f"{sites.example}s")
         return _Rule(
-            self, self.curve(state, "intervals", group, given), self.promise(_CLAIM, given)
+            self, curve, self.promise(_CLAIM.format(**sites._asdict()), given, sites.example)
         )
 
     def apply(self, state: State, p: Continuous, given: Given) -> Continuous:

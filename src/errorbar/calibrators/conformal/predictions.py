@@ -86,7 +86,7 @@ def hold_as_classes(p: Categorical, base: Discrete) -> None:
     same = isinstance(base, Categorical)
     p._held = base._held if same else base._log_probs if base._holds_logits else base._probs
     p._holds_logits, p._information = base._holds_logits, base._information
-    p._classes = base._classes
+    p._classes, p._stated_sites = base._classes, base._stated_sites
 
 
 @final
@@ -123,7 +123,7 @@ class ConformalIntervals(Continuous):
     def interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
         """Return the conformal interval, which may be infinite or empty."""
         whole = partial(ConformalIntervals._interval, level=check_level(level))
-        ends = self._blockwise(whole, lead=(2,)) if len(self.shape) > 2 else whole(self)
+        ends = self._blockwise(whole, lead=(2,)) if self._sites else whole(self)
         return ends[0], ends[1]
 
     def _interval(self, level: float) -> Floats:

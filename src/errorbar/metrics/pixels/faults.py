@@ -17,7 +17,6 @@ from errorbar.metrics.pixels.pool import Pool
 from errorbar.prediction import Discrete
 
 Strength = Literal["miscalibrated", "unclear"] | None
-_RARE = "With so few images, a rare one that goes the other way could explain that."
 
 
 def needed_totals(image: Image) -> list[str]:
@@ -60,13 +59,14 @@ def _is_positive(gaps: Floats, trials: Floats, chance: float, inflation: float) 
     return bool(gaps.sum() > special.stdtrit(n - 1, 1 - chance) * error)
 
 
-def _fault(strength: Strength, claim: str, detail: str, advice: str) -> Iterator[Fault]:
+def _fault(pool: Pool, strength: Strength, claim: str, detail: str, advice: str) -> Iterator[Fault]:
     """Word a claim in which "{is}" or "{are}" stands for the verb."""
     if strength == "miscalibrated":
         yield Fault(claim.replace("{is}", "is").replace("{are}", "are"), detail, advice)
     elif strength == "unclear":
         hedged = claim.replace("{is}", "seems").replace("{are}", "seem")
-        yield Fault(hedged, f"{detail} {_RARE}".strip(), advice, "unclear")
+        rare = f"With so few {pool.sites.example}s, a rare one that goes the other way"
+        yield Fault(hedged, f"{detail} {rare} could explain that.".strip(), advice, "unclear")
 
 
 def _places(pool: Pool) -> Iterator[tuple[Pool, str, float]]:
@@ -79,26 +79,28 @@ def _places(pool: Pool) -> Iterator[tuple[Pool, str, float]]:
 
 def of_intervals(pool: Pool, level: float) -> Iterator[Fault]:
     sizes, subject = pool.sizes, f"The {100 * level:g}% intervals"
-    advice = "Try conformal calibration, on held-out images like these."
+    advice = f"Try conformal calibration, on held-out {pool.sites.example}s like these."
     for part, where, chance in _places(pool):
         missed, allowed = (part.sizes - part.sums(name) for name in ("covered", "promised"))
         if strength := too_many(missed, allowed, part.sizes, chance / 2):
             detail = f"There they cover {as_percent(measures.rate(part, 'covered'))}." * bool(where)
-            yield from _fault(strength, f"{subject} {{are}} too narrow{where}.", detail, advice)
+            yield from _fault(
+                pool, strength, f"{subject} {{are}} too narrow{where}.", detail, advice
+            )
     # An interval that ends on a likely value rightly covers more.
     wide = too_many(pool.sums("well_inside"), level * sizes, sizes, MAIN / 2)
-    yield from _fault(wide, f"{subject} {{are}} too wide.", "", advice)
+    yield from _fault(pool, wide, f"{subject} {{are}} too wide.", "", advice)
     if not pool.has("curve"):
         return
     below = pool.sums("below_median")
     detail = f"{1 - below.sum() / sizes.sum():.0%} of the true values lie above their median."
     for side, events in (("high", below), ("low", sizes - below)):
         strength = too_many(events, sizes / 2, sizes, BIAS / 2)
-        yield from _fault(strength, f"The predictions {{are}} too {side}.", detail, advice)
+        yield from _fault(pool, strength, f"The predictions {{are}} too {side}.", detail, advice)
     gap = measures.curve_error(Curve("mean"), replace(pool, confidence=1 - SHAPE), "curve").score
     detail = f"Over all levels, coverage is off by {100 * gap.value:.1f} points on average."
     strength = _beyond_noise(gap.value, gap.low, pool)
-    yield from _fault(strength, "Intervals of other levels {are} off.", detail, advice)
+    yield from _fault(pool, strength, "Intervals of other levels {are} off.", detail, advice)
 
 
 def _beyond_noise(value: float, low: float, pool: Pool) -> Strength:
@@ -122,13 +124,14 @@ def of_probabilities(pool: Pool) -> Iterator[Fault]:
                     f"There it is {promised.sum() / sizes.sum():.1%} sure, and right in "
                     f"{as_percent(measures.rate(part, 'correct'))}."
                 )
-                advice = "Try temperature, on held-out images like these."
+                advice = f"Try temperature, on held-out {pool.sites.example}s like these."
                 claim = f"The model {{is}} {side}confident{where}."
-                yield from _fault(strength, claim, detail * bool(where), advice)
+                yield from _fault(pool, strength, claim, detail * bool(where), advice)
     yield from _of_classes(pool)
     name = "positive_bins" if pool.has("positive_bins") else "top_bins"
     gap = measures.binned_error(replace(pool, confidence=1 - SHAPE), name).score
     yield from _fault(
+        pool,
         _beyond_noise(gap.value, gap.low, pool),
         "Some probabilities {are} too high, and others too low.",
         f"Bin by bin, they are off by {100 * gap.value:.1f} points on average.",
@@ -145,11 +148,12 @@ def _of_classes(pool: Pool) -> Iterator[Fault]:
         sides = {"low": (true, promised), "high": (sizes - true, sizes - promised)}
         for side, counts in sides.items():
             yield from _fault(
+                pool,
                 too_many(*counts, sizes, BIAS / (2 * len(classes))),
                 f"The probability of class {label} {{is}} too {side}.",
                 f"That class averages {promised.sum() / sizes.sum():.2%}, but is true in "
-                f"{true.sum() / sizes.sum():.2%} of the pixels.",
-                "Try vector or platt, on held-out images like these.",
+                f"{true.sum() / sizes.sum():.2%} of the {pool.sites.site}s.",
+                f"Try vector or platt, on held-out {pool.sites.example}s like these.",
             )
 
 
@@ -159,6 +163,7 @@ def of_guarantee(pool: Pool, level: float, subjects: dict[str, str]) -> Iterator
     Args:
         subjects: For the total of each risk, the words for what misses.
     """
+    examples = f"{pool.sites.example}s"
     for part, where, chance in _places(pool):
         inflation = float(part.sums("calibration_inflation").sum() / part.sizes.sum())
         for name, subject in subjects.items():
@@ -171,10 +176,9 @@ def of_guarantee(pool: Pool, level: float, subjects: dict[str, str]) -> Iterator
             detail = f"There they miss {as_percent(measures.risk(part, name))}." * bool(where)
             if strength == "unclear":
                 claim = f"{subject} miss a little too much{where or ' here'}."
-                detail += (
-                    " The sampling error of so few calibration and test images can explain that."
-                )
-            advice = f"Calibrate on more images, {'by group' if where else 'like these'}."
+                detail += f" The sampling error of so few calibration and test {examples} can "
+                detail += "explain that."
+            advice = f"Calibrate on more {examples}, {'by group' if where else 'like these'}."
             yield Fault(claim, detail.strip(), advice, strength)
 
 
@@ -187,5 +191,6 @@ def of_class_sets(pool: Pool, level: float) -> Iterator[Fault]:
         if strength := too_many(missed, (1 - level) * images, images, chance, inflation[k]):
             share = as_percent(pool.ratio(missed, images, most=pool.sizes.sum()))
             claim = f"The {100 * level:g}% sets {{are}} too small for the class {label}."
-            advice = "Calibrate by class, on more images that have it."
-            yield from _fault(strength, claim, f"They miss {share} of its pixels.", advice)
+            advice = f"Calibrate by class, on more {pool.sites.example}s that have it."
+            detail = f"They miss {share} of its {pool.sites.site}s."
+            yield from _fault(pool, strength, claim, detail, advice)

@@ -1,40 +1,84 @@
-"""Read predictions of pixels and their truth in step, one image at a time."""
+"""Read predictions of pixels and their truth in step, one image at a time.
 
+An image is any example with one or more axes of sites: a text's tokens are its pixels.
+"""
+
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias, final
+from itertools import islice
+from typing import Any, TypeAlias, cast, final
 
 import numpy as np
 
 from errorbar._arrays import Array, common_index, is_missing, refuse, to_numpy
 from errorbar._errors import InputError, count, option
 from errorbar.metrics.sample import require_prediction
-from errorbar.prediction import Discrete, Prediction
+from errorbar.prediction import Categorical, Discrete, Prediction, annotate
 from errorbar.prediction.indexing import flatten, runs
 from errorbar.prediction.labels import encode, label_array
+from errorbar.prediction.sites import PIXELS, TOKENS, Sites
 
 Predictions: TypeAlias = Prediction | Iterable[Prediction]
 
+# The label that PyTorch's losses and Hugging Face's data sets give to what is not scored.
+PADDING = -100
 _BLOCK = 2**15
 _END = object()
 _OTHER_FOREGROUND: dict[tuple[Any, ...], tuple[int, ...]] = {(0, 1): (255,), (0, 255): (1,)}
 
 
-def is_pixels(p: object) -> bool:
-    """Tell whether `p` is a prediction of pixels, or may be a stream of them."""
+def is_pixels(p: object, y: object = None) -> bool:
+    """Tell whether `p` is a prediction of pixels or tokens, or may be a stream of them."""
     if isinstance(p, Prediction):
-        return len(p.shape) > 2
+        return p._sites is not None or (may_be_tokens(p) and _shows_tokens(p, y))
     if isinstance(p, list | tuple):
         return bool(p) and isinstance(p[0], Prediction)
     return isinstance(p, Iterable) and not (isinstance(p, str | Mapping) or hasattr(p, "shape"))
+
+
+def may_be_tokens(p: Any) -> bool:
+    return isinstance(p, Categorical) and len(p.shape) == 2 and not p.names
+
+
+def _shows_tokens(p: Any, y: Any) -> bool:
+    """Look for what separate targets never have: padding, masked labels, or ragged lists."""
+    if np.ma.isMaskedArray(y) or isinstance(y, Iterator):
+        return isinstance(y, Iterator) or bool(np.ma.is_masked(y))
+    if isinstance(y, str | Mapping) or not isinstance(y, Iterable):
+        return False
+    if len(getattr(y, "shape", ())) == 2:
+        labels = to_numpy(y, "y")
+        return labels.shape[1] < p.shape[1] or any((labels == x).any() for x in _padding(p))
+    texts = (text for text in y if _axes(text))
+    return any(_shows_tokens(p, _labels_of(text, "y")[None]) for text in texts)
+
+
+def _padding(p: Any) -> list[Any]:
+    """In an array of names, NumPy has made the number a name too."""
+    classes = p._classes.tolist() if isinstance(p, Discrete) else [PADDING]
+    return [] if PADDING in classes or str(PADDING) in classes else [PADDING, str(PADDING)]
+
+
+def _labels_of(y: Any, name: str) -> Array:
+    return y if np.ma.isMaskedArray(y) else label_array(y, name)
+
+
+def _axes(item: Any) -> int:
+    """Count them, also in ragged lists and in a column of lists."""
+    if isinstance(item, list | tuple):
+        return 1 + (_axes(item[0]) if item else 0)
+    shape: Any = getattr(item, "shape", ())
+    nested = len(shape) == 1 and shape[0] and getattr(item, "dtype", None) == np.dtype(object)
+    return 1 + _axes(next(iter(item))) if nested else len(shape)
 
 
 def refuse_ignore(ignore: object) -> None:
     """For predictions of rows."""
     if ignore is not None:
         raise InputError(
-            "ignore= is for predictions of pixels, shaped (images, height, width). "
-            "For rows, leave those examples out."
+            "ignore= is for predictions of pixels, shaped (images, height, width), or of tokens, "
+            "from eb.Categorical(..., tokens=True). For rows, leave those examples out."
         )
 
 
@@ -77,21 +121,28 @@ def read_images(p: Any, y: Any, ignore: Any = None, **alongside: Any) -> Iterato
     """
     common_index(getattr(p, "_index", None), **alongside)
     whole, ignored = isinstance(p, Prediction), _ignored(ignore)
-    if whole and len(getattr(y, "shape", ())) not in (0, len(p.shape)):
+    if whole and hasattr(y, "shape") and _axes(y) not in (0, len(p.shape)):
         y = [y]  # A single image, or else a shape to refuse as it stands.
     readers = {k: _Reader(k, v) for k, v in {"y": y, **alongside}.items() if v is not None}
     if "y" not in readers:
         raise InputError("y must hold the truth for each image, but is None.")
-    position, kind, foreground = 0, None, _Foreground()
+    position, kind, sites, foreground = 0, None, PIXELS, _Foreground()
     for batch in [p] if whole else p:
-        _require_pixels(batch)
+        if not (isinstance(batch, Prediction) and len(batch) == 0):
+            require_prediction(batch, "Each batch")
+        elif not batch._sites:
+            continue
+        if not batch._sites:
+            batch = _as_tokens(batch, None if whole or sites == TOKENS else readers["y"])
+        sites = batch._sites
         own = batch._classes.tolist() if isinstance(batch, Discrete) else "numbers"
         if position and own != kind:
-            raise InputError(f"Image {position} predicts {own}, but those before it {kind}.")
+            which = f"{sites.example.capitalize()} {position}"
+            raise InputError(f"{which} predicts {own}, but those before it {kind}.")
         kind = own
         for row in range(len(batch)):
             found = {
-                name: reader.take(position, {"y": len(batch.shape), "images": 4}.get(name))
+                name: reader.take(position, {"y": len(batch.shape), "images": 4}.get(name), sites)
                 for name, reader in readers.items()
             }
             if "units" in alongside and batch._units is not None:
@@ -99,17 +150,18 @@ def read_images(p: Any, y: Any, ignore: Any = None, **alongside: Any) -> Iterato
             yield _image(position, batch[row], found.pop("y"), ignored, found, foreground)
             position += 1
     for reader in readers.values():
-        reader.finish(position)
+        reader.finish(position, sites.example)
 
 
-def _require_pixels(p: Any) -> None:
-    if not (isinstance(p, Prediction) and len(p) == 0):
-        require_prediction(p, "Each batch")
-    if len(p.shape) < 3:
-        raise InputError(
-            f"A stream needs predictions of pixels, shaped (images, height, width), but one has "
-            f"shape {p.shape}. Give a single image a first axis of 1. For rows, use eb.Tally."
-        )
+def _as_tokens(p: Any, y: "_Reader | None") -> Any:
+    """In a stream, this shape may also be that of one image, so the labels `y` must tell."""
+    if may_be_tokens(p) and (y is None or len(p) == 1 or _shows_tokens(p, y.peek(len(p)))):
+        return annotate(p, sites=TOKENS)
+    raise InputError(
+        f"A stream needs predictions of pixels, shaped (images, height, width), but one has "
+        f"shape {p.shape}. Give a single image a first axis of 1. For tokens, use "
+        "eb.Categorical(..., tokens=True), and for rows eb.Tally."
+    )
 
 
 @final
@@ -120,26 +172,27 @@ class _Reader:
         if hasattr(source, "to_numpy"):
             source = source.to_numpy()
         if isinstance(source, str) or not isinstance(source, Iterable):
-            raise InputError(f"{name} needs one entry for each image, but got {source!r:.60}.")
-        self._name, self._items, self._batch = name, iter(source), list[Any]()
+            raise InputError(f"{name} needs one entry for each example, but got {source!r:.60}.")
+        self._name, self._items, self._batch = name, iter(source), deque[Any]()
 
-    def take(self, position: int, batch_axes: int | None) -> Any:
-        while not self._batch:
-            item: Any = next(self._items, _END)
-            if item is _END:
-                raise InputError(
-                    f"{self._name} ends after {count(position, 'image')}, so it has nothing for "
-                    f"image {position}. Give one entry for each predicted image."
-                )
-            several = len(getattr(item, "shape", ())) == batch_axes
-            self._batch = list(item)[::-1] if several else [item]
-        return self._batch.pop()
+    def peek(self, n: int, batch_axes: int | None = 2) -> list[Any]:
+        while len(self._batch) < n and (item := next(self._items, _END)) is not _END:
+            self._batch.extend(cast(Any, item) if _axes(item) == batch_axes else [item])
+        return list(islice(self._batch, n))
 
-    def finish(self, position: int) -> None:
+    def take(self, position: int, batch_axes: int | None, sites: Sites) -> Any:
+        if not self.peek(1, batch_axes):
+            raise InputError(
+                f"{self._name} ends after {count(position, sites.example)}, so it has nothing for "
+                f"{sites.example} {position}. Give one entry for each predicted {sites.example}."
+            )
+        return self._batch.popleft()
+
+    def finish(self, position: int, noun: str) -> None:
         if self._batch or not all(map(_is_empty_batch, self._items)):
             raise InputError(
-                f"The predictions end after {count(position, 'image')}, but {self._name} has an "
-                f"entry for image {position}. Give one entry for each predicted image."
+                f"The predictions end after {count(position, noun)}, but {self._name} has an "
+                f"entry for {noun} {position}. Give one entry for each predicted {noun}."
             )
 
 
@@ -189,16 +242,18 @@ def _image(
     labels: dict[str, Any],
     foreground: _Foreground,
 ) -> Image:
-    which = labels.get("names", position)
-    name = f"y for image {which}"
-    values = to_numpy(y.data if np.ma.isMaskedArray(y) else y, name)
+    which, (example, site, _) = labels.get("names", position), p._sites
+    name = f"y for {example} {which}"
+    y = _labels_of(y, name)
+    values, known = np.ma.getdata(y), ~np.ma.getmaskarray(y)
+    if p._sites == TOKENS and values.ndim == 1 and (short := p.shape[1] - len(values)) > 0:
+        values, known = np.append(values, np.zeros(short, values.dtype)), np.pad(known, (0, short))
     if values.shape != p.shape[1:]:
         raise InputError(
             f"{name} has shape {values.shape}, but its prediction has shape {p.shape[1:]}. "
-            "Give one true value for each predicted pixel."
+            f"Give one true value for each predicted {site}."
         )
-    known = ~np.ma.getmaskarray(y) if np.ma.isMaskedArray(y) else np.ones(values.shape, bool)
-    for label in ignored:
+    for label in [*ignored, *_padding(p)]:
         known &= values == values if is_missing(label) else values != label
     if not isinstance(p, Discrete):
         if values.dtype.kind not in "biuf":
@@ -209,14 +264,22 @@ def _image(
     codes = np.zeros(values.shape, np.min_scalar_type(len(p._classes)))
     given = foreground.respelt(values[known], p._classes, which)
     try:
-        codes[known] = encode(given, p._classes)
+        codes[known] = encode(given, _spelling(p, given))
     except InputError as error:
-        classes = p._classes.tolist()
+        classes = _spelling(p, given).tolist()
         stray = next(label for label in given.tolist() if label not in classes)
         cause = "y has NaN values." if is_missing(stray) else error
         raise InputError(
-            f"In image {which}, {cause} If that marks pixels of unknown truth, pass "
+            f"In {example} {which}, {cause} If that marks {site}s of unknown truth, pass "
             f"{option('ignore', [*ignored, stray] if ignored else stray)}."
         ) from None
     dropped = tuple(k for k, label in enumerate(p._classes.tolist()) if label in ignored)
     return Image(position, p, codes, known, dropped, labels)
+
+
+def _spelling(p: Any, labels: Array) -> Array:
+    """Tags are usually stored as positions. That is safe to assume if no class looks like one."""
+    names = p._classes.tolist()
+    named = all(isinstance(name, str) and not name.lstrip("-").isdigit() for name in names)
+    by_position = p._sites == TOKENS and named and labels.dtype.kind in "iu"
+    return np.arange(len(names)) if by_position else p._classes

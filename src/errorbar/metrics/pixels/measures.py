@@ -164,7 +164,7 @@ def auroc(pool: Pool, name: str) -> Score:
     yes, no = pool.ranked(name)
     n_yes, n_no = yes.sizes.sum(), no.sizes.sum()
     if not n_yes or not n_no:
-        raise UndefinedError("It needs pixels of both kinds.")
+        raise UndefinedError(f"It needs {pool.sites.site}s of both kinds.")
     wins, losses = yes.by_unit(no.placements(yes.points)), no.by_unit(1 - yes.placements(no.points))
     value = min(float(wins.sum() / n_yes), 1.0)
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -15,6 +15,7 @@ from errorbar.metrics.scores import Score
 from errorbar.metrics.summaries import UndefinedError, wilson
 from errorbar.metrics.units import Sampling
 from errorbar.prediction import UnanswerableError
+from errorbar.prediction.sites import Sites
 
 
 @final
@@ -28,6 +29,7 @@ class Pool:
 
     images: Sequence[Totals]
     classes: dict[int, Any]
+    sites: Sites
     confidence: float = 0.95
     rates: Literal["wilson", "normal"] = "wilson"
 
@@ -121,7 +123,7 @@ class Pool:
         """A proportion, from each unit's counts. A unit with no trials says nothing about it."""
         hits, trials = hits[trials > 0], trials[trials > 0]
         if not len(trials):
-            raise UndefinedError("No image has any foreground.")
+            raise UndefinedError(f"No {self.sites.example} has any foreground.")
         return self.share(*jackknife(np.divide, hits, trials), len(trials), most or trials.sum())
 
 

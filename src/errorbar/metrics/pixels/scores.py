@@ -17,6 +17,7 @@ from errorbar.metrics.pixels.totals import Totals, totals_of
 from errorbar.metrics.scores import PixelCounts, Score, Scores
 from errorbar.metrics.summaries import Mean, UndefinedError
 from errorbar.prediction import Discrete, Quantiles, UnanswerableError
+from errorbar.prediction.sites import PIXELS, TOKENS, Sites
 
 
 @final
@@ -92,6 +93,7 @@ class Kind:
     labels: tuple[str, ...]
     quantiles: bool
     guarantee: str | None
+    sites: Sites
 
     @classmethod
     def of(cls, image: Image) -> Self:
@@ -102,20 +104,24 @@ class Kind:
             tuple(name for name in ("groups", "units") if name in image.labels),
             isinstance(getattr(p, "_unconformal", p), Quantiles),
             p.guarantee,
+            p._sites,
         )
 
     def measures(self, names: Iterable[str] | None) -> Mapping[str, Measure]:
         """Return the scores that are named, or else the usual ones."""
         table = dict(LABELS if self.classes else NUMBERS)
-        for position, label in self.classes.items():
-            table[f"iou_{label}"] = _overlap("iou", [position])
+        if tokens := self.sites == TOKENS:
+            del table["miou"], table["pavpu"]
+        else:
+            table |= {f"iou_{label}": _overlap("iou", [k]) for k, label in self.classes.items()}
         if names is None:
             # Nine quantiles of a mixture, or a sort for each class, cost more than all the rest.
-            usual = {"pinball": self.quantiles, "average_precision": False}
+            usual = {"pinball": self.quantiles, "average_precision": tokens}
             return {name: measure for name, measure in table.items() if usual.get(name, True)}
         for name in names:
             if name not in table:
-                raise InputError(f"There is no score {name!r} for pixels. {suggest(name, table)}")
+                what = f"{name!r} for {self.sites.site}s"
+                raise InputError(f"There is no score {what}. {suggest(name, table)}")
         return {name: table[name] for name in names}
 
 
@@ -161,16 +167,20 @@ class PixelTally:
     def _require_same(self, kind: Kind) -> Kind:
         if self.kind not in (None, kind):
             raise InputError(
-                "Every image must have the same kind of prediction, classes and guarantee, and "
-                "groups and units must be given for all images or for none."
+                f"Every {kind.sites.example} must have the same kind of prediction, classes and "
+                "guarantee, and groups and units must be given for all or for none."
             )
         return kind
 
     def pool(self) -> Pool:
         scored = [image for image in self.images if image.values["pixels"]]
         if self.kind is None or not scored:
-            raise InputError("There is nothing to score: no image has a pixel of known truth.")
-        return Pool(scored, self.kind.classes, self.settings.confidence, self.settings.rates)
+            example, site, _ = self.kind.sites if self.kind else PIXELS
+            raise InputError(
+                f"There is nothing to score: no {example} has a {site} of known truth."
+            )
+        kind, settings = self.kind, self.settings
+        return Pool(scored, kind.classes, kind.sites, settings.confidence, settings.rates)
 
     def scores(self) -> Scores:
         pool = self.pool()
@@ -194,7 +204,13 @@ class PixelTally:
                 plain = {name: Score(*map(float, score)) for name, score in scores.items()}
                 yield (
                     label,
-                    Scores(plain, n=n, level=settings.level, confidence=settings.confidence),
+                    Scores(
+                        plain,
+                        n=n,
+                        sites=pool.sites,
+                        level=settings.level,
+                        confidence=settings.confidence,
+                    ),
                 )
 
     def _scores(self, pool: Pool, read: Iterable[Totals], **parts: Any) -> Scores:
@@ -222,6 +238,7 @@ class PixelTally:
             **parts,
             absent=absent,
             pixels=count_pixels(read),
+            sites=pool.sites,
         )
 
 
