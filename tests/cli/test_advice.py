@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import errorbar as eb
-from errorbar.data.image_files import write_png, write_stack
+from errorbar.data.image_files import write_tiff
 
 QUICK = {"training": eb.Training(epochs=3), "method": "single"}
 
@@ -176,10 +176,10 @@ def test_instances_takes_the_maps_of_predict(run, tmp_path):
     classes = np.array([[1, 1, 0, 1, 1, 2, 2]] * 2, np.uint8)  # Three objects, of two classes.
     (maps / "label").mkdir(parents=True)
     (maps / "summary.csv").touch()
-    write_png(maps / "label/a.png", classes)
+    Image.fromarray(classes).save(maps / "label/a.png")
     assert "again with --draws" in run("instances", maps, "--out", out).refusal()
     (maps / "draws").mkdir()
-    write_stack(maps / "draws/a.tif", np.stack([classes] * 3))
+    write_tiff(maps / "draws/a.tif", np.stack([classes] * 3))
     for folder in (maps, maps / "draws"):
         assert run("instances", folder, "--out", out, "--json").json()["in_consensus"] == 3
 
@@ -189,8 +189,10 @@ def test_a_model_of_pixels_keeps_its_group_column_too(run, save, tmp_path):
     for patient in range(6):  # Each has three copies of one image.
         image = rng.integers(256, size=(8, 8), dtype=np.uint8)
         for name in (f"{patient}-{copy}" for copy in range(3)):
-            write_png(tmp_path / f"i{name}.png", image)
-            write_png(tmp_path / f"m{name}.png", (image > 40 * patient + 20).astype(np.uint8))
+            Image.fromarray(image).save(tmp_path / f"i{name}.png")
+            Image.fromarray((image > 40 * patient + 20).astype(np.uint8)).save(
+                tmp_path / f"m{name}.png"
+            )
             rows.append({"file": f"i{name}.png", "mask": f"m{name}.png", "patient": patient})
     table = save(pd.DataFrame(rows))
     model = eb.fit(table, "mask", task="segmentation", group="patient", **QUICK)

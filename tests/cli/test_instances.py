@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import errorbar as eb
-from errorbar.data.image_files import read_mask, write_png, write_stack
+from errorbar.data.image_files import read_mask, write_tiff
 from errorbar.files import instance_outputs
 
 # Six squares in all three passes, of which five are true; and six in one pass, of which one is.
@@ -24,9 +24,9 @@ def folders(tmp_path, monkeypatch):
         (tmp_path / folder).mkdir()
     for name in ("a", "b.1"):
         for number, labels in enumerate(PASSES):
-            write_png(f"p{number}/{name}.png", labels)
-        write_png(f"masks/{name}.png", TRUTH)
-        write_stack(f"stacks/{name}.tif", PASSES)
+            Image.fromarray(labels).save(f"p{number}/{name}.png")
+        Image.fromarray(TRUTH).save(f"masks/{name}.png")
+        write_tiff(f"stacks/{name}.tif", PASSES)
         np.savez(f"arrays/{name}.npz", 255 * (PASSES > 0))
 
 
@@ -54,7 +54,7 @@ def test_every_layout_gives_the_same_files(run, tmp_path):
 
 @pytest.mark.usefixtures("no_pictures")
 def test_a_calibration_is_scored_on_other_images_saved_and_applied(run):
-    write_png("masks/a.png", IDS * (IDS < 7))
+    Image.fromarray(IDS * (IDS < 7)).save("masks/a.png")
     result = run("instances", "stacks", "--truth", "masks", "--out", "one", "--json").json()
     assert result["raw"]["scores"]["precision"]["value"] == 11 / 12
     # Image a promises 6/7 and 1/7, with its imagined surprises. Image b gives 5/6 and 1/6.

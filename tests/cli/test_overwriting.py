@@ -13,7 +13,7 @@ from image_cases import spots, write
 from PIL import Image
 
 import errorbar as eb
-from errorbar.data.image_files import write_png, write_stack
+from errorbar.data.image_files import write_tiff
 from errorbar.data.tables import read_table
 from errorbar.files.output_table import check_output, write_chunks
 
@@ -67,8 +67,8 @@ def _inputs(tmp_path, monkeypatch):
     for folder in ("stacks", "masks"):
         Path(folder).mkdir()
     for name in "ab":
-        write_stack(f"stacks/{name}.tif", [objects, objects * (objects < 7)])
-        write_png(f"masks/{name}.png", (objects * (objects % 4 < 3)).astype(np.uint8))
+        write_tiff(f"stacks/{name}.tif", np.stack([objects, objects * (objects < 7)]))
+        Image.fromarray((objects * (objects % 4 < 3)).astype(np.uint8)).save(f"masks/{name}.png")
 
 
 def everything():

@@ -11,6 +11,7 @@ from fixtures.answers import read_inputs
 from geotiffs import write_geotiff
 from image_cases import BRIEF, UNET, spots
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
 import errorbar as eb
 from errorbar.cli import main
@@ -94,6 +95,24 @@ def test_areas_leave_nodata_out(tmp_path, calibrate):
         assert row["area_0"] + row["area_1"] == pytest.approx(valid.sum(), abs=calibrate + 1e-9)
         entropy = tifffile.imread(tmp_path / f"maps/total/{index}.tif")[valid]
         assert_allclose(row["total_uncertainty"], entropy.mean() if index else np.nan, rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+@pytest.mark.parametrize("y", [MASKS, 255 * np.uint8(MASKS), MASKS + 0.5], ids=["01", "255", "map"])
+def test_every_written_map_has_nodata_where_its_image_has(tmp_path, y):
+    model, x = fit(X, y), scenes(tmp_path / "x", X[:2], "i2", -9999, GAP[:2])
+    eb.files.write_maps(model, x, maps := tmp_path / "maps", draws=True)
+    paths = list(maps.glob("*/*.tif"))
+    assert len(paths) >= 10
+    for path in paths:
+        with rasterio.open(path) as source:
+            assert (np.ma.getmaskarray(source.read(masked=True)) == GAP[int(path.stem)]).all(), path
+    for path in maps.glob("previews/0_*.png"):
+        with Image.open(path) as preview:
+            assert_array_equal((np.asarray(preview) == (0, 255, 255)).all(-1), GAP[0])
+    p, kind = model.predict(x), "mean" if y.dtype.kind == "f" else "label"
+    written = tifffile.imread(maps / kind / "0.tif")
+    assert_allclose(written[~GAP[0]], getattr(p, kind)[0][~GAP[0]], rtol=1e-6)
 
 
 @pytest.mark.parametrize("calibrate", [True, False])

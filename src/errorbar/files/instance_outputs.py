@@ -178,7 +178,9 @@ def _write_image(
     plots.instance_overlay(found, image, score=score, ax=figure.add_axes((0, 0, 1, 1)))
     _save(figure, path("overlays", ".png"))
     narrow = found.labels.max() < 2**16
-    write_tiff(path("consensus", ".tif"), found.labels.astype(np.uint16 if narrow else np.int32))
+    write_tiff(
+        path("consensus", ".tif"), found.labels[None].astype(np.uint16 if narrow else np.int32)
+    )
     with replacing(path("outlines", ".geojson"), _OUTLINES) as temporary:
         temporary.write_text(json.dumps(found.to_geojson(), separators=(",", ":")))
 

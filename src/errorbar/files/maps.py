@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -133,22 +134,23 @@ def _write(result: "Result", layout: str, out: Path, name: str, level: float) ->
         _of_labels(p, level) if isinstance(p, Categorical) else _of_numbers(p, level)
     ):
         values = values[0].transpose(1, 2, 0) if layout == "first" else values[0]
-        files.write_tiff(path(kind, f"{name}.tif"), values)
+        files.write_tiff(path(kind, f"{name}.tif"), values[None], missing)
         preview = path("previews", f"{name}_{kind}.png")
+        show = partial(files.write_preview, preview, values, missing=missing)
         if kind in _DOUBTS:
             row[f"{kind}_uncertainty"] = float(values[known].mean()) if values[known].size else None
             whole = isinstance(p, Categorical) and kind != "epistemic"
             limits = (0, math.log(len(p.classes))) if whole else None
-            files.write_preview(preview, values, kind="uncertainty", limits=limits)
+            show(kind="uncertainty", limits=limits)
         elif kind in ("label", "mask"):
             row |= {"mask_area": int(values[known].sum())} if kind == "mask" else {}
-            files.write_preview(preview, values.reshape(values.shape[:2]), kind="labels")
+            show(kind="labels")
         elif kind in ("mean", "median"):
-            files.write_preview(preview, values, kind="values")
+            show(kind="values")
     if result.draws is not None:
         size = result.picture.pixels.shape[:2]
         pages = np.moveaxis(result.draws, -1, 1) if layout == "last" else result.draws
-        files.write_stack(path("draws", f"{name}.tif"), pages.reshape(-1, *size))
+        files.write_tiff(path("draws", f"{name}.tif"), pages.reshape(-1, *size), missing)
     return row | {"flag": p.flags[0]}
 
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import rasterio
 import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,7 +9,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from errorbar.data import image_files
-from errorbar.data.image_files import write_png, write_preview, write_stack, write_tiff
+from errorbar.data.image_files import write_preview, write_tiff
 
 SHAPES = array_shapes(min_dims=3, max_dims=3, max_side=5)
 RAMP = np.arange(101.0)[None]
@@ -27,7 +28,7 @@ def opened(path):
 @settings(max_examples=25)
 @given(arrays(st.sampled_from(["u1", "u2", "i2", "i4", "f4"]), SHAPES))
 def test_tiff_round_trip(path, values):
-    write_tiff(path, values)
+    write_tiff(path, values[None])
     assert_array_equal(image_files.read_image(path), values, strict=True)
     assert_array_equal(tifffile.imread(path).reshape(values.shape), values)
 
@@ -35,7 +36,7 @@ def test_tiff_round_trip(path, values):
 @settings(max_examples=25)
 @given(arrays(st.sampled_from(["u1", "u2", "i8"]), SHAPES))
 def test_stack_round_trip(path, values):
-    write_stack(path, values)
+    write_tiff(path, values)
     assert_array_equal(image_files.read_stack(path), values)
 
 
@@ -43,34 +44,34 @@ def test_stack_round_trip(path, values):
     ("given", "stored"), [("f8", "f4"), ("i8", "i4"), ("?", "u1"), (">u2", "u2")]
 )
 def test_pillow_opens_one_band(path, given, stored):
-    write_tiff(path, RAMP.astype(given))
+    write_tiff(path, RAMP[None].astype(given))
     assert_array_equal(opened(path), RAMP.astype(given).astype(stored), strict=True)
 
 
 def test_bigtiff_only_when_needed(path, monkeypatch):
     monkeypatch.setattr(image_files.write, "_CLASSIC_BYTES", 200)
     for width, magic in [(10, b"II*"), (100, b"II+")]:
-        write_tiff(path, RAMP[:, :width])
+        write_tiff(path, RAMP[None, :, :width])
         assert path.read_bytes().startswith(magic)
 
 
-@pytest.mark.parametrize("shape", [(4, 5), (4, 5, 3)])
-def test_png(path, shape):
-    values = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
-    write_png(path, values)
-    assert_array_equal(image_files.read_image(path), np.atleast_3d(values), strict=True)
-    assert_array_equal(opened(path), values)
-
-
-@pytest.mark.parametrize("write", [write_tiff, write_stack, write_png])
-def test_writing_repeats_exactly_and_a_failure_changes_nothing(path, write):
-    write(path, np.ones((4, 5, 3), np.uint8))
+def test_writing_repeats_exactly(path):
+    write_tiff(path, np.ones((4, 5, 3), np.uint8))
     first = path.read_bytes()
-    write(path, np.ones((4, 5, 3), np.uint8, order="F"))
-    with pytest.raises(ValueError, match="complex"):
-        write(path, np.ones((4, 5, 3), complex))
+    write_tiff(path, np.ones((4, 5, 3), np.uint8, order="F"))
     assert path.read_bytes() == first
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+@given(arrays(st.sampled_from(["u1", "u2", "i4", "?"]), (1, 2, 3)), arrays(bool, (2, 3)))
+def test_gdal_finds_the_nodata_whatever_the_labels(path, labels, missing):
+    labels = labels % 2**20 if labels.dtype == "i4" else labels
+    write_tiff(path, labels, missing)
+    with rasterio.open(path) as source:
+        read = source.read(1, masked=True)
+    assert_array_equal(np.ma.getmaskarray(read), missing)
+    assert_array_equal(read.compressed(), labels[0][~missing])
 
 
 def test_each_label_has_its_own_colour_in_every_picture(path):

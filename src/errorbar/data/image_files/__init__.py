@@ -20,7 +20,7 @@ from errorbar.data.image_files.read import (
     read_stack,
     scene_of,
 )
-from errorbar.data.image_files.write import write_png, write_stack, write_tiff
+from errorbar.data.image_files.write import write_tiff
 
 __all__ = [
     "COLOUR",
@@ -39,8 +39,6 @@ __all__ = [
     "read_scene",
     "read_stack",
     "scene_of",
-    "write_png",
     "write_preview",
-    "write_stack",
     "write_tiff",
 ]

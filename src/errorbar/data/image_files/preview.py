@@ -3,11 +3,10 @@
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from PIL import Image, PngImagePlugin
 
-from errorbar._files import StrPath
+from errorbar._files import IMAGE, SIGNATURE, StrPath, replacing
 from errorbar.data.image_files.raster import Pixels
-from errorbar.data.image_files.write import as_bands, write_png
 
 _LONG_SIDE = 2048
 _MISSING = (0, 255, 255)  # Cyan is in neither the grey scale nor the colour map.
@@ -16,10 +15,11 @@ _IGNORED = (128, 128, 128)
 
 def write_preview(
     path: StrPath,
-    array: ArrayLike,
+    array: Pixels,
     *,
     kind: Literal["labels", "values", "uncertainty"],
     limits: tuple[float, float] | None = None,
+    missing: Pixels | None = None,
 ) -> None:
     """Write `(H, W)` or `(H, W, C)` as an 8-bit PNG of at most 2048 pixels a side. NaN is cyan.
 
@@ -29,28 +29,27 @@ def write_preview(
             first band from black through red to yellow.
         limits: The values at the two ends of the scale. By default these are the 1st and 99th
             percentiles, but "uncertainty" starts at 0.
+        missing: Shape `(H, W)`. These pixels are cyan too.
     """
-    if kind not in ("labels", "values", "uncertainty"):
-        raise ValueError(f"A preview shows 'labels', 'values' or 'uncertainty', but got {kind!r}.")
-    values = as_bands(array)
+    values = np.atleast_3d(array)
     values = _shrunk(values if kind == "values" and values.shape[-1] == 3 else values[..., :1])
+    gaps = np.isnan(values).any(-1) | (False if missing is None else _shrunk(missing))
     if kind == "labels":
-        write_png(path, _label_colours(values[..., 0]))
-        return
-    values = values.astype(np.float64)
-    missing = np.isnan(values).any(axis=-1, keepdims=True)
-    low, high = _limits(values, from_zero=kind == "uncertainty") if limits is None else limits
-    if not -np.inf < low <= high < np.inf:
-        raise ValueError(f"The limits must be finite with the lower one first, but got {limits}.")
-    shares = np.nan_to_num(((values - low) / (high - low or 1)).clip(0, 1))
-    picture = (255 * shares).round().astype(np.uint8)
+        picture = _label_colours(values[..., 0])
+    else:
+        low, high = limits or _limits(values[~gaps], from_zero=kind == "uncertainty")
+        shares = (values.astype(np.float64) - low) / (high - low or 1)
+        picture = (255 * np.nan_to_num(shares.clip(0, 1))).round().astype(np.uint8)
     if kind == "uncertainty":
         from matplotlib import colormaps
 
         picture = colormaps["inferno"](picture[..., 0], bytes=True)[..., :3]
-    if missing.any():
-        picture = np.where(missing, np.array(_MISSING, np.uint8), picture)
-    write_png(path, picture)
+    if gaps.any():
+        picture = np.where(gaps[..., None], np.array(_MISSING, np.uint8), picture)
+    (info := PngImagePlugin.PngInfo()).add_text("Software", SIGNATURE)
+    image = Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
+    with replacing(path, IMAGE) as temporary:
+        image.save(temporary, "PNG", compress_level=1, pnginfo=info)
 
 
 def _shrunk(values: Pixels) -> Pixels:
@@ -73,8 +72,6 @@ def _limits(values: Pixels, *, from_zero: bool) -> tuple[float, float]:
 
 
 def _label_colours(labels: Pixels) -> Pixels:
-    if labels.dtype.kind not in "biu":
-        raise ValueError(f"Labels are integers, but got {labels.dtype}.")
     present, index = np.unique(labels, return_inverse=True)
     # Steps of 1/g, 1/g² and 1/g³, where g⁴ = g + 1, spread any run of labels evenly over a cube.
     cube = (present[:, None] * 1.2207440846057596 ** -np.arange(1.0, 4)) % 1
