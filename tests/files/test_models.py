@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import errorbar as eb
 from errorbar.files import output_table
+from errorbar.model.predicting import tables
 
 pytestmark = pytest.mark.filterwarnings("ignore::errorbar.ErrorbarWarning")
 
@@ -45,6 +46,20 @@ def test_a_table_is_predicted_in_blocks_that_shrink_with_the_classes(rows, data,
     assert max(map(len, blocks)) == 120 // 4
     expected = rows.predict(T[100:]).to_frame(sets=True).reset_index(drop=True)
     pd.testing.assert_frame_equal(pd.concat(blocks, ignore_index=True), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("data", ["images", "images.npz"])
+def test_images_are_predicted_in_blocks_too(data, monkeypatch):
+    model = eb.fit(X, np.arange(12) % 2, net=eb.nets.CNN(widths=(4,)), calibrate=False, **BRIEF)
+    write(Path("images"), X), np.savez("images.npz", x=X, y=np.arange(12) % 2)
+    expected, sizes, predict = model.predict(data).probs, [], tables.predict_rows
+    monkeypatch.setattr(output_table, "_CELLS_AT_ONCE", 8)
+    monkeypatch.setattr(tables, "predict_rows", lambda *a: sizes.append(len(p := predict(*a))) or p)
+    eb.files.write_predictions(model, data, "out.csv")
+    written = pd.read_csv("out.csv")
+    assert sizes == [5, 5, 2]
+    assert_allclose(written[["prob_0", "prob_1"]], expected, atol=1e-6)
+    assert written["image"].str.extract(r"(\d+)")[0].astype(int).tolist() == [*range(12)]
 
 
 @pytest.mark.parametrize("data", ["new.csv", T[100:]], ids=["file", "frame"])

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 from forecast_cases import forecasts
 from hypothesis import given
@@ -114,6 +115,7 @@ def test_many_classes_are_written_in_blocks_of_bounded_size(monkeypatch):
         (lambda: PredictionColumns(lower="q05"), "lower= goes with upper="),
         (lambda: eb.files.evaluate(NORMAL, T), "true values with target="),
         (lambda: eb.files.evaluate(NORMAL, T, target="y", groups=T.site), "the name of the group"),
+        (lambda: eb.files.evaluate(NORMAL, np.eye(3), target="y"), "need a table"),
         (lambda: eb.files.evaluate("model.errorbar", T), "with eb.load"),
         (lambda: eb.files.read_predictions("past.csv", NORMAL), "source must be"),
         (lambda: eb.files.read_predictions(NORMAL, T.shift(), target="y"), "skip_missing=True"),
@@ -132,3 +134,24 @@ def test_messages_speak_python(call, message):
     with pytest.raises(eb.InputError, match=message) as caught:
         call()
     assert "--" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda: T.to_dict("records"),
+        lambda: T.to_dict("list"),
+        lambda: iter([T[:150], T[150:]]),
+        lambda: pyarrow.Table.from_pandas(T),
+    ],
+    ids=["records", "columns", "batches", "arrow"],
+)
+def test_predictions_are_read_from_every_form_of_table(form):
+    found = eb.files.evaluate(NORMAL, form(), target="y").scores["crps"]
+    assert found == pytest.approx(eb.evaluate(eb.Normal(T.mu, T.sigma), T.y)["crps"])
+    calibrator = eb.files.calibrate(NORMAL, form(), target="y").calibrated
+    eb.files.write_predictions(calibrator, form(), "out.csv")
+    expected = eb.calibrate(eb.Normal(T.mu, T.sigma), T.y)(eb.Normal(T.mu, T.sigma)).interval(0.9)
+    assert_allclose(
+        pd.read_csv("out.csv").iloc[:, len(T.columns) :][["lower", "upper"]].T, expected
+    )

@@ -174,6 +174,7 @@ def table_targets(
     """Return a mask of a table's rows that have targets, and those as examples with no `x`."""
     table, y, named, columns = source.table, source.y, source.target_names, source.needs.columns
     group, time = _as_name(group, source), _as_name(time, source)
+    source.refuse_totals()
     names: tuple[str, ...] | None
     if named:
         names = tuple(find_column(table, name, role="target") for name in named)
@@ -222,7 +223,7 @@ def _from_table(source: TableSource, task: str | None, group: Any, time: Any) ->
 
 def _may_name_units(column: Column) -> bool:
     dropped = column.description.endswith("on request") and _UNIT_NAME.search(column.name)
-    return bool(column.is_guessed_useless or dropped)
+    return bool(column.is_guessed_useless or dropped or column.description.endswith("an index"))
 
 
 def _as_name(key: Any, source: TableSource) -> Any:

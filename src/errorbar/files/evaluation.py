@@ -72,8 +72,8 @@ def evaluate(
 
     Args:
         source: A model, or the columns of `data` that hold another model's predictions.
-        data: The path of a table, or a DataFrame. For a model of images, also a folder or an .npz
-            file. Rows with no true value are counted and left out.
+        data: A table in any form, or other data that the model takes. Rows with no true value are
+            counted and left out.
         target: The column of true values. For a model, only if it is not named as in training.
             For a model of pixels, the column of mask files.
         report: Also write the verdict, scores and plots to this HTML file.
@@ -92,7 +92,7 @@ def evaluate(
     predictor = open_model(source, masks, ignore, features=features)
     noun = predictor.record.example if predictor else "row"
     fitted = predictor.record.group if predictor and not units else None
-    named = Path(data).resolve().name if isinstance(data, str | os.PathLike) else "a DataFrame"
+    named = Path(data).resolve().name if isinstance(data, str | os.PathLike) else "the data"
     given: dict[str, Any] = {"level": level}
 
     if predictor and predictor.record.dense:

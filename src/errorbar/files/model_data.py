@@ -1,7 +1,7 @@
 """Open the files that a model is to predict. Importing this loads torch."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, final
@@ -12,10 +12,12 @@ from errorbar._arrays import Array
 from errorbar._errors import InputError, argument
 from errorbar.data.images.sets import ImageSet
 from errorbar.data.source import Source
+from errorbar.data.sources.opening import parts_of
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables import Columns, Table
 from errorbar.model import Model
 from errorbar.model.model import predictor_of
+from errorbar.model.predicting.rows import TOGETHER
 from errorbar.model.predicting.tables import predict_tables
 from errorbar.model.predictor import Predictor
 from errorbar.prediction import Prediction
@@ -34,12 +36,14 @@ def predict_chunks(
     predictor: Predictor, source: Source, cells: int
 ) -> Iterator[tuple[Table, Prediction]]:
     """Yield parts of a table, each with a prediction of no more than about so many numbers."""
-    if not isinstance(source, TableSource):
-        yield from predict_tables(predictor, source)
-        return
-    for chunk in source.chunks():
-        for table in chunk.table.blocks(cells // predictor.record.targets.size + 1):
-            yield from predict_tables(predictor, replace(chunk, x=table))
+    rows = cells // predictor.record.targets.size + 1
+    if source.streams:
+        return predict_tables(predictor, parts_of(source, TOGETHER))
+    if isinstance(source, TableSource):
+        blocks: Iterable[Any] = (b for chunk in source.chunks() for b in chunk.table.blocks(rows))
+    else:
+        blocks = (x for x, _ in replace(source, y=None).batches(rows, labelled=False).pairs)
+    return predict_tables(predictor, (replace(source, x=x, y=None) for x in blocks))
 
 
 def open_labelled(

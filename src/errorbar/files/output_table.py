@@ -22,11 +22,11 @@ from errorbar.data.tables import (
     Table,
     check_table_path,
     header_of,
-    read_table,
     stream_table,
     warn_of_skipped_rows,
     write_table,
 )
+from errorbar.files.input_table import open_table
 from errorbar.files.saved_columns import SavedColumns
 from errorbar.prediction import Categorical, Prediction, annotate
 
@@ -69,8 +69,8 @@ def write_predictions(
 ) -> Written:
     """Write a table's rows with their predictions added, as `errorbar predict` does.
 
-    The new columns are those of `p.to_frame(level, sets=True)`. A file is read in chunks, so it
-    may be larger than memory.
+    The new columns are those of `p.to_frame(level, sets=True)`. A table or a folder is read in
+    chunks, so it may be larger than memory.
 
     ```python
     eb.files.write_predictions(eb.load("model.errorbar"), "new.csv", "predictions.csv")
@@ -79,8 +79,7 @@ def write_predictions(
 
     Args:
         source: A model, or a calibrator from `eb.files.calibrate` or `errorbar calibrate`.
-        data: The path of a table, or a DataFrame. For a model of whole images, also a folder, a
-            file or an .npz file.
+        data: Any data that a model predicts, such as a table, a folder or an .npz file.
         out: A .csv, .tsv, .parquet or .xlsx file. None prints the table as CSV. A function is
             called with the new columns of each chunk, and nothing is written.
         columns: How to read the file, where it is ambiguous.
@@ -109,7 +108,7 @@ def check_output(out: StrPath | None, data: Any, options: Columns) -> FileKind:
     def own_header() -> str:
         if in_file:
             return header_of(data, options)
-        names = read_table(data, options).with_index().names
+        names = open_table(data, options).table.with_index().names
         return ",".join(re.sub(r"[,\s]", " ", name) for name in names)
 
     def recognises(path: Path) -> bool:
@@ -130,11 +129,10 @@ def _calibrated(
 ) -> Iterator[tuple[Table, Prediction]]:
     saved = SavedColumns.of(calibrator)
     options, names = saved.options(options), saved.forecast.names
-    if "y" in calibrator.method.needs:  # Each row depends on all those before it.
-        tables: Iterable[Table] = [read_table(data, options, expect=names)]
-    else:
-        rows = _CELLS_AT_ONCE // max(len(names), 40) + 1
-        tables = stream_table(data, options, expect=names, rows=rows)
+    source, rows = open_table(data, options, names), _CELLS_AT_ONCE // max(len(names), 40) + 1
+    # With the truth, each row depends on all those before it.
+    whole = source.in_memory or "y" in calibrator.method.needs
+    tables = [source.table] if whole else stream_table(source.x, options, expect=names, rows=rows)
     for table in tables:
         yield table, annotate(saved.calibrated(calibrator, table, options), index=table.index)
     warn_of_skipped_rows(table)

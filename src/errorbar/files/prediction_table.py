@@ -11,7 +11,8 @@ from errorbar._arrays import Array, check_level
 from errorbar._errors import InputError, argument, count
 from errorbar._keywords import explains_keywords
 from errorbar.calibrators.calibrator import Calibrator
-from errorbar.data.tables import Columns, Table, find_column, infer_schema, read_table
+from errorbar.data.tables import Columns, Table, find_column, infer_schema
+from errorbar.files.input_table import open_table
 from errorbar.files.prediction_columns import PredictionColumns, as_list, matching
 from errorbar.files.saved_columns import SavedColumns, filled_column, read_truth
 from errorbar.prediction import Prediction, annotate
@@ -101,7 +102,7 @@ def read_predictions(
     Args:
         source: The columns. Or a calibrator from `eb.files.calibrate` or `errorbar calibrate`,
             which remembers them and is applied to what they hold.
-        data: The path of a table, or a DataFrame, whose index the prediction keeps.
+        data: A table in any form that `fit` takes. The prediction keeps its index.
         target: The column of true values. Rows that have none are left out.
         level: That of an interval which is given by `lower` and `upper` alone.
         columns: How to read the file, where it is ambiguous.
@@ -117,7 +118,9 @@ def read_predictions(
             f"source must be eb.files.PredictionColumns or a calibrator, but got {source!r:.60}. "
             "Open a saved calibrator with eb.Calibrator.load. A model has predict."
         )
-    table = read_table(data, options, expect=expected)
+    table = (opened := open_table(data, options, expected)).table
+    if target is not None:
+        opened.refuse_totals()
     targets = [find_column(table, name, role="target") for name in as_list(target)]
     if isinstance(source, Calibrator):
         settled, rows = saved.forecast, np.ones(len(table), dtype=bool)
@@ -125,7 +128,7 @@ def read_predictions(
     else:
         settled = source.settle(table, next(iter(targets), None), level)
         p, rows = settled.read(table, options, drop=bool(targets))
-    p = annotate(p, index=data.index[rows] if isinstance(data, pd.DataFrame) else None)
+    p = annotate(p, index=None if opened.index is None else opened.index[rows])
     if not targets:
         notes = tuple(settled.describe())
         return PredictionTable(p, None, rows, notes, table, options, 0, settled.names, settled)

@@ -290,7 +290,31 @@ def test_merged_cells_hold_their_value_in_each_row(tmp_path):
 def test_the_saved_index_of_a_dataframe_is_no_feature(tmp_path, learn, form):
     frame = pd.DataFrame({"x": [1.5, 2.5, 0.5, 8.0]}, index=[0, 1, 1, 0])
     getattr(frame, f"to_{form}")(path := tmp_path / f"t.{form.replace('excel', 'xlsx')}")
-    assert list(learn(path)[1]) == ["x"]
+    schema, values = learn(path)
+    assert list(values) == ["x"]
+    assert not any(column.is_guessed_useless for column in schema.columns)
+
+
+def test_nor_is_an_index_that_was_read_and_saved_again(tmp_path, learn):
+    pd.DataFrame({"x": [1.5, 2.5, 0.5, 8.0]}, index=[7, 1, 4, 0]).to_csv(path := tmp_path / "t.csv")
+    for _ in range(2):
+        pd.read_csv(path).to_csv(path)
+    described = [column.description for column in learn(path)[0].columns]
+    assert described == ["left out: an index"] * 3 + ["number"]
+
+
+def test_a_stray_far_cell_is_refused_before_its_grid_is_built(tmp_path, monkeypatch):
+    book = openpyxl.Workbook()
+    for sheet in (book.active, book.create_sheet("Far")):
+        for row in (["a", "b"], [1, 2], [3, 4]):
+            sheet.append(row)
+    book["Far"]["ALL90000"] = "stray"  # 1,000 columns by 90,000 rows would take 3 GB.
+    book.active["ALL90000"].number_format = "0.00"
+    book.save(path := tmp_path / "t.xlsx")
+    assert cells(path, sheet=1) == {"a": [1, 3], "b": [2, 4]}
+    monkeypatch.setattr("errorbar.data.tables.workbook._records", None)
+    with pytest.raises(InputError, match=r"'Far' .* at least 89,999,923 surplus blank cells"):
+        cells(path, sheet="Far")
 
 
 def test_a_named_index_in_parquet_can_be_asked_for(tmp_path, learn):

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import errorbar as eb
 from errorbar.data.tables import Columns, read_table, stream_table
 
 SUMMED = ["units", "sales"]
@@ -29,6 +30,8 @@ def kept(path, frame, **options):
     """Return the column of units, which is the same read whole and in chunks."""
     if path.suffix == ".xlsx":
         frame.to_excel(path, index=False)
+    elif path.suffix == ".parquet":
+        frame.to_parquet(path, index=False)
     else:
         frame.to_csv(path, index=False, **({"float_format": "%.2f"} | options))
     table, chunks = read_table(path, Columns()), list(stream_table(path, Columns(), rows=7))
@@ -39,7 +42,7 @@ def kept(path, frame, **options):
 
 
 @pytest.mark.parametrize("label", ["Gesamtergebnis", "Total général", "合計", None])
-@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx", ".parquet"])
 def test_a_total_is_found_whatever_its_label(tmp_path, label, suffix):
     data = sales()
     for parts in ([data, total(data, label)], [total(data, label), data]):
@@ -99,3 +102,37 @@ def test_chance_makes_no_totals(tmp_path, kind):
 def test_a_second_mark_for_no_data_is_no_total(tmp_path):
     frame = pd.DataFrame({"units": [1.5, 9.96921e36, 2.25, 3.75, 9.96921e36]})
     assert len(kept(tmp_path / "t.csv", frame)) == 5
+
+
+BRIEF = {"method": eb.methods.MCDropout(samples=2), "training": eb.Training(epochs=1)}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return eb.fit(sales(), "sales", **BRIEF)
+
+
+@pytest.mark.filterwarnings("ignore::errorbar.ErrorbarWarning")
+def test_a_dataframe_with_totals_is_predicted_whole_but_never_learnt_or_scored(model):
+    frame = pd.concat([sales(), total(sales(), "Gesamtergebnis")], ignore_index=True)
+    forecast = eb.files.PredictionColumns(mean="units")
+    for call in [
+        lambda: eb.fit(frame, "sales", **BRIEF),
+        lambda: eb.fit(frame[["shop", "year"]], frame["sales"].to_numpy(), **BRIEF),
+        lambda: eb.fit(sales(), "sales", **BRIEF).calibrate(frame),
+        lambda: model.evaluate(frame),
+        lambda: eb.files.evaluate(model, frame),
+        lambda: eb.files.evaluate(forecast, frame, target="sales"),
+        lambda: eb.ood.fit(None, frame[SUMMED]),
+    ]:
+        with pytest.raises(eb.InputError, match=r"1 row of totals.* index '25'.*keep_totals"):
+            call()
+    assert model.predict(frame).to_frame().index.equals(frame.index)
+    assert model.evaluate(frame, columns=Columns(keep_totals=True)).n == 26
+
+
+def test_a_mean_is_found_by_its_label_in_the_index():
+    frame = sales().set_index("shop").astype(float)
+    frame.loc["Mean"] = frame.mean()
+    with pytest.raises(eb.InputError, match="index 'Mean'"):
+        eb.fit(frame, "sales", **BRIEF)

@@ -23,6 +23,7 @@ from errorbar.data.tables import (
     is_frame,
     read_column,
     read_table,
+    refuse_totals,
     stream_table,
     warn_of_skipped_rows,
     without_index,
@@ -75,11 +76,19 @@ class TableSource(Source):
             yield replace(self, x=table)
         warn_of_skipped_rows(table)
 
+    def refuse_totals(self) -> None:
+        """Call this before learning from the rows, or scoring them. A file has none by now."""
+        if self.in_memory:
+            beside = None if self.target_names else self.y
+            refuse_totals(self.table, beside, self.needs.columns, self.needs.levels)
+
     def ids(self, name: str) -> Array:
         """Read a column that tells which rows belong together."""
         return read_column(self.table, name, self.needs.columns, kind="category", role="group")[1]
 
     def batches(self, size: int | None, *, labelled: bool) -> Batches:
+        if labelled and not self.needs.ordered:
+            self.refuse_totals()
         x, y, names = self.inputs(labelled=labelled)
         columns = [*map(str, getattr(x, "columns", ()))]
         return sliced(x, y, size)._replace(names=names, columns=columns)

@@ -9,6 +9,7 @@ from errorbar.data.tables.infer import infer_schema, read_column, without_index
 from errorbar.data.tables.read import frame_of_rows, is_frame, read_head, read_table, stream_table
 from errorbar.data.tables.schema import Schema, read_bounds, read_labels
 from errorbar.data.tables.table import Table, find_column, warn_of_skipped_rows
+from errorbar.data.tables.totals import refuse_totals
 from errorbar.data.tables.write import check_table_path, headed, header_of, write_frame, write_table
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "read_head",
     "read_labels",
     "read_table",
+    "refuse_totals",
     "stream_table",
     "warn_of_skipped_rows",
     "without_index",

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from errorbar._arrays import Floats
 from errorbar._errors import InputError
 from errorbar.data.tables import dates, zones
 from errorbar.data.tables.columns import Column, Columns, Order, override
@@ -23,12 +24,11 @@ from errorbar.data.tables.numerals import (
     decimal_mark,
     parse_either,
     parse_number,
-    unit_of,
+    without_unit,
 )
 from errorbar.data.tables.table import Table
 from errorbar.data.tables.text import BOOLEANS, MISSING, clean, spell
 
-Floats = NDArray[np.float64]
 Parser = Callable[[str], Any]
 
 
@@ -134,8 +134,12 @@ class Cells:
     @property
     def has_amounts(self) -> bool:
         """Whether its first cells are mostly numbers of any spelling, which could be added up."""
+        if self.dtype.kind in "iuf":
+            return True
         texts = [clean(spell(cell)) for cell in self.table.head[self.name][:20]]
-        read = [parse_either(_bare(text)) for text in texts if text.casefold() not in MISSING]
+        read = [
+            parse_either(without_unit(text)) for text in texts if text.casefold() not in MISSING
+        ]
         return 2 * read.count(None) < len(read)
 
     def amounts(self) -> Floats:
@@ -143,7 +147,7 @@ class Cells:
         if self.plain is not None:
             return self.plain
         pairs = zip(self._factors[1], self.distinct, strict=True)
-        values = [c if t and _is_typed(c) else self.number(_bare(t)) for c, t in pairs]
+        values = [c if t and _is_typed(c) else self.number(without_unit(t)) for c, t in pairs]
         return np.array(values, dtype=np.float64)[self.codes]
 
     def number(self, text: str) -> float | None:
@@ -327,10 +331,6 @@ class Cells:
             f"Column {self.name!r} needs {needs}, but has {shown!r} on {self.table.where(row)}. "
             + fix
         )
-
-
-def _bare(text: str) -> str:
-    return text.removesuffix(unit_of(text)).rstrip()
 
 
 def _is_typed(cell: Any) -> bool:

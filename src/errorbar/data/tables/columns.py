@@ -104,7 +104,7 @@ class Column(Settings):
     @property
     def is_guessed_useless(self) -> bool:
         """Whether it was left out by a guess that could be wrong."""
-        certain = ("on request", "empty", "constant")
+        certain = ("on request", "empty", "constant", "an index")
         return self.kind == "ignored" and not self.description.endswith(certain)
 
 

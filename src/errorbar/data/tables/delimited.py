@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, repeat
 from pathlib import Path
@@ -190,12 +190,18 @@ def ends_with_newline(path: Path) -> bool:
 
 def _is_regular(lines: list[str], width: int, dialect: Dialect) -> bool:
     """Say whether each line is plainly one whole row of data."""
-    return (
-        not (dialect.padded or any('"' in x or "\0" in x or x[-1] == "\r" for x in lines))
-        and {*map(str.count, lines, repeat(dialect.separator))} == {width - 1}
-        and {line[0] for line in lines}.isdisjoint(f"{BLANKS}{dialect.separator}\r\n#`")
-        and max(map(len, lines)) <= _limits.CELL.most
-    )
+    text, separator = "".join(lines), dialect.separator
+    if dialect.padded or "\0" in text or text.count("\r") > text.count("\r\n"):
+        return False
+    if max(map(len, lines)) > _limits.CELL.most:
+        return False
+    if '"' not in text:
+        filled = {line[0] for line in lines}.isdisjoint(f"{BLANKS}{separator}\r\n#`")
+        return filled and {*map(str.count, lines, repeat(separator))} == {width - 1}
+    with suppress(csv.Error):
+        rows = csv.reader(lines, strict=True, delimiter=separator)
+        return sum(len(row) == width and bool(row[0].strip(BLANKS)) for row in rows) == len(lines)
+    return False
 
 
 def _split(

@@ -8,8 +8,9 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
+from errorbar._arrays import Floats
 from errorbar._errors import option
-from errorbar.data.tables.cells import Cells, Floats
+from errorbar.data.tables.cells import Cells
 from errorbar.data.tables.columns import Kind
 from errorbar.data.tables.dates import ORDERS, parse_date, parse_time
 from errorbar.data.tables.numerals import parse_either, unit_of
@@ -101,9 +102,9 @@ def is_index(cells: Cells) -> bool:
     """Say whether a column is the index that pandas saved, which need not be unique."""
     if cells.name in cells.table.origin.index:
         return True
-    if not (cells.table.header and cells.table.places[cells.name] == 0):
-        return False
-    if cells.name not in ("column 1", "Unnamed: 0") or guess_kind(cells) != "number":
+    # Each round of read_csv and to_csv adds another.
+    named = re.fullmatch(r"column 1|Unnamed: 0(\.\d+)?", cells.name)
+    if not (named and cells.table.header and guess_kind(cells) == "number"):
         return False
     values = cells.amounts()
     return bool(((values >= 0) & (values == np.trunc(values))).all())

@@ -16,6 +16,7 @@ CURRENCIES = "$€£¥₹"
 OTHER_MARK = {".": ",", ",": "."}
 _SEARCHED_BLOCKS = 20
 _CURRENCY = re.compile(rf"^([-+(]?) ?[{CURRENCIES}] ?| ?[{CURRENCIES}]$")
+_PLAIN = re.compile(r"-?[0-9]+([.,])[0-9]+")
 _SIGNS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
 
 
@@ -67,6 +68,10 @@ def unit_of(text: str) -> str:
     return match[2] if match[1] or not re.fullmatch("[A-Za]", match[2]) else ""
 
 
+def without_unit(text: str) -> str:
+    return text.removesuffix(unit_of(text)).rstrip()
+
+
 def _is_width_variant(text: str) -> bool:
     """Full-width digits and no-break spaces are safe to normalise, but 10² is not 102."""
     return not any(unicodedata.category(character) == "No" for character in text)
@@ -90,14 +95,17 @@ def _marks_shown(block: Table) -> dict[str, str]:
             continue
         texts = dict.fromkeys(cell.strip() for cell in cells.tolist() if isinstance(cell, str))
         telling = (t for t in texts if ("." in t or "," in t) and not AMBIGUOUS.fullmatch(t))
-        votes = Counter[str]()
-        for text in islice(telling, 50):
-            bare = text.removesuffix(unit_of(text)).rstrip()
-            marks = [mark for mark in OTHER_MARK if parse_number(bare, mark) is not None]
-            votes.update(marks)
-        if mark := _majority(votes):
+        if mark := _majority(Counter("".join(map(_marks_of, islice(telling, 50))))):
             shown[str(name)] = mark
     return shown
+
+
+def _marks_of(text: str) -> str:
+    """Return the marks with which a text that is not `AMBIGUOUS` is a number."""
+    if plain := _PLAIN.fullmatch(text):
+        return plain[1]
+    bare = without_unit(text)
+    return "".join(mark for mark in OTHER_MARK if parse_number(bare, mark) is not None)
 
 
 def _majority(votes: Counter[str]) -> str | None:

@@ -12,15 +12,23 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
+from errorbar._arrays import Array
 from errorbar._errors import InputError, count, listing, warn
 from errorbar._files import StrPath
 from errorbar.data.tables import delimited, parquet, workbook
-from errorbar.data.tables.columns import Columns
+from errorbar.data.tables.columns import Columns, override
 from errorbar.data.tables.delimited import TextRows
 from errorbar.data.tables.layout import RowCheck, find_layout
-from errorbar.data.tables.table import HEAD_CELLS, HEAD_ROWS, Origin, Table, unique_names
+from errorbar.data.tables.table import (
+    HEAD_CELLS,
+    HEAD_ROWS,
+    Origin,
+    SkippedRows,
+    Table,
+    unique_names,
+)
 from errorbar.data.tables.text import clean
-from errorbar.data.tables.totals import Totals
+from errorbar.data.tables.totals import find_totals
 
 _CHUNK = 50_000
 _UNREADABLE = {
@@ -37,12 +45,11 @@ class _File(NamedTuple):
     Attributes:
         chunks: Yields its rows, totals included, in tables of at most so many. A `RowCheck` that
             it is given learns of the odd ones.
-        check: A fresh one; None for Parquet, which holds nothing but data.
+        check: A fresh one.
     """
 
     chunks: Callable[..., Iterator[Table]]
-    check: RowCheck | None
-    origin: Origin
+    check: RowCheck
 
 
 def is_frame(x: object) -> bool:
@@ -72,6 +79,8 @@ def read_table(
 ) -> Table:
     """Read a CSV, TSV, Parquet or xlsx file or a folder of Parquet files, or take a DataFrame.
 
+    A file's totals are left out. A DataFrame keeps every row; see `refuse_totals`.
+
     Args:
         expect: Names that the header is known to hold, which helps to find it.
         levels: Known categories. A last row with one of them, such as "Average", is no total.
@@ -87,15 +96,15 @@ def read_table(
             table.notes.append(f"The index {listing(unread)} is no feature, unless it is reset.")
         return table
     with _explaining(source) as path:
-        file = _open(path, columns, expect)
-        size = 2_000 if file.origin.dialect else _CHUNK  # So few lines stay in the CPU's cache.
-        table = _concatenate(list(_filled(file.chunks(size, file.check), path)))
-        totals = _survey([table], file, columns, levels)[1]
+        chunks, check = _open(path, columns, expect)
+        size = 2_000 if check.origin.dialect else _CHUNK  # So few lines stay in the CPU's cache.
+        table = _concatenate(list(_filled(chunks(size, check), path)))
+        totals = _survey([table], check, columns, levels)[1]
     return table.take(~table.positions.isin(totals))
 
 
 def stream_table(
-    source: Any,
+    source: StrPath,
     columns: Columns,
     *,
     expect: Sequence[str] = (),
@@ -106,16 +115,13 @@ def stream_table(
 
     A file is gone through first, so that a fault on its last line wastes no work on the others.
     """
-    if is_frame(source):
-        yield read_table(source, columns)
-        return
     with _explaining(source) as path:
-        file = _open(path, columns, expect)
-        origin = replace(file.origin, reopen=partial(file.chunks, _CHUNK))
-        chunks = _filled(file.chunks(_CHUNK, file.check), path)
-        size, totals = _survey((replace(c, origin=origin) for c in chunks), file, columns, levels)
+        chunks, check = _open(path, columns, expect)
+        origin = replace(check.origin, reopen=partial(chunks, _CHUNK))
+        whole = (replace(chunk, origin=origin) for chunk in _filled(chunks(_CHUNK, check), path))
+        size, totals = _survey(whole, check, columns, levels)
         origin = replace(origin, rows=size)
-        for chunk in file.chunks(rows):
+        for chunk in chunks(rows):
             if len(kept := chunk.take(~chunk.positions.isin(totals))):
                 yield replace(kept, origin=origin)
 
@@ -179,18 +185,19 @@ def _open(path: Path, columns: Columns, expect: Sequence[str]) -> _File:
                 rows = TextRows(np.array(text, dtype=object), width, dialect)
                 yield Table(rows, places, layout.header, pd.Index(lines), origin, notes)
 
-    return _File(chunks, RowCheck(width, origin), origin)
+    return _File(chunks, RowCheck(width, origin))
 
 
 def _open_parquet(path: Path, origin: Origin) -> _File:
     origin = replace(origin, **parquet.describe(path))
 
-    def chunks(size: int, check: None = None) -> Iterator[Table]:
+    def chunks(size: int, check: RowCheck | None = None) -> Iterator[Table]:
         start = 1
         for frame in parquet.frames(path, size):
-            yield _of_frame(frame, pd.RangeIndex(start, start := start + len(frame)), origin)
+            table = _of_frame(frame, pd.RangeIndex(start, start := start + len(frame)), origin)
+            yield replace(table, notes=origin.settled.setdefault("notes", table.notes))
 
-    return _File(chunks, None, origin)
+    return _File(chunks, RowCheck(0, origin))
 
 
 def _filled(chunks: Iterator[Table], path: Path) -> Iterator[Table]:
@@ -201,18 +208,20 @@ def _filled(chunks: Iterator[Table], path: Path) -> Iterator[Table]:
 
 
 def _survey(
-    chunks: Iterable[Table], file: _File, columns: Columns, levels: Collection[str]
+    chunks: Iterable[Table], check: RowCheck, columns: Columns, levels: Collection[str]
 ) -> tuple[int, list[int]]:
     """Return the number of rows of data and the lines of totals, and complete the notes."""
-    if (check := file.check) is None:
-        return sum(map(len, chunks)), []
-    totals, size = Totals(columns, levels), 0
-    for table in chunks:
-        totals.add(table)
-        size += len(table)
-    lines, notes = totals.find()
-    last, name = table.positions[-1], table.origin.name
-    short = sorted({*check.short} - {*lines})
+    places, notes = list[Array](), list[str]()
+
+    def noted(table: Table) -> Table:
+        nonlocal notes
+        places.append(table.positions.to_numpy())
+        notes = table.notes
+        return table
+
+    marked, lines = find_totals(map(noted, chunks), columns, levels), np.concatenate(places)
+    data, totals = lines[~marked], lines[marked].tolist()
+    last, name, short = lines[-1], check.origin.name, sorted({*check.short} - {*totals})
     if last in short and not delimited.ends_with_newline(Path(name)):
         raise InputError(
             f"{name} stops in the middle of line {last}, so it was probably cut short. Save it "
@@ -223,9 +232,15 @@ def _survey(
             f"{name} has {count(len(short), 'row')} with too few cells, first on line {short[0]}. "
             "The last columns are read as missing there, so check that no other cell was left out."
         )
-    data = table.positions[~table.positions.isin(lines)]
-    table.notes.extend([*check.notes(data[-1] if len(data) else table.positions[0]), *notes])
-    return size - len(lines), lines
+    notes += check.notes(data[-1] if len(data) else 0)
+    if totals:
+        where = f"{check.origin.unit}{'s' * (len(totals) > 1)} {', '.join(map(str, totals[:5]))}"
+        rest = f" and {count(len(totals) - 5, 'other')}" * (len(totals) > 5)
+        keep = override("keep_totals", True)
+        notes.append(
+            SkippedRows(f"Skipped the totals on {where}{rest}. To keep them, pass {keep}.")
+        )
+    return len(data), totals
 
 
 def _to_pandas(source: Any) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from errorbar._errors import InputError, listing, printable, suggest, warn
 from errorbar.data.tables.delimited import Dialect, TextRows
 from errorbar.data.tables.text import fold
 
-HEAD_ROWS, HEAD_CELLS = 1_000, 1_000_000
+HEAD_ROWS, HEAD_CELLS = 1_000, 250_000
 """About the most from which the layout of a file is found, and the spelling of its columns."""
 
 

@@ -56,4 +56,7 @@ def clean(text: str) -> str:
 
 def fold(text: str) -> str:
     """Return a key that is equal for texts that differ only in case, width and spacing."""
-    return " ".join(unicodedata.normalize("NFKC", clean(text)).casefold().split())
+    plain = (
+        text.strip(" \t\r\n\0") if text.isascii() else unicodedata.normalize("NFKC", clean(text))
+    )
+    return " ".join(plain.casefold().split())

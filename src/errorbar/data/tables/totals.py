@@ -1,18 +1,20 @@
 """Rows of totals and subtotals, which are told by their sums or by their labels."""
 
 import re
-from collections.abc import Collection
-from itertools import chain
-from typing import final
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from itertools import chain, takewhile
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from errorbar._arrays import Array, Floats
-from errorbar._errors import count
+from errorbar._arrays import Array, Floats, to_numpy
+from errorbar._errors import InputError, count, listing
 from errorbar.data.tables.cells import Cells
 from errorbar.data.tables.columns import Columns, override
 from errorbar.data.tables.layout import VALUE
-from errorbar.data.tables.table import SkippedRows, Table
+from errorbar.data.tables.table import Table
 from errorbar.data.tables.text import MISSING, fold, spell
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean):?")
@@ -24,69 +26,73 @@ _LARGEST_GROUP, _MOST_SIBLINGS = 20_000, 1_000
 _SURE, _LIKELY = 3.5, 2.0
 
 
-@final
-class Totals:
-    """Takes a file chunk by chunk, and then finds its rows of totals.
+def find_totals(chunks: Iterable[Table], columns: Columns, levels: Collection[str]) -> Array:
+    """Mark the rows of totals in a table that comes in one chunk or more.
 
     Args:
         levels: Known categories, which cannot be the label of a total.
     """
-
-    def __init__(self, columns: Columns, levels: Collection[str]) -> None:
-        self._columns, self._levels = columns, levels
-        self._lines: list[Array] = []
-        self._amounts: dict[str, list[Floats]] = {}
-        self._head: dict[str, Array] = {}
-        self._tail: list[list[str]] = []
-        self._unit = ""
-
-    def add(self, table: Table) -> None:
-        if self._columns.keep_totals:
-            return
-        if not self._lines:
-            self._head, self._unit = table.head, table.origin.unit
-            self._amounts = {n: [] for n in table.names if Cells(table, n, Columns()).has_amounts}
-        self._lines.append(table.positions.to_numpy())
-        most = max(_MOST_NUMBERS // sum(map(len, self._lines)), 2)
-        self._amounts = dict(list(self._amounts.items())[-most:])
-        for name, parts in self._amounts.items():
-            parts.append(Cells(table, name, self._columns).amounts())
+    if columns.keep_totals:
+        return np.zeros(sum(map(len, chunks)), dtype=bool)
+    size, tail = 0, list[list[str]]()
+    for table in chunks:
+        if not size:
+            head = table.head
+            amounts = {n: list[Floats]() for n in head if Cells(table, n, Columns()).has_amounts}
+        size += len(table)
+        amounts = dict(list(amounts.items())[-max(_MOST_NUMBERS // size, 2) :])
+        for name, parts in amounts.items():
+            parts.append(Cells(table, name, columns).amounts())
         last = table.take(slice(-_CLOSING_ROWS, None)).cells.to_numpy(object)
-        self._tail = [*self._tail, *([fold(spell(c)) for c in r] for r in last)][-_CLOSING_ROWS:]
+        tail = [*tail, *([fold(spell(cell)) for cell in row] for row in last)][-_CLOSING_ROWS:]
+    found = set(range(size - _labelled(head, tail, size, levels), size))
+    if amounts:
+        values = np.stack([np.concatenate(parts) for parts in amounts.values()])
+        with np.errstate(all="ignore"):
+            found |= _by_sums(np.nan_to_num(values, copy=False, posinf=0, neginf=0), found)
+    return np.isin(np.arange(size), list(found))
 
-    def find(self) -> tuple[list[int], list[str]]:
-        """Return the lines of the totals, and a note on them."""
-        if not self._lines:
-            return [], []
-        lines = np.concatenate(self._lines)
-        found = set(range(len(lines) - self._labelled(len(lines)), len(lines)))
-        if self._amounts:
-            values = np.stack([np.concatenate(parts) for parts in self._amounts.values()])
-            with np.errstate(all="ignore"):
-                found |= _by_sums(np.nan_to_num(values, copy=False, posinf=0, neginf=0), found)
-        if not (totals := lines[sorted(found)].tolist()):
-            return [], []
-        where = f"{self._unit}{'s' * (len(totals) > 1)} {', '.join(map(str, totals[:5]))}"
-        rest = f" and {count(len(totals) - 5, 'other')}" * (len(totals) > 5)
-        keep = override("keep_totals", True)
-        return totals, [
-            SkippedRows(f"Skipped the totals on {where}{rest}. To keep them, pass {keep}.")
-        ]
 
-    def _labelled(self, size: int) -> int:
-        """Count the closing rows of statistics. One of them must be a total or a mean."""
-        labels: list[str] = []
-        for row in self._tail[::-1][: size - 1]:
-            label, *rest = [cell for cell in row if cell not in MISSING] or [""]
-            rest = [cell for cell in rest if cell != label]  # It may span merged cells.
-            telling = _TOTAL.fullmatch(label) or _STATISTIC.fullmatch(label)
-            if not (telling and rest and all(map(VALUE.fullmatch, rest))):
-                break
-            labels.append(label)
-        above = (cells[: size - len(labels)] for cells in self._head.values() if labels)
-        ordinary = {fold(spell(cell)) for cell in chain(self._levels, *above)}
-        labels = labels[: next((i for i, one in enumerate(labels) if one in ordinary), len(labels))]
-        return len(labels) if any(map(_TOTAL.fullmatch, labels)) else 0
+def refuse_totals(table: Table, y: Any, columns: Columns, levels: Collection[str]) -> None:
+    """Refuse totals in a DataFrame, whose rows must stay in step with the caller's other arrays.
+
+    Args:
+        y: Any true values that were given beside it, which may be all that was added up.
+    """
+    if not len(table):
+        return
+    if table.positions.dtype.kind == "O":  # The word "Total" may be in the index.
+        table = table.with_index()
+    if y is not None and (own := to_numpy(y, "y")).ndim < 3 and own.shape[:1] == (len(table),):
+        both = pd.concat([table.cells, pd.DataFrame(own)], axis="columns")
+        table = replace(table, data=both, places={str(j): j for j in range(both.shape[1])})
+    alone = replace(table, origin=replace(table.origin, settled={}))
+    if (totals := find_totals([alone], columns, levels)).any():
+        raise InputError(
+            f"The DataFrame has {count(int(totals.sum()), 'row')} of totals, which would count as "
+            f"data. Drop the index {listing(table.positions[totals])}. If that is data, pass "
+            f"{override('keep_totals', True)}."
+        )
+
+
+def _labelled(
+    head: dict[str, Array], tail: list[list[str]], size: int, levels: Collection[str]
+) -> int:
+    """Count the closing rows of statistics. One of them must be a total or a mean."""
+    labels: list[str] = []
+    for row in tail[::-1][: size - 1]:
+        label, *rest = [cell for cell in row if cell not in MISSING] or [""]
+        rest = [cell for cell in rest if cell != label]  # It may span merged cells.
+        telling = _TOTAL.fullmatch(label) or _STATISTIC.fullmatch(label)
+        if not (telling and rest and all(map(VALUE.fullmatch, rest))):
+            break
+        labels.append(label)
+    if not labels:
+        return 0
+    above = (cells[: size - len(labels)] for cells in head.values())
+    ordinary = {fold(spell(cell)) for cell in chain(levels, *above)}
+    labels = list(takewhile(lambda label: label not in ordinary, labels))
+    return len(labels) if any(map(_TOTAL.fullmatch, labels)) else 0
 
 
 def _by_sums(values: Floats, labelled: set[int]) -> set[int]:

@@ -7,12 +7,15 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from decimal import Decimal
+from functools import reduce
 from itertools import islice
 from pathlib import Path
+from posixpath import join
 from types import ModuleType
 from typing import Any
+from xml.etree.ElementTree import ParseError, fromstring
 
 import pandas as pd
 
@@ -23,8 +26,9 @@ from errorbar.data.tables.delimited import Record, require_narrow
 from errorbar.data.tables.text import fold, spell
 
 _MOST_COLUMNS, _MOST_CHARACTERS = 16_384, 32_767
-_DAMAGE = (zipfile.BadZipFile, NotImplementedError, OverflowError, UnicodeError)
+_DAMAGE = (zipfile.BadZipFile, NotImplementedError, OverflowError, UnicodeError, ParseError)
 _TRIM = "Delete the stray cells beside and below the table, or save it as CSV."
+_FILLED = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})(\d{1,12})"[^>/]*>')
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
@@ -42,9 +46,12 @@ def read_sheet(
     calamine = import_extra("python_calamine", extra="tables", purpose="An xlsx file")
     wanted, notes = {fold(name) for name in expect}, []
 
+    def load(name: str) -> Any:
+        _require_compact(path, name)
+        return book.get_sheet_by_name(name, load_merged_cells=True)
+
     def rank(name: str) -> tuple[int, bool, bool]:
-        rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(nrows=50)
-        cells = {fold(spell(cell)) for row in rows for cell in row} - {""}
+        cells = {fold(spell(cell)) for row in load(name).to_python(nrows=50) for cell in row} - {""}
         return len(wanted & cells), bool(cells), sheets[name] == calamine.SheetVisibleEnum.Visible
 
     try:
@@ -64,17 +71,45 @@ def read_sheet(
                 others = [other for other in sheets if other != name]
                 choose = override("sheet", others[0])
                 notes = [f"Read the sheet {name!r}, not {listing(others)}; see {choose}."]
-            return _records(book.get_sheet_by_name(name, load_merged_cells=True), path), notes
+            return _records(load(name), path), notes
     except (calamine.CalamineError, *_DAMAGE) as error:
-        if "row number overflow" in str(error):
-            limit, fix = _limits.SHEET_ROWS, "Save it as CSV or Parquet."
-            limit.check(limit.most + 1, f"A sheet of {path}", fix, exact=False)
-        if "Cell limit" in str(error):
-            raise InputError(f"A sheet of {path} spans too many cells. {_TRIM}") from error
         raise InputError(
             f"{path} is not an xlsx workbook, or was cut short or damaged. Save it again as "
             "xlsx or CSV; if it is a zip archive, unpack it first."
         ) from error
+
+
+def _require_compact(path: Path, name: str) -> None:
+    """Measure a sheet by its cells' addresses, since calamine builds the whole grid between them.
+
+    The size that a sheet declares is no guide, as it counts cells that only have a style.
+    """
+    filled, rows, columns = 0, list[int](), set[int]()
+    with zipfile.ZipFile(path) as archive:
+        for part in _parts_of(archive, name):
+            with archive.open(part) as file:
+                while piece := file.read(1 << 22):
+                    if found := _FILLED.findall(piece):
+                        letters, digits = zip(*found, strict=True)
+                        numbers, filled = [*map(int, {*digits})], filled + len(found)
+                        rows += [min(numbers), max(numbers)]
+                        columns |= {reduce(lambda n, c: 26 * n + c - 64, x, 0) for x in {*letters}}
+    if filled:
+        subject = f"The sheet {name!r} of {path}"
+        _limits.SHEET_ROWS.check(max(rows), subject, "Save it as CSV or Parquet.")
+        grid = (max(rows) - min(rows) + 1) * (max(columns) - min(columns) + 1)
+        blanks = grid - (1 + _limits.BLANKS_PER_CELL) * filled
+        _limits.BLANKS.check(blanks, subject, _TRIM, exact=False)
+
+
+def _parts_of(archive: zipfile.ZipFile, sheet: str) -> Iterator[str]:
+    """Yield the name under which the archive holds a sheet."""
+    with suppress(KeyError):  # Then calamine's own, higher limit is the only one.
+        book, links = map(archive.read, ("xl/workbook.xml", "xl/_rels/workbook.xml.rels"))
+        own = [one for one in fromstring(book).iterfind(".//{*}sheet") if one.get("name") == sheet]
+        keys = {value for one in own for key, value in one.items() if key.endswith("}id")}
+        targets = [link.attrib["Target"] for link in fromstring(links) if link.get("Id") in keys]
+        yield from (archive.getinfo(join("/xl", target)[1:]).filename for target in targets)
 
 
 def _records(sheet: Any, path: Path) -> list[Record]:

@@ -30,6 +30,7 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
 # Finds such a cell among many joined by NULs, passing over the plain negative numbers.
 _SUSPECT = re.compile(rf"\0(?!-\d+[.,]?\d*(?:\0|\Z))(?:{_FORMULA.pattern})")
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?", re.ASCII)
+_CELLS_AT_ONCE = 100_000
 _NONE = FileKind("a table", lambda _: False)
 
 
@@ -169,7 +170,7 @@ def _text_appender(suffix: str | None, open_as: Callable[[str], TextIO]) -> Appe
             file = open_as(dialect.encoding)
             _write_columns(file, [[_defused(name)] for name in _header(table, added)], dialect)
         start = 0
-        for block in table.blocks():
+        for block in table.blocks(max(_CELLS_AT_ONCE // (len(table.names) + added.shape[1]), 500)):
             extra = added.iloc[start : (start := start + len(block))]
             texts = [_texts(c, mark) for frame in (block.cells, extra) for _, c in frame.items()]
             _write_columns(file, texts, dialect)
@@ -213,7 +214,7 @@ def _texts(cells: "pd.Series[Any]", mark: str) -> list[str]:
         if mark == "." and not np.isnan(values).any():
             return list(map(str, numbers))
         return [str(x).replace(".", mark) if x == x else "" for x in numbers]
-    texts = list(map(spell, cells.tolist()))
+    texts = [cell if type(cell) is str else spell(cell) for cell in cells.tolist()]
     return list(map(_defused, texts)) if _SUSPECT.search("\0".join(["", *texts])) else texts
 
 

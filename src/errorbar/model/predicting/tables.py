@@ -1,6 +1,6 @@
 """Predictions beside the table that they belong to, for results that are written as tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -8,19 +8,21 @@ import pandas as pd
 from errorbar._arrays import Array
 from errorbar.data.source import Source
 from errorbar.data.sources.files import FileSource
-from errorbar.data.sources.opening import collected, parts_of
+from errorbar.data.sources.opening import collected
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables import Columns, Table, read_table
-from errorbar.model.predicting.rows import TOGETHER, predict_rows
+from errorbar.model.predicting.rows import predict_rows
 from errorbar.model.predicting.truth import as_classes, names_columns, target_columns, truth_in
 from errorbar.model.predictor import Predictor
 from errorbar.prediction import Prediction
 
 
-def predict_tables(predictor: Predictor, source: Source) -> Iterator[tuple[Table, Prediction]]:
-    """Yield each chunk of a table with its prediction. Other examples get one of their names."""
+def predict_tables(
+    predictor: Predictor, parts: Iterable[Source]
+) -> Iterator[tuple[Table, Prediction]]:
+    """Yield each part of a table with its prediction. Other examples get one of their names."""
     done = 0
-    for part in parts_of(source, TOGETHER):
+    for part in parts:
         p = predict_rows(predictor, part)
         yield _table_of(predictor, part, range(done, done := done + len(p))), p
 

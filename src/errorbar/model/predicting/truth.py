@@ -38,6 +38,8 @@ def target_columns(record: Record, source: TableSource) -> list[str]:
 
 def truth_in(record: Record, source: Source) -> Any:
     """Those from columns have shape `(example, target)`, and NaN or None where one is missing."""
+    if isinstance(source, TableSource):
+        source.refuse_totals()
     if isinstance(source, TableSource) and names_columns(source):
         table, names, options = source.table, target_columns(record, source), source.needs.columns
         if record.classes:
