@@ -51,7 +51,6 @@ def test_the_wheel_holds_every_source_file(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         packed = {name for name in wheel.namelist() if name.startswith("errorbar/")}
     sources = {path.relative_to(root / "src").as_posix() for path in (root / "src").rglob("*.py")}
-    others = ["py.typed", "reports/layout.html", "reports/report.html"]
-    others += ["ood/report/comparison.html", "ood/report/table.js"]
-    others += ["comparisons/report/comparison.html"]
+    pages = ["layout.html", "prediction.html", "comparison.html", "detectors.html", "variants.js"]
+    others = ["py.typed", *(f"reports/templates/{name}" for name in pages)]
     assert packed == sources | {f"errorbar/{name}" for name in others}

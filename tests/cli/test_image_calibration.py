@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import errorbar as eb
-from errorbar.reports import cases, figures
+from errorbar.reports import examples, prediction
 
 pytestmark = pytest.mark.filterwarnings("ignore::errorbar.ErrorbarWarning")
 
@@ -47,8 +47,8 @@ def home(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _at_home(home, monkeypatch):
     monkeypatch.chdir(home)
-    monkeypatch.setattr(figures, "_answerable", lambda wanted: ())
-    monkeypatch.setattr(cases, "render", lambda *_: "")
+    monkeypatch.setattr(prediction, "_answerable", lambda *_: ())
+    monkeypatch.setattr(examples, "render", lambda *_: "")
 
 
 def test_a_calibrated_model_writes_the_guaranteed_masks(run, tmp_path):

@@ -21,8 +21,8 @@ from sklearn.metrics import f1_score, roc_auc_score
 import errorbar as eb
 from errorbar.ood.comparison import Comparison
 from errorbar.ood.detectors.names import resolve
-from errorbar.ood.report import pictures
 from errorbar.ood.results import Trial, _description
+from errorbar.reports import detectors
 
 TAG = "_</script><img>$\\x$&"
 NETS, SETS = ("a", TAG, "c"), ("far/x", "far/y", "near")
@@ -79,12 +79,12 @@ def written(comparison, folder):
     """Return the page, and the axes of its figures by title. Only their rendering is left out."""
     drawn = {}
 
-    def picture(draw, title, caption, height=None):
+    def picture(draw, title, caption, size=None):
         drawn[title] = lambda: (draw(ax=(ax := Figure().subplots())), ax)[1]
-        return pictures.Picture(title, caption, "data:,")
+        return detectors.Picture(title, caption, "data:,")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pictures, "_picture", picture)
+        patch.setattr(detectors, "picture", picture)
         return comparison.report(folder / "r.html").read_text("utf-8"), drawn
 
 
@@ -130,7 +130,7 @@ def test_the_summary_ranks_defaults_by_the_mean_of_groups():
 def test_the_headline_is_of_defaults_and_the_best_grid_point_is_doubted(tmp_path):
     page, _ = written(compared(["a"]), tmp_path)
     assert f"<h1>dknn leads, with a mean AUROC of {by_group('a', 'dknn').mean():.3f}" in page
-    assert re.search(r"flatters itself.*\n.*is energy \+ react\(quantile=0.99\), at", page)
+    assert re.search(r"is optimistic.*\n.*is energy \+ react\(quantile=0.99\), at", page)
 
 
 def test_names_stay_text_and_only_our_script_may_run(report):
@@ -146,16 +146,16 @@ def test_names_stay_text_and_only_our_script_may_run(report):
 
 def test_ranks_and_their_correlations(report):
     areas = np.array([[by_group(net, name).mean() for net in NETS] for name in HEADLINE])
-    ranks, ax = stats.rankdata(-areas, axis=0), report[1]["How steady is each rank?"]()
+    ranks, ax = stats.rankdata(-areas, axis=0), report[1]["Ranks of the detectors"]()
     drawn = ax.collections[-1].get_offsets()
     for row, name in enumerate(ticks(ax)):
         assert_allclose(drawn[drawn[:, 1] == row, 0], ranks[HEADLINE.index(name)])
-    image = report[1]["Does one network predict another?"]().images[0]
+    image = report[1]["Agreement of the ranks"]().images[0]
     assert_allclose(image.get_array(), stats.spearmanr(areas).statistic, atol=1e-12)
 
 
 def test_one_network_is_ranked_across_its_sets(tmp_path):
-    ax = written(compared(["c"]), tmp_path)[1]["Does one set of outliers predict another?"]()
+    ax = written(compared(["c"]), tmp_path)[1]["Agreement of the ranks"]()
     expected = stats.spearmanr([AREAS["c", name] for name in HEADLINE]).statistic
     assert_allclose(ax.images[0].get_array(), expected)
     assert ticks(ax) == list(SETS)
@@ -163,7 +163,7 @@ def test_one_network_is_ranked_across_its_sets(tmp_path):
 
 @pytest.mark.parametrize(
     ("title", "plain", "added"),
-    [("Does shaping help?", "energy", "react"), ("Do more layers help?", "dknn", "fisher")],
+    [("Effect of shaping", "energy", "react"), ("Effect of aggregation", "dknn", "fisher")],
 )
 def test_changes_are_from_the_same_detector_and_network(report, title, plain, added):
     ax = report[1][title]()
@@ -174,7 +174,7 @@ def test_changes_are_from_the_same_detector_and_network(report, title, plain, ad
 
 
 def test_accuracy_and_groups_against_auroc(report):
-    leader = report[1]["Do better classifiers detect better?"]().lines[0]
+    leader = report[1]["AUROC against accuracy"]().lines[0]
     areas = [by_group(net, "dknn") for net in (TAG, "c", "a")]
     assert_allclose(leader.get_data(), [[0.7, 0.8, 0.9], np.mean(areas, axis=1)])
     leader = report[1]["Outliers: near against far"]().lines[0]
@@ -207,7 +207,7 @@ def test_the_barest_comparison_gets_a_page(power, tmp_path):
     assert_allclose(np.sort(found.features()["test"], 0), np.sort(case.test, 0), rtol=1e-6)
     page = found.report(tmp_path / "r.html").read_text("utf-8")
     assert all(words in page for words in ("to set a threshold", "Ranks need", "two classifiers"))
-    assert "flatters" not in page.partition("</header>")[0]
+    assert "optimistic" not in page.partition("</header>")[0]
     images = re.findall(r'base64,([^"]*)"', page)
     assert len(images) == 3
     for image in images:

@@ -6,14 +6,14 @@ import pytest
 from pixel_cases import labels
 
 import errorbar as eb
-from errorbar.reports import cases, figures
+from errorbar.reports import examples, prediction
 
 TAG = "<script>$\\x$&.png"
 
 
 @pytest.fixture
 def without_plots(monkeypatch):
-    monkeypatch.setattr(figures, "_answerable", lambda wanted: ())
+    monkeypatch.setattr(prediction, "_answerable", lambda *_: ())
 
 
 def captions(path):
@@ -21,7 +21,7 @@ def captions(path):
 
 
 def test_a_stream_is_read_once_and_its_worst_image_is_shown(tmp_path, monkeypatch):
-    monkeypatch.setattr(cases, "_WORST_MAPS", 1)
+    monkeypatch.setattr(examples, "_WORST_MAPS", 1)
     p, y = labels(np.random.default_rng(0), (8, 6, 6), shared=0)
     y[5], y[6] = np.where(np.arange(6) < 3, 1 - p.label[5], 255), 255
     alive = []
@@ -42,7 +42,8 @@ def test_a_stream_is_read_once_and_its_worst_image_is_shown(tmp_path, monkeypatc
     page, scores = path.read_text("utf-8"), eb.evaluate(p, y, ignore=255)
     assert "<script" not in page
     assert "7 images with 234 pixels" in page
-    assert all(f"{scores[name].value:.4f}" in page for name in ("dice", "miou", "pavpu", "iou_1"))
+    assert all(f"{scores[name].value:.4f}" in page for name in ("dice", "miou", "pavpu"))
+    assert f"{scores['iou_1'].value:.1%}" in page
 
 
 def test_whole_images_are_ranked_by_their_surprise(tmp_path, without_plots):
@@ -51,10 +52,10 @@ def test_whole_images_are_ranked_by_their_surprise(tmp_path, without_plots):
         eb.Normal([0, 0, 0], [1, 10, 1]), [2, 5, -3], path, images=images, names=["a", "b", "c"]
     )
     assert [name for name, _ in captions(path)] == ["c", "a", "b"]
-    assert captions(path)[0][1] == "It is -3. Predicted: 0 (-1.6449 to 1.6449)."
+    assert captions(path)[0][1] == "True value -3; predicted 0; 90% interval -1.6449 to 1.6449."
     p = eb.Categorical([[0.9, 0.1], [0.8, 0.2], [0.3, 0.7]], classes=["cat", "dog"])
     eb.report(p, ["cat", "dog", "dog"], path, images=images)
-    assert captions(path)[0] == ("Image 1", "It is dog, which got 20.0%. cat got 80.0%.")
+    assert captions(path)[0] == ("Image 1", "Labelled dog (20.0%); predicted cat (80.0%).")
 
 
 @pytest.mark.parametrize(
@@ -63,7 +64,7 @@ def test_whole_images_are_ranked_by_their_surprise(tmp_path, without_plots):
         ((2, 4, 5), {"images": np.zeros((2, 5, 4))}, "Entry 0 of images has shape"),
         ((2, 4, 5), {"names": ["a"]}, "names ends after 1 image"),
         ((2,), {"images": np.zeros((3, 4, 4))}, "each of 2 examples, but has 3"),
-        ((2,), {"names": ["a", "b"]}, "Give images too"),
+        ((2,), {"names": ["a"]}, "each of 2 examples, but has 1"),
         ((2,), {"ignore": 255}, "is for predictions of pixels"),
     ],
 )

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import errorbar as eb
 from errorbar._files import refuse_overwriting
@@ -19,6 +20,7 @@ def evaluate(
     groups: str | None = None,
     units: str | None = None,
     features: list[str] | None = None,
+    names: str | None = None,
     as_json: Json = False,
 ) -> None:
     """Judge and score a saved model, or a table of any model's predictions.
@@ -33,12 +35,13 @@ def evaluate(
         units: A column, such as a patient, whose rows are not independent. For a model, the
             default is the --group of fitting, if the table has it.
         features: The columns in which to search for poor coverage. By default, all the others.
+        names: A column, such as a text or an ID, by which the report shows the worst examples.
     """
     if report is not None:
         refuse_overwriting(report, source, name="report")
-    given = truth.arguments(source, data)
+    columns: Any = {"groups": groups, "units": units, "features": features, "names": names}
     found = eb.files.evaluate(
-        **given, level=level, report=report, groups=groups, units=units, features=features
+        **truth.arguments(source, data), level=level, report=report, **columns
     )
     summary = found.scores.to_dict() | {
         "verdict": asdict(found.verdict),

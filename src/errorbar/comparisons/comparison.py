@@ -1,6 +1,7 @@
 """The result of comparing candidates on one data set."""
 
 import tempfile
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -13,7 +14,7 @@ import pandas as pd
 from errorbar._errors import ErrorbarError, InputError
 from errorbar._files import StrPath
 from errorbar.calibrators.base import warn_of_shared_units
-from errorbar.comparisons import training, wording
+from errorbar.comparisons import training
 from errorbar.comparisons.candidates import Candidate
 from errorbar.comparisons.criteria import within_range
 from errorbar.comparisons.datasets import Dataset
@@ -27,13 +28,17 @@ from errorbar.jobs.execute import Outcome, bundled, execute, outcomes_of
 from errorbar.jobs.store import Folder
 from errorbar.jobs.user_code import Code
 from errorbar.metrics import Score
+from errorbar.metrics.scores import aligned, spell
 from errorbar.metrics.summaries import wilson
 from errorbar.metrics.units import Sampling
 from errorbar.model.fitting.solve import announce, isolated, solve
 from errorbar.model.model import Model, calibrated, predictor_of
+from errorbar.reports.page import spell_p
 from errorbar.training.loop import Train
 
 _FEWEST_FOLDS, _USUAL_FOLDS = 3, 10
+_SHOWN = ("rmse", "accuracy", "dice", "coverage", "ece", "set_size", "risk")
+_MOST_ROWS, _MOST_NOTES = 30, 12
 
 
 @final
@@ -65,7 +70,7 @@ class Comparison:
     @property
     def notes(self) -> list[str]:
         """Why some candidates are not ranked, and what else to bear in mind."""
-        return wording.notes(self._standings)
+        return list(self._standings.notes)
 
     @property
     def results(self) -> pd.DataFrame:
@@ -132,8 +137,10 @@ class Comparison:
 
     def report(self, path: StrPath, *, variance: Variance | None = None) -> Path:
         """Write one HTML file, which needs no network."""
-        from errorbar.comparisons.report import write_report
+        from errorbar.reports.comparison import write_report
 
+        if not isinstance(variance, Variance | None):
+            raise InputError(f"variance must be what .variance() returns, not {variance!r:.60}.")
         return write_report([self._standings], path, variance=variance)
 
     def _ours(self, label: str | None, lacking: str) -> Candidate:
@@ -144,7 +151,30 @@ class Comparison:
         return chosen
 
     def __repr__(self) -> str:
-        return wording.summary(self._standings)
+        standings, notes = self._standings, self.notes
+        if len(notes) > _MOST_NOTES:
+            notes[_MOST_NOTES:] = [f"The report has {len(notes) - _MOST_NOTES:,} more notes."]
+        start = [wrapped(standings.heading), _table(standings)] if standings.ranked else []
+        ending = "\n".join(wrapped(f"- {note}", "  ") for note in notes)
+        return "\n\n".join(filter(None, [*start, wrapped(" ".join(standings.verdict)), ending]))
+
+
+def wrapped(text: str, indent: str = "") -> str:
+    return textwrap.fill(text, 100, subsequent_indent=indent, break_on_hyphens=False)
+
+
+def _table(standings: Standings) -> str:
+    table, score = standings.table, standings.score
+    others = [name for name in _SHOWN if name in standings.other_scores][:3]
+    rows = [["", score, "95% interval", "behind", "p", *others, "fit (s)"]]
+    for index, (label, row) in enumerate(table.head(_MOST_ROWS).iterrows()):
+        value, low, high = spell(Score(row[score], row["low"], row["high"]))
+        gap = spell(Score(abs(row["difference"]), row["low"], row[score]))[0]
+        behind = [gap, spell_p(row["p_value"]).replace(" ", "")] if index else ["", ""]
+        rest = ["" if np.isnan(row[name]) else f"{row[name]:#.3g}".rstrip(".") for name in others]
+        seconds = f"{row['fit_seconds']:.1f}"
+        rows.append([str(label), value, f"{low} to {high}", *behind, *rest, seconds])
+    return aligned(rows) + f"\nand {len(table) - _MOST_ROWS:,} more" * (len(table) > _MOST_ROWS)
 
 
 def try_all(

@@ -20,9 +20,10 @@ from errorbar.comparisons.statistics import CONFIDENCE, Contrast, Design
 from errorbar.data.tables import headed
 from errorbar.jobs.execute import Outcome
 
-COSTS = ("fit_seconds", "predict_seconds")
+_COSTS = ("fit_seconds", "predict_seconds")
+_MOST_NAMES = 8
 _SAME_SECONDS = 0.05  # Costs that are closer count as equal: no calibrator, then the score, wins.
-RANKING_COLUMNS = ("low", "high", "difference", "difference_low", "difference_high", "p_value")
+_RANKING_COLUMNS = ("low", "high", "difference", "difference_low", "difference_high", "p_value")
 # That of `results_table`, or of an OOD study.
 RESULTS = headed("results", "data,(candidate|net),.*,status,error,(caveats,)?key")
 
@@ -36,7 +37,7 @@ def results_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
         heads.append(names | {"seed": job.fold.seed, "fold": job.fold.fold})
         scores.append({name: float(value) for name, value in result.get("scores", {}).items()})
         tails.append(
-            {name: result.get(name, np.nan) for name in (*COSTS, "train_rows", "test_rows")}
+            {name: result.get(name, np.nan) for name in (*_COSTS, "train_rows", "test_rows")}
             | {"status": outcome.status, "error": outcome.error or ""}
             | {"caveats": " ".join(result.get("caveats", ())), "key": job.key}
         )
@@ -170,12 +171,12 @@ class Standings:
             # The leader is whoever was luckiest too, so allow for each of its rivals (Hsu, 1996).
             *gap, p, wins = self.contrast(label, self.ranked[0], max(len(self.ranked) - 1, 1))
             gap = [0.0] * 3 if label == self.ranked[0] else gap
-            row = dict(zip((self.score, *RANKING_COLUMNS), (*score, *gap, p), strict=True))
+            row = dict(zip((self.score, *_RANKING_COLUMNS), (*score, *gap, p), strict=True))
             others = [n for n in self.results_of(label)[0]["scores"] if n != self.score]
             rows.append(row | {"wins": wins.value, "tied": p >= 1 - CONFIDENCE})
-            rows[-1] |= {name: self.mean(label, name) for name in (*others, *COSTS)}
+            rows[-1] |= {name: self.mean(label, name) for name in (*others, *_COSTS)}
         frame = pd.DataFrame(rows, index=pd.Index(self.ranked, name="candidate"))
-        return frame[sorted(frame.columns, key=COSTS.__contains__)]
+        return frame[sorted(frame.columns, key=_COSTS.__contains__)]
 
     @cached_property
     def tied(self) -> list[str]:
@@ -189,9 +190,48 @@ class Standings:
         cheapest = costs.index[costs <= costs.min() + _SAME_SECONDS]
         return min(cheapest, key=lambda label: self.candidates[label].calibrator is not None)
 
+    @property
+    def other_scores(self) -> list[str]:
+        """The columns of `table` that hold scores which do not rank."""
+        own = (self.score, *_RANKING_COLUMNS, "wins", "tied", *_COSTS)
+        return [name for name in self.table.columns if name not in own]
+
+    @property
+    def heading(self) -> str:
+        data, runs = self.dataset, self.runs
+        folds, seeds = len({run.fold for run in runs}), len({run.seed for run in runs})
+        kind = "given split" if data.given else "period" if data.units.ordered else "fold"
+        grouped = ", with each group held out whole" * (data.examples.group is not None)
+        return (
+            f"{data.name}: {count(len(data), 'row' if data.images is None else 'image')}; "
+            f"{count(folds, kind)} and {count(seeds, 'seed')}{grouped}. "
+            f"Ranked by {self.score}; {'higher' if self.sign > 0 else 'lower'} is better."
+        )
+
+    @property
+    def verdict(self) -> list[str]:
+        """Sentences that say which to use, and how sure that is."""
+        if not self.ranked:
+            return ["No candidate could be ranked."]
+        best, tied, chosen = self.ranked[0], self.tied, self.recommended
+        if len(self.ranked) == 1:
+            return [f"{best} is the only candidate that could be ranked."] * bool(self.unranked)
+        if len(tied) == 1:
+            return [f"Use {best}. It is clearly better than all the others."]
+        if self.design.size < 2:
+            return [f"{best} scored best, but one run cannot tell it apart from the others."]
+        more = f" and {len(tied[_MOST_NAMES:]):,} more" * (len(tied) > _MOST_NAMES)
+        return [
+            f"{len(tied):,} candidates tie. Use {chosen}, the cheapest of them, which trains in "
+            f"{self.mean(chosen, 'fit_seconds'):.1f} s.",
+            f"These runs cannot tell {best}, which scored best, apart from "
+            f"{', '.join(tied[1:_MOST_NAMES])}{more}.",
+        ]
+
     @cached_property
-    def caveats(self) -> list[str]:
-        found, planned = list(self.dataset.caveats), len(self._planned)
+    def notes(self) -> list[str]:
+        found = [f"{label} is not ranked. {why}" for label, why in self.unranked.items()]
+        found, planned = [*found, *self.dataset.caveats], len(self._planned)
         if hopeless := self._hopeless:
             error = next(one.error for one in self.outcomes if one.job.fold in hopeless)
             found.append(f"Every candidate failed in {count(len(hopeless), 'run')}: {error}")

@@ -57,6 +57,7 @@ def evaluate(
     groups: str | None = None,
     units: str | None = None,
     features: Names = None,
+    names: str | None = None,
     masks: StrPath | None = None,
     ignore: Any = None,
     columns: Columns | None = None,
@@ -81,6 +82,7 @@ def evaluate(
         units: A column, such as a patient, whose rows are not independent. For a model, the
             default is the `group` of fitting, if the table has it.
         features: The columns in which to search for poor coverage. By default, all the others.
+        names: A column, such as a text or an ID, by which the report shows the worst examples.
         masks: For a model of pixels and a folder of images, the folder of their masks or maps.
         ignore: Values that mark a pixel's truth as unknown, besides those in training.
         columns: How to read the file, where it is ambiguous.
@@ -101,6 +103,7 @@ def evaluate(
         pixels = LabelledPixels.open(predictor, data, as_list(target), masks, ignore, columns)
         given |= {"groups": pixels.column(groups, "group"), "units": pixels.column(units, "unit")}
         p, y, given["images"], given["names"] = pixels.streams(shown=True)
+        given |= {"names": pixels.column(names, "name")} if names else {}
         verdict, scores = review_pixels(p, y, report, title=f"Pixels of {named}", **given)
         notes = _unit_notes(fitted, pixels.units, noun)
         return Evaluation(verdict, scores, notes, 0, pixels.flagged, noun)
@@ -110,10 +113,13 @@ def evaluate(
     given["features"] = found.features(features)
     if groups and not units and found.p._units is None:
         _warn_of_small_groups(groups, given["groups"])
+    if found.p._index is None:  # Rows keep their numbers, though some may be left out.
+        given["names"] = found.rows.nonzero()[0]
     if report and predictor and noun == "image":
         from errorbar.files.model_data import whole_images
 
         given |= whole_images(predictor, data, columns, found.rows)
+    given |= {"names": found._cells(names)} if names else {}
     title = f"{', '.join(found.p.names or ['Predictions'])} in {named}"
     verdict, scores = review_rows(found.p, found.y, report, title=title, **given)
     notes = found.notes + _unit_notes(fitted, found.p._units, noun)

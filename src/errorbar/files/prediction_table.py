@@ -78,6 +78,9 @@ class PredictionTable:
             return None
         return filled_column(self._table, name, role, self._options, self.rows)
 
+    def _cells(self, name: str) -> Array:
+        return self._table.series(find_column(self._table, name, role="name")).to_numpy()[self.rows]
+
     def __repr__(self) -> str:
         return f"<PredictionTable of {self._table.origin.name}: {self.p!r}>"
 

@@ -1,54 +1,16 @@
 """How well sets cover each class. An average over examples hides a rare one."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple, final
 
 import numpy as np
 
-from errorbar._arrays import Array, Floats, compact
+from errorbar._arrays import Floats, compact
 from errorbar._errors import count, listing
 from errorbar.metrics.faults import CLASSES, MAIN, Case, Fault, as_percent, too_few
-from errorbar.metrics.pixels.measures import class_misses, class_sets
-from errorbar.metrics.pixels.pool import Pool
-from errorbar.metrics.sample import Sample
-from errorbar.metrics.scores import Score
 from errorbar.metrics.summaries import rate
 
 # With fewer, the interval about a coverage of 90% is over 20 points wide.
 _FEWEST = 30
-
-
-@final
-class ClassCoverage(NamedTuple):
-    """The sets of the examples whose true class is `label`."""
-
-    label: Any
-    examples: int
-    coverage: Score
-    set_size: float
-
-
-def of_rows(p: Any, y: Array, level: float, units: Any) -> Iterator[ClassCoverage]:
-    """Yield each class that occurs in `y`, if `p` has sets."""
-    if hasattr(p, "sets"):
-        sample = Sample.of(p, y, ["covered", "set_size", "codes"], level, units=units)
-        (hits, sizes, codes), sampling = (
-            sample.flat("covered", "set_size", "codes"),
-            sample.sampling(),
-        )
-        for k in np.unique(codes):
-            rows = codes == k
-            coverage = rate(hits[rows], sampling.of(rows))
-            yield ClassCoverage(p._classes[k], int(rows.sum()), coverage, sizes[rows].mean())
-
-
-def of_pixels(pool: Pool) -> Iterator[ClassCoverage]:
-    """As in the guarantee, coverage is a mean over the images that have the class."""
-    for k, label in pool.classes.items() if pool.has("class_sets") else ():
-        if images := int(class_misses(pool, k)[1].sum()):
-            found = class_sets(pool, k)
-            yield ClassCoverage(label, images, found["coverage"], found["set_size"].value)
 
 
 def check_classes(case: Case) -> tuple[Fault | None, str]:

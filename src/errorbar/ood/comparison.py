@@ -62,9 +62,10 @@ class Comparison(Results):
 
     def report(self, path: StrPath) -> Path:
         """Write one HTML file, which needs no network."""
-        from errorbar.ood.report import write_report
+        from errorbar.ood.findings import Findings
+        from errorbar.reports.detectors import write_report
 
-        return write_report(self, path)
+        return write_report(Findings(self), path)
 
     def _trial(self, net: str | None) -> Trial:
         if net is None and len(self._trials) == 1:

@@ -15,7 +15,18 @@ from errorbar.metrics.calibration import LEVELS, bin_probabilities, central_cove
 from errorbar.metrics.ranking import running_risk
 from errorbar.metrics.sample import Sample
 from errorbar.metrics.summaries import rate
-from errorbar.plots.style import BLUE, GREY, ORANGE, axes, legend, one_target, percent, short
+from errorbar.plots.style import (
+    BLUE,
+    GREY,
+    ORANGE,
+    axes,
+    diagonal,
+    legend,
+    name_rows,
+    one_target,
+    percent,
+    short,
+)
 from errorbar.prediction import Continuous, Discrete, Prediction
 
 _CHANCE = "Range of chance"
@@ -40,7 +51,9 @@ def calibration_curve(p: Prediction, y: ArrayLike, *, ax: Axes | None = None) ->
     (bounds,), levels = Sample.of(one, y, ["level_to_hold"], 0.9).flat("level_to_hold"), LEVELS[:-1]
     ax.plot(levels, central_coverage(bounds, levels), color=BLUE, label="Observed")
     ax.fill_between(LEVELS, *_chance(len(p), LEVELS), color=GREY, alpha=0.3, lw=0, label=_CHANCE)
-    ax.set(xlabel="Promised coverage", ylabel="Observed coverage", xlim=(0, 1), ylim=(-0.01, 1.01))
+    ax.set(
+        xlabel="Level of the interval", ylabel="Observed coverage", xlim=(0, 1), ylim=(-0.01, 1.01)
+    )
     percent(ax.xaxis, ax.yaxis)
     legend(ax)
     return ax
@@ -75,24 +88,14 @@ def reliability_diagram(
     size, promised, observed = bin_probabilities(
         probs, hits, max(min(bins, len(p) // 10), 1), equal_mass=True
     )
-    ax.plot(
-        promised / size,
-        observed / size,
-        "o-",
-        color=BLUE,
-        markersize=4,
-        label="Observed",
-        zorder=3,
-        clip_on=False,
-    )
-    low, high = _chance(size, promised / size)
-    ax.vlines(promised / size, low, high, GREY, alpha=0.4, lw=6, label=_CHANCE)
-    ax.axline((0, 0), slope=1, color=GREY, linewidth=1)
-    what = f"Probability of {one._classes[1]}" if binary else "Probability of the likeliest label"
-    ax.set_xlabel(what, parse_math=False)
-    ax.set(ylabel="How often it was true", xlim=(0, 1), ylim=(0, 1))
-    percent(ax.xaxis, ax.yaxis)
-    legend(ax)
+    promised, observed = promised / size, observed / size
+    ax.plot(promised, observed, "o-", color=BLUE, ms=4, label="Observed", zorder=3, clip_on=False)
+    low, high = _chance(size, promised)
+    ax.vlines(promised, low, high, GREY, alpha=0.4, lw=6, label=_CHANCE)
+    what = short(one._classes[1], 30) if binary else "the likeliest label"
+    ax.set_xlabel(f"Probability of {what}", parse_math=False)
+    ax.set_ylabel("How often it was true")
+    diagonal(ax)
     return ax
 
 
@@ -136,11 +139,10 @@ def coverage_by_group(
         colour = ORANGE if high < level else BLUE
         ax.hlines(row, low, high, colour)
         ax.plot(value, row, "o", color=colour, markersize=5)
-    ax.axvline(level, color=GREY, linewidth=1, label=f"Promised, {100 * level:g}%")
-    labels = [f"{short(label)} ({n:,})" for _, label, n in shown]
-    ax.set_yticks(range(len(shown)), labels, parse_math=False)
+    ax.axvline(level, color=GREY, linewidth=1, label=f"Level, {100 * level:g}%")
+    name_rows(ax, [f"{short(label, 22)} ({n:,})" for _, label, n in shown])
     note = f", for the worst {most} of {len(rates):,} groups" if len(shown) < len(rates) else ""
-    ax.set(xlabel=f"Coverage{note}", ylim=(len(shown) - 0.5, -0.5))
+    ax.set(xlabel=f"Coverage{note}")
     percent(ax.xaxis)
     legend(ax)
     return ax
@@ -155,7 +157,7 @@ def picf(results: Mapping[str, ConditionalCoverage], *, ax: Axes | None = None) 
         order = np.argsort(result.grid.ravel())
         x, mean = result.grid.ravel()[order], result.picf[order]
         margin = 2 * result.coverage.std(0, ddof=1)[order] / np.sqrt(len(result.coverage))
-        (line,) = ax.plot(x, mean, label=name)
+        (line,) = ax.plot(x, mean, label=short(name))
         ax.fill_between(x, mean - margin, mean + margin, color=line.get_color(), alpha=0.2, lw=0)
     for level in {result.level for result in results.values()}:
         ax.axhline(level, color=GREY, linewidth=1)

@@ -41,7 +41,7 @@ def feature_projection(
     parts = np.split(points, np.cumsum([len(part) for part in sets])[:-1])
     for index, (name, part) in enumerate(zip(features, parts, strict=True)):
         style: Any = {"s": 10, "color": colour_of(index), "alpha": 0.6, "linewidths": 0}
-        ax.scatter(*part.T, label=short(name, 18), **style)
+        ax.scatter(*part.T, label=short(name), **style)
     ax.set(**{f"{axis}label": t for axis, t in zip("xyz"[:dimensions], titles, strict=False)})
     legend(ax, markerscale=2)
     return ax

@@ -15,7 +15,7 @@ from errorbar.instances.instances import Instances, Which
 from errorbar.instances.matching import Match, gather
 from errorbar.instances.scores import bin_means, pooled
 from errorbar.metrics.summaries import rate
-from errorbar.plots.style import BLUE, GREY, ORANGE, axes, legend, percent, stretched
+from errorbar.plots.style import BLUE, ORANGE, axes, diagonal, percent, stretched
 
 # Bright throughout, to show on dark images, and distinct without telling red from green.
 _COLOURS = LinearSegmentedColormap.from_list("certainty", ["#ff2a2a", "#ffd92f", "#1fa8ff"])
@@ -81,10 +81,8 @@ def instance_reliability(
     ax, colour = axes(ax), BLUE if isinstance(score, Calibrator) else ORANGE
     ax.plot(promised, observed, "o-", color=colour, ms=4, label=_name(score), clip_on=False)
     ax.vlines(promised, low, high, colour, alpha=0.25, lw=4)
-    ax.axline((0, 0), slope=1, color=GREY, linewidth=1, zorder=0)
-    ax.set(xlabel="Certainty", ylabel="How often the instance was right", xlim=(0, 1), ylim=(0, 1))
-    percent(ax.xaxis, ax.yaxis)
-    legend(ax)
+    ax.set(xlabel="Certainty", ylabel="How often the instance was right")
+    diagonal(ax)
     return ax
 
 

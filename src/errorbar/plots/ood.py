@@ -40,7 +40,7 @@ def ood_histogram(
         shares = np.histogram(scores.clip(edges[0], edges[-1]), edges)[0] / len(scores)
         colour = colour_of(index)
         style: Any = {"facecolor": (colour, 0.12 if index else 0.35), "edgecolor": colour}
-        ax.stairs(shares, edges, fill=True, linewidth=1.2, label=short(name, 18), **style)
+        ax.stairs(shares, edges, fill=True, linewidth=1.2, label=short(name), **style)
     if threshold is not None:
         ax.axvline(threshold, color="#1d232b", linewidth=1, linestyle="--", label="Threshold")
     clipped = every.min() < edges[0] or every.max() > edges[-1]
@@ -67,7 +67,7 @@ def ood_roc(normal: ArrayLike, outliers: Outliers, *, ax: Axes | None = None) ->
         # Both ends of a long step are kept, so that ties stay straight lines.
         steps = np.flatnonzero(np.diff(np.floor(_ROC_STEPS * (alarms + hits))))
         kept = np.unique([0, *steps, *steps + 1])
-        label = f"{short(name, 15)} ({np.trapezoid(hits, alarms):.3f})"
+        label = f"{short(name)} ({np.trapezoid(hits, alarms):.3f})"
         ax.plot(alarms[kept], hits[kept], color=colour_of(index), label=label)
     ax.axline((0, 0), slope=1, color=GREY, linewidth=1)
     ax.set(xlabel="Normal examples flagged", ylabel="Outliers flagged")

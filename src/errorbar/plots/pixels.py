@@ -16,12 +16,13 @@ from errorbar._errors import InputError
 from errorbar.metrics.pixels.images import read_images
 from errorbar.metrics.sample import require_prediction
 from errorbar.metrics.terms import LabelTerms, NumberTerms
-from errorbar.plots.style import BLUE, GREY, ORANGE, stretched
+from errorbar.plots.style import BLUE, GREY, ORANGE, legend, make_room_for_legends, short, stretched
 from errorbar.prediction import Discrete, Prediction, centre_of
 
-_LONG_SIDE, _MOST_COLOURS, _MOST_IN_LEGEND = 1024, 4, 6
+_LONG_SIDE, _MOST_COLOURS = 1024, 4
 _UNKNOWN = "#5fd7d7"  # In none of the scales.
-_CLASS_COLOURS = ["#000000", "#ffffff", *(colormaps["tab20"](i % 20) for i in range(0, 54, 3))]
+# The last two of tab20 are left out, as they are cyan too.
+_CLASS_COLOURS = ["#000000", "#ffffff", *(colormaps["tab20"](5 * i % 18) for i in range(18))]
 
 
 @final
@@ -30,14 +31,14 @@ class Panel(NamedTuple):
 
     Attributes:
         limits: The ends of the scale, for "values" and "uncertainty".
-        key: For "codes", the name and colour of each.
+        key: For "codes" and "classes", the name and colour of each.
     """
 
     title: str
     values: Array
-    kind: Literal["photo", "values", "uncertainty", "codes"]
+    kind: Literal["photo", "values", "uncertainty", "codes", "classes"]
     limits: tuple[float, float] = (0, 1)
-    key: Sequence[tuple[str, Any]] = ()
+    key: Sequence[tuple[Any, Any]] = ()
 
 
 def maps(
@@ -70,11 +71,13 @@ def maps(
         truth, known = one.truth, one.known
     backdrop = None if image is None else backdrop_of(image, p.shape[1:], "image")
     found = panels(p, truth, known, backdrop, check_level(level))
-    if figure is None:
+    if is_ours := figure is None:
         from matplotlib import pyplot
 
         figure = pyplot.figure(figsize=size_of(found), layout="constrained")
     draw_panels(found, figure)
+    if is_ours:
+        make_room_for_legends(figure)
     return figure
 
 
@@ -127,13 +130,11 @@ def panels(
 
 
 def _of_labels(p: Any, truth: Array | None, level: float) -> Iterator[Panel]:
-    key = [(str(c), _CLASS_COLOURS[i % len(_CLASS_COLOURS)]) for i, c in enumerate(p._classes)]
     label = LabelTerms(p, np.zeros(0), level).label[0]
     mask = None if p.guarantee is None else p.mask(level)[0]
-    if truth is not None:
-        yield Panel("Truth", truth, "codes", key=key)
-    yield Panel("Likeliest label", label, "codes", key=key)
-    yield Panel("Entropy", p.entropy[0], "uncertainty", (0, math.log(len(key))))
+    shown = {"Truth": truth} if truth is not None else {}
+    yield from _class_maps(shown | {"Likeliest label": label}, p._classes)
+    yield Panel("Entropy", p.entropy[0], "uncertainty", (0, math.log(len(p._classes))))
     if truth is not None and mask is None:
         wrong = np.where(np.isnan(truth), np.nan, label != truth)
         yield Panel("Errors", wrong, "codes", key=[("right", "#000000"), ("wrong", ORANGE)])
@@ -143,6 +144,18 @@ def _of_labels(p: Any, truth: Array | None, level: float) -> Iterator[Panel]:
             foreground = p._foreground[np.nan_to_num(truth).astype(np.intp)] & ~np.isnan(truth)
             codes[foreground & ~mask] = 2
         yield Panel(f"{100 * level:g}% mask", codes, "codes", key=key)
+
+
+def _class_maps(maps: dict[str, Array], classes: Array) -> Iterator[Panel]:
+    """With more classes than colours, those that cover least of this image share the last."""
+    codes, names, most = np.array(list(maps.values())), list(classes), len(_CLASS_COLOURS)
+    if len(classes) > most:
+        sizes = np.bincount(codes[codes == codes].astype(np.intp), minlength=len(classes))
+        kept = np.sort(np.argsort(-sizes, kind="stable")[: most - 1])
+        places = np.where(np.isin(codes, kept), kept.searchsorted(codes), most - 1)
+        codes, names = np.where(codes == codes, places, np.nan), [*classes[kept], "other classes"]
+    for title, values in zip(maps, codes, strict=True):
+        yield Panel(title, values, "classes", key=list(zip(names, _CLASS_COLOURS, strict=False)))
 
 
 def _of_numbers(p: Any, truth: Array | None, level: float) -> Iterator[Panel]:
@@ -176,7 +189,7 @@ def _range(values: Array) -> tuple[float, float]:
 def size_of(found: Sequence[Panel]) -> tuple[float, float]:
     """Return a figure's size in inches."""
     height, width = found[0].values.shape[:2]
-    return 2.2 * len(found), 2.1 * min(max(height / width, 0.2), 2) + 0.85
+    return 2.2 * len(found), 2.1 * min(max(height / width, 0.2), 2) + 0.65
 
 
 def draw_panels(found: Sequence[Panel], figure: Figure) -> None:
@@ -198,25 +211,17 @@ def draw_panels(found: Sequence[Panel], figure: Figure) -> None:
             below = ax.inset_axes((0.1, -0.08, 0.8, 0.04))
             figure.colorbar(shown, cax=below, orientation="horizontal")
             below.tick_params(labelsize="small")
-        elif key:
-            _legend(ax, values, key)
+        elif kind == "codes":
+            _legend(ax, [panel], loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3)
+    if of_classes := [panel for panel in found if panel.kind == "classes"]:
+        _legend(figure, of_classes, loc="outside lower left", ncols=2 * len(found))
 
 
-def _legend(ax: Any, values: Array, key: Sequence[tuple[str, Any]]) -> None:
-    """Name the codes that cover most."""
-    sizes = np.bincount(values[values == values].astype(np.intp), minlength=len(key))
-    used = [key[k] for k in sorted(np.argsort(-sizes)[:_MOST_IN_LEGEND]) if sizes[k]]
-    legend = ax.legend(
-        [Patch(facecolor=colour, edgecolor=GREY) for _, colour in used],
-        [name for name, _ in used],
-        loc="upper center",
-        bbox_to_anchor=(0.5, 0),
-        ncols=3,
-        frameon=False,
-        fontsize="small",
-        handlelength=0.8,
-        handletextpad=0.3,
-        columnspacing=0.7,
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+def _legend(owner: Any, panels: Sequence[Panel], **place: Any) -> None:
+    """Name every code that occurs in these panels, which share their key."""
+    codes = np.unique([panel.values for panel in panels])
+    used = [panels[0].key[int(code)] for code in codes[codes == codes]]
+    used += [("unknown", _UNKNOWN)] * bool(np.isnan(codes).any())
+    patches = [Patch(facecolor=colour, edgecolor=GREY) for _, colour in used]
+    place |= {"fontsize": "small", "handlelength": 0.8, "handletextpad": 0.3, "columnspacing": 0.7}
+    legend(owner, patches, [short(name) for name, _ in used], **place)

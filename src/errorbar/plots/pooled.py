@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from errorbar.metrics.calibration import LEVELS
 from errorbar.metrics.pixels.pool import Pool
-from errorbar.plots.style import BLUE, GREY, legend, percent
+from errorbar.plots.style import BLUE, GREY, diagonal, legend, percent
 
 _MARGIN = "95% interval"
 
@@ -15,8 +15,8 @@ def calibration_curve(pool: Pool, ax: Axes) -> None:
     value, low, high = np.array([pool.ratio(hits, pool.sizes) for hits in covered]).T
     ax.plot(LEVELS[:-1], value, color=BLUE, label="Observed")
     ax.fill_between(LEVELS[:-1], low, high, color=BLUE, alpha=0.2, lw=0, label=_MARGIN)
-    ax.set(xlabel="Promised coverage", ylabel="Observed coverage")
-    _on_the_diagonal(ax)
+    ax.set(xlabel="Level of the interval", ylabel="Observed coverage")
+    diagonal(ax)
 
 
 def reliability_diagram(pool: Pool, ax: Axes) -> None:
@@ -28,14 +28,7 @@ def reliability_diagram(pool: Pool, ax: Axes) -> None:
     ax.vlines(promised, low, high, BLUE, alpha=0.25, lw=4, label=_MARGIN)
     what = "the second class" if binary else "the likeliest label"
     ax.set(xlabel=f"Probability of {what}", ylabel="How often it was true")
-    _on_the_diagonal(ax)
-
-
-def _on_the_diagonal(ax: Axes) -> None:
-    ax.axline((0, 0), slope=1, color=GREY, linewidth=1, zorder=0)
-    ax.set(xlim=(0, 1), ylim=(0, 1))
-    percent(ax.xaxis, ax.yaxis)
-    legend(ax)
+    diagonal(ax)
 
 
 def misses_by_image(pool: Pool, level: float, ax: Axes) -> None:
@@ -47,7 +40,7 @@ def misses_by_image(pool: Pool, level: float, ax: Axes) -> None:
         missed = trials - pool.each("covered")
     shares = np.sort(missed[trials > 0] / trials[trials > 0])
     ax.plot((np.arange(len(shares)) + 0.5) / len(shares), shares, ".", color=BLUE, label="An image")
-    ax.axhline(1 - level, color=GREY, linewidth=1, label="Promised on average")
+    ax.axhline(1 - level, color=GREY, linewidth=1, label="Allowed on average")
     what = "Foreground outside the mask" if masks else "Pixels outside their intervals"
     ax.set(xlabel="Images, from best to worst", ylabel=what, xlim=(0, 1), ylim=(0, None))
     percent(ax.xaxis, ax.yaxis)

@@ -1,4 +1,4 @@
-"""One HTML file that judges a prediction."""
+"""Every HTML page: of a prediction, of a comparison of methods, and of one of detectors."""
 
 from errorbar.reports.review import report
 

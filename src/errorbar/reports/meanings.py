@@ -1,12 +1,12 @@
 """What each score means, for a reader who has not met it."""
 
 SECTIONS = {
-    "Is the uncertainty honest?": {
+    "Calibration": {
         "coverage": "Share of true values inside the {level} interval or set",
         "risk": "Mean share of an image's pixels, or for a mask of its foreground, that is missed",
         "set_risk": "Mean share of an image's pixels whose {level} set lacks the true class",
         "stratified_coverage": "The lowest coverage among sets of similar size",
-        "mace": "Mean gap between promised and observed coverage, over all levels",
+        "mace": "Mean gap between the level and the observed coverage, over all levels",
         "rmsce": "The same gap, as a root mean square",
         "miscalibration_area": "The same gap, as the area beside the diagonal",
         "ence": "Relative gap between the predicted and the observed size of errors",
@@ -16,7 +16,7 @@ SECTIONS = {
         "classwise_ece": "Mean gap between probability and frequency, over all classes",
         "positive_ece": "Mean gap between probability and frequency of the second class",
     },
-    "How good are the predictions?": {
+    "Quality of the predictions": {
         "dice": "Overlap of predicted and true areas: for the second of two classes, or their mean",
         "miou": "Intersection over union of the predicted and true areas, averaged over classes",
         "accuracy": "Share of {example}s whose likeliest label is right",
@@ -34,7 +34,7 @@ SECTIONS = {
         "pinball": "Error of the quantiles; lower is better",
         "interval_score": "Width plus a penalty for misses; lower is better",
     },
-    "Is the uncertainty useful?": {
+    "Sharpness, and ranking of errors": {
         "width": "Mean width of the {level} interval",
         "set_size": "Mean number of labels in the {level} set",
         "mask_size": "Share of all pixels that lie in the {level} mask",

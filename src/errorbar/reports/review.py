@@ -6,15 +6,13 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from errorbar._arrays import common_index
-from errorbar._errors import InputError
 from errorbar._files import HTML_REPORT, StrPath, require_writable
 from errorbar._keywords import explains_keywords
-from errorbar.metrics import Scores, Verdict, by_class, evaluate, verdict
+from errorbar.metrics import Scores, Verdict, evaluate, verdict
 from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, refuse_ignore
 from errorbar.metrics.pixels.verdict import judge_images, new_tally
 from errorbar.metrics.sample import require_prediction
 from errorbar.metrics.verdicts import refuse_features, split_targets
-from errorbar.reports.page import target_part, write_page
 
 
 @explains_keywords()
@@ -39,7 +37,8 @@ def report(
     Args:
         images: The pixels of each example, with any bands first or last, to show the worst. With a
             prediction of pixels it may be a stream, which is read once in step with `p` and `y`.
-        names: What to call each image, such as the name of its file.
+        names: What to call each example among the worst, such as its text or the name of its
+            file. By default, the index of `p` or of `y`.
     """
     require_writable(path, HTML_REPORT)
     shared: Any = {"groups": groups, "units": units, "images": images, "names": names}
@@ -64,7 +63,7 @@ def review_pixels(
     """Judge, score and perhaps write a report, in one pass. `alongside` is for `read_images`."""
     tally, gallery = new_tally(level), None
     if path is not None:
-        from errorbar.reports.cases import Gallery
+        from errorbar.reports.examples import Gallery
 
         gallery = Gallery(level)
     for image in read_images(p, y, ignore, **alongside):
@@ -73,13 +72,15 @@ def review_pixels(
             gallery.add(image, totals)
     found, scores = judge_images(tally), tally.scores()
     if path is not None and gallery and tally.kind:
-        from errorbar.reports.figures import pooled_pictures
+        from errorbar.reports import classes, prediction
 
-        pictures = pooled_pictures(tally.pool(), level)
-        classes = by_class.of_pixels(tally.pool())
-        part = target_part("", scores, dict(scores.groups), pictures, gallery.pictures(), classes)
+        pool, worst = tally.pool(), list(gallery.pictures())
+        pictures, table = prediction.pixel_pictures(pool, level), classes.of_pixels(pool, scores)
+        target = prediction.Target("", scores, dict(scores.groups), pictures, worst, table)
         words = {"guarantee": tally.kind.guarantee, "by_unit": "units" in tally.kind.labels}
-        write_page(path, found, scores, [part], title=title or "Predictions", **words)
+        prediction.write_report(
+            path, found, scores, [target], title=title or "Predictions", **words
+        )
     return found, scores
 
 
@@ -97,34 +98,31 @@ def review_rows(
     names: Any = None,
 ) -> tuple[Verdict, Scores]:
     """Judge, score and perhaps write a report."""
-    if images is None and names is not None:
-        raise InputError("names are for the images that the report shows. Give images too.")
-    common_index(p._index, y=y, images=images, names=names)
+    index = common_index(p._index, y=y, images=images, names=names)
     units = getattr(p, "_units", None) if units is None else units
     found = verdict(p, y, level=level, features=features, groups=groups, units=units)
     scores = evaluate(p, y, level=level, groups=groups, units=units)
     if path is None:
         return found, scores
 
-    from errorbar.reports.cases import check_entries, worst_examples
-    from errorbar.reports.figures import pictures
+    from errorbar.reports import classes, examples, prediction
 
-    check_entries(len(p), images=images, names=names)
-    parts = [
-        target_part(
+    examples.check_entries(len(p), images=images, names=names)
+    names = index if names is None else names
+    targets = [
+        prediction.Target(
             name,
-            _of_target(scores, index),
-            {label: _of_target(group, index) for label, group in scores.groups.items()},
-            pictures(part, truth, level, groups, units),
-            () if images is None else worst_examples(part, truth, level, images, names),
-            by_class.of_rows(part, truth, level, units),
+            _of_target(scores, number),
+            {label: _of_target(group, number) for label, group in scores.groups.items()},
+            prediction.row_pictures(part, truth, level, groups, units),
+            list(examples.worst_examples(part, truth, level, images, names)),
+            classes.of_rows(part, truth, _of_target(scores, number), units),
         )
-        for index, (name, (part, truth)) in enumerate(split_targets(p, y).items())
+        for number, (name, (part, truth)) in enumerate(split_targets(p, y).items())
     ]
     title = title or ", ".join(p.names or ()) or "Predictions"
-    write_page(
-        path, found, scores, parts, title=title, guarantee=p.guarantee, by_unit=units is not None
-    )
+    words = {"title": title, "guarantee": p.guarantee, "by_unit": units is not None}
+    prediction.write_report(path, found, scores, targets, **words)
     return found, scores
 
 

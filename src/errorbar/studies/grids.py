@@ -200,6 +200,7 @@ def _summary(
 
 
 def _report(standings: Sequence[Standings], path: Any) -> Any:
-    from errorbar.comparisons.report import write_report
+    from errorbar.comparisons.ranks import Ranks
+    from errorbar.reports.comparison import write_report
 
-    return write_report(standings, path)
+    return write_report(standings, path, ranks=Ranks.of(standings))

@@ -20,10 +20,10 @@ Strength = Literal["miscalibrated", "unclear"] | None
 
 
 def needed_totals(image: Image) -> list[str]:
-    """Name the totals that these tests need beside those of the usual scores."""
+    """Name the totals that these tests and the report need beside those of the usual scores."""
     labels = isinstance(image.p, Discrete)
     if image.p.guarantee is not None:
-        return ["calibration_inflation", *["class_inflation"] * labels]
+        return ["calibration_inflation", *["class_inflation", "class_probs"] * labels]
     if labels:
         return ["class_probs"]
     return ["well_inside", "promised", "below_median"]

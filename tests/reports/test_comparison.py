@@ -1,24 +1,22 @@
-import base64
 import math
 import re
 from dataclasses import replace
 from functools import cache, partial
-from html.parser import HTMLParser
 from itertools import permutations
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from report_cases import Page
 from scipy import stats
 
 import errorbar as eb
 from errorbar._errors import InputError
+from errorbar.comparisons import ranks as friedman
 from errorbar.comparisons.candidates import Candidate, Recipe
 from errorbar.comparisons.criteria import Criterion
 from errorbar.comparisons.datasets import open_dataset
-from errorbar.comparisons.report import charts, friedman, pictures, write_report
-from errorbar.comparisons.report.across import Ranks
+from errorbar.comparisons.ranks import Ranks
 from errorbar.comparisons.splits import Run
 from errorbar.comparisons.standings import Standings
 from errorbar.comparisons.trials import trials_of
@@ -26,47 +24,16 @@ from errorbar.comparisons.variance import Variance, sources_of
 from errorbar.jobs.execute import Outcome
 from errorbar.jobs.user_code import Code
 from errorbar.metrics import Score
-from errorbar.reports.figures import quietly
+from errorbar.plots import comparison as charts
+from errorbar.reports import comparison, pictures
+from errorbar.reports.comparison import write_report
+from errorbar.reports.pictures import quietly
 
 LUCK = np.array([-0.2, -0.1, 0, 0.1, 0.2])
 JITTER = np.array([0.03, -0.02, 0.01, 0.02, -0.04])
 THREE = {"good": 1 + LUCK, "close": 1.01 + LUCK + JITTER, "bad": 2 + LUCK - JITTER}
 CURVE = [[10, 10, 10], [1, 5, 9], [1, 4, 8]]
 INF = [1, math.inf, 1, 1, 1]
-
-
-class Page(HTMLParser):
-    """What a reader sees: the text, the cells of each table, and the text in each figure."""
-
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.tables, self.figures, self._parts, self._cell = set(), [], {}, [], None
-        self.html = path.read_text("utf-8")
-        self.feed(self.html)
-        self.text = " ".join(" ".join(self._parts).split())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        if tag == "table":
-            self.tables.append([])
-        elif tag == "tr":
-            self.tables[-1].append([])
-        elif tag in ("th", "td"):
-            self._cell = []
-        elif tag == "img" and (source := dict(attributes)["src"]):
-            svg = ElementTree.fromstring(base64.b64decode(source.partition(",")[2]))
-            texts = [one.text for one in svg.iter("{http://www.w3.org/2000/svg}text")]
-            self.figures[dict(attributes)["alt"]] = texts
-
-    def handle_endtag(self, tag):
-        if tag in ("th", "td"):
-            self.tables[-1][-1].append(" ".join(self._cell))
-            self._cell = None
-
-    def handle_data(self, data):
-        self._parts.append(data)
-        if self._cell is not None:
-            self._cell.append(data)
 
 
 @cache
@@ -102,18 +69,21 @@ def study(losses):
 
 
 def drawn(draw, *arguments):
-    draw(*arguments, figure := Figure(figsize=(4.8, 4), layout="constrained"))
+    figure = Figure(figsize=(4.8, 4), layout="constrained")
+    draw(*arguments, figure) if draw is charts.ranking else draw(*arguments, ax=figure.subplots())
     return figure.axes
 
 
 @pytest.fixture
 def report(tmp_path):
-    return lambda *found, **more: Page(write_report(found, tmp_path / "report.html", **more))
+    path = tmp_path / "report.html"
+    return lambda *found, **more: Page(write_report(found, path, ranks=Ranks.of(found), **more))
 
 
 @pytest.fixture
 def without_figures(monkeypatch):
-    monkeypatch.setattr(pictures, "render", lambda *_: "")
+    for module in (pictures, comparison):
+        monkeypatch.setattr(module, "render", lambda *_: "")
 
 
 def test_a_real_comparison_is_reported_in_one_file(tmp_path):
@@ -123,16 +93,16 @@ def test_a_real_comparison_is_reported_in_one_file(tmp_path):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200, 2))
     methods = {"narrow": partial(guess, std=0.1), "right": partial(guess, std=1.0)}
-    comparison = eb.compare(x, x[:, 0] + rng.normal(size=200), methods=methods, seeds=[3, 4])
-    page = Page(comparison.report(tmp_path / "report.html"))
+    found = eb.compare(x, x[:, 0] + rng.normal(size=200), methods=methods, seeds=[3, 4])
+    page = Page(found.report(tmp_path / "report.html"))
     assert [path.name for path in tmp_path.iterdir()] == ["report.html"]
     assert "Use right. It is clearly better than all the others." in page.text
     assert float(page.tables[0][1][1].split()[0]) == pytest.approx(
-        comparison.to_frame()["crps"].iloc[0], abs=1e-4
+        found.to_frame()["crps"].iloc[0], abs=1e-4
     )
     assert len(page.figures) == 3
     assert all({"1. right", "2. narrow"} <= {*texts} for texts in page.figures.values())
-    fingerprint = comparison._standings.dataset.fingerprint
+    fingerprint = found._standings.dataset.fingerprint
     assert f"Data fingerprint {fingerprint} Folds 5 Seeds 3, 4 Jobs 20 done" in page.text
     assert f"numpy {np.__version__}" in page.text
     assert str(id(methods["right"])) not in page.text
@@ -195,20 +165,22 @@ def test_the_front_follows_the_direction_of_the_score(score, front):
     np.testing.assert_allclose(ax.lines[-1].get_xydata(), front)
 
 
-def test_names_of_crowded_points_neither_overlap_nor_leave_the_axes():
-    scores = {f"method {i}": 1 + LUCK + i / 1000 for i in range(5)} | {"far": 2 + LUCK}
+def test_crowded_points_are_told_apart_by_the_legend():
+    scores = {f"method {i}": 1 + LUCK + i / 1000 for i in range(11)} | {"far": 2 + LUCK}
     (ax,) = drawn(charts.cost, standings(scores, costs={"far": 100}))
-    boxes = [text.get_window_extent() for text in ax.texts if text.get_text()]
-    assert len(boxes) == 6
-    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 6
-    assert all(ax.bbox.contains(*box.min) and ax.bbox.contains(*box.max) for box in boxes)
+    *points, _ = ax.lines
+    names = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert names == [*(f"{i}. {name}" for i, name in enumerate(scores, 1)), "Pareto front"]
+    assert len({(one.get_color(), one.get_marker()) for one in points}) == 12
+    assert (points[0].get_fillstyle(), points[-1].get_fillstyle()) == ("full", "none")
+    np.testing.assert_allclose(points[-1].get_xydata(), [[100, 2]])
 
 
 def test_curves_set_the_observed_against_the_promised(report):
     (ax,) = drawn(charts.calibration, {"good": standings(THREE).curve("good")}, True)
     np.testing.assert_allclose(ax.lines[1].get_xydata(), [[0.1, 0.1], [0.5, 0.4], [0.9, 0.8]])
     page = report(standings({"only": LUCK}, score="nll", task="classification"))
-    assert "Confidence in the top label" in page.figures["Do probabilities come true?"]
+    assert "Confidence in the top label" in page.figures["Reliability diagrams"]
     assert "only is the only candidate." in page.text
     assert page.tables[0][0][:3] == ["Candidate", "nll", "rmse"]
 
@@ -242,7 +214,7 @@ def test_wild_scores_do_not_squeeze_the_others(report):
 def test_all_scores_may_be_infinite(report):
     page = report(standings({"a": INF, "b": INF[::-1]}, curve=[]))
     assert [row[1] for row in page.tables[0][1:]] == ["∞", "∞"]
-    assert list(page.figures) == ["Which differences are real?"]
+    assert list(page.figures) == ["Scores and their differences"]
 
 
 def test_users_text_stays_text(report):
@@ -274,28 +246,26 @@ def test_of_many_candidates_only_the_best_are_shown(report):
     assert sum(len(table) - 1 for table in page.tables[:2]) == 200
     assert "Candidates not shown: 4,800." in page.text
     assert "Only the best 25 of 5,000 are drawn." in page.text
-    assert "5000. m4999" in page.figures["What does a better score cost?"]  # It is on the front.
+    assert "5000. m4999" in page.figures["Score against training time"]  # It is on the front.
     assert len(page.html) < 600_000
 
 
 def test_the_sources_of_variance_are_shown(report):
     rng = np.random.default_rng(0)
     sources = sources_of(rng.normal(size=(5, 2, 2)), list(rng.normal(size=(5, 4, 20))))
-    ranges = [{"crps": Score(2, 2 - reach, 2 + reach)} for reach in (0.5, 0.75, 0.25)]
+    ranges = [{"crps": Score(2.0, 2 - reach, 2 + reach)} for reach in (0.5, 0.75, 0.25)]
     variance = Variance("good", "crps", 20, sources, *ranges)
     page = report(standings({"a": ["No."]}), variance=variance)
     assert "Why the crps of good varies" in page.text
     assert [row[2] for row in page.tables[0][1:]] == [f"{s:.0%}" for s in sources["share"]]
     assert [row[1][6:11] for row in page.tables[1][1:]] == ["1.500", "1.250", "1.750"]
-    assert "Data order" in page.figures["Where does the spread come from?"]
+    assert "Data order" in page.figures["Sources of variance"]
 
 
 def test_a_failure_leaves_the_old_report(tmp_path, monkeypatch):
     old = (path := write_report([standings(THREE)], tmp_path / "report.html")).read_text()
-    with pytest.raises(InputError, match="at least one data set"):
-        write_report([], path)
     with pytest.raises(InputError, match=r"what \.variance\(\) returns"):
-        write_report([standings(THREE)], path, variance=True)
+        eb.Comparison(standings(THREE), None).report(path, variance=True)
     monkeypatch.setattr(pictures, "render", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         write_report([standings(THREE)], path)

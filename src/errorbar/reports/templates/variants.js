@@ -1,4 +1,4 @@
-// Sorts and filters the rows that table.py packs. Only the first few are ever in the document.
+// Sorts and filters the rows that variants.py packs. Only the first few are ever in the document.
 // Names reach the page as text nodes, never as markup.
 "use strict";
 const $ = (id) => document.getElementById(id);

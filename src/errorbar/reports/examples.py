@@ -1,8 +1,10 @@
-"""Single images for the report: the worst, and what went wrong in each."""
+"""The worst examples of a prediction, and what went wrong in each."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from numbers import Integral
 from typing import Any, NamedTuple, final
 
 import numpy as np
@@ -13,10 +15,11 @@ from errorbar.metrics.pixels.images import Image
 from errorbar.metrics.pixels.totals import Totals
 from errorbar.metrics.sample import Sample
 from errorbar.plots.pixels import Panel, backdrop_of, draw_panels, panels, photo, size_of
-from errorbar.prediction import Discrete, centre_of
-from errorbar.reports.figures import Picture, quietly, render, thumbnail
+from errorbar.prediction import Discrete, UnanswerableError, centre_of
+from errorbar.reports.pictures import Picture, quietly, render, thumbnail
 
-_WORST_MAPS, _WORST_WHOLE, _SIDE, _SMALL_SIDE = 4, 8, 384, 192
+_WORST_MAPS, _WORST_ROWS, _SIDE, _SMALL_SIDE = 4, 8, 384, 192
+_LONGEST_NAME = 300  # In letters.
 
 
 @final
@@ -63,7 +66,7 @@ class Gallery:
 
 
 def _judged(sums: dict[str, Any]) -> tuple[tuple[float, ...], str]:
-    """Rank by the promise that was broken, and then by the error."""
+    """Rank by what the mask or the intervals miss, and then by the error."""
     if "correct" in sums:
         error = 1 - sums["correct"] / sums["pixels"]
         caption = f"{error:.1%} of its pixels get the wrong label."
@@ -82,7 +85,7 @@ def _judged(sums: dict[str, Any]) -> tuple[tuple[float, ...], str]:
 
 
 def check_entries(rows: int, **given: Any) -> None:
-    """For whole images, of which only the worst are looked up."""
+    """Only those of the worst examples are looked up."""
     for name, entries in given.items():
         usable = hasattr(entries, "__len__") and not isinstance(entries, str)
         if entries is not None and not (usable and len(entries) == rows):
@@ -94,22 +97,35 @@ def check_entries(rows: int, **given: Any) -> None:
 
 
 def worst_examples(p: Any, y: Array, level: float, images: Any, names: Any) -> Iterator[Picture]:
-    """Yield the images whose one target was the greatest surprise."""
+    """Yield the examples whose one target was the greatest surprise, with any images.
+
+    Args:
+        names: The index of the rows, which may hold their files or their texts, or other names.
+    """
     images, names = (getattr(entries, "iloc", entries) for entries in (images, names))
     with quietly():
-        rows = np.argsort(-_surprise(p, y, level), kind="stable")[:_WORST_WHOLE].tolist()
+        rows = np.argsort(-_surprise(p, y, level), kind="stable")[:_WORST_ROWS].tolist()
         captions = [_caption(p[row], y[row], level) for row in rows]
     for row, caption in zip(rows, captions, strict=True):
-        backdrop = backdrop_of(images[row], None, f"Entry {row} of images")
-        name = f"Image {row}" if names is None else str(names[row])
-        yield Picture(name, caption, thumbnail(photo(backdrop, _SMALL_SIDE).values))
+        name, source = row if names is None else names[row], ""
+        if images is not None:
+            backdrop = backdrop_of(images[row], None, f"Entry {row} of images")
+            source = thumbnail(photo(backdrop, _SMALL_SIDE).values)
+        if isinstance(name, Integral):
+            name = f"{'Image' if source else 'Row'} {name}"
+        text = " / ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+        ellipsis = "\N{HORIZONTAL ELLIPSIS}" * (len(text) > _LONGEST_NAME)
+        yield Picture(text[:_LONGEST_NAME] + ellipsis, caption, source)
 
 
 def _surprise(p: Any, y: Array, level: float) -> Array:
     if isinstance(p, Discrete):
         return Sample.of(p, y, ["nll"], level).flat("nll")[0]
-    sample = Sample.of(p, y, ["absolute_error", "width"], level)
-    (error,) = sample.flat("absolute_error")
+    sample = Sample.of(p, y, ["absolute_error", "width", "interval_score"], level)
+    # A bare interval has no centre, but its score grows with the distance from it as well.
+    (error,) = sample.flat(
+        "interval_score" if "absolute_error" in sample.absent else "absolute_error"
+    )
     if "width" in sample.absent:
         return error
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -120,9 +136,15 @@ def _caption(p: Any, y: Any, level: float) -> str:
     if isinstance(p, Discrete):
         probs = p._probs[0]
         true, best = p._classes.tolist().index(y), int(probs.argmax())
-        verdict = f"It is {y}, which got {probs[true]:.1%}."
-        return verdict + f" {p._classes[best]} got {probs[best]:.1%}." * (best != true)
-    caption = f"It is {y:.5g}. Predicted: {centre_of(p)[0]:.5g}"
-    if p._obstacle("interval"):
-        return caption + "."
-    return caption + " ({:.5g} to {:.5g}).".format(*np.ravel(p.interval(level)))
+        if best == true:
+            return f"Labelled and predicted {y} ({probs[true]:.1%})."
+        return (
+            f"Labelled {y} ({probs[true]:.1%}); predicted {p._classes[best]} ({probs[best]:.1%})."
+        )
+    parts = [f"True value {y:.5g}"]
+    with suppress(UnanswerableError):
+        parts.append(f"predicted {centre_of(p)[0]:.5g}")
+    with suppress(UnanswerableError):
+        lower, upper = np.ravel(p.interval(level))
+        parts.append(f"{100 * level:g}% interval {lower:.5g} to {upper:.5g}")
+    return "; ".join(parts) + "."

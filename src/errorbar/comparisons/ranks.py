@@ -1,17 +1,66 @@
-"""Candidates' ranks across data sets, and what they show."""
+"""Candidates' ranks across data sets, and whether they differ (Demšar, 2006)."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self, final
+from typing import NamedTuple, Self, final
 
 import numpy as np
+from scipy import stats
 
 from errorbar._arrays import Array, Floats
 from errorbar._errors import count, listing
-from errorbar.comparisons.report import friedman
-from errorbar.comparisons.report.tables import spell_p
 from errorbar.comparisons.standings import Standings
+from errorbar.comparisons.statistics import CONFIDENCE
+from errorbar.reports.page import spell_p
+
+# Both tests take mean ranks to be normal. From these sizes up, that calls equal candidates
+# different in at most about 5% of studies.
+FEWEST_SETS, FEWEST_CANDIDATES = 5, 3
+
+
+@final
+class Friedman(NamedTuple):
+    """A test of all candidates being alike.
+
+    Attributes:
+        critical_difference: Nemenyi's. If the test rejects, mean ranks this far apart differ.
+    """
+
+    statistic: float
+    p_value: float
+    critical_difference: float
+
+    @property
+    def rejects(self) -> bool:
+        return self.p_value < 1 - CONFIDENCE
+
+
+def ranks_of(losses: Floats) -> Floats:
+    """Rank each row of `(set, candidate)` from 1, lowest first. Ties share their mean rank."""
+    mantissa, exponent = np.frexp(np.where(np.isnan(losses), np.inf, losses))
+    # Rounding in the means must not break a tie, whatever the units.
+    return stats.rankdata(np.ldexp(mantissa.round(12), exponent), axis=1)
+
+
+def friedman(ranks: Floats) -> Friedman | None:
+    """Test ranks of shape `(set, candidate)`, or return None if they are too few."""
+    sets, candidates = ranks.shape
+    if sets < FEWEST_SETS or candidates < FEWEST_CANDIDATES:
+        return None
+    centred = ranks - (candidates + 1) / 2
+    # To divide by the spread that the ranks do have is the usual correction for ties.
+    spread = float(np.sum(centred**2)) / (candidates - 1)
+    statistic = float(np.sum(centred.sum(0) ** 2)) / spread if spread else 0.0
+    p_value = float(stats.chi2.sf(statistic, candidates - 1))
+    return Friedman(statistic, p_value, critical_difference(sets, candidates))
+
+
+def critical_difference(sets: int, candidates: int) -> float:
+    """Return the gap in mean rank that no pair of equal candidates reaches in 95% of studies."""
+    q = float(stats.studentized_range.ppf(CONFIDENCE, candidates, math.inf)) / math.sqrt(2)
+    return q * math.sqrt(candidates * (candidates + 1) / (6 * sets))
 
 
 @final
@@ -45,7 +94,7 @@ class Ranks:
         if len(used) < 2 or len(labels) < 2:
             return cls(names, [], np.empty((len(used), 0)), notes)
         losses = [-one.sign * one.table[one.score].loc[labels].to_numpy() for one in used]
-        values = friedman.ranks_of(np.array(losses))
+        values = ranks_of(np.array(losses))
         order = np.argsort(values.mean(0), kind="stable")
         return cls(names, [labels[i] for i in order], values[:, order], notes)
 
@@ -54,8 +103,8 @@ class Ranks:
         return self.values.mean(0)
 
     @cached_property
-    def test(self) -> friedman.Friedman | None:
-        return friedman.friedman(self.values)
+    def test(self) -> Friedman | None:
+        return friedman(self.values)
 
     @property
     def reach(self) -> float | None:
@@ -81,8 +130,8 @@ class Ranks:
         if test is None:
             return [
                 headline,
-                f"That may be chance. A test of ranks needs at least {friedman.FEWEST_SETS} data "
-                f"sets and {friedman.FEWEST_CANDIDATES} candidates.",
+                f"That may be chance. A test of ranks needs at least {FEWEST_SETS} data "
+                f"sets and {FEWEST_CANDIDATES} candidates.",
             ]
         result = f"χ² = {test.statistic:.2f}, p {spell_p(test.p_value, '= ')}"
         if not test.rejects:

@@ -1,12 +1,14 @@
 """How a data set's results came about, from what was saved with them."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, final
+from typing import TYPE_CHECKING, Any, NamedTuple, final
 
 from errorbar._errors import count
-from errorbar.comparisons.report.tables import MOST_ROWS
-from errorbar.comparisons.standings import Standings
-from errorbar.jobs.execute import Outcome
+from errorbar.reports.page import MOST_ROWS
+
+if TYPE_CHECKING:
+    from errorbar.comparisons.standings import Standings
+    from errorbar.jobs.execute import Outcome
 
 _SETTINGS = ("method", "net", "head", "calibrator", "training", "lightning")
 _MOST_VALUES, _MOST_SEEDS = 3, 50
@@ -28,7 +30,7 @@ class Provenance(NamedTuple):
     hidden: int
 
 
-def provenance(standings: Standings) -> Provenance:
+def provenance(standings: "Standings") -> Provenance:
     labels = [*standings.ranked, *standings.unranked]
     outcomes: dict[str, list[Outcome]] = {label: [] for label in labels[:MOST_ROWS]}
     for one in standings.outcomes:
@@ -41,7 +43,7 @@ def provenance(standings: Standings) -> Provenance:
     return Provenance(standings.dataset.name, facts, own, len(labels) - len(own))
 
 
-def _facts(standings: Standings) -> dict[str, str]:
+def _facts(standings: "Standings") -> dict[str, str]:
     outcomes = standings.outcomes
     runs = dict.fromkeys(one.job.fold for one in outcomes)
     versions: dict[str, dict[str, None]] = {}
@@ -60,7 +62,7 @@ def _facts(standings: Standings) -> dict[str, str]:
     return {name: value for name, value in facts.items() if value}
 
 
-def _settings(outcomes: list[Outcome]) -> dict[str, str]:
+def _settings(outcomes: list["Outcome"]) -> dict[str, str]:
     """What a fit resolves, such as the size of its network, may differ between runs."""
     found: dict[str, list[str]] = {}
     records = [one.record for one in outcomes if one.record]

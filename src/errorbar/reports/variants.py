@@ -1,12 +1,13 @@
-"""The table of every variant, packed by column for `table.js`."""
+"""The table of every variant, packed by column for `variants.js`."""
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple, final
+from typing import TYPE_CHECKING, Any, NamedTuple, final
 
 import pandas as pd
 
-from errorbar.ood.results import Results
+if TYPE_CHECKING:
+    from errorbar.ood.results import Results
 
 
 @final
@@ -20,7 +21,7 @@ class Column(NamedTuple):
     lower_is_better: bool = False
 
 
-def columns(comparison: Results) -> Iterator[Column]:
+def columns(comparison: "Results") -> Iterator[Column]:
     meaning = (
         "The chance that an outlier scores above a normal example; 0.5 is guessing. Under it is "
         "its 95% interval, for the sampling error of these test examples."
@@ -54,7 +55,7 @@ def columns(comparison: Results) -> Iterator[Column]:
         yield Column(name, name, "A further metric that was asked for.", digits=None)
 
 
-def packed(comparison: Results, shown: list[Column]) -> dict[str, Any]:
+def packed(comparison: "Results", shown: list[Column]) -> dict[str, Any]:
     """Names are stored once, and shares as whole numbers, since there may be 100,000 rows."""
     table = comparison._table
     names = {key: pd.factorize(table[key]) for key in ("net", "detector", "outliers")}

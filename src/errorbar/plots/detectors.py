@@ -8,10 +8,19 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from errorbar.plots.style import BLUE, GREY, colour_of, legend, short
+from errorbar._arrays import Floats
+from errorbar.plots.features import feature_projection
+from errorbar.plots.style import BLUE, GREY, INK, PALE, colour_of, legend, name_rows, short
 
 MOST_RANKED = 40
-_MARKED, _MOST_VALUES, _MOST_NAMES, _MOST_COLOURS = 4, 8, 20, 6
+_MARKED, _MOST_VALUES, _MOST_NAMES, _MOST_COLOURS, _MOST_POINTS = 4, 8, 20, 6, 300
+
+
+def projection(normal: Floats, sets: Mapping[str, Floats], *, ax: Axes) -> None:
+    # The space keeps it apart from a set of that name.
+    feature_projection({"Normal ": normal, **sets}, most=_MOST_POINTS, ax=ax)
+    for points in ax.collections:  # As shapes, they would be most of the file.
+        points.set_rasterized(True)
 
 
 def rank_boxes(ranks: pd.DataFrame, *, ax: Axes) -> None:
@@ -50,7 +59,7 @@ def gains(changes: Mapping[str, pd.DataFrame], *, ax: Axes) -> None:
         points = 100 * np.concatenate([part[group] for part in changes.values()])
         offset = 0.4 * ((index + 0.5) / len(groups) - 0.5)
         style: Any = {"color": colour_of(index + 1) if apart else BLUE, "alpha": 0.7, "lw": 0}
-        ax.scatter(points, rows + offset, s=14, zorder=3, label=short(group, 18), **style)
+        ax.scatter(points, rows + offset, s=14, zorder=3, label=short(group), **style)
     ax.axvline(0, color=GREY, linewidth=1)
     ax.set(xlabel="Change in AUROC, in points")
     if apart:
@@ -71,14 +80,14 @@ def group_against_group(areas: pd.DataFrame, first: str, second: str, *, ax: Axe
     ends = (*ax.get_xlim(), *ax.get_ylim())
     ax.axline((0.5, 0.5), slope=1, color=GREY, linewidth=1)
     ax.set(xlim=(min(ends), max(ends)), ylim=(min(ends), max(ends)))
-    ax.set_xlabel(f"AUROC on {short(first)}", parse_math=False)
-    ax.set_ylabel(f"AUROC on {short(second)}", parse_math=False)
+    ax.set_xlabel(f"AUROC on {short(first, 22)}", parse_math=False)
+    ax.set_ylabel(f"AUROC on {short(second, 22)}", parse_math=False)
 
 
 def _leaders_marked(ax: Axes, points: Mapping[Any, tuple[Any, Any]]) -> None:
     for index, (name, (x, y)) in enumerate(points.items()):
         if index < _MARKED:
-            ax.plot(x, y, "o-", color=colour_of(index), lw=1, ms=5, zorder=3, label=short(name, 18))
+            ax.plot(x, y, "o-", color=colour_of(index), lw=1, ms=5, zorder=3, label=short(name))
         else:
             ax.plot(x, y, "o", color=GREY, alpha=0.5, ms=4, markeredgewidth=0)
     legend(ax)
@@ -88,9 +97,7 @@ def _boxes(ax: Axes, names: Iterable[str], rows: Iterable[Any]) -> None:
     for index, values in enumerate(rows):
         least, low, middle, high, most = np.percentile(values, [0, 25, 50, 75, 100])
         ax.hlines(index, least, most, GREY, linewidth=1)
-        ax.barh(index, high - low, 0.6, low, color="#e3e6ea", zorder=2)
-        ax.vlines(middle, index - 0.3, index + 0.3, "#1d232b", linewidth=1.5, zorder=4)
-    labels = [short(name, 26) for name in names]
-    ax.set_yticks(range(len(labels)), labels, parse_math=False)
-    ax.set(ylim=(len(labels) - 0.5, -0.5))
+        ax.barh(index, high - low, 0.6, low, color=PALE, zorder=2)
+        ax.vlines(middle, index - 0.3, index + 0.3, INK, linewidth=1.5, zorder=4)
+    name_rows(ax, [short(name, 26) for name in names])
     ax.use_sticky_edges = False
