@@ -13,7 +13,6 @@ from keras import layers
 from PIL import Image
 
 import errorbar as eb
-from errorbar.ood.datasets.named import load_tfds
 
 RNG = np.random.default_rng(0)
 X, NEW = (RNG.normal(size=(n, 6)).astype(np.float32) for n in (60, 11))
@@ -448,14 +447,14 @@ def test_a_set_is_loaded_from_tensorflow_datasets(monitors, tmp_path, monkeypatc
         data_dir=tmp_path,
         disable_shuffling=True,
     )
-    found = monitors[0].read(load_tfds("made_up", "test", data_dir=tmp_path))
+    found = monitors[0].read(eb.ood.dataset("tfds:made_up", "test", data_dir=tmp_path))
     close(found.scores, monitors[0].score(X))
     assert (found.labels == Y).all()
     with pytest.raises(eb.InputError, match="Unknown split"):
-        load_tfds("made_up", "train", data_dir=tmp_path)
+        eb.ood.dataset("tfds:made_up", "train", data_dir=tmp_path)
     monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
     with pytest.raises(ImportError, match=r"errorbar\[tfds\]"):
-        load_tfds("made_up", "test")
+        eb.ood.dataset("tfds:made_up", "test")
 
 
 def test_none_of_this_imported_torch():

@@ -149,22 +149,18 @@ def test_timms_swin_has_its_channels_last():
     assert found == {"layers.0": (4, "last"), "layers.1": (8, "last"), "layers.2": (16, "last")}
 
 
-def test_files_are_prepared_channels_last_without_torch(tmp_path):
+def test_files_are_prepared_without_torch(tmp_path):
     PICTURES[0].save(tmp_path / "one.png")
     script = """
 import sys, numpy as np, errorbar as eb
-def prepare(net, x):
-    from errorbar.ood.extractors.arrays import Precomputed
-    from errorbar.ood.reading.preparer import Preparer
-    from errorbar.ood.reading.sources import batches_for
-    network = eb.ood.Network(net, images=eb.Images(mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.4)))
-    batch = next(batches_for(network, x, None, labelled=True, ordered=True).pairs)
-    return next(Preparer(Precomputed(None), network)(*batch))[0]
-np.save(sys.argv[2], prepare(type("Keras", (), {"input_shape": (None, 8, 12, 3)})(), sys.argv[1]))
+from errorbar.ood.reading.pictures import Recipe
+recipe = Recipe(mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.4)).squeezed((8, 12))
+np.save(sys.argv[2], recipe([sys.argv[1] + "/one.png"]))
+eb.ood.fit(None, np.eye(9), detector="dknn(k=1)", held_out=0)
 assert not {"torch", "tensorflow", "datasets"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script, tmp_path, tmp_path / "x.npy"], check=True)
-    expected = TRANSFORM(PICTURES[0]).permute(1, 2, 0)[None]
+    expected = TRANSFORM(PICTURES[0])[None]
     np.testing.assert_allclose(np.load(tmp_path / "x.npy"), expected, atol=1e-5)
 
 

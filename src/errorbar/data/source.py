@@ -53,20 +53,19 @@ class Batches(NamedTuple):
         size: The number of examples, if it is known.
         targets: Those of all the examples, if they are known before the first batch.
         names: Those of the examples' files.
-        classes: What the targets 0, 1 and so on are called, if the data say.
         folders: The targets are only the names of folders, which need not be the network's classes.
         columns: The names of the inputs, if they are a table's.
-        index: As `Source.index`.
+        index, label_names: As those of `Source`.
     """
 
     pairs: Pairs
     size: int | None = None
     targets: Array | None = None
     names: Sequence[str] | None = None
-    classes: Sequence[str] = ()
     folders: bool = False
     columns: Sequence[str] = ()
     index: Any = None
+    label_names: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)

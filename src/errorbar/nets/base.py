@@ -3,12 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self, final
+from typing import Any, ClassVar, Self, final
 
 from torch import nn
 
 from errorbar._errors import InputError, option
 from errorbar._settings import Named, Registry
+from errorbar.data.images.resizing import CropMode
 
 NETS: Registry["Architecture"] = Registry("net")
 
@@ -36,7 +37,7 @@ class Preprocessing:
     size: tuple[int, int] | None = None
     fixed: bool = False
     crop: float = 1.0
-    crop_mode: Literal["center", "squash", "border"] = "center"
+    crop_mode: CropMode = "center"
     interpolation: str = "bilinear"
 
 

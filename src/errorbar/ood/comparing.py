@@ -7,11 +7,12 @@ import numpy as np
 
 from errorbar._arrays import Array, check_share
 from errorbar._errors import InputError, listing, warn
+from errorbar.data.source import Batches
 from errorbar.ood.comparison import Comparison
 from errorbar.ood.detectors.base import Detector
 from errorbar.ood.detectors.catalogue import built_in, variants
 from errorbar.ood.detectors.names import Choice, resolve
-from errorbar.ood.fit_pass import FitPass, columns_for, scores_of, shown
+from errorbar.ood.fit_pass import FitPass, columns_for, scores_of
 from errorbar.ood.hold_out import Keys
 from errorbar.ood.metrics import Metrics, named
 from errorbar.ood.network import as_network
@@ -70,12 +71,12 @@ def compare(
     grid = chosen is None if grid is None else grid
     trials = {}
     for name, one in nets.items():
-        reader, source, batches = Reader.examining(as_network(one), train, None)
+        reader, data = Reader.examining(as_network(one), train, None)
         wanted = _wanted(chosen, reader.anatomy, grid=grid, gradients=gradients)
         # With several networks, a detector need only suit some.
         fit_pass = FitPass(reader, [(d, required and len(nets) == 1) for d, required in wanted])
         opened = {k: reader.open(x, labelled=k == NORMAL, filled=k) for k, x in sets.items()}
-        fit_pass.learn(source, batches, held_out, seed, show=progress)
+        fit_pass.learn(data, held_out, seed, show=progress)
         trials[str(name)] = _trial(reader, fit_pass, opened, seed, show=progress)
     comparison = Comparison(trials, further, rate, chosen or ())
     for caveat in comparison._caveats_of(chosen or ()):
@@ -84,10 +85,8 @@ def compare(
 
 
 def _sets(test: Any, outliers: Any) -> dict[str, Any]:
-    def flat(prefix: str, sets: Mapping[Any, Any]) -> dict[str, Any]:
-        return {f"{prefix}{name}": x for name, x in sets.items()}
-
-    found = flat("", outliers) if isinstance(outliers, Mapping) else {"outliers": outliers}
+    given = outliers if isinstance(outliers, Mapping) else {"outliers": outliers}
+    found = {str(name): x for name, x in given.items()}
     if not found or NORMAL in found or {"features", "logits", "input_ids"} & found.keys():
         raise InputError(
             f"outliers must be sets by name, such as {{'near': x}}, and none may be named "
@@ -117,7 +116,7 @@ def _wanted(
 
 
 def _trial(
-    reader: Reader, fit_pass: FitPass, opened: dict[str, Any], seed: int, *, show: bool
+    reader: Reader, fit_pass: FitPass, opened: dict[str, Batches], seed: int, *, show: bool
 ) -> Trial:
     fitted = list(fit_pass.fitted.values())
     columns = columns_for(one.plan for one in fitted)
@@ -130,9 +129,9 @@ def _trial(
                 correct.append(rows.predicted == rows.labels)
             yield rows
 
-    for name, (source, batches) in opened.items():
+    for name, data in opened.items():
         sample = Reservoir(_PROJECTED)
-        blocks = shown(reader.read(source, batches, columns), name, source, show=show)
+        blocks = reader.read(data, columns, name * show)
         scores[name] = scores_of(fitted, noted(blocks, sample, Keys(seed)))
         sample.trim()
         features |= {name: sample.rows.features} if reader.anatomy.features else {}

@@ -1,6 +1,6 @@
 """One pass over the normal examples, which serves any number of detectors."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeVar, final
 
@@ -8,14 +8,13 @@ import numpy as np
 
 from errorbar._arrays import Floats
 from errorbar._errors import InputError, warn
-from errorbar._progress import progress_bar
 from errorbar.data.source import Batches
 from errorbar.ood.detectors.base import Detector
 from errorbar.ood.detectors.names import label
 from errorbar.ood.detectors.plans import HELD_OUT, Plan, State
 from errorbar.ood.hold_out import Keys, Overlap, hold_out
 from errorbar.ood.known import KEEPS_EXAMPLES, Known, UnsuitableError
-from errorbar.ood.reading.reader import Prepared, Reader
+from errorbar.ood.reading.reader import Reader
 from errorbar.ood.rows import Rows
 from errorbar.ood.summaries import Summaries, Summary
 from errorbar.ood.trained_examples import hold_out_unseen
@@ -48,14 +47,6 @@ def scores_of(fitted: Collection[Fitted], blocks: Iterable[Rows]) -> Floats:
     return np.concatenate(parts, axis=1) if parts else np.zeros((len(fitted), 0))
 
 
-def shown(blocks: Iterator[Rows], title: str, source: Batches, *, show: bool) -> Iterator[Rows]:
-    done = 0
-    with progress_bar(title, source.size, show=show) as advance:
-        for rows in blocks:
-            yield rows
-            advance(done := done + len(rows))
-
-
 @final
 class FitPass:
     """Detectors that have been fitted together.
@@ -84,9 +75,7 @@ class FitPass:
                 self._plans[name] = detector, plan
         self._require_some(self._plans)
 
-    def learn(
-        self, source: Batches, batches: Prepared, held_out: Any, seed: int, *, show: bool
-    ) -> None:
+    def learn(self, data: Batches, held_out: Any, seed: int, *, show: bool) -> None:
         plans = [plan for _, plan in self._plans.values()]
         summaries = Summaries(n for p in plans for n in p.needs() if isinstance(n, Summary))
         keys, columns = Keys(_checked_seed(seed)), columns_for(plans)
@@ -97,12 +86,12 @@ class FitPass:
             summaries.add(rows)
             overlap.add(rows)
 
-        blocks = shown(self._reader.read(source, batches, columns), "Fitting", source, show=show)
+        blocks = self._reader.read(data, columns, "Fitting" * show)
         if held_out is None or isinstance(held_out, Real):
             self.held = hold_out_unseen(map(keys, blocks), _checked_share(held_out), add)
             repeated = f"the held-out part of {named('x')} is in the rest of {named('x')} too"
         else:
-            given = self._reader.read(*self._reader.open(held_out, filled="held_out"), columns)
+            given = self._reader.read(self._reader.open(held_out, filled="held_out"), columns)
             self.held = hold_out(map(Keys(seed + 1), given), 1.0, lambda _: None)
             repeated = f"{named('held_out')} is in {named('x')} too"
             for rows in map(keys, blocks):

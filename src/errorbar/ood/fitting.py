@@ -10,7 +10,7 @@ from errorbar.ood.detectors.base import Detector
 from errorbar.ood.detectors.catalogue import built_in, grid_of, variants
 from errorbar.ood.detectors.combined import Auto
 from errorbar.ood.detectors.names import Choice, label, resolve
-from errorbar.ood.fit_pass import FitPass, Fitted, columns_for, scores_of, shown
+from errorbar.ood.fit_pass import FitPass, Fitted, columns_for, scores_of
 from errorbar.ood.metrics import placements
 from errorbar.ood.monitor import History, Monitor
 from errorbar.ood.network import as_network
@@ -51,11 +51,11 @@ def fit(
         seed: For which examples are held out and sampled.
     """
     wanted = resolve(detector)
-    reader, source, batches = Reader.examining(as_network(net), x, y)
+    reader, data = Reader.examining(as_network(net), x, y)
     others = [] if outliers is None else _candidates(wanted, reader.anatomy)
     fit_pass = FitPass(reader, [(wanted, True), *((other, False) for other in others)])
     strange = None if outliers is None else reader.open(outliers, filled="outliers")
-    fit_pass.learn(source, batches, held_out, seed, show=progress)
+    fit_pass.learn(data, held_out, seed, show=progress)
 
     chosen = fit_pass.fitted[name := label(wanted)]
     start = fit_pass.first_unused(chosen)
@@ -65,11 +65,13 @@ def fit(
             fitted = [one for one in fitted if not one.keeps_examples]
         if not reads_weights(chosen.plan, reader.anatomy) and trained_share(fit_pass.held):
             fitted = [one for one in fitted if not reads_weights(one.plan, reader.anatomy)]
-        blocks = reader.read(*strange, columns_for(one.plan for one in fitted))
+        blocks = reader.read(
+            strange, columns_for(one.plan for one in fitted), "Choosing" * progress
+        )
         chosen = _choose(
             fitted,
             scores_of(fitted, fit_pass.held._take(slice(third, start := 2 * third))._blocks()),
-            scores_of(fitted, shown(blocks, "Choosing", strange[0], show=progress)),
+            scores_of(fitted, blocks),
         )
         name = label(chosen.detector)
     for caveat in chosen.caveats:

@@ -48,8 +48,7 @@ def unpack(content: dict[str, Any], every: Mapping[str, Array], net: Any) -> Mon
     reader = Reader(network, extractor_for(network), anatomy)
     if isinstance(reader.extractor, Precomputed):
         reader.extractor.expect([name for name, *_ in anatomy.inputs])
-    if "reading" not in content:
-        reader.extractor.read_as_format_1()
+    reader.extractor.format_1 = content.get("format_1", True)
     _require_same_network(reader, arrays)
     name = content["detector"]["name"]
     if name not in DETECTORS.classes:

@@ -8,13 +8,10 @@ from typing import Any, TypeAlias, final
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from errorbar._arrays import Floats, floats
 from errorbar._errors import InputError, suggest
-from errorbar.metrics.ranking import _placements
-from errorbar.metrics.scores import Score
-from errorbar.metrics.summaries import wilson
+from errorbar.metrics.ranking import Auroc, _placements
 from errorbar.metrics.units import Sampling
 
 Metric: TypeAlias = str | Callable[..., float]
@@ -69,7 +66,9 @@ def judge(
     ordered = np.sort(normal)
     for outliers in sets:
         curve, sizes = Curve(ordered, outliers), (len(normal), len(outliers))
-        found = dict(zip(("auroc", "auroc_low", "auroc_high"), curve.auroc(), strict=True))
+        truth, both = np.repeat([0, 1], sizes), np.concatenate([normal, outliers])
+        area = Auroc().score(Sampling(len(both)), both, truth == 1)
+        found = dict(zip(("auroc", "auroc_low", "auroc_high"), area, strict=True))
         found |= {name: curve.rate_at(spec) for name, spec in _NAMED.items()}
         found |= {"aupr_out": curve.precision(), "aupr_in": curve.precision(outliers=False)}
         right = (curve.hits - curve.alarms).max() + len(normal)
@@ -77,9 +76,7 @@ def judge(
         for name, metric in metrics.items():
             if isinstance(metric, str):
                 found[name] = curve.rate_at(metric)
-                continue
-            truth, both = np.repeat([0, 1], sizes), np.concatenate([normal, outliers])
-            if not takes_flags(metric):
+            elif not takes_flags(metric):
                 found[name] = float(metric(truth, both))
             elif threshold is None:
                 found[name] = math.nan
@@ -134,26 +131,6 @@ class Curve:
         if (tied := ranked[1:] == ranked[:-1]).any():
             ends = np.flatnonzero(np.concatenate([[True], ~tied, [True]]))
             self.hits, self.alarms = self.hits[ends], self.alarms[ends]
-
-    def auroc(self) -> Score:
-        """Return the area with DeLong's 95% interval on the logit scale, as `eb.evaluate` does."""
-        hits, alarms, outliers, normal = self.hits, self.alarms, self.hits[-1], self.alarms[-1]
-        new_hits, new_alarms = hits[1:] - hits[:-1], alarms[1:] - alarms[:-1]
-        # Twice the number of the other kind that rank above each step, with ties as halves.
-        hits_above, alarms_above = hits[1:] + hits[:-1], alarms[1:] + alarms[:-1]
-        area = float(new_alarms @ hits_above / (2 * outliers * normal))
-        fewest = int(min(outliers, normal))
-        if area in (0, 1) or fewest < 2:
-            # There is no scatter to go by, so count each of the rarer kind as one trial.
-            _, low, high = wilson(round(area * fewest) / fewest, fewest, Sampling(fewest))
-            return Score(area, min(low, area), max(high, area))
-        of_normal = new_alarms @ (hits_above / (2 * outliers) - area) ** 2
-        of_outliers = new_hits @ (alarms_above / (2 * normal) - (1 - area)) ** 2
-        variance = of_normal / (normal * (normal - 1)) + of_outliers / (outliers * (outliers - 1))
-        margin = Sampling(int(outliers + normal)).t * math.sqrt(variance) / (area * (1 - area))
-        return Score(
-            area, *special.expit(special.logit(area) + np.array([-margin, margin])).tolist()
-        )
 
     def rate_at(self, spec: str) -> float:
         """Return a rate at the best threshold that is at least as good as asked in another."""

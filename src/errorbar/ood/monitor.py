@@ -13,7 +13,7 @@ from errorbar._settings import Settings
 from errorbar.ood import thresholds
 from errorbar.ood.detectors.base import Detector
 from errorbar.ood.detectors.combined import Combined
-from errorbar.ood.fit_pass import Fitted, columns_for, shown
+from errorbar.ood.fit_pass import Fitted, columns_for
 from errorbar.ood.reading.reader import Reader
 from errorbar.ood.rows import LABELS
 from errorbar.ood.saving import save
@@ -215,11 +215,11 @@ class Monitor:
         return own["spectrum"], len(own["spectrum"]) - own["residual"].shape[1]
 
     def _read(self, x: Any, *, whole: bool, labelled: bool = True) -> Reading:
-        source, batches = self._reader.open(x, labelled=whole and labelled)
-        blocks = self._reader.read(source, batches, columns_for([self._fitted.plan]))
+        data = self._reader.open(x, labelled=whole and labelled)
+        title = "Scoring" * ((data.size or 0) > 1000)
         classes = self._reader.classes * whole
         scores, logits, labels = [np.zeros(0)], [np.zeros((0, classes))], []
-        for rows in shown(blocks, "Scoring", source, show=(source.size or 0) > 1000):
+        for rows in self._reader.read(data, columns_for([self._fitted.plan]), title):
             scores.append(self._fitted.score(rows))
             logits += [rows.logits] if classes else []
             labels += [rows.labels] if LABELS in rows._columns else []
@@ -227,9 +227,9 @@ class Monitor:
             np.concatenate(scores),
             np.concatenate(logits) if classes else None,
             np.concatenate(labels) if labels else None,
-            source.names,
+            data.names,
         )
-        return found if source.names else replace(found, _index=source.index)
+        return found if data.names else replace(found, _index=data.index)
 
     def _reading(
         self,

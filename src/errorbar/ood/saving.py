@@ -76,7 +76,7 @@ def pack(monitor: Any) -> tuple[dict[str, Any], dict[str, Array]]:
         "functions": ["pool"] * (not named) + ["preprocess"] * (network.preprocess is not None),
         "precomputed": isinstance(reader.extractor, Precomputed),
         "same": same,
-        "reading": 2,
+        "format_1": reader.extractor.format_1,
     }
     return content, {PREFIX + name: array for name, array in arrays.items()}
 

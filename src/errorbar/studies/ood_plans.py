@@ -150,6 +150,6 @@ def _paired(
     reader = Reader.examining(net.opened, read["train"], None)[0]
     for name, examples in _sets(read["test"], read["outliers"]).items():
         opened = reader.open(examples, labelled=name == NORMAL, filled=name)
-        next(reader.read(*opened, set()), None)
+        next(reader.read(opened, ()), None)
     skips = FitPass(reader, [(one, False) for one in detectors]).skipped if detectors else {}
     return OodInputs(net.network, read), {"data": hasher(read), "net": net.spec}, dict(skips)

@@ -12,7 +12,6 @@ from errorbar.data.image_files.preview import write_preview
 from errorbar.data.image_files.read import (
     COLOUR,
     Scene,
-    pixels_of,
     read_image,
     read_map,
     read_mask,
@@ -31,7 +30,6 @@ __all__ = [
     "locate_files",
     "pair_files",
     "pair_lists",
-    "pixels_of",
     "read_image",
     "read_map",
     "read_mask",

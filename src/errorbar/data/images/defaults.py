@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from errorbar._errors import InputError, count
-from errorbar.data.images.inputs import ImageInputs, depth_of, thinned
-from errorbar.data.images.sets import ImageSet, Picture
+from errorbar.data.images.inputs import ImageInputs, thinned
+from errorbar.data.images.sets import ImageSet, Picture, depth_of
 from errorbar.data.images.settings import Images, setting
 
 _MOST_SAMPLED, _MOST_SAMPLED_VALUES = 128, 2**28

@@ -8,9 +8,7 @@ from itertools import chain
 from typing import Any, Literal, NamedTuple, Self, final
 
 import numpy as np
-import torch
 from pydantic import PositiveFloat, PositiveInt, model_validator
-from torch.nn.functional import interpolate
 
 from errorbar import _limits
 from errorbar._arrays import Array
@@ -19,11 +17,10 @@ from errorbar._threads import WORTH_A_THREAD, spread
 from errorbar.data.encoder import Encoded, Encoder
 from errorbar.data.image_files.geotiff import as_stored
 from errorbar.data.images.opening import open_images
-from errorbar.data.images.sets import Channels, ImageSet, Picture, fingerprint
+from errorbar.data.images.resizing import CropMode, centred, resampled, size_before_crop
+from errorbar.data.images.sets import DEPTHS, LUMINANCE, Channels, ImageSet, Picture, fingerprint
 from errorbar.data.source import Source
 
-_DEPTHS = {np.dtype(np.uint8): 255.0, np.dtype(np.uint16): 65535.0}
-_LUMINANCE = np.array([[0.299], [0.587], [0.114]], dtype=np.float32)
 _STRETCH = (1, 99.8)
 _CONTRAST_MARGIN = 4
 _MOST_READ = 2**28  # Bytes.
@@ -58,7 +55,7 @@ class ImageInputs(Encoder):
     shape: tuple[PositiveInt, PositiveInt, PositiveInt]
     fitting: Literal["exact", "resize", "crop", "tiles"]
     crop: PositiveFloat = 1.0
-    crop_mode: Literal["center", "squash", "border"] = "center"
+    crop_mode: CropMode = "center"
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     depth: PositiveFloat = 1.0
     each: bool = False
@@ -134,7 +131,7 @@ class ImageInputs(Encoder):
 
     def exposure(self, pixels: Array) -> Exposure:
         if not self.each:
-            return Exposure(0.0, _DEPTHS.get(pixels.dtype, self.depth) if self.depth > 1 else 1.0)
+            return Exposure(0.0, DEPTHS.get(pixels.dtype, self.depth) if self.depth > 1 else 1.0)
         low, high = np.percentile(self._with_bands(thinned(pixels, 2**18)), _STRETCH)
         return Exposure(float(low), float(high - low) or 1.0)
 
@@ -149,23 +146,10 @@ class ImageInputs(Encoder):
     def whole(self, pixels: Array) -> Array:
         """Return an image in the network's `shape`."""
         x = self.standardise(pixels, self.exposure(pixels))
-        size = height, width = self.shape[1:]
-        if self.fitting == "crop" and self.crop_mode == "border":
-            zoom = min(height / x.shape[1], width / x.shape[2]) / self.crop
-            size = max(round(x.shape[1] * zoom), 1), max(round(x.shape[2] * zoom), 1)
-        elif self.fitting == "crop" and self.crop_mode == "squash":
-            size = max(int(height / self.crop), height), max(int(width / self.crop), width)
-        elif self.fitting == "crop":
-            zoom = max(height / x.shape[1], width / x.shape[2]) / self.crop
-            size = max(int(x.shape[1] * zoom), height), max(int(x.shape[2] * zoom), width)
-        if x.shape[1:] != size:
-            batch = torch.from_numpy(x)[None]
-            x = interpolate(batch, size, mode=self.interpolation, antialias=True)[0].numpy()
-        if size[0] < height or size[1] < width:  # Zero is the mean colour.
-            gaps = np.maximum(np.subtract(self.shape, x.shape), 0)
-            x = np.pad(x, [(gap // 2, gap - gap // 2) for gap in gaps])
-        top, left = round((x.shape[1] - height) / 2), round((x.shape[2] - width) / 2)
-        return x[:, top : top + height, left : left + width]
+        size = larger = self.shape[1:]
+        if self.fitting == "crop":
+            larger = size_before_crop(x.shape[1:], size, self.crop, self.crop_mode, "torch")
+        return centred(resampled(x, larger, self.interpolation, "torch"), size)
 
     def look(self, pixels: Array) -> tuple[float, float]:
         """Return an image's brightness and contrast, as the network sees them."""
@@ -194,12 +178,8 @@ class ImageInputs(Encoder):
     def _with_bands(self, pixels: Array) -> Array:
         x = pixels.astype(np.float32, copy=False)
         if x.shape[-1] > self.shape[0]:
-            return x @ _LUMINANCE
+            return x @ LUMINANCE
         return np.broadcast_to(x, (*x.shape[:2], self.shape[0]))
-
-
-def depth_of(pixels: Array) -> float:
-    return _DEPTHS.get(pixels.dtype, 1.0)
 
 
 def thinned(pixels: Array, most: int) -> Array:

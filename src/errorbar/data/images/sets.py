@@ -6,23 +6,25 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self, final
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, final
 
 import numpy as np
 from PIL.Image import Image
-from torch import Tensor
-from torch.utils.data import DataLoader
 
 from errorbar._arrays import Array, to_numpy
 from errorbar._errors import InputError, count
 from errorbar._threads import WORTH_A_THREAD, in_threads
 from errorbar.data import image_files as files
 from errorbar.data.images.settings import setting
-from errorbar.data.sources.datasets import TorchSource
+
+if TYPE_CHECKING:
+    from errorbar.data.sources.datasets import TorchSource
 
 Layout = Literal["flat", "first", "last"]
 Channels = Literal["first", "last"] | None
 
+DEPTHS = {np.dtype(np.uint8): 255.0, np.dtype(np.uint16): 65535.0}
+LUMINANCE = np.array([[0.299], [0.587], [0.114]], dtype=np.float32)
 _IMAGES_TO_COMPARE = 32
 
 
@@ -94,6 +96,8 @@ class ImageSet:
     def read(self, indices: Iterable[int]) -> Iterator[Picture]:
         """Yield the images in this order, reading a few ahead."""
         if self.workers:
+            from torch.utils.data import DataLoader
+
             source: Any = self
             return iter(DataLoader(source, None, None, indices, None, self.workers, _unchanged))
         return in_threads(self.load, indices) if self.threads else map(self.load, indices)
@@ -152,7 +156,7 @@ def of_arrays(x: Any, maps: Any, channels: Channels, *, first: int = 0) -> Image
         target = None if maps is None else maps[index]
         return _picture(f"image {first + index}", x[index], target, channels)
 
-    large = isinstance(x, np.ndarray | Tensor) and math.prod(x.shape[1:]) >= WORTH_A_THREAD
+    large = math.prod(getattr(x, "shape", ())[1:]) >= WORTH_A_THREAD
     return ImageSet(len(x), load, threads=large)
 
 
@@ -163,13 +167,13 @@ def _require_one_each(images: int, maps: Any) -> None:
         )
 
 
-def of_dataset(source: TorchSource, channels: Channels) -> ImageSet:
+def of_dataset(source: "TorchSource", channels: Channels) -> ImageSet:
     """Read a data set that can be indexed, or a loader of one, one example at a time."""
     load = partial(_from_dataset, source, channels)
     return ImageSet(len(source.order), load, workers=source.loader.num_workers)
 
 
-def _from_dataset(source: TorchSource, channels: Channels, index: int) -> Picture:
+def _from_dataset(source: "TorchSource", channels: Channels, index: int) -> Picture:
     return _picture(f"image {index}", *source.example(index), channels)
 
 
@@ -182,7 +186,7 @@ def _picture(name: str, image: Any, target: Any, channels: Channels) -> Picture:
             f"{name} must be numbers of shape (height, width), with or without an axis of bands, "
             f"but has shape {pixels.shape} and type {pixels.dtype}."
         )
-    first = pixels.ndim == 3 and not decoded and _bands_come_first(pixels.shape, image, channels)
+    first = pixels.ndim == 3 and not decoded and bands_come_first(pixels.shape, image, channels)
     picture = Picture(name, np.atleast_3d(np.moveaxis(pixels, 0, -1) if first else pixels))
     return _with_target(picture._replace(decoded=decoded, missing=missing), target, first=first)
 
@@ -208,7 +212,7 @@ def _numbers(target: Any, name: str) -> Array:
     return found
 
 
-def _bands_come_first(shape: tuple[int, ...], image: Any, channels: Channels) -> bool:
+def bands_come_first(shape: tuple[int, ...], image: Any, channels: Channels) -> bool:
     """The two sides of an image are equal, or else longer than the axis of bands."""
     if channels is not None:
         return channels == "first"
@@ -230,6 +234,10 @@ def _with_map(picture: Picture, found: Array, layout: Layout, what: str) -> Pict
     if picture.missing is not None:
         found = np.where(picture.missing[..., None], np.float32("nan"), found)
     return picture._replace(map=found, layout=layout)
+
+
+def depth_of(pixels: Array) -> float:
+    return DEPTHS.get(pixels.dtype, 1.0)
 
 
 def fingerprint(pixels: Array) -> int:

@@ -74,7 +74,7 @@ def _batches(data: Any, y: Any, size: int | None, *, labelled: bool) -> Batches:
         return x, _known(to_numpy(batch[name], "y"), name, classes) if found and name else None
 
     batches = map(split, data.iter(size or USUAL_BATCH))
-    return Batches(batches, len(data) if indexed else None, targets, classes=classes)
+    return Batches(batches, len(data) if indexed else None, targets)
 
 
 def label_column(data: Any, named: str | None, *, needed: bool) -> str | None:

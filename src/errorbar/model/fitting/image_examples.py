@@ -11,11 +11,11 @@ from errorbar._errors import InputError, count, option
 from errorbar.data.examples import Examples, key_arrays, require_rows, target_array
 from errorbar.data.image_files import COLOUR
 from errorbar.data.images import defaults, opening
-from errorbar.data.images.inputs import ImageInputs, depth_of
+from errorbar.data.images.inputs import ImageInputs
 from errorbar.data.images.labels import open_table
 from errorbar.data.images.maps import MapReading, require_one_foreground
 from errorbar.data.images.rows import pixel_sample
-from errorbar.data.images.sets import ImageSet, Picture
+from errorbar.data.images.sets import ImageSet, Picture, depth_of
 from errorbar.data.images.settings import Images, setting
 from errorbar.data.images.survey import Survey
 from errorbar.data.source import Source

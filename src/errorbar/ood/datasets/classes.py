@@ -13,7 +13,6 @@ from errorbar.data.sources.batches import TARGET_KEYS
 from errorbar.data.sources.files import FileSource
 from errorbar.data.sources.huggingface import (
     HuggingFaceSource,
-    class_names,
     label_column,
     labels_of,
 )
@@ -44,9 +43,9 @@ def split_classes(
         raise InputError("Say which classes are known, or which are unknown, as in known=[0, 1].")
     choice = Choice(_listed(known, "known"), _listed(unknown, "unknown"), renumber)
     source = open_source(data, None, Needs(foreign=True, features=True))
-    x, y = source.x, source.y
+    x, y, choice = source.x, source.y, choice.numbered(source.label_names)
     if isinstance(source, HuggingFaceSource):
-        return _hugging_face(x, y, choice)
+        return _hugging_face(source, choice)
     if isinstance(source, TensorFlowSource):
         return _tf_data(x, choice)
     if (torch_data := sys.modules.get("torch.utils.data")) and isinstance(x, torch_data.Dataset):
@@ -87,12 +86,11 @@ def _rows(x: Any, rows: Array, size: int) -> Any:
     return getattr(x, "iloc", x)[rows] if hasattr(x, "shape") else [x[row] for row in rows.tolist()]
 
 
-def _hugging_face(data: Any, named: Any, choice: Choice) -> tuple[Any, Any]:
-    column = label_column(data, named, needed=True)
+def _hugging_face(source: HuggingFaceSource, choice: Choice) -> tuple[Any, Any]:
+    data, names, library = source.x, source.label_names, sys.modules["datasets"]
+    column = label_column(data, source.y, needed=True)
     if column is None:
         raise InputError("Name the data set's column of labels, as in (data, 'label').")
-    names, library = class_names(data, column), sys.modules["datasets"]
-    choice = choice.numbered(names)
 
     def feature(known: list[Any]) -> Any:
         return library.ClassLabel(names=[names[one] if names else str(one) for one in known])

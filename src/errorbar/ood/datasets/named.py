@@ -28,7 +28,7 @@ def dataset(name: str, /, split: str | None = None, **options: Any) -> Any:
         return _LOADERS[library](rest, split, options)
     except ErrorbarError:
         raise
-    except (OSError, RuntimeError, TypeError, ValueError) as error:
+    except (AssertionError, OSError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"Cannot load {name!r}: {' '.join(str(error).split()):.400}") from error
 
 
@@ -72,7 +72,14 @@ def _hugging_face(name: str, split: str | None, options: dict[str, Any]) -> Any:
 
 
 def _tfds(name: str, split: str | None, options: dict[str, Any]) -> Any:
-    return load_tfds(name, split or "train", **options)
+    needed = partial(import_extra, extra="tfds", purpose="Loading a TensorFlow data set")
+    tfds, _ = needed("tensorflow_datasets"), needed("tensorflow")
+    if options.get("with_info") or options.get("batch_size") == -1:
+        raise InputError("with_info and batch_size=-1 give no data set. Use tfds.load for those.")
+    try:
+        return tfds.load(name, split=split or "train", **options)
+    except tfds.core.DatasetNotFoundError as error:  # Its message lists over a thousand names.
+        raise ValueError("there is none of that name. tfds.list_builders() lists them.") from error
 
 
 def _list(name: str, split: str | None, options: dict[str, Any]) -> Any:
@@ -82,18 +89,3 @@ def _list(name: str, split: str | None, options: dict[str, Any]) -> Any:
 
 
 _LOADERS = {"torchvision": _torchvision, "hf": _hugging_face, "tfds": _tfds, "list": _list}
-
-
-def load_tfds(name: str, split: str, **options: Any) -> Any:
-    """Return a `tf.data` set of dictionaries. The options are those of `tfds.load`."""
-    needed = partial(import_extra, extra="tfds", purpose="Loading a TensorFlow data set")
-    tfds, _ = needed("tensorflow_datasets"), needed("tensorflow")
-    if options.get("with_info") or options.get("batch_size") == -1:
-        raise InputError("with_info and batch_size=-1 give no data set. Use tfds.load for those.")
-    try:
-        return tfds.load(name, split=split, **options)
-    except (AssertionError, TypeError, ValueError) as error:
-        unknown = isinstance(error, tfds.core.DatasetNotFoundError)
-        # Its own message lists over a thousand names.
-        cause = "there is none of that name. tfds.list_builders() lists them." if unknown else error
-        raise InputError(f"Cannot load the TensorFlow data set {name!r}: {cause}") from error

@@ -8,7 +8,8 @@ from PIL import Image
 
 from errorbar._arrays import Array, to_numpy
 from errorbar._errors import InputError
-from errorbar.ood.reading.pictures import bands_axis, decoded, is_decodable, to_pillow
+from errorbar.data.images.sets import bands_come_first
+from errorbar.ood.reading.pictures import is_decodable, pictures_in, to_pillow
 
 
 def shuffle_patches(
@@ -30,14 +31,14 @@ def shuffle_patches(
 
     def shuffled(image: Any) -> Array | Image.Image:
         if is_decodable([image]):
-            return to_pillow(_shuffled(decoded(image), grid, rng), "An image")
+            return to_pillow(_shuffled(pictures_in([image], None)[0].pixels, grid, rng), "An image")
         pixels = to_numpy(image, "images")
         if pixels.ndim not in (2, 3):
             raise InputError(
                 f"images must be an array or a list of images, but holds one of shape "
                 f"{pixels.shape}. For a single image, pass [image]."
             )
-        if pixels.ndim == 2 or bands_axis(pixels.shape, channels) == -1:
+        if pixels.ndim == 2 or not bands_come_first(pixels.shape, image, channels):
             return _shuffled(pixels, grid, rng)
         return np.moveaxis(_shuffled(np.moveaxis(pixels, 0, -1), grid, rng), -1, 0)
 

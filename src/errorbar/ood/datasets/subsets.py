@@ -14,8 +14,6 @@ from errorbar.ood.datasets.choice import Choice
 
 
 def split_torch(data: Any, choice: Choice) -> tuple[Dataset[Any], Dataset[Any]]:
-    mapped = getattr(data, "target_transform", None) is not None
-    choice = choice.numbered([] if mapped else list(getattr(data, "classes", ())))
     if isinstance(data, IterableDataset):
         return _Filtered(data, choice.for_stream(), True), _Filtered(data, choice, False)
     inside, outside, numbers = choice.rows(_labels(data))

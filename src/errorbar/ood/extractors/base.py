@@ -1,7 +1,7 @@
 """All that a framework must do: list layers, run once, and differentiate by the input."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -32,10 +32,11 @@ class Extractor(ABC):
         features: The layer whose output is the last features, if it knows better than a search.
         stages: Likewise, the layers that stand for it from early to late.
         input_std: What a change of 1 in an input is in pixel values of 0..1, for each channel.
-        bands: How many an image needs, if the network shows it.
-        bands_first: Whether an image's bands come before its height and width.
+        bands, size: Those that an image needs, if the network shows them.
+        keywords, symbols: The names of its arguments; in Keras, its symbolic inputs by name.
         tokenises: Whether `prepare` takes texts.
         published: Whether its weights are stock ones, and so were not trained on the user's data.
+        format_1: Images must be prepared as they were when a monitor of that format was fitted.
     """
 
     task: Task | None = None
@@ -45,12 +46,15 @@ class Extractor(ABC):
     input_std: tuple[float, ...] = (1.0,)
     differentiable = True
     bands: int | None = None
-    bands_first = False
+    size: tuple[int, int] | None = None
+    keywords: Collection[str] = ()
+    symbols: Mapping[str, Any] = {}
     tokenises = False
     published = False
+    format_1 = False
 
     def open(self, x: Any, y: Any, *, labelled: bool) -> Batches | None:
-        """Open data in a form that only this network takes, or return None for `batches_for`."""
+        """Open data in a form that only this network takes, or return None to take any."""
         return None
 
     def prepare(self, x: Any) -> Inputs:
@@ -80,8 +84,13 @@ class Extractor(ABC):
         """Return how images are prepared, if the network says."""
         return None
 
-    def read_as_format_1(self) -> None:  # noqa: B027
-        """Feed the network as it was fed when a monitor of that format was fitted."""
+    def takes_bytes(self, shape: Sequence[int]) -> bool:
+        """Tell whether images of this shape in uint8 are what it takes, with no preparation."""
+        return False
+
+    def laid_out(self, images: Array) -> Array:
+        """Turn `(example, band, height, width)` into the order of axes that it takes."""
+        return images
 
     @abstractmethod
     def trace(self, inputs: Inputs) -> list[Layer]:
@@ -135,6 +144,10 @@ def as_inputs(x: Any) -> Inputs:
         shapes = {name: values.shape for name, values in inputs.items()}
         raise InputError(f"All parts of x need one row for each example, but have shapes {shapes}.")
     return inputs
+
+
+def size_of(inputs: Inputs) -> int:
+    return len(next(iter(inputs.values())))
 
 
 def arguments(inputs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:

@@ -146,7 +146,7 @@ class HuggingFaceExtractor(TorchExtractor):
         given = _PIXELS in getattr(self._given, "model_input_names", ())
         processor = self._given if given else processor_of("AutoImageProcessor", self._config)
         bands = getattr(hf_config.vision_part(self._config), "num_channels", 3)
-        return None if processor is None else of_processor(processor, bands)
+        return processor and of_processor(processor, bands, format_1=self.format_1)
 
 
 def _needs_decoder_inputs(config: Any) -> bool:

@@ -1,8 +1,9 @@
 """Read a Keras 3 model that runs on TensorFlow."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Any, Literal, final
 
 import keras
@@ -22,7 +23,6 @@ _CHANNELS_LAST = (_LAYERS.Dense, _LAYERS.Embedding, _LAYERS.MultiHeadAttention, 
 # Their sizes would pass for resolutions of their own when stages are chosen.
 _PADDINGS = (_LAYERS.ZeroPadding1D, _LAYERS.ZeroPadding2D, _LAYERS.ZeroPadding3D)
 _ENDINGS = tuple(map(keras.activations.get, ("linear", "softmax", "log_softmax", "sigmoid")))
-_OF_BYTES = (1 / 255,)
 
 
 @final
@@ -38,17 +38,25 @@ class KerasExtractor(Extractor):
         # Keras on another backend may come without TensorFlow.
         from errorbar.ood.extractors.keras_passes import Passes
 
-        self._layers, self._input_names = named_layers(net), list(named_inputs(net))
+        self._layers, self.symbols = named_layers(net), named_inputs(net)
         self._passes = Passes(net, self._layers)
-        if any(_rescales_bytes(one) or _normalises_bytes(one) for one in self._layers.values()):
-            self.input_std = _OF_BYTES
-
-    def read_as_format_1(self) -> None:
-        rescales = any(map(_rescales_bytes, self._layers.values()))
-        self.input_std = _OF_BYTES if rescales else (1.0,)
+        shape = getattr(net, "input_shape", None)
+        self._image = shape[1:] if isinstance(shape, tuple) and len(shape) in (3, 4) else ()
+        if self._image:
+            height, width, self.bands, *_ = *self._image, 1
+            self.size = (height, width) if height and width else None
 
     def recipe(self) -> Recipe | None:
-        return Recipe(std=_OF_BYTES) if self.input_std == _OF_BYTES else None
+        layers = self._layers.values()
+        centres = not self.format_1 and any(map(_normalises_bytes, layers))
+        return Recipe(std=(1 / 255,)) if centres or any(map(_rescales_bytes, layers)) else None
+
+    def takes_bytes(self, shape: Sequence[int]) -> bool:
+        sides = zip_longest(self._image, shape, fillvalue=0)
+        return not self._image or all(own in (None, side) for own, side in sides)
+
+    def laid_out(self, images: Array) -> Array:
+        return images[:, 0] if len(self._image) == 2 else np.moveaxis(images, 1, -1)
 
     def prepare(self, x: Any) -> Inputs:
         """Take text too, which a model may turn into tokens itself."""
@@ -58,7 +66,7 @@ class KerasExtractor(Extractor):
         return as_inputs(arrays | {name: np.zeros(len(text[name])) for name in text}) | text
 
     def mask(self, inputs: Inputs) -> Array | None:
-        named = dict(zip(self._input_names, inputs.values(), strict=False)) | inputs
+        named = dict(zip(self.symbols, inputs.values(), strict=False)) | inputs
         given = named.get("padding_mask", super().mask(named))
         makers = [name for name, layer in self._layers.items() if _makes_mask(layer)]
         # With several, nothing says which mask a later layer follows.

@@ -1,5 +1,6 @@
 """Read a PyTorch module, with hooks that last for one pass."""
 
+import inspect
 import sys
 import threading
 from collections import Counter
@@ -34,8 +35,6 @@ def unwrapped(net: Any) -> Any:
 
 
 class TorchExtractor(Extractor):
-    bands_first = True
-
     def __init__(self, net: nn.Module) -> None:
         self.net = net = unwrapped(net)
         # TorchScript runs no hooks. A lone layer is its own head.
@@ -46,9 +45,11 @@ class TorchExtractor(Extractor):
         # Wider ones are not the first to run, or come after the pixels have been rearranged.
         self.bands = self._first_width if self._first_width in (1, 3) else None
         self.classes = timm_classes(net)
+        if inspect.isfunction(forward := getattr(type(net), "forward", None)):
+            self.keywords = tuple(inspect.signature(forward).parameters)
 
     def recipe(self) -> Recipe | None:
-        return of_timm(self.net, self._first_width)
+        return of_timm(self.net, self._first_width, format_1=self.format_1)
 
     def trace(self, inputs: Inputs) -> list[Layer]:
         three, together = self._calls(inputs)

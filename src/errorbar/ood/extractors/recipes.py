@@ -3,12 +3,13 @@
 from typing import Any
 
 from errorbar._errors import InputError
+from errorbar.data.images.resizing import CropMode
 from errorbar.nets.pretrained import timm_source
 from errorbar.nets.pretrained.processors import measure
 from errorbar.ood.reading.pictures import Recipe
 
 
-def of_timm(net: Any, bands: int | None) -> Recipe | None:
+def of_timm(net: Any, bands: int | None, *, format_1: bool) -> Recipe | None:
     facts = getattr(net, "pretrained_cfg", None)
     # A model that was rebuilt for other bands keeps the facts of the original.
     if (
@@ -22,9 +23,11 @@ def of_timm(net: Any, bands: int | None) -> Recipe | None:
     built = getattr(getattr(net, "patch_embed", None), "img_size", None)
     height, width = built or settings["input_size"][1:]
     settings["input_size"] = (len(facts["mean"]), height, width)
+    squeezed = format_1 and settings["crop_mode"] == "squash"
     return Recipe(
         size=(height, width),
-        crop=None if settings["crop_mode"] == "squash" else settings["crop_pct"],
+        crop=1.0 if squeezed else settings["crop_pct"],
+        crop_mode=settings["crop_mode"],
         interpolation=settings["interpolation"],
         mean=tuple(settings["mean"]),
         std=tuple(settings["std"]),
@@ -45,7 +48,7 @@ def timm_classes(net: Any) -> tuple[str, ...]:
     return tuple(data.ImageNetInfo(subset).label_names()) if subset else ()
 
 
-def of_processor(processor: Any, bands: int) -> Recipe:
+def of_processor(processor: Any, bands: int, *, format_1: bool) -> Recipe:
     processor = getattr(processor, "image_processor", processor)
 
     def own(image: Any) -> Any:
@@ -59,9 +62,11 @@ def of_processor(processor: Any, bands: int) -> Recipe:
             f"({error}). In Python, pass a function as eb.ood.Network(net, preprocess=...)."
         ) from error
     crops = getattr(processor, "do_center_crop", False) or found.crop < 1
+    mode: CropMode = "center" if crops else "squash"
     return Recipe(
         size=found.size,
-        crop=found.crop if crops else None,
+        crop=found.crop,
+        crop_mode=mode if format_1 else found.crop_mode,
         interpolation=found.interpolation,
         mean=found.mean or (0.0,),
         std=found.std or (1.0,),

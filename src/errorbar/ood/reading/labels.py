@@ -1,6 +1,6 @@
 """Turn the user's labels into the numbers of the network's classes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, final
 
 import numpy as np
@@ -27,42 +27,36 @@ def class_count(y: Array) -> int:
     return int(np.nanmax(y)) + 1 if y.dtype.kind in "biuf" else len(set(y.ravel().tolist()))
 
 
-def numbering_for(source: Batches, classes: int, own: tuple[Any, ...]) -> "Numbering | None":
-    """Return how a source's labels are numbered, or None if they are no classes of the network."""
-    if (named := _matched(source.classes, own)) is not None:
-        return Numbering(classes, dict(enumerate(named)))
-    every = source.targets
-    if every is None or every.size != len(every):
-        return Numbering(classes, {label: number for number, label in enumerate(own)})
+def numbering_for(data: Batches, classes: int, own: tuple[Any, ...]) -> "Numbering | None":
+    """Return how labels are numbered, or None if they are no classes of the network.
+
+    A label that is one of the network's `own`, in any case, is that class. So is a number that a
+    data set calls by such a name. Any other number is the index of a logit.
+    """
+    numbers = {_folded(label): k for k, label in enumerate(own)} | {c: k for k, c in enumerate(own)}
+    if any(_place(numbers, name) not in (None, k) for k, name in enumerate(data.label_names)):
+        return Numbering(classes, numbers, data.label_names)
+    if (every := data.targets) is None or every.size != len(every):
+        return Numbering(classes, numbers)
     found = _distinct(every)
-    numbers, names = (
-        _matched(found, own),
-        {one: n for n, one in enumerate(own) if isinstance(one, str)},
-    )
     # Where only some labels are the network's, the others are more likely wrong than sorted.
-    if numbers is None and classes and names.keys().isdisjoint(found):
-        numbers = _guessed(found, classes, folders=source.folders)
-    if numbers is None and source.folders and classes:
+    known = [label for label in found if _place(numbers, label) is not None]
+    guessed = _guessed(found, classes, folders=data.folders) if classes and not known else None
+    if guessed is None and known != found and data.folders and classes:
         warn(
             f"The folders {listing(found)} are not the network's {classes:,} classes, so the "
             "predicted classes are used in their place."
         )
         return None
-    return Numbering(classes, names if numbers is None else dict(zip(found, numbers, strict=True)))
+    return Numbering(classes, dict(zip(found, guessed, strict=True)) if guessed else numbers)
 
 
-def _matched(labels: Sequence[Any], own: tuple[Any, ...]) -> list[int] | None:
-    """Return where the labels are among the network's own, in any case, if all of them are."""
-    for wanted, known in ((labels, own), (_folded(labels), _folded(own))):
-        places = {label: number for number, label in enumerate(known)}
-        numbers = [places.get(label, -1) for label in wanted]
-        if numbers and -1 not in numbers and len(set(numbers)) == len(numbers):
-            return numbers
-    return None
+def _place(numbers: Mapping[Any, int], label: Any) -> int | None:
+    return numbers.get(label, numbers.get(_folded(label)))
 
 
-def _folded(labels: Sequence[Any]) -> list[Any]:
-    return [label.casefold() if isinstance(label, str) else label for label in labels]
+def _folded(label: Any) -> Any:
+    return label.casefold() if isinstance(label, str) else label
 
 
 def _guessed(found: list[Any], classes: int, *, folders: bool) -> list[int] | None:
@@ -83,24 +77,26 @@ class Numbering:
 
     Args:
         classes: How many logits there are. With none, any labels will do.
+        names: What the labels 0, 1 and so on stand for.
     """
 
-    def __init__(self, classes: int, numbers: dict[Any, int]) -> None:
-        self._classes, self._numbers = classes, numbers
+    def __init__(self, classes: int, numbers: dict[Any, int], names: Sequence[str] = ()) -> None:
+        self._classes, self._numbers, self._names = classes, numbers, dict(enumerate(names))
 
     def __call__(self, y: Array) -> Array:
-        if y.ndim == 2 and y.shape[1] > 1:
-            return y.argmax(1)
-        labels, inverse = _distinct(y), y.ravel()
-        numbers = {label: self._number(label) for label in labels}
-        return np.array([numbers[label] for label in inverse.tolist()], dtype=np.int64)
+        y = y.argmax(1) if y.ndim == 2 and y.shape[1] > 1 else y.ravel()
+        numbers = {label: self._number(self._names.get(label, label)) for label in _distinct(y)}
+        return np.array([numbers[label] for label in y.tolist()], dtype=np.int64)
 
     def _number(self, label: Any) -> int:
-        if label in self._numbers or not self._classes:
+        if not self._classes:
             return self._numbers.setdefault(label, len(self._numbers))
+        if (place := _place(self._numbers, label)) is not None:
+            return place
         if isinstance(label, int | float) and label in range(self._classes):
             return int(label)
-        known = f" or one of {listing(self._numbers)}" if self._numbers else ""
+        spelt = {number: name for name, number in self._numbers.items()}.values()
+        known = f" or one of {listing(spelt)}" if spelt else ""
         raise InputError(
             f"An example has the label {label!r}, but the network has {self._classes} classes, so "
             f"each must be a number from 0 to {self._classes - 1}{known}. Leave {named('y')} out "

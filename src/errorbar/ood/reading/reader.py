@@ -1,44 +1,31 @@
 """From the user's data, through the network, to rows."""
 
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import chain, starmap
+from itertools import chain
 from typing import Any, Self, final
 
 import numpy as np
 
-from errorbar._arrays import Array, Floats, read_only
+from errorbar._arrays import Array, Floats, read_only, to_numpy
 from errorbar._errors import InputError, count
-from errorbar.data.source import Batches
+from errorbar._progress import progress_bar
+from errorbar.data.source import Batches, Needs
 from errorbar.data.sources.arrays import batch_size_for
+from errorbar.data.sources.opening import open_source
 from errorbar.ood.extractors import extractor_for
-from errorbar.ood.extractors.base import Extractor, Inputs, Take, copied
+from errorbar.ood.extractors.arrays import Precomputed
+from errorbar.ood.extractors.base import Extractor, Inputs, Take, copied, size_of
 from errorbar.ood.network import Network, Pooling
 from errorbar.ood.reading.anatomy import OUTPUT, Anatomy, Site, find_layer
 from errorbar.ood.reading.examine import examine
 from errorbar.ood.reading.labels import is_classes, numbering_for
 from errorbar.ood.reading.pooling import gram_sums, pooled
 from errorbar.ood.reading.preparer import Preparer
-from errorbar.ood.reading.sources import batches_for
 from errorbar.ood.rows import FEATURES, INPUTS, LABELS, LOGITS, SEEN, Linear, Rows, Tap, in_blocks
 
 # The columns that detectors need, besides the last features and the logits.
 Wanted = Collection[Hashable]
-Prepared = Iterator[tuple[Inputs, Array | None]]
-
-
-def prepared(extractor: Extractor, network: Network, source: Batches) -> Prepared:
-    """Yield the network's arguments and any targets, for each batch that has examples."""
-    for x, y in chain.from_iterable(starmap(Preparer(extractor, network), source.pairs)):
-        inputs = extractor.prepare(x)
-        if y is not None and len(y) != size_of(inputs):
-            raise InputError(f"A batch has {size_of(inputs)} examples, but {len(y)} targets.")
-        for rows, piece in extractor.pieces(inputs) if size_of(inputs) else ():
-            yield piece, None if y is None else y[rows]
-
-
-def size_of(inputs: Inputs) -> int:
-    return len(next(iter(inputs.values())))
 
 
 @final
@@ -58,17 +45,13 @@ class Reader:
             find_layer(anatomy.layers, name)
 
     @classmethod
-    def examining(cls, network: Network, x: Any, y: Any) -> tuple[Self, Batches, Prepared]:
+    def examining(cls, network: Network, x: Any, y: Any) -> tuple[Self, Batches]:
         """Examine a network on the first batch, and return all the batches for `read`."""
         extractor = extractor_for(network)
-        source = extractor.open(x, y, labelled=True)
-        source = source or batches_for(network, x, y, labelled=True, ordered=False)
-        batches = prepared(extractor, network, source)
-        first = _first(batches, "x")
-        targets = first[1] if source.targets is None else source.targets
-        anatomy = examine(extractor, network, first[0], targets)
-        anatomy = anatomy.model_copy(update={"columns": tuple(source.columns)})
-        return cls(network, extractor, anatomy), source, chain([first], batches)
+        (inputs, own), data = _peeked(_open(extractor, network, x, y, labelled=True), "x")
+        anatomy = examine(extractor, network, inputs, own if data.targets is None else data.targets)
+        anatomy = anatomy.model_copy(update={"columns": tuple(data.columns)})
+        return cls(network, extractor, anatomy), data
 
     @property
     def classes(self) -> int:
@@ -78,7 +61,7 @@ class Reader:
     def input_std(self) -> tuple[float, ...]:
         return Preparer(self.extractor, self.network).input_std
 
-    def open(self, x: Any, *, labelled: bool = False, filled: str = "") -> tuple[Batches, Prepared]:
+    def open(self, x: Any, *, labelled: bool = False, filled: str = "") -> Batches:
         """Open further data. Unless they are `labelled`, any targets that they bring are ignored.
 
         Args:
@@ -87,25 +70,31 @@ class Reader:
         now = None if self.anatomy.head is None else self.extractor.linear(self.anatomy.head)
         if now and not all(map(np.array_equal, now, self.last_layer or ())):
             raise InputError("net has been trained since the monitor was fitted. Fit it again.")
-        source = self.extractor.open(x, None, labelled=labelled)
-        source = source or batches_for(
-            self.network, x, None, self.anatomy.columns, labelled=labelled, ordered=not filled
+        columns, ordered = self.anatomy.columns, not filled
+        data = _open(
+            self.extractor, self.network, x, None, columns, labelled=labelled, ordered=ordered
         )
-        batches = prepared(self.extractor, self.network, source)
-        batches = chain([_first(batches, filled)], batches) if filled else batches
-        return source, batches if labelled else ((inputs, None) for inputs, _ in batches)
+        data = _peeked(data, filled)[1] if filled else data
+        return data if labelled else data._replace(pairs=((one, None) for one, _ in data.pairs))
 
-    def read(self, source: Batches, batches: Prepared, wanted: Wanted) -> Iterator[Rows]:
-        """Yield blocks of rows, with labels if the batches have classes."""
-        return in_blocks(self._each(source, batches, wanted))
+    def read(self, data: Batches, wanted: Wanted, title: str = "") -> Iterator[Rows]:
+        """Yield blocks of rows, with labels if the batches have classes.
 
-    def _each(self, source: Batches, batches: Prepared, wanted: Wanted) -> Iterator[Rows]:
+        Args:
+            title: That of a progress bar, if one is wanted.
+        """
+        done = 0
+        with progress_bar(title, data.size, show=bool(title)) as advance:
+            for rows in in_blocks(self._each(data, wanted)):
+                yield rows
+                advance(done := done + len(rows))
+
+    def _each(self, data: Batches, wanted: Wanted) -> Iterator[Rows]:
         numbering = None
-        for index, (inputs, y) in enumerate(batches):
-            targets = y if source.targets is None else source.targets
-            classes = y is not None and self.anatomy.task != "regression"
-            if not index and classes and targets is not None and is_classes(targets):
-                numbering = numbering_for(source, self.anatomy.classes, self.extractor.classes)
+        for index, (inputs, y) in enumerate(data.pairs):
+            classes = not index and y is not None and self.anatomy.task != "regression"
+            if classes and is_classes(y if data.targets is None else data.targets):
+                numbering = numbering_for(data, self.anatomy.classes, self.extractor.classes)
             if numbering and y is None:
                 raise InputError("Some batches have labels and some have none. Give all or none.")
             labels: Any = {LABELS: numbering(y)} if numbering and y is not None else {}
@@ -198,10 +187,45 @@ class Reader:
         return [slice(start, start + size) for start in range(0, len(x), size)]
 
 
-def _first(batches: Prepared, name: str) -> tuple[Inputs, Array | None]:
-    if (first := next(batches, None)) is None:
+def _open(
+    extractor: Extractor,
+    network: Network,
+    x: Any,
+    y: Any,
+    columns: Sequence[str] = (),
+    *,
+    labelled: bool,
+    ordered: bool = False,
+) -> Batches:
+    """Open any data, as batches of the network's arguments.
+
+    Args:
+        columns: Those of the table that the monitor was fitted on, if it was.
+    """
+    if (data := extractor.open(x, y, labelled=labelled)) is None:
+        direct = network.preprocess is None
+        needs = Needs(
+            foreign=True,
+            by_name=bool(columns),
+            expect=columns,
+            column=network.images.column if network.images else None,
+            keywords=extractor.keywords if direct else (),
+            inputs=extractor.symbols if direct else {},
+            features=isinstance(extractor, Precomputed),
+            ordered=ordered,
+        )
+        data = (source := open_source(x, y, needs)).batches(network.batch_size, labelled=labelled)
+        data = data._replace(index=source.index, label_names=source.label_names)
+    prepare = Preparer(extractor, network)
+    pieces = (prepare(x, None if y is None else to_numpy(y, "y")) for x, y in data.pairs)
+    return data._replace(pairs=chain.from_iterable(pieces))
+
+
+def _peeked(data: Batches, name: str) -> tuple[tuple[Inputs, Array | None], Batches]:
+    """Return the first batch, and all of them."""
+    if (first := next(data.pairs, None)) is None:
         raise InputError(f"{name} holds no examples. An iterator can be read only once.")
-    return first
+    return first, data._replace(pairs=chain([first], data.pairs))
 
 
 def _all(takes: Mapping[Hashable, Take], tensor: Any) -> dict[Hashable, Array]:

@@ -1,0 +1,54 @@
+"""Bring an image of shape `(band, height, width)` to the size that a network takes."""
+
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+
+from errorbar._arrays import Array
+
+CropMode = Literal["center", "squash", "border"]
+# They differ by a few grey levels. Models learn with torch's; monitors, which Keras must be able to
+# use, with Pillow's.
+Resampling = Literal["torch", "pillow"]
+Size = tuple[int, int]
+
+
+def size_before_crop(
+    shape: Size, size: Size, crop: float, mode: CropMode, resampling: Resampling
+) -> Size:
+    """Return the size of which `size` is the share `crop`."""
+    zooms = size[0] / shape[0], size[1] / shape[1]
+    if mode == "border":
+        height, width = (max(round(side * min(zooms) / crop), 1) for side in shape)
+        return height, width
+    if mode == "squash":
+        height, width = (int(side / crop) for side in size)
+    elif resampling == "pillow":  # In whole numbers, as torchvision rounds them.
+        axis = int(size[1] * shape[0] > size[0] * shape[1])
+        height, width = (int(size[axis] / crop + 1e-9) * side // shape[axis] for side in shape)
+    else:
+        height, width = (int(side * (max(zooms) / crop)) for side in shape)
+    return max(height, size[0]), max(width, size[1])
+
+
+def resampled(x: Array, size: Size, interpolation: str, resampling: Resampling) -> Array:
+    if x.shape[1:] == size:
+        return x
+    if resampling == "pillow":
+        how = Image.Resampling[interpolation.upper()]
+        bands = x if x.dtype == np.uint8 else x.astype(np.float32)
+        return np.stack([np.asarray(Image.fromarray(b).resize(size[::-1], how)) for b in bands])
+    import torch
+
+    batch = torch.from_numpy(x)[None]
+    resized = torch.nn.functional.interpolate(batch, size, mode=interpolation, antialias=True)
+    return resized[0].numpy()
+
+
+def centred(x: Array, size: Size) -> Array:
+    """Cut out the middle, or pad with zero, which is the mean colour of a standardised image."""
+    if (gaps := np.maximum(np.subtract((0, *size), x.shape), 0)).any():
+        x = np.pad(x, [(gap // 2, gap - gap // 2) for gap in gaps])
+    top, left = round((x.shape[1] - size[0]) / 2), round((x.shape[2] - size[1]) / 2)
+    return x[:, top : top + size[0], left : left + size[1]]
