@@ -14,7 +14,7 @@ from errorbar.prediction import annotate
 
 CLASSES = [getattr(calibrators, name) for name in calibrators.__all__]
 every_method = pytest.mark.parametrize(
-    ("name", "kind"), [(c.name, k) for c in CLASSES for k in c.kinds if "pixel" not in k]
+    ("name", "kind"), [(c.name, k) for c in CLASSES for k in c.kinds if " " not in k]
 )
 N = 120
 

@@ -82,8 +82,8 @@ def test_the_group_column_of_fitting_gives_the_units(grouped, save):
     assert (
         eb.evaluate(later, rest.y)["mae"] == eb.evaluate(later, rest.y, units=rest.patient)["mae"]
     )
-    with pytest.raises(eb.InputError, match="independent examples"):
-        eb.selective(p, test.y, risk=0.5, tolerance=1)
+    with pytest.warns(eb.ErrorbarWarning, match="on 40 units, so nothing is kept"):
+        eb.selective(p, test.y, risk=0.01, tolerance=1)
 
 
 def test_the_command_says_which_rows_count_as_independent(run, grouped, save):

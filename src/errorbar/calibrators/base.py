@@ -45,8 +45,9 @@ class CalibrationMethod(Named):
     """Settings that learn a state from predictions of one target, and apply it to others.
 
     Attributes:
-        kinds: Which of "numbers", "labels", "pixel numbers" and "pixel labels" it calibrates. For
-            pixels, `fit` gets a sample of them as rows, unless it is a `PerImage` method.
+        kinds: Which of "numbers", "labels", "pixel numbers", "pixel labels" and "confidence
+            scores" it calibrates. For pixels or tokens, `fit` gets a sample of them as rows,
+            unless it is a `PerImage` method.
         takes: Which of "groups", "weights" and "features" it can use.
         needs: "folds" if calibration needs them; "y" if application needs the outcomes so far.
         promises: Whether it makes a promise that needs exchangeable rows.

@@ -15,9 +15,10 @@ from errorbar._errors import InputError, count, listing, option, warn
 from errorbar._files import StrPath
 from errorbar._keywords import explains_keywords
 from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, State, warn_of_shared_units
+from errorbar.calibrators.choice import CONFIDENCE, check_extras, kind_of
 from errorbar.calibrators.choice import MethodChoice as MethodChoice
-from errorbar.calibrators.choice import check_extras, kind_of
 from errorbar.calibrators.choice import resolve_method as resolve_method
+from errorbar.calibrators.confidence import knots_of, ranked
 from errorbar.calibrators.conformal.predictions import ConformalIntervals
 from errorbar.calibrators.facts import (
     Facts,
@@ -30,6 +31,7 @@ from errorbar.calibrators.facts import (
 )
 from errorbar.calibrators.load_check import rehearse
 from errorbar.calibrators.pixels import apply_to_images, fit_images, peek
+from errorbar.metrics.confidence import is_confidence, require_right_or_wrong
 from errorbar.metrics.pixels.images import (
     Predictions,
     is_pixels,
@@ -53,10 +55,10 @@ from errorbar.prediction.sites import TOKENS
 
 @explains_keywords()
 def calibrate(
-    p: Predictions,
+    p: Predictions | ArrayLike,
     y: ArrayLike | Iterable[ArrayLike],
     *,
-    method: MethodChoice = "conformal",
+    method: MethodChoice | None = None,
     groups: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     features: Any = None,
@@ -71,8 +73,12 @@ def calibrate(
 
     Args:
         p: For pixels or tokens, it may also be a stream, as in `evaluate`. They all share one
-            calibration, which then suits images or texts of any size.
-        method: A name, or settings from `eb.calibrators`.
+            calibration, which then suits images or texts of any size. Or a confidence score for
+            each of a model's answers: any number that is higher for a surer one. The calibrator
+            then gives a `Bernoulli` of being right, which `selective` takes as such a score.
+        y: The true values. For confidence scores, whether each answer was right.
+        method: A name, or settings from `eb.calibrators`. By default "conformal", or for
+            confidence scores "isotonic".
         groups: A label for each example. A conformal method then covers each group.
         weights: For a conformal method: how much likelier each example's inputs are among the
             new examples than in calibration.
@@ -82,6 +88,12 @@ def calibrate(
         ignore: One or more values of `y` that mark the truth of a pixel or token as unknown.
     """
     extras = {"groups": groups, "weights": weights, "features": features, "folds": folds}
+    knots = {"knots": knots_of(p)} if is_confidence(p) else {}
+    if knots:
+        require_right_or_wrong(y)
+        p = ranked(p, **knots)
+    if method is None:
+        method = "isotonic" if knots else "conformal"
     if is_pixels(p, y):
         corner, images = peek(read_images(p, y, ignore, groups=groups))
         chosen = _choose(method, corner, extras)
@@ -120,7 +132,7 @@ def calibrate(
         raise InputError("weights are all 0. They must be positive for some examples.")
     columns = truth.reshape(len(p), -1).T
     states = [
-        chosen.fit(part, column, given)
+        chosen.fit(part, column, given) | knots
         for part, column in zip(each_target(p), columns, strict=True)
     ]
     return Calibrator(facts, tuple(states))
@@ -152,7 +164,7 @@ class Calibrator:
 
     def __call__(
         self,
-        p: Prediction | Sequence[Prediction],
+        p: Prediction | Sequence[Prediction] | ArrayLike,
         *,
         groups: ArrayLike | None = None,
         weights: ArrayLike | None = None,
@@ -211,6 +223,8 @@ class Calibrator:
                     f"{listing(facts.groups or ())}, in that order."
                 )
             members = list(p)
+        if facts.kind == CONFIDENCE:
+            members = [ranked(p, self._states[0]["knots"])]
         if facts.of_sites == TOKENS and may_be_tokens(p):
             members = [annotate(p, sites=TOKENS)]
         for member in members:

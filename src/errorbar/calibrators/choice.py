@@ -6,10 +6,12 @@ from typing import Any
 from errorbar._errors import InputError, listing
 from errorbar._settings import read_call
 from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod
+from errorbar.metrics.confidence import is_confidence
 from errorbar.prediction import Continuous, Prediction
 
 MethodChoice = str | CalibrationMethod | Mapping[str, Any]
 _ALIASES = {"normalized": "normalised"}
+CONFIDENCE = "confidence scores"
 _AS = {"token labels": "pixel labels"}
 _CONFORMAL = {
     "numbers": "absolute",
@@ -20,7 +22,9 @@ _CONFORMAL = {
 
 
 def kind_of(p: Prediction) -> Any:
-    """Return "numbers" or "labels", after "pixel " or "token " for such sites."""
+    """Return "numbers" or "labels", after "pixel " or "token " for such sites, or `CONFIDENCE`."""
+    if is_confidence(p):
+        return CONFIDENCE
     values = "numbers" if isinstance(p, Continuous) else "labels"
     return f"{p._sites.site} {values}" if p._sites else values
 
@@ -32,7 +36,12 @@ def _suiting(kind: str) -> dict[str, type[CalibrationMethod]]:
 
 def resolve_method(method: MethodChoice, kind: str) -> CalibrationMethod:
     """Turn a name or settings into a method that suits a `kind_of` prediction."""
-    names = _ALIASES | {"conformal": _CONFORMAL[_AS.get(kind, kind)]}
+    if kind == CONFIDENCE and method == "conformal":
+        raise InputError(
+            "To bound the error among the answers that are kept, use eb.selective(..., risk=). "
+            "For each one's chance of being right, leave method= out."
+        )
+    names = _ALIASES | {"conformal": _CONFORMAL.get(_AS.get(kind, kind))}
     if isinstance(method, str | Mapping):
         spec = read_call(method) if isinstance(method, str) else dict(method)
         method = spec | {"name": names.get(spec.get("name", ""), spec.get("name"))}

@@ -26,7 +26,9 @@ class Facts(Settings):
     """
 
     method: dict[str, Any]
-    kind: Literal["numbers", "labels", "pixel numbers", "pixel labels", "token labels"]
+    kind: Literal[
+        "numbers", "labels", "pixel numbers", "pixel labels", "token labels", "confidence scores"
+    ]
     n: int
     sites: tuple[int, ...]
     targets: tuple[str, ...] | None

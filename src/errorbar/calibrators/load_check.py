@@ -9,6 +9,8 @@ import numpy as np
 
 from errorbar._errors import InputError, silenced
 from errorbar.calibrators.base import CalibrationMethod, Given, State
+from errorbar.calibrators.choice import CONFIDENCE
+from errorbar.calibrators.confidence import ranked
 from errorbar.calibrators.facts import Facts
 from errorbar.calibrators.pixels import apply_to_images
 from errorbar.prediction import Bernoulli, Categorical, Normal, Prediction
@@ -37,6 +39,8 @@ def rehearse(method: CalibrationMethod, facts: Facts, state: State) -> None:
     """Apply one target's state."""
     list(map(float, method.parameters(state).values()))
     p, groups = _made_up(facts), facts.groups or ()
+    if facts.kind == CONFIDENCE:
+        p = ranked(np.zeros(ROWS), state["knots"])
     given = Given(np.zeros(ROWS, dtype=np.intp), rng=np.random.default_rng(0), members=(p,))
     with rehearsing():
         if facts.of_sites:

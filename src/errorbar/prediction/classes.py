@@ -305,7 +305,10 @@ class Bernoulli(Discrete):
         logits: Instead of `probs`: log odds.
     """
 
+    _shared = (*Discrete._shared, "_of_answers")
     _classes = read_only(np.arange(2))
+    # Whether a 1 means that an answer is right, so that being sure of a 0 is no reason to keep it.
+    _of_answers = False
 
     def __init__(self, probs: ArrayLike | None = None, *, logits: ArrayLike | None = None) -> None:
         _require_one(probs, logits)

@@ -1,7 +1,7 @@
 """Calibrate each class's probability alone, and then make them sum to 1 again."""
 
 from abc import abstractmethod
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 import numpy as np
 import scipy
@@ -25,6 +25,7 @@ class OneClass(LogitMap):
     Classes with fewer than 20 examples share a map, since one each would mostly fit noise.
     """
 
+    kinds: ClassVar[tuple[str, ...]] = (*LogitMap.kinds, "confidence scores")
     fewest = 10
 
     @property
@@ -107,7 +108,7 @@ class Isotonic(OneClass):
     """
 
     name = "isotonic"
-    kinds = ("numbers", "labels", "pixel labels")
+    kinds = ("numbers", *OneClass.kinds)
     by_rank = True
 
     def fit(self, p: Any, y: Array, given: Given) -> State:
