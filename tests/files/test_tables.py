@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import errorbar as eb
+from errorbar.cli import main
 from errorbar.files import PredictionColumns, output_table
 
 T = forecasts(400, seed=0)
@@ -155,3 +156,15 @@ def test_predictions_are_read_from_every_form_of_table(form):
     assert_allclose(
         pd.read_csv("out.csv").iloc[:, len(T.columns) :][["lower", "upper"]].T, expected
     )
+
+
+def test_a_column_of_weights_weighs_the_scores_and_not_the_verdict(capsys):
+    found = eb.files.evaluate(NORMAL, "past.csv", target="y", weights="sigma", report="r.html")
+    rmse = np.average((T.y - T.mu) ** 2, weights=T.sigma) ** 0.5
+    assert found.scores["rmse"].value == pytest.approx(rmse)
+    assert found.verdict == eb.files.evaluate(NORMAL, "past.csv", target="y").verdict
+    assert "are weighted" in Path("r.html").read_text(encoding="utf-8")
+    main(["evaluate", "past.csv", "--target=y", "--mean=mu", "--std=sigma", "--weights=sigma"])
+    assert str(found) in capsys.readouterr().out
+    with pytest.raises(ValueError, match="weight column 'w' is missing"):
+        eb.files.evaluate(NORMAL, T.assign(w=T.sigma.shift()), target="y", weights="w")

@@ -144,3 +144,23 @@ def test_sets_cover_each_class_in_new_texts():
     assert p.sets(0.8)[y == 1, 1].mean() < 0.7
     # Each calibration set's coverage has a standard deviation near 0.05, and 40 are averaged.
     assert np.mean(covered) == pytest.approx(0.81, abs=0.03)
+
+
+def test_a_paired_test_counts_texts():
+    other, known = eb.Categorical(logits=LOGITS / 2, classes=TAGS), Y >= 0
+    found = eb.paired_test(P, other, named(Y))
+    rows = P[known], other[known], TAGS[Y[known]]
+    assert found == eb.paired_test(*rows, units=known.nonzero()[0]) != eb.paired_test(*rows)
+    assert found.value == pytest.approx(
+        eb.evaluate(P, Y)["nll"].value - eb.evaluate(other, Y)["nll"].value
+    )
+
+
+def test_the_report_speaks_of_texts_and_names_the_worst(tmp_path):
+    p, names = eb.calibrate(P, Y)(P), [f"<b>sentence {i}" for i in range(60)]
+    assert eb.report(p, Y, tmp_path / "r.html", names=names) == eb.verdict(p, Y)
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    words = re.sub(r"<style.*?</style>|<[^>]*>", " ", page, flags=re.DOTALL)
+    assert words.count("&lt;b&gt;sentence") == 4
+    assert "Share of tokens" in words
+    assert not re.search("(?i)image|pixel", words)

@@ -19,6 +19,7 @@ def evaluate(
     report: Path | None = None,
     groups: str | None = None,
     units: str | None = None,
+    weights: str | None = None,
     features: list[str] | None = None,
     names: str | None = None,
     as_json: Json = False,
@@ -34,6 +35,7 @@ def evaluate(
         groups: A column, such as a site, by whose values the scores are broken down.
         units: A column, such as a patient, whose rows are not independent. For a model, the
             default is the --group of fitting, if the table has it.
+        weights: A column that says how much each row counts in the scores, but not in the verdict.
         features: The columns in which to search for poor coverage. By default, all the others.
         names: A column, such as a text or an ID, by which the report shows the worst examples.
     """
@@ -41,7 +43,7 @@ def evaluate(
         refuse_overwriting(report, source, name="report")
     columns: Any = {"groups": groups, "units": units, "features": features, "names": names}
     found = eb.files.evaluate(
-        **truth.arguments(source, data), level=level, report=report, **columns
+        **truth.arguments(source, data), level=level, report=report, weights=weights, **columns
     )
     summary = found.scores.to_dict() | {
         "verdict": asdict(found.verdict),

@@ -56,6 +56,7 @@ def evaluate(
     report: StrPath | None = None,
     groups: str | None = None,
     units: str | None = None,
+    weights: str | None = None,
     features: Names = None,
     names: str | None = None,
     masks: StrPath | None = None,
@@ -81,6 +82,8 @@ def evaluate(
         groups: A column, such as a site, by whose values the scores are broken down.
         units: A column, such as a patient, whose rows are not independent. For a model, the
             default is the `group` of fitting, if the table has it.
+        weights: A column that says how much each row counts in the scores, as in `eb.evaluate`.
+            The verdict and the plots count all rows alike.
         features: The columns in which to search for poor coverage. By default, all the others.
         names: A column, such as a text or an ID, by which the report shows the worst examples.
         masks: For a model of pixels and a folder of images, the folder of their masks or maps.
@@ -91,7 +94,7 @@ def evaluate(
     if report is not None:
         refuse_overwriting(report, data, name="report")
         require_writable(report, HTML_REPORT)
-    predictor = open_model(source, masks, ignore, features=features)
+    predictor = open_model(source, masks, ignore, features=features, weights=weights)
     noun = predictor.record.example if predictor else "row"
     fitted = predictor.record.group if predictor and not units else None
     named = Path(data).resolve().name if isinstance(data, str | os.PathLike) else "the data"
@@ -110,7 +113,7 @@ def evaluate(
 
     found = read_labelled(source, data, target, level, columns)
     given |= {"groups": found._filled(groups, "group"), "units": found._filled(units, "unit")}
-    given["features"] = found.features(features)
+    given |= {"features": found.features(features), "weights": found._filled(weights, "weight")}
     if groups and not units and found.p._units is None:
         _warn_of_small_groups(groups, given["groups"])
     if found.p._index is None:  # Rows keep their numbers, though some may be left out.
@@ -123,6 +126,8 @@ def evaluate(
     title = f"{', '.join(found.p.names or ['Predictions'])} in {named}"
     verdict, scores = review_rows(found.p, found.y, report, title=title, **given)
     notes = found.notes + _unit_notes(fitted, found.p._units, noun)
+    if weights:
+        notes += (f"The scores are weighted by {weights!r}. The verdict counts all rows alike.",)
     flagged = int((found.p.flags != "").sum())
     return Evaluation(verdict, scores, notes, found._unlabelled, flagged, noun)
 

@@ -1,7 +1,7 @@
 """Tell whether two models differ on the same examples."""
 
 import math
-from typing import NamedTuple, final
+from typing import NamedTuple, cast, final
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,10 +11,11 @@ from errorbar._arrays import Array, check_level, check_share, common_index
 from errorbar._errors import InputError
 from errorbar._keywords import explains_keywords
 from errorbar.metrics.evaluation import definitions_of
+from errorbar.metrics.pixels.images import is_pixels, may_be_tokens, read_images
 from errorbar.metrics.sample import Sample, require_prediction, units_of
 from errorbar.metrics.summaries import Mean, Rate, UndefinedError, bootstrap_error
 from errorbar.metrics.terms import pinball_levels
-from errorbar.prediction import Continuous, Prediction
+from errorbar.prediction import Categorical, Continuous, Prediction
 
 
 @final
@@ -59,6 +60,14 @@ def paired_test(
     numbers = isinstance(first, Continuous)
     if first.shape != second.shape or numbers != isinstance(second, Continuous):
         raise InputError(f"{first!r} and {second!r} do not predict the same targets.")
+    common_index(first._index, second=second._row_labels)
+    units = units_of(second, units_of(first, units))
+    if may_be_tokens(first) and (is_pixels(first, y) or is_pixels(second)):
+        texts = list(read_images(first, y, units=units))
+        known = np.stack([text.known for text in texts])
+        y = cast(Categorical, first)._classes[np.stack([text.truth for text in texts])[known]]
+        units = np.repeat([text.labels.get("units", text.position) for text in texts], known.sum(1))
+        first, second = first[known], second[known]
     name = score or ("crps" if numbers else "nll")
     summary, terms, pools, _ = definitions_of(first, [name])[name]
     if not pools and len(first.shape) == 2 and first.shape[1] > 1:
@@ -68,8 +77,6 @@ def paired_test(
             "The pinball scores would be of different levels. Give both as eb.Quantiles with the "
             "same levels, or compare interval_score."
         )
-    common_index(first._index, second=second._row_labels)
-    units = units_of(second, units_of(first, units))
     samples = [Sample.of(p, y, terms, check_level(level), units=units) for p in (first, second)]
     sampling = samples[0].sampling(confidence=check_share(confidence, "confidence"))
     a, b = (sample.flat(*terms) for sample in samples)

@@ -39,10 +39,12 @@ def misses_by_image(pool: Pool, level: float, ax: Axes) -> None:
         trials = np.array(pool.each("pixels"))
         missed = trials - pool.each("covered")
     shares = np.sort(missed[trials > 0] / trials[trials > 0])
-    ax.plot((np.arange(len(shares)) + 0.5) / len(shares), shares, ".", color=BLUE, label="An image")
+    places, (example, _, one) = (np.arange(len(shares)) + 0.5) / len(shares), pool.sites
+    ax.plot(places, shares, ".", color=BLUE, label=one.capitalize())
     ax.axhline(1 - level, color=GREY, linewidth=1, label="Allowed on average")
     what = "Foreground outside the mask" if masks else "Pixels outside their intervals"
-    ax.set(xlabel="Images, from best to worst", ylabel=what, xlim=(0, 1), ylim=(0, None))
+    order = f"{example.title()}s, from best to worst"
+    ax.set(xlabel=order, ylabel=what, xlim=(0, 1), ylim=(0, None))
     percent(ax.xaxis, ax.yaxis)
     legend(ax)
 
@@ -56,8 +58,8 @@ def errors_by_image(pool: Pool, ax: Axes) -> None:
         percent(ax.xaxis, ax.yaxis)
     else:
         expected, found = (np.sqrt(pool.each(k) / sizes) for k in ("variance", "squared_error"))
-    ax.plot(expected, found, ".", color=BLUE, label="An image")
+    ax.plot(expected, found, ".", color=BLUE, label=pool.sites.one.capitalize())
     ax.axline((0, 0), slope=1, color=GREY, linewidth=1, label="As predicted")
-    what = "share of wrong pixels" if pool.classes else "RMSE"
+    what = f"share of wrong {pool.sites.site}s" if pool.classes else "RMSE"
     ax.set(xlabel=f"Predicted {what}", ylabel=f"Observed {what}", xlim=(0, None), ylim=(0, None))
     legend(ax)

@@ -22,7 +22,7 @@ _TITLES = {
 }
 
 
-def of_rows(p: Any, y: Array, scores: Scores, units: Any) -> Table:
+def of_rows(p: Any, y: Array, scores: Scores, **sampling: Any) -> Table:
     """A class's calibration error is that of its probability, against all the other classes."""
     if not isinstance(p, Discrete):
         return Table([], [])
@@ -30,9 +30,7 @@ def of_rows(p: Any, y: Array, scores: Scores, units: Any) -> Table:
     for label in _shown(scores):
         k = p._classes.tolist().index(label)
         with quietly():
-            own = evaluate(
-                Bernoulli(p._probs[:, k]), codes == k, units=units, scores="positive_ece"
-            )
+            own = evaluate(Bernoulli(p._probs[:, k]), codes == k, scores="positive_ece", **sampling)
         chance = f"up to {own.if_calibrated['positive_ece'].high:.1%} by chance"
         more[label] = [Cell(f"{own['positive_ece'].value:.1%}", chance)]
     return _table(scores, "Examples", ["Calibration error"], more)
@@ -45,10 +43,12 @@ def of_pixels(pool: Pool, scores: Scores) -> Table:
     totals = [pool.sums("classes")[:, 0], pool.sums("class_probs")]
     shares, more = np.sum(totals, axis=1) / pool.sizes.sum(), {}
     position = {label: k for k, label in pool.classes.items()}
+    (example, site, _), areas = pool.sites, "miou" in scores
     for label in _shown(scores):
-        more[label] = [_share(scores.get(f"iou_{label}"))]
+        more[label] = [_share(scores.get(f"iou_{label}"))] * areas
         more[label] += [Cell(f"{share:.2%}") for share in shares[:, position[label]]]
-    return _table(scores, "Images", ["IoU", "Share of pixels", "Mean probability"], more)
+    titles = ["IoU"] * areas + [f"Share of {site}s", "Mean probability"]
+    return _table(scores, f"{example.title()}s", titles, more)
 
 
 def _shown(scores: Scores) -> list[Any]:

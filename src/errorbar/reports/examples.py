@@ -16,6 +16,7 @@ from errorbar.metrics.pixels.totals import Totals
 from errorbar.metrics.sample import Sample
 from errorbar.plots.pixels import Panel, backdrop_of, draw_panels, panels, photo, size_of
 from errorbar.prediction import Discrete, UnanswerableError, centre_of
+from errorbar.prediction.sites import PIXELS
 from errorbar.reports.pictures import Picture, quietly, render, thumbnail
 
 _WORST_MAPS, _WORST_ROWS, _SIDE, _SMALL_SIDE = 4, 8, 384, 192
@@ -33,25 +34,32 @@ class _Case(NamedTuple):
 @final
 @dataclass
 class Gallery:
-    """Keeps small copies of the worst images of a stream, and of the first as an ordinary one."""
+    """Keeps small copies of the worst images of a stream, and of the first as an ordinary one.
+
+    Of texts it keeps only the names and captions.
+    """
 
     level: float
     _first: _Case | None = None
     _worst: list[_Case] = field(default_factory=list)
 
     def add(self, image: Image, totals: Totals) -> None:
-        name, backdrop = str(image.labels.get("names", f"Image {image.position}")), None
+        sites, backdrop = image.p._sites, None
+        name = str(image.labels.get("names", f"{sites.example.title()} {image.position}"))
         if "images" in image.labels:
             where = f"Entry {image.position} of images"
             backdrop = backdrop_of(image.labels["images"], image.p.shape[1:], where)
         if not totals.values["pixels"]:
             return
-        badness, caption = _judged(totals.values)
+        badness, caption = _judged(totals.values, sites.site)
         if len(self._worst) == _WORST_MAPS and badness <= self._worst[-1].badness:
             return
-        found = panels(image.p, image.truth, image.known, backdrop, self.level, _SIDE)
-        case = _Case(badness, name, caption, found)
-        self._first = self._first or case
+        case = _Case(badness, name[:_LONGEST_NAME], caption, [])
+        if sites == PIXELS:
+            case.panels.extend(
+                panels(image.p, image.truth, image.known, backdrop, self.level, _SIDE)
+            )
+            self._first = self._first or case
         ranked = sorted([*self._worst, case], key=lambda case: case.badness, reverse=True)
         self._worst = ranked[:_WORST_MAPS]
 
@@ -61,15 +69,16 @@ class Gallery:
             caption = f"The first image, for comparison. {self._first.caption}"
             cases.append(self._first._replace(caption=caption))
         for case in cases:
-            source = render(partial(draw_panels, case.panels), size_of(case.panels), "png")
+            draw = partial(draw_panels, case.panels)
+            source = render(draw, size_of(case.panels), "png") if case.panels else ""
             yield Picture(case.name, case.caption, source)
 
 
-def _judged(sums: dict[str, Any]) -> tuple[tuple[float, ...], str]:
+def _judged(sums: dict[str, Any], site: str) -> tuple[tuple[float, ...], str]:
     """Rank by what the mask or the intervals miss, and then by the error."""
     if "correct" in sums:
         error = 1 - sums["correct"] / sums["pixels"]
-        caption = f"{error:.1%} of its pixels get the wrong label."
+        caption = f"{error:.1%} of its {site}s get the wrong label."
         if "mask" not in sums or not sums["mask"][0]:
             return (0, error), caption
         missed = sums["mask"][1] / sums["mask"][0]

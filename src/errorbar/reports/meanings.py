@@ -3,8 +3,8 @@
 SECTIONS = {
     "Calibration": {
         "coverage": "Share of true values inside the {level} interval or set",
-        "risk": "Mean share of an image's pixels, or for a mask of its foreground, that is missed",
-        "set_risk": "Mean share of an image's pixels whose {level} set lacks the true class",
+        "risk": "Mean share of {one}'s {example}s, or for a mask its foreground, that is missed",
+        "set_risk": "Mean share of {one}'s {example}s whose {level} set lacks the true class",
         "stratified_coverage": "The lowest coverage among sets of similar size",
         "mace": "Mean gap between the level and the observed coverage, over all levels",
         "rmsce": "The same gap, as a root mean square",
@@ -37,7 +37,7 @@ SECTIONS = {
     "Sharpness, and ranking of errors": {
         "width": "Mean width of the {level} interval",
         "set_size": "Mean number of labels in the {level} set",
-        "mask_size": "Share of all pixels that lie in the {level} mask",
+        "mask_size": "Share of all {example}s that lie in the {level} mask",
         "sharpness": "Typical predicted standard deviation",
         "std_variation": "How much that varies between examples, relative to its mean",
         "error_correlation": "Correlation of the size of errors with uncertainty",

@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any, NamedTuple, final
 
 from errorbar import plots
-from errorbar._errors import count
 from errorbar._files import StrPath
 from errorbar.metrics import Scores, Verdict
 from errorbar.metrics.pixels.pool import Pool
 from errorbar.metrics.scores import BY_GROUP, spell
 from errorbar.plots import pooled
 from errorbar.prediction import Continuous, UnanswerableError
+from errorbar.prediction.sites import PIXELS
 from errorbar.reports.meanings import SECTIONS
 from errorbar.reports.page import Cell, Row, Table, cell_of, write_page
 from errorbar.reports.pictures import Picture, picture
@@ -38,10 +38,9 @@ def write_report(
     path: StrPath, verdict: Verdict, scores: Scores, targets: list[Target], **words: Any
 ) -> None:
     """`words` are its `title`, the `guarantee`, and whether it is `by_unit`."""
-    size = count(scores.n, "example")
-    if scores.pixels:
-        size = f"{count(scores.n, 'image')} with {scores.pixels}"
-    words |= {"size": size, "pixels": scores.pixels is not None, "level": _level(scores)}
+    sites = scores._sites
+    words |= {"size": scores._size, "sites": sites, "pixels": sites == PIXELS}
+    words |= {"level": _level(scores)}
     parts = [(one, _sections(one.scores), _groups(one)) for one in targets]
     write_page(path, "prediction.html", verdict=verdict, targets=parts, **words)
 
@@ -80,7 +79,8 @@ def row_pictures(p: Any, y: Any, level: float, groups: Any, units: Any) -> list[
 
 
 def pixel_pictures(pool: Pool, level: float) -> list[Picture]:
-    """Return every figure that the totals of some images can answer."""
+    """Return every figure that the totals of some images or texts can answer."""
+    noun = pool.sites.example
 
     def wanted() -> Iterator[tuple[Any, str, str]]:
         if pool.classes:
@@ -90,10 +90,10 @@ def pixel_pictures(pool: Pool, level: float) -> list[Picture]:
             caption = f"{_CURVE}Below the diagonal they are too narrow, and above it too wide."
             yield pooled.calibration_curve, "Calibration curve", caption
         if not pool.classes or (pool.has("mask") and pool.sums("mask")[:, 0].any()):
-            caption = "The level is meant to hold on average over images. One image may miss more."
-            yield partial(pooled.misses_by_image, level=level), "Misses by image", caption
-        caption = "An image far above the grey line had more error than the model predicted."
-        yield pooled.errors_by_image, "Error against uncertainty, by image", caption
+            caption = f"The level is meant to hold on average. One {noun} may miss more."
+            yield partial(pooled.misses_by_image, level=level), f"Misses by {noun}", caption
+        caption = f"Any {noun} far above the grey line had more error than the model predicted."
+        yield pooled.errors_by_image, f"Error against uncertainty, by {noun}", caption
 
     return list(_answerable(wanted(), pool))
 
@@ -109,7 +109,9 @@ def _level(scores: Scores) -> str:
 
 
 def _sections(scores: Scores) -> dict[str, Table]:
-    words = {"level": _level(scores), "example": "pixel" if scores.pixels else "example"}
+    words = {"level": _level(scores), "example": "example"}
+    if sites := scores._sites:
+        words |= {"example": sites.site, "one": sites.one}
 
     def row(name: str, meaning: str) -> Row:
         if reference := scores.if_calibrated.get(name):
@@ -131,5 +133,6 @@ def _groups(target: Target) -> Table:
         if label in largest:
             cells = [cell_of(part[name]) if name in part else Cell() for name in names]
             rows.append(Row(str(label), [Cell(f"{part.n:,}"), *cells]))
-    header = ["Group", "Images" if target.scores.pixels else "Examples", *names]
+    sites = target.scores._sites
+    header = ["Group", f"{sites.example.title()}s" if sites else "Examples", *names]
     return Table(header, rows, len(groups) - len(rows))

@@ -42,7 +42,7 @@ def report(
     """
     require_writable(path, HTML_REPORT)
     shared: Any = {"groups": groups, "units": units, "images": images, "names": names}
-    if is_pixels(p):
+    if is_pixels(p, y):
         refuse_features(features)
         return review_pixels(p, y, path, level=level, title=title, ignore=ignore, **shared)[0]
     require_prediction(p, "report")
@@ -94,14 +94,15 @@ def review_rows(
     features: Any,
     groups: Any,
     units: Any,
+    weights: Any = None,
     images: Any = None,
     names: Any = None,
 ) -> tuple[Verdict, Scores]:
-    """Judge, score and perhaps write a report."""
+    """Judge, score and perhaps write a report. Only the scores use the `weights`."""
     index = common_index(p._index, y=y, images=images, names=names)
     units = getattr(p, "_units", None) if units is None else units
     found = verdict(p, y, level=level, features=features, groups=groups, units=units)
-    scores = evaluate(p, y, level=level, groups=groups, units=units)
+    scores = evaluate(p, y, level=level, groups=groups, units=units, weights=weights)
     if path is None:
         return found, scores
 
@@ -116,13 +117,13 @@ def review_rows(
             {label: _of_target(group, number) for label, group in scores.groups.items()},
             prediction.row_pictures(part, truth, level, groups, units),
             list(examples.worst_examples(part, truth, level, images, names)),
-            classes.of_rows(part, truth, _of_target(scores, number), units),
+            classes.of_rows(part, truth, _of_target(scores, number), units=units, weights=weights),
         )
         for number, (name, (part, truth)) in enumerate(split_targets(p, y).items())
     ]
     title = title or ", ".join(p.names or ()) or "Predictions"
     words = {"title": title, "guarantee": p.guarantee, "by_unit": units is not None}
-    prediction.write_report(path, found, scores, targets, **words)
+    prediction.write_report(path, found, scores, targets, weighted=weights is not None, **words)
     return found, scores
 
 
