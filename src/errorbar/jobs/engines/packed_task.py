@@ -4,6 +4,7 @@ import gc
 import pickle
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import cache
 from typing import Any, NamedTuple, Self, final
 
 import cloudpickle
@@ -16,6 +17,8 @@ from errorbar.jobs.store import Store
 CACHE_SIZE = 4
 # The shared data that this worker has loaded. That which is unused for longest comes first.
 _cache: dict[str, Any] = {}
+# loky collects garbage between tasks, which need not search torch.
+_freeze_once = cache(gc.freeze)
 
 
 @final
@@ -41,8 +44,7 @@ class PackedTask(NamedTuple):
             task = pickle.loads(self.pickled)
         except Exception as error:
             return f"The worker could not load the job or its data. {type(error).__name__}: {error}"
-        if not gc.get_freeze_count():
-            gc.freeze()  # loky collects garbage between tasks, which need not search torch.
+        _freeze_once()
         with (
             # The environment alone ensures one thread, but libraries may lower a larger number.
             using_threads(threads) if threads > 1 else nullcontext(),
