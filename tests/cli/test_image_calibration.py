@@ -48,7 +48,7 @@ def home(tmp_path_factory):
 def _at_home(home, monkeypatch):
     monkeypatch.chdir(home)
     monkeypatch.setattr(prediction, "_answerable", lambda *_: ())
-    monkeypatch.setattr(examples, "render", lambda *_: "")
+    monkeypatch.setattr(examples, "render", lambda *_: "data:,")
 
 
 def test_a_calibrated_model_writes_the_guaranteed_masks(run, tmp_path):

@@ -161,6 +161,6 @@ def test_the_report_speaks_of_texts_and_names_the_worst(tmp_path):
     assert eb.report(p, Y, tmp_path / "r.html", names=names) == eb.verdict(p, Y)
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     words = re.sub(r"<style.*?</style>|<[^>]*>", " ", page, flags=re.DOTALL)
-    assert words.count("&lt;b&gt;sentence") == 4
+    assert words.count("&lt;b&gt;sentence") == 8
     assert "Share of tokens" in words
     assert not re.search("(?i)image|pixel", words)

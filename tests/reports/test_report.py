@@ -166,3 +166,20 @@ def test_of_many_classes_the_least_covered_are_listed(tmp_path):
     assert (len(rows), next(iter(rows))) == (50, "57")
     assert rows["57"]["Coverage"].startswith("Low: 0.0%")
     assert "Classes not shown: 10." in Page(tmp_path / "r.html").text
+
+
+def test_a_report_of_tokens_counts_texts_and_shows_their_wrong_tokens(tmp_path):
+    y = np.random.default_rng(0).integers(3, size=(30, 4))
+    probs = 0.1 + 0.7 * np.eye(3)[y]
+    y[7], probs[7] = [0, 1, 2, -100], [[0.8, 0.1, 0.1], [0.02, 0.08, 0.9], *[[0.1, 0.1, 0.8]] * 2]
+    p, path = eb.Categorical(probs, classes=["LOC", "PER", "O"]), tmp_path / "r.html"
+    caption = "Wrong labels: 1 of 3 tokens. {}: labelled PER (8.0%); predicted O (90.0%)."
+    eb.report(p, y, path)
+    assert worst(path)[0] == ("Text 7", caption.format("Token 1"))
+    eb.report(p, y, path, names=[["In", TAG, "we", "trust"]] * 30)
+    assert worst(path)[0] == (f"In {TAG} we trust", caption.format(f"“{TAG}”"))
+    page, known = Page(path), y != -100
+    assert "30 texts with 119 tokens" in page.text
+    assert not re.search("pixel|image", page.text.partition("Predictions ·")[2], re.IGNORECASE)
+    recall = recall_score(y[known], probs.argmax(2)[known], average=None)[1]
+    assert class_table(path)["PER"]["Recall"].startswith(f"{recall:.1%}")

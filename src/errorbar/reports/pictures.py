@@ -29,7 +29,7 @@ _STYLE: Any = {
 class Picture(NamedTuple):
     title: str
     caption: str
-    source: str
+    source: str = ""
 
 
 def picture(

@@ -13,6 +13,7 @@ from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, 
 from errorbar.metrics.pixels.verdict import judge_images, new_tally
 from errorbar.metrics.sample import require_prediction
 from errorbar.metrics.verdicts import refuse_features, split_targets
+from errorbar.prediction.sites import TOKENS
 
 
 @explains_keywords()
@@ -38,12 +39,13 @@ def report(
         images: The pixels of each example, with any bands first or last, to show the worst. With a
             prediction of pixels it may be a stream, which is read once in step with `p` and `y`.
         names: What to call each example among the worst, such as its text or the name of its
-            file. By default, the index of `p` or of `y`.
+            file. By default, the index of `p` or of `y`. For tokens, it may be a list of them.
     """
     require_writable(path, HTML_REPORT)
     shared: Any = {"groups": groups, "units": units, "images": images, "names": names}
     if is_pixels(p, y):
         refuse_features(features)
+        shared["names"] = getattr(p, "_index", None) if names is None else names
         return review_pixels(p, y, path, level=level, title=title, ignore=ignore, **shared)[0]
     require_prediction(p, "report")
     refuse_ignore(ignore)
@@ -61,17 +63,17 @@ def review_pixels(
     **alongside: Any,
 ) -> tuple[Verdict, Scores]:
     """Judge, score and perhaps write a report, in one pass. `alongside` is for `read_images`."""
-    tally, gallery = new_tally(level), None
-    if path is not None:
-        from errorbar.reports.examples import Gallery
-
-        gallery = Gallery(level)
+    tally = new_tally(level)
+    gallery: Any = None
     for image in read_images(p, y, ignore, **alongside):
         totals = tally.add(image)
-        if gallery:
+        if path is not None:
+            from errorbar.reports.examples import Gallery, WorstTexts
+
+            gallery = gallery or (WorstTexts() if image.p._sites == TOKENS else Gallery(level))
             gallery.add(image, totals)
     found, scores = judge_images(tally), tally.scores()
-    if path is not None and gallery and tally.kind:
+    if path is not None and tally.kind:
         from errorbar.reports import classes, prediction
 
         pool, worst = tally.pool(), list(gallery.pictures())
