@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, final
 
-import numpy as np
 import pandas as pd
 
 from errorbar._arrays import check_share
@@ -217,10 +216,10 @@ def write_scores(
     rate, caveat = own_rate if given is None else given, loaded._history.caveat
     only_scores = given is None and caveat and not len(loaded.held_out_scores)
     if not only_scores:
-        loaded._reading(np.zeros(0), warn_of=False).flag(**{kind: rate})  # To fail before the pass.
+        loaded._require_threshold(**{kind: rate})
 
     examples, table = read(path)
-    found = loaded._read(examples, whole=True, labelled=False)
+    found = loaded._read(loaded._reader.open(examples), logits=True)
     if not len(found.scores):
         raise InputError(f"{data} holds no examples.")
     if caveat:

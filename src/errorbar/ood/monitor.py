@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, final
 import numpy as np
 
 from errorbar._arrays import Array, Floats, read_only
-from errorbar._errors import InputError, count, option, warn
+from errorbar._errors import InputError, count, option, silenced, warn
 from errorbar._files import StrPath
 from errorbar._settings import Settings
+from errorbar.data.source import Batches
 from errorbar.ood import thresholds
 from errorbar.ood.detectors.base import Detector
 from errorbar.ood.detectors.combined import Combined
@@ -156,15 +157,15 @@ class Monitor:
 
     def score(self, x: Any) -> Floats:
         """Return a number for each example, which is higher for more unusual ones."""
-        return self._read(x, whole=False).scores
+        return self._read(self._reader.open(x)).scores
 
     def p_value(self, x: Any) -> Floats:
         """Return the share of normal examples that score at least as high, counting this one.
 
         For a new normal example, the chance of a p-value of at most a is at most a.
         """
-        self._reading(np.zeros(0), warn_of=False).p_values  # noqa: B018, to fail before the pass.
-        return self._read(x, whole=False).p_values
+        self._require_threshold()
+        return self._read(self._reader.open(x)).p_values
 
     def flag(
         self,
@@ -186,22 +187,18 @@ class Monitor:
                 average. A flag then depends on the rest of the batch.
             confidence: Keep `false_alarm_rate` for this share of held-out sets.
         """
-        rates = {
-            "false_alarm_rate": false_alarm_rate,
-            "false_discovery_rate": false_discovery_rate,
-            "confidence": confidence,
-        }
-        self._reading(np.zeros(0), warn_of=False).flag(**rates)  # To fail before the pass.
-        return self._read(x, whole=False).flag(**rates)
+        rates = {"false_discovery_rate": false_discovery_rate, "confidence": confidence}
+        self._require_threshold(false_alarm_rate=false_alarm_rate, **rates)
+        return self._read(self._reader.open(x)).flag(false_alarm_rate, **rates)
 
     def shift_test(self, x: Any) -> ShiftTest:
         """Test whether a whole batch is unlike the normal examples, even if no single one is."""
-        self._reading(np.zeros(0), warn_of=False).p_values  # noqa: B018, to fail before the pass.
-        return self._read(x, whole=False).shift_test()
+        self._require_threshold()
+        return self._read(self._reader.open(x)).shift_test()
 
     def read(self, x: Any) -> Reading:
         """Return all of the above, and the logits and labels, from one pass."""
-        return self._read(x, whole=True)
+        return self._read(self._reader.open(x, labelled=True), logits=True)
 
     def save(self, path: StrPath) -> None:
         """Write one file, which holds no code and not the network."""
@@ -214,34 +211,30 @@ class Monitor:
             return None
         return own["spectrum"], len(own["spectrum"]) - own["residual"].shape[1]
 
-    def _read(self, x: Any, *, whole: bool, labelled: bool = True) -> Reading:
-        data = self._reader.open(x, labelled=whole and labelled)
-        title = "Scoring" * ((data.size or 0) > 1000)
-        classes = self._reader.classes * whole
-        scores, logits, labels = [np.zeros(0)], [np.zeros((0, classes))], []
+    @property
+    def _blank(self) -> Reading:
+        return Reading(np.zeros(0), None, None, None, self._calibration, self._history.caveat)
+
+    def _require_threshold(self, **rates: float | None) -> None:
+        """Fail before the pass."""
+        with silenced():
+            _ = self._blank.flag(**rates) if rates else self._blank.p_values
+
+    def _read(self, data: Batches, *, logits: bool = False) -> Reading:
+        title, classes = "Scoring" * ((data.size or 0) > 1000), self._reader.classes * logits
+        scores, outputs, labels = [np.zeros(0)], [np.zeros((0, classes))], []
         for rows in self._reader.read(data, columns_for([self._fitted.plan]), title):
             scores.append(self._fitted.score(rows))
-            logits += [rows.logits] if classes else []
+            outputs += [rows.logits] if classes else []
             labels += [rows.labels] if LABELS in rows._columns else []
-        found = self._reading(
-            np.concatenate(scores),
-            np.concatenate(logits) if classes else None,
-            np.concatenate(labels) if labels else None,
-            data.names,
+        return replace(
+            self._blank,
+            scores=np.concatenate(scores),
+            logits=np.concatenate(outputs) if classes else None,
+            labels=np.concatenate(labels) if labels else None,
+            names=data.names,
+            _index=None if data.names else data.index,
         )
-        return found if data.names else replace(found, _index=data.index)
-
-    def _reading(
-        self,
-        scores: Floats,
-        logits: Floats | None = None,
-        labels: Array | None = None,
-        names: Sequence[str] | None = None,
-        *,
-        warn_of: bool = True,
-    ) -> Reading:
-        caveat = self._history.caveat * (warn_of or not len(self._calibration))
-        return Reading(scores, logits, labels, names, self._calibration, caveat)
 
     @property
     def _sizes(self) -> str:

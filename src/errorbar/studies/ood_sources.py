@@ -166,7 +166,8 @@ def _with_files(net: Any, examples: Any, *, labelled: bool) -> Any:
     ):
         record, source = predictor_of(net).record, predictor_of(net).open(x, target)
         files = paths_of(source, getattr(record.inputs, "column", None))
-        labels = labels_in(record, source, labelled=labelled and net.task == "classification")
+        labelled &= net.task == "classification"
+        labels = labels_in(record, source, len(files), labelled=labelled)
     else:
         return examples
     files = [Path(file).absolute() for file in files]

@@ -57,6 +57,7 @@ class ImageSet:
         threads: Whether `load` may run in several at once.
         workers: How many processes the user's loader would use.
         load_colours: As `load`, but masks give their colours even if they are grey or indexed.
+        paths: Its files, if it was opened from just those.
     """
 
     size: int
@@ -64,6 +65,7 @@ class ImageSet:
     threads: bool = False
     workers: int = 0
     load_colours: Callable[[int], Picture] | None = None
+    paths: Sequence[Path] = ()
 
     def __len__(self) -> int:
         return self.size
@@ -77,12 +79,11 @@ class ImageSet:
     def __add__(self, other: Self) -> Self:
         load = partial(_from_either, self, other)
         colours = partial(_from_either, self.in_colour(), other.in_colour())
-        size = len(self) + len(other)
-        return replace(self, size=size, load=load, threads=False, load_colours=colours)
+        return type(self)(len(self) + len(other), load, False, self.workers, colours)
 
     def take(self, rows: Sequence[int]) -> Self:
         load, colours = (partial(_among, one, rows) for one in (self, self.in_colour()))
-        return replace(self, size=len(rows), load=load, load_colours=colours)
+        return type(self)(len(rows), load, self.threads, self.workers, colours)
 
     @property
     def changes(self) -> bool:
@@ -124,7 +125,7 @@ def of_files(
         pixels, missing = files.read_scene(paths[index])
         return Picture(str(paths[index]), pixels, decoded=True, missing=missing)
 
-    images = ImageSet(len(paths), load, threads=True)
+    images = ImageSet(len(paths), load, threads=True, paths=paths)
     return images if maps is None else with_files(images, maps, masks=masks)
 
 

@@ -1,24 +1,21 @@
 """Read data for a monitor just as its model does, so that the network gets the same numbers."""
 
+from contextlib import suppress
 from itertools import chain
 from typing import Any, final
 
 import numpy as np
 import pandas as pd
 
-from errorbar._arrays import Array, Floats, refuse, row_blocks, to_numpy
+from errorbar._arrays import Array, Floats, refuse, to_numpy
 from errorbar._errors import InputError, count, listing
 from errorbar.data.encoder import Encoder
-from errorbar.data.images.opening import paths_of
 from errorbar.data.source import Batches, Pairs, Source
-from errorbar.data.sources.arrays import batch_size_for
 from errorbar.data.sources.files import FileSource
 from errorbar.data.sources.opening import parts_of
 from errorbar.data.sources.tables import TableSource
-from errorbar.data.tables import Table, find_column, read_labels, warn_of_skipped_rows
-from errorbar.data.tables.table import match_column
-from errorbar.model.monitoring.monitor import Ready
-from errorbar.model.predicting.truth import as_classes, folder_labels
+from errorbar.data.tables import warn_of_skipped_rows
+from errorbar.model.predicting.truth import in_own_classes, truth_in
 from errorbar.model.predictor import Predictor
 from errorbar.model.record import Record
 
@@ -32,11 +29,8 @@ class Batch(dict[str, Array]):
         self.seen = seen
 
 
-def feed(predictor: Predictor, x: Any, y: Any, *, labelled: bool, size: int | None) -> Batches:
+def feed(predictor: Predictor, x: Any, y: Any, size: int, *, labelled: bool) -> Batches:
     """Open `x`, or `(x, y)`. Only a classifier's targets are passed on."""
-    size = size or batch_size_for(np.empty((0, *predictor.record.inputs.shape)))
-    if isinstance(x, Ready):
-        return Batches((Batch(x.x[rows]), None) for rows in row_blocks(len(x.x), cells=size))
     source, labelled = predictor.open(x, y), labelled and bool(predictor.record.classes)
     if not source.streams:
         return _at_hand(predictor, source, size, labelled=labelled)
@@ -46,16 +40,12 @@ def feed(predictor: Predictor, x: Any, y: Any, *, labelled: bool, size: int | No
 
 
 def _at_hand(predictor: Predictor, source: Source, size: int, *, labelled: bool) -> Batches:
-    record, fingerprints, names = predictor.record, predictor.fingerprints, None
-    if isinstance(source, TableSource) and not isinstance(source.x, Table):
+    record, fingerprints = predictor.record, predictor.fingerprints
+    if isinstance(source, TableSource) and source.table is not source.x:
         warn_of_skipped_rows(source.table)
     encoder: Encoder = record.inputs
-    labels, values = labels_in(record, source, labelled=labelled), encoder.read(source)
-    labels = _checked(record, labels, len(values), labelled=labelled)
-    if isinstance(source, FileSource):
-        names = source.names
-    elif record.example == "image":
-        names = [*map(str, paths_of(source, getattr(record.inputs, "column", None)))] or None
+    values = encoder.read(source)
+    labels = labels_in(record, source, len(values), labelled=labelled)
 
     def pairs() -> Pairs:
         done = 0
@@ -66,46 +56,24 @@ def _at_hand(predictor: Predictor, source: Source, size: int, *, labelled: bool)
             seen = np.column_stack([fingerprints.learnt(keys), sure])  # As `Extractor.seen`.
             yield Batch(x, seen), None if labels is None else labels[rows]
 
+    paths = [*map(str, getattr(values, "paths", ()))] or None
+    names = source.names if isinstance(source, FileSource) else paths
     return Batches(pairs(), len(values), labels, names, index=source.index)
 
 
-def labels_in(record: Record, source: Source, *, labelled: bool) -> Any:
+def labels_in(record: Record, source: Source, size: int, *, labelled: bool) -> Array | None:
     """Labels that a table or a folder brings along are used if all are the model's classes."""
-    own: Any = None
-    if isinstance(source, TableSource) and (source.y is None or source.target_names):
-        table, options = source.table, source.needs.columns
-        found = [find_column(table, name, role="target") for name in source.target_names]
-        if len(found) > 1 and labelled:
-            raise InputError(f"This model has one target, but got {listing(found)}. Name one.")
-        name = found[0] if found else record.names and match_column(table, record.names[0])
-        own = read_labels(table, name, record.classes, options) if name and labelled else None
-        if found:
-            return own
-    elif isinstance(source.y, str):
-        raise InputError(
-            f"The target {source.y!r} names a column, but x is not a table. Leave it out."
-        )
-    elif source.y is not None:
-        return as_classes(record, source.y, source.label_names) if source.label_names else source.y
-    elif isinstance(source, FileSource) and source.folder and labelled:
-        own = folder_labels(record, (name.partition("/")[0] for name in source.names))
-    return None if own is None or _as_classes(record, own)[1].any() else own
+    if source.y is not None:
+        return _labels(record, source, size, labelled=labelled)
+    with suppress(InputError):
+        return _labels(record, source, size, labelled=True) if labelled else None
+    return None
 
 
-def _as_classes(record: Record, y: Array) -> tuple[Array, Array]:
-    """Return the labels as the model spells them, and a mask of those that it does not know."""
-    classes = record.classes
-    known = {str(label): label for label in classes} | {label: label for label in classes}
-    labels = y.ravel().tolist()
-    unknown = np.array([label not in known for label in labels], dtype=bool)
-    return np.array([known.get(label, label) for label in labels], dtype=object), unknown
-
-
-def _checked(record: Record, y: Any, size: int, *, labelled: bool) -> Array | None:
-    if y is None:
-        return None
-    y = to_numpy(y, "y")
-    if y.shape[:1] != (size,) or (labelled and y.size != size):
+def _labels(record: Record, source: Source, size: int, *, labelled: bool) -> Array | None:
+    if not (y := to_numpy(truth_in(record, source), "y")).ndim:
+        raise InputError(f"The target {y.item()!r} is no column of a table. Leave it out.")
+    if len(y) != size or (labelled and y.size != size):
         raise InputError(
             f"x has {count(size, record.example)}, but y has shape {y.shape}. "
             "Give one target for each, or leave y out."
@@ -113,10 +81,10 @@ def _checked(record: Record, y: Any, size: int, *, labelled: bool) -> Array | No
     if not labelled:
         return None
     refuse(pd.isna(y), "The target", "missing label", "Fill them in, or leave the target out.")
-    labels, unknown = _as_classes(record, y)
-    if unknown.any():
+    labels = in_own_classes(record, y, source).ravel()
+    if unknown := [label for label in pd.unique(labels) if label not in record.classes]:
         raise InputError(
-            f"The target has the labels {listing(pd.unique(labels[unknown]))}, but the model's "
-            f"classes are {listing(record.classes)}. Correct them, or leave the target out."
+            f"The target has the labels {listing(unknown)}, but the model's classes are "
+            f"{listing(record.classes)}. Correct them, or leave the target out."
         )
     return labels

@@ -11,10 +11,11 @@ import torch
 from scipy import special
 from torch import nn
 
-from errorbar._arrays import Array, Floats
+from errorbar._arrays import Array, Floats, row_blocks
 from errorbar._errors import InputError
 from errorbar.data.inputs import ColumnInputs
 from errorbar.data.source import Batches
+from errorbar.data.sources.arrays import batch_size_for
 from errorbar.inference.method import METHODS
 from errorbar.model.monitoring.batches import Batch, feed
 from errorbar.model.predictor import Predictor
@@ -49,17 +50,21 @@ class ModelExtractor(Extractor):
                 "An errorbar model prepares its own inputs. Give it no preprocessing, and no "
                 "settings for images."
             )
-        self._predictor, self._batch_size = predictor, network.batch_size
+        self._predictor = predictor
+        self._batch_size = network.batch_size or batch_size_for(np.empty((0, *record.inputs.shape)))
         self._on_inputs = isinstance(record.inputs, ColumnInputs) and network.head_layer is None
         self._ends_in_features = METHODS.resolve(record.method).core.replaces_last_layer
         self.task = "classification" if record.targets.task == "classification" else "regression"
         self.classes, self.input_std = record.classes, getattr(record.inputs, "std", (1.0,))
 
     def open(self, x: Any, y: Any, *, labelled: bool) -> Batches:
-        return feed(self._predictor, x, y, labelled=labelled, size=self._batch_size)
+        return feed(self._predictor, x, y, self._batch_size, labelled=labelled)
 
-    def prepare(self, x: Batch) -> Inputs:
-        return x
+    def encoded(self, x: Array) -> Batches:
+        """Cut inputs that the model has encoded already."""
+        return Batches(
+            (Batch(x[rows]), None) for rows in row_blocks(len(x), cells=self._batch_size)
+        )
 
     def seen(self, inputs: Inputs) -> Floats | None:
         return inputs.seen if isinstance(inputs, Batch) else None

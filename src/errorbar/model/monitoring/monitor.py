@@ -2,23 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, final
+from typing import TYPE_CHECKING, Any, Self, final
 
 import numpy as np
 
 from errorbar._arrays import Array, check_share
-from errorbar._errors import InputError
+from errorbar._errors import InputError, silenced
 from errorbar.data.inputs import add_reason
 
 if TYPE_CHECKING:
     from errorbar.ood import Monitor
-
-
-@final
-class Ready(NamedTuple):
-    """Inputs that are encoded already."""
-
-    x: Array
 
 
 @final
@@ -44,15 +37,15 @@ class ModelMonitor:
                 "eb.ood.fit(model, x)."
             )
         rate = check_share(rate, "false_alarm_rate")
-        monitor._reading(np.zeros(0)).flag(rate)  # To fail now, and not at the first prediction.
+        monitor._blank.flag(rate)  # To fail now, and not at the first prediction.
         return cls(monitor, rate)
 
     def marked(self, x: Array, flags: Iterable[str]) -> Array:
         """Add its reason to the flags of those encoded inputs that are unusual."""
-        from errorbar.ood.thresholds import cutoff, p_values
-
-        normal, marked = self.monitor.held_out_scores, np.array(list(flags), dtype=object)
-        unusual = p_values(normal, self.monitor.score(Ready(x))) <= cutoff(len(normal), self.rate)
+        extractor: Any = self.monitor._reader.extractor
+        marked = np.array(list(flags), dtype=object)
+        with silenced():  # `with_monitor` has warned.
+            unusual = self.monitor._read(extractor.encoded(x)).flag(self.rate)
         reason = f"more unusual than {100 - 100 * self.rate:g}% of normal examples"
         add_reason(marked, unusual, reason)
         return marked

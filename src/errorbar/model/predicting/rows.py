@@ -14,7 +14,7 @@ from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables.table import match_column
 from errorbar.model.predicting.encoded import examples_at_once, predict_block
 from errorbar.model.predicting.shifts import nested_units, unit_hashes
-from errorbar.model.predicting.truth import as_classes, names_columns, truth_in
+from errorbar.model.predicting.truth import in_own_classes, names_columns, truth_in
 from errorbar.model.predictor import Predictor
 from errorbar.prediction import Prediction, annotate, concatenate
 from errorbar.prediction.random_effects import random_effects
@@ -79,7 +79,7 @@ def with_truth(
     if not ps:
         raise InputError("x must give batches of (inputs, targets), but it gave none.")
     y = ys[0] if len(ys) == 1 else np.concatenate(ys)
-    y = as_classes(predictor.record, y, source.label_names)
+    y = in_own_classes(predictor.record, y, source)
     return concatenate(ps), y, None if groups is None else np.concatenate(labels)
 
 

@@ -12,7 +12,7 @@ from errorbar.data.sources.opening import collected
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables import Columns, Table, read_table
 from errorbar.model.predicting.rows import predict_rows
-from errorbar.model.predicting.truth import as_classes, names_columns, target_columns, truth_in
+from errorbar.model.predicting.truth import in_own_classes, names_columns, target_columns, truth_in
 from errorbar.model.predictor import Predictor
 from errorbar.prediction import Prediction
 
@@ -32,7 +32,7 @@ def predict_labelled(
 ) -> tuple[Table, list[str], Prediction, Array]:
     """Return that table, its columns that are no features, the prediction and the true values."""
     source, record = collected(source), predictor.record
-    y = as_classes(record, truth_in(record, source), source.label_names)
+    y = in_own_classes(record, truth_in(record, source), source)
     p = predict_rows(predictor, source)
     table, y = _table_of(predictor, source, range(len(p))), np.asarray(y).reshape(len(p), -1)
     if not isinstance(source, TableSource):

@@ -1,14 +1,14 @@
 """Read the true values for a model's predictions of rows or whole images."""
 
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from errorbar._arrays import Array, to_numpy
+from errorbar._arrays import to_numpy
 from errorbar._errors import InputError, count, option
 from errorbar.data.image_files import class_folders
+from errorbar.data.labels import as_classes
 from errorbar.data.source import Source
 from errorbar.data.sources.files import FileSource
 from errorbar.data.sources.tables import TableSource
@@ -50,36 +50,12 @@ def truth_in(record: Record, source: Source) -> Any:
         return to_numpy(source.y, "y") if isinstance(source.y, list) else source.y
     if not (isinstance(source, FileSource) and source.folder):
         raise InputError("This needs the true values: pass y.")
-    return folder_labels(record, class_folders(source.folder)[1])
+    return np.array(class_folders(source.folder)[1], dtype=object)
 
 
-def folder_labels(record: Record, names: Iterable[str]) -> Array:
-    """Return the classes that some names stand for. Unknown ones stay as they are."""
-    known: dict[str, Any] = {str(label): label for label in record.classes}
-    if {*(names := list(names))} <= {*record.label_names}:
-        known = {name: number for number, name in enumerate(record.label_names)}
-    return pd.Series([known.get(name, name) for name in names]).to_numpy()
-
-
-def as_classes(record: Record, y: Any, names: Sequence[str]) -> Any:
-    """Translate whole numbers into the model's classes, where it is plain what they stand for.
-
-    torchvision numbers its folders in the order 0, 1, 10, 2, so a number need not be its name.
-
-    Args:
-        names: What the data call the numbers, if they do.
-    """
-    texts = [label for label in record.classes if isinstance(label, str)]
-    if not (known := {*record.label_names, *texts}) or y is None:
+def in_own_classes(record: Record, y: Any, source: Source) -> Any:
+    """Spell labels as the model does. Other true values stay as they are."""
+    if not record.classes or (given := to_numpy(y, "y")).shape[1:] not in ((), (1,)):
         return y
-    if (given := to_numpy(y, "y")).dtype.kind not in "iu":
-        return y
-    numbers, inverse = np.unique(given, return_inverse=True)
-    if names and all(0 <= number < len(names) for number in numbers):
-        called = [names[number] for number in numbers]
-    else:
-        called, ranks = [*map(str, numbers)], sorted(texts)
-        counted = all(0 <= number < len(ranks) for number in numbers)
-        if not texts or (counted and called != [ranks[number] for number in numbers]):
-            return y
-    return folder_labels(record, called)[inverse].reshape(given.shape) if {*called} <= known else y
+    labels = as_classes(given, record.classes, record.label_names, source.label_names)
+    return pd.Series(labels.ravel(), dtype=object).infer_objects().to_numpy().reshape(given.shape)

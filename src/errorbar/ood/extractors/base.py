@@ -54,7 +54,7 @@ class Extractor(ABC):
     format_1 = False
 
     def open(self, x: Any, y: Any, *, labelled: bool) -> Batches | None:
-        """Open data in a form that only this network takes, or return None to take any."""
+        """Return batches of its arguments, if it reads data in a way of its own."""
         return None
 
     def prepare(self, x: Any) -> Inputs:

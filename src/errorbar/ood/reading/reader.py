@@ -91,7 +91,7 @@ class Reader:
 
     def _each(self, data: Batches, wanted: Wanted) -> Iterator[Rows]:
         numbering = None
-        for index, (inputs, y) in enumerate(data.pairs):
+        for index, (inputs, y) in enumerate(pair for pair in data.pairs if size_of(pair[0])):
             classes = not index and y is not None and self.anatomy.task != "regression"
             if classes and is_classes(y if data.targets is None else data.targets):
                 numbering = numbering_for(data, self.anatomy.classes, self.extractor.classes)
@@ -202,20 +202,21 @@ def _open(
     Args:
         columns: Those of the table that the monitor was fitted on, if it was.
     """
-    if (data := extractor.open(x, y, labelled=labelled)) is None:
-        direct = network.preprocess is None
-        needs = Needs(
-            foreign=True,
-            by_name=bool(columns),
-            expect=columns,
-            column=network.images.column if network.images else None,
-            keywords=extractor.keywords if direct else (),
-            inputs=extractor.symbols if direct else {},
-            features=isinstance(extractor, Precomputed),
-            ordered=ordered,
-        )
-        data = (source := open_source(x, y, needs)).batches(network.batch_size, labelled=labelled)
-        data = data._replace(index=source.index, label_names=source.label_names)
+    if (data := extractor.open(x, y, labelled=labelled)) is not None:
+        return data
+    direct = network.preprocess is None
+    needs = Needs(
+        foreign=True,
+        by_name=bool(columns),
+        expect=columns,
+        column=network.images.column if network.images else None,
+        keywords=extractor.keywords if direct else (),
+        inputs=extractor.symbols if direct else {},
+        features=isinstance(extractor, Precomputed),
+        ordered=ordered,
+    )
+    data = (source := open_source(x, y, needs)).batches(network.batch_size, labelled=labelled)
+    data = data._replace(index=source.index, label_names=source.label_names)
     prepare = Preparer(extractor, network)
     pieces = (prepare(x, None if y is None else to_numpy(y, "y")) for x, y in data.pairs)
     return data._replace(pairs=chain.from_iterable(pieces))
@@ -223,7 +224,7 @@ def _open(
 
 def _peeked(data: Batches, name: str) -> tuple[tuple[Inputs, Array | None], Batches]:
     """Return the first batch, and all of them."""
-    if (first := next(data.pairs, None)) is None:
+    if (first := next((pair for pair in data.pairs if size_of(pair[0])), None)) is None:
         raise InputError(f"{name} holds no examples. An iterator can be read only once.")
     return first, data._replace(pairs=chain([first], data.pairs))
 
