@@ -21,7 +21,7 @@ GROUPS = {
     # These involve no peer.
     "own": [
         *("methods", "fashion", "hmc_distance", "scaling", "score_intervals", "weather"),
-        *("instances", "ood_auto", "ood_false_alarms", "ood_tables"),
+        *("instances", "ood_auto", "ood_false_alarms", "ood_tables", "kept_answers"),
     ],
 }
 

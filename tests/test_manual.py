@@ -4,6 +4,7 @@ Blocks of `python` and `sh` are run, and a block of `text` after one is its outp
 need the reader's own data are marked `py` or `bash`.
 """
 
+import json
 import math
 import re
 import shlex
@@ -88,14 +89,34 @@ def test_the_table_tutorial(follow):
     assert "of one 'building' do not count as independent" in scored
 
 
+def require_weights(name):
+    try:
+        pytest.importorskip("huggingface_hub").hf_hub_download(name, "model.safetensors")
+    except Exception as error:  # Each version of the client has its own errors.
+        pytest.skip(f"The weights of {name} cannot be downloaded: {error!r:.100}")
+
+
+def test_the_tutorial_on_answers(follow):
+    pytest.importorskip("transformers")
+    require_weights("google/flan-t5-small")
+
+    def paragraph(year):
+        """It answers the first question, and not the second."""
+        asked = {"When was the bridge built?": str(year), "Who painted the bridge?": "Odilon"}
+        qas = [{"question": text, "answers": [{"text": truth}]} for text, truth in asked.items()]
+        return {"context": f"The bridge was built in {year}.", "qas": qas}
+
+    article = {"paragraphs": [paragraph(year) for year in range(1900, 1980)]}
+    Path("xquad.en.json").write_text(json.dumps({"data": [article]}), encoding="utf-8")
+    page = follow("docs/tutorials/answers.md", trains=True)
+    kept = page.chosen.keeps(page.test.score)
+    assert kept.mean() > 0.4
+    assert page.test.right[kept].mean() > 0.75 > page.test.right.mean()
+
+
 def test_a_trained_network(follow):
     pytest.importorskip("timm")
-    try:
-        pytest.importorskip("huggingface_hub").hf_hub_download(
-            "timm/resnet18.a1_in1k", "model.safetensors"
-        )
-    except Exception as error:  # Each version of the client has its own errors.
-        pytest.skip(f"The weights of timm/resnet18.a1_in1k cannot be downloaded: {error!r:.100}")
+    require_weights("timm/resnet18.a1_in1k")
     page = follow("docs/wrap.md", trains=True)
     assert page.q.entropy.mean() > 2 * page.p.entropy.mean()
     # Each bound is three standard errors away, counting those of calibration and of the test.

@@ -10,7 +10,7 @@ from scipy import special
 from errorbar._arrays import Array, Floats
 
 _LEVELS = np.arange(1, 21) / 20
-_SET_ASIDE = 0.1
+_SET_ASIDE, _MOST_STAKED = 0.1, 0.95
 
 
 def of_examples(uncertainty: Floats, wrong: Array, risk: float, alpha: float) -> float | None:
@@ -33,17 +33,18 @@ def of_units(
     the mean loss is below `risk` just when the share of wrong ones among those kept is.
     """
     unit = np.random.default_rng(0).permutation(unit.max() + 1)[unit]
-    # Some units only propose the thresholds, so that these are independent of what tests them.
+    # Some units only propose the thresholds and the first to try, so that these are independent
+    # of what tests them. Tests in a fixed order, up to the first failure, can each use all alpha.
     sizes, aside = np.bincount(unit), int(_SET_ASIDE * unit.max()) + 1
     thresholds = np.unique(np.quantile(uncertainty[unit < aside], _LEVELS, method="inverted_cdf"))
-    found, shares = None, 1
-    for threshold in thresholds.tolist():
-        losses = np.bincount(unit, np.where(uncertainty <= threshold, wrong, risk)) / sizes
-        # A test that passes hands its share of alpha on to the next (Wiens, 2003).
-        if _is_below(losses[aside:], risk, alpha * shares / len(thresholds)):
-            found, shares = threshold, shares + 1
-        else:
-            shares = 1
+    losses = [
+        np.bincount(unit, np.where(uncertainty <= t, wrong, risk)) / sizes for t in thresholds
+    ]
+    found = None
+    for k in range(np.argmin([each[:aside].sum() for each in losses]), len(thresholds)):
+        if not _is_below(losses[k][aside:], risk, alpha):
+            break
+        found = float(thresholds[k])
     return found
 
 
@@ -55,5 +56,6 @@ def _is_below(losses: Floats, risk: float, alpha: float) -> bool:
     seen = np.arange(2, len(losses) + 2)
     means = (0.5 + losses.cumsum()) / seen
     variances = np.append(0.25, (0.25 + ((losses - means) ** 2).cumsum()) / seen)[:-1]
-    bets = np.minimum(np.sqrt(-2 * np.log(alpha) / (len(losses) * variances)), 1)
+    bets = np.sqrt(-2 * np.log(alpha) / (len(losses) * variances))
+    bets = np.minimum(bets, _MOST_STAKED / (1 - risk))
     return bool(np.log1p(bets * (risk - losses)).cumsum().max(initial=0) >= -np.log(alpha))
