@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from pydantic import PositiveInt
 
 from errorbar import _limits
-from errorbar._errors import InputError, count
+from errorbar._errors import InputError, count, listing, warn
 from errorbar.data.encoder import Encoded, Encoder
 from errorbar.data.features import CategoryFeature, Feature, NumberFeature
 from errorbar.data.source import Source
 from errorbar.data.sources.arrays import ArraySource
 from errorbar.data.sources.tables import TableSource
-from errorbar.data.tables import Schema
+from errorbar.data.tables import Column, Schema, find_column, without_index
 
 
 @final
@@ -159,12 +159,25 @@ def _columns_of(values: pd.DataFrame | NDArray[Any]) -> Iterator[NDArray[Any]]:
     return (column.astype(np.float64) for column in values.T)
 
 
+def _by_position(source: TableSource, shape: tuple[int, ...]) -> NDArray[Any]:
+    """Read a table's numbers in their order, for a model that knows no names."""
+    table = source.table
+    targets = [find_column(table, name, role="target") for name in source.target_names]
+    names = without_index(table, [n for n in table.names if n not in targets], source.needs.columns)
+    if (len(names),) != shape:
+        raise InputError(
+            f"This model was fitted on an array of examples of shape {shape}, but "
+            f"{table.origin.name} has {count(len(names), 'column')}: {listing(names)}. Give just "
+            "those of training, in their order."
+        )
+    if table.header and names != [*map(str, range(len(names)))]:
+        warn(f"The model knows no names, so it takes {listing(names)} in this order.")
+    return matrix_of(source, Schema(columns=tuple(Column(name=n, kind="number") for n in names)))
+
+
 def _require_shape(source: Source, shape: tuple[int, ...]) -> NDArray[Any]:
     if isinstance(source, TableSource):
-        raise InputError(
-            "This model was fitted on an array, so it knows no column names. Pass an array with "
-            "the columns in their training order, or fit it on a table."
-        )
+        return _by_position(source, shape)
     if not isinstance(source, ArraySource):
         raise InputError("This model takes rows of numbers, but x is a folder or a list of images.")
     if (given := source.numbers()).ndim == 1 and shape == (1,):

@@ -238,8 +238,7 @@ def write_scores(
     if callable(out):
         out(pd.concat([names, added], axis="columns"))
     else:
-        with write_table(out, _SCORES) as append:
-            append(read_table(names, Columns()) if table is None else table, added)
+        write_table(out, [(table or read_table(names, Columns()), added)], _SCORES)
     return written
 
 

@@ -4,7 +4,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, final
@@ -142,15 +141,23 @@ def write_chunks(
     chunks: Iterable[tuple[Table, Prediction]], out: Any, kind: FileKind, level: float
 ) -> Written:
     flags, guarantee = Counter[str](), None
-    writer = nullcontext(lambda _, added: out(added)) if callable(out) else write_table(out, kind)
-    with writer as append, progress_bar("Predicting", None, show=out is not None) as report:
+
+    def parts() -> Iterator[tuple[Table, pd.DataFrame]]:
+        nonlocal guarantee
         for table, p in chunks:
             width = len(p.classes) if isinstance(p, Categorical) else 1
             for rows in row_blocks(len(p), width, cells=_CELLS_AT_ONCE):
-                append(table.take(rows).with_index(), p[rows].to_frame(level, sets=True))
+                yield table.take(rows).with_index(), p[rows].to_frame(level, sets=True)
             flags.update(p.flags)
             guarantee = p.guarantee
             report(flags.total())
+
+    with progress_bar("Predicting", None, show=out is not None) as report:
+        if callable(out):
+            for _, added in parts():
+                out(added)
+        else:
+            write_table(out, parts(), kind)
     return Written(flags.total(), warn_of_flags(flags, "row", "the flag column"), guarantee)
 
 

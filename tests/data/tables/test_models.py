@@ -35,6 +35,20 @@ def test_other_frames_are_matched_by_name(model, form):
     assert model.evaluate(backward).to_dict() == model.evaluate(FRAME).to_dict()
 
 
+def test_a_model_of_an_array_takes_a_table_by_position(tmp_path):
+    x = FRAME[["a", "b"]].to_numpy()
+    model = fit(x, FRAME["y"].to_numpy())
+    FRAME[["a", "b"]].to_csv(path := tmp_path / "indexed.csv")
+    for table in (FRAME[["a", "b"]], pl.DataFrame(x), path):
+        with pytest.warns(eb.ErrorbarWarning, match="in this order"):
+            np.testing.assert_array_equal(model.predict(table).mean, model.predict(x).mean)
+    assert model.evaluate(FRAME[["a", "y", "b"]], "y")["mae"] == model.evaluate(x, FRAME.y)["mae"]
+    with pytest.raises(eb.InputError, match=r"shape \(2,\), but the DataFrame has 3 columns"):
+        model.predict(FRAME[["a", "b", "y"]])
+    with pytest.raises(eb.InputError, match="'c' needs numbers"):
+        model.predict(FRAME[["a", "c"]])
+
+
 def test_a_folder_of_parquet_files_is_a_table(model, tmp_path):
     FRAME[:25].to_parquet(tmp_path / "0.parquet")
     FRAME[25:].to_parquet(tmp_path / "1.parquet")

@@ -20,7 +20,7 @@ from errorbar.data.tables import (
     read_labels,
     read_table,
 )
-from errorbar.data.tables.dates import parse_date
+from errorbar.data.tables.dates import parse_date, parse_plain
 from errorbar.data.tables.numerals import parse_number
 
 NAN = np.nan
@@ -348,6 +348,15 @@ def test_settings_survive_json(learn):
 def test_wrong_settings(settings, message):
     with pytest.raises(InputError, match=message):
         Columns(**settings)
+
+
+@given(
+    st.datetimes(dt.datetime(1000, 1, 1), dt.datetime(2999, 1, 1)), st.sampled_from([10, 16, 19])
+)
+def test_plain_dates_read_alike_singly_and_all_at_once(moment, length):
+    text = moment.isoformat(" ")[:length]
+    assert_array_equal(parse_plain([text, ""]), [parse_date(text, "day-first").days, np.nan])
+    assert parse_plain([text, "2021-02-29"]) is None
 
 
 def test_sept_is_september(learn):

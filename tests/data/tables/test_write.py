@@ -20,9 +20,8 @@ SUFFIXES = [".csv", ".tsv", ".parquet", ".xlsx"]
 
 
 def copy(source, target, *, rows=2, **added):
-    with write_table(target, INTERNAL) as append:
-        for chunk in stream_table(source, Columns(), rows=rows):
-            append(chunk, pd.DataFrame(added, index=range(len(chunk))))
+    chunks = stream_table(source, Columns(), rows=rows)
+    write_table(target, ((c, pd.DataFrame(added, range(len(c)))) for c in chunks), INTERNAL)
     return target
 
 
@@ -125,8 +124,8 @@ def test_a_bad_path_fails_early(tmp_path):
 def test_any_text_and_float_reads_back_equal(tmp_path_factory, rows, suffix):
     texts, floats = map(list, zip(*rows, strict=True))
     path = tmp_path_factory.getbasetemp() / f"round{suffix}"
-    with write_table(path, INTERNAL) as append:
-        append(read_table(pd.DataFrame({"t": texts}), Columns()), pd.DataFrame({"f": floats}))
+    table = read_table(pd.DataFrame({"t": texts}), Columns())
+    write_table(path, [(table, pd.DataFrame({"f": floats}))], INTERNAL)
     cells = read_table(path, Columns(), expect=["t", "f"]).cells
     assert cells["t"].tolist() == texts
     assert [float(cell) for cell in cells["f"]] == floats
@@ -150,8 +149,15 @@ def test_a_cell_too_long_for_a_sheet_is_refused(saved, tmp_path):
 def test_too_many_rows_for_a_sheet_are_refused_at_the_first_chunk(saved, tmp_path, monkeypatch):
     monkeypatch.setattr(_limits, "SHEET_ROWS", _limits.Limit(9, "rows"))
     first = next(stream_table(saved("a,b\n" + "1,2\n" * 9), Columns(), rows=2))
-    with (
-        pytest.raises(InputError, match="the table has 10"),
-        write_table(tmp_path / "out.xlsx") as append,
-    ):
-        append(first, pd.DataFrame({"m": [0, 0]}))
+    with pytest.raises(InputError, match="the table has 10"):
+        write_table(tmp_path / "out.xlsx", [(first, pd.DataFrame({"m": [0, 0]}))])
+
+
+@pytest.mark.filterwarnings("ignore:.*too few cells")
+@pytest.mark.parametrize(
+    ("line", "written"),
+    [("-1e-3, x ,", "-1e-3, x ,"), ("1,=2,3", "1,'=2,3"), ("1,2", "1,2,"), ("1,2,3,,", "1,2,3")],
+)
+def test_a_line_is_copied_only_if_it_is_whole_and_harmless(saved, tmp_path, line, written):
+    out = copy(saved(f"a,b,c\n1,2,3\n{line}\n1,2,3\n"), tmp_path / "out.csv", m="p,q")
+    assert out.read_text().splitlines()[2] == f'{written},"p,q"'

@@ -237,6 +237,8 @@ class Cells:
         return zones.local_clock(days, offsets, zone), spelling, zone
 
     def _stamps(self, order: Order, *, learning: bool) -> tuple[Floats, Floats]:
+        if (plain := dates.parse_plain(self.distinct)) is not None:
+            return plain[self.codes], np.full(len(self.codes), np.nan)
         parse = partial(dates.parse_date, order=order, serial=True)
         blank = dates.Stamp(math.nan)
         days, offsets, doubtful = self._read(parse, "dates such as 2020-12-31", learning, blank).T

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import date, datetime
 from functools import lru_cache
 from typing import NamedTuple, get_args
 
+import numpy as np
 import pandas as pd
 
+from errorbar._arrays import Floats
 from errorbar.data.tables.columns import Order
 from errorbar.data.tables.table import Table
 from errorbar.data.tables.text import clean, spell
@@ -18,6 +21,7 @@ UNORDERED = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d?)(?!\d)")
 
 _MICROSECONDS_A_DAY = 86_400_000_000
 _SERIAL = re.compile(r"[1-6]\d{4}([.,]\d+)?")
+_PLAIN = re.compile(r"([12]\d{3}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?)?", re.ASCII)
 _SERIAL_OF_1970 = 25_569
 _COMPACT = re.compile(r"((?:18|19|20|21)\d\d)(\d\d)(\d\d)(?:T?(\d\d)(\d\d)?(\d\d)?)?(?:[.,]0+)?")
 _STAMP = re.compile(
@@ -70,6 +74,15 @@ def parse_date(text: str, order: Order, *, serial: bool = False) -> Stamp | None
         (-offset if stamp["sign"] == "-" else offset) if stamp["utc"] or stamp["sign"] else None,
         day[1],
     )
+
+
+def parse_plain(texts: list[str]) -> Floats | None:
+    """Return the days of all at once, if each is blank or spelt as 2020-12-31 or with 18:30:00."""
+    with suppress(ValueError):
+        if all(map(_PLAIN.fullmatch, texts)):
+            since = np.array(texts, "datetime64[s]") - np.datetime64(0, "s")
+            return since / np.timedelta64(1, "D")
+    return None
 
 
 def parse_time(text: str, *, dotted: bool = False) -> float | None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -133,11 +133,9 @@ def _survey(footer: Any) -> tuple[int, set[str]]:
     return size, coded - others
 
 
-@contextmanager
-def writer(path: Path) -> Iterator[Callable[[pd.DataFrame, Any], None]]:
-    """Yield `append(rows, metadata)`. The first rows fix each column's type."""
+def write(path: Path, parts: Iterable[tuple[pd.DataFrame, Any]]) -> None:
+    """Write frames, which come with their metadata. The first fixes each column's type."""
     arrow, parquet = require()
-    file = None
 
     def convert(cells: "pd.Series[Any]") -> Any:
         if isinstance(cells.dtype, pd.CategoricalDtype):
@@ -149,11 +147,9 @@ def writer(path: Path) -> Iterator[Callable[[pd.DataFrame, Any], None]]:
         text = [cell if isinstance(cell, str) else spell(cell) or None for cell in cells]
         return arrow.array(text, type=arrow.string())
 
-    def append(frame: pd.DataFrame, metadata: Any) -> None:
-        nonlocal file
-        batch = arrow.table({name: convert(c) for name, c in frame.items()}, metadata=metadata)
-        file = file or stack.enter_context(parquet.ParquetWriter(path, batch.schema))
-        file.write_table(batch.cast(file.schema))
-
     with ExitStack() as stack:
-        yield append
+        file = None
+        for frame, metadata in parts:
+            batch = arrow.table({name: convert(c) for name, c in frame.items()}, metadata=metadata)
+            file = file or stack.enter_context(parquet.ParquetWriter(path, batch.schema))
+            file.write_table(batch.cast(file.schema))

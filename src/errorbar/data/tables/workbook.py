@@ -6,8 +6,8 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import reduce
 from itertools import islice
@@ -143,9 +143,8 @@ def require_room(rows: int, columns: int) -> None:
         )
 
 
-@contextmanager
-def writer(path: Path) -> Iterator[Callable[[Iterable[Any]], None]]:
-    """Yield a function that appends a row. A `Decimal` is shown with all its places."""
+def write(path: Path, rows: Iterable[Iterable[Any]]) -> None:
+    """Write one sheet. A `Decimal` is shown with all its places."""
     openpyxl = require()
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("Sheet1")
@@ -170,7 +169,8 @@ def writer(path: Path) -> Iterator[Callable[[Iterable[Any]], None]]:
         return cell
 
     try:
-        yield lambda row: sheet.append([convert(value) for value in row])
+        for row in rows:
+            sheet.append([convert(value) for value in row])
     finally:
         sheet.close()
     _save_undated(openpyxl, book, path)

@@ -1,14 +1,12 @@
 """Write the user's table back with columns added."""
 
-import csv
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, TextIO
 
 import numpy as np
@@ -18,17 +16,18 @@ from errorbar._errors import InputError, printable
 from errorbar._files import FileKind, StrPath, replacing, require_writable
 from errorbar.data.tables import parquet, workbook
 from errorbar.data.tables.columns import Columns
-from errorbar.data.tables.delimited import Dialect
+from errorbar.data.tables.delimited import Dialect, TextRows
 from errorbar.data.tables.numerals import decimal_mark, parse_either
 from errorbar.data.tables.read import read_head, read_table
 from errorbar.data.tables.table import Table
 from errorbar.data.tables.text import fold, spell
 
-Append = Callable[[Table, pd.DataFrame], None]
+Chunks = Iterable[tuple[Table, pd.DataFrame]]
+"""Parts of a table, each with the columns that go after its own."""
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
 # Finds such a cell among many joined by NULs, passing over the plain negative numbers.
-_SUSPECT = re.compile(rf"\0(?!-\d+[.,]?\d*(?:\0|\Z))(?:{_FORMULA.pattern})")
+_SUSPECT = re.compile(rf"\0(?!-\d+[.,]?\d*(?:[eE][-+]?\d+)?(?:\0|\Z))(?:{_FORMULA.pattern})")
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?", re.ASCII)
 _CELLS_AT_ONCE = 100_000
 _NONE = FileKind("a table", lambda _: False)
@@ -62,78 +61,60 @@ def check_table_path(path: StrPath, kind: FileKind = _NONE) -> None:
         )
 
 
-@contextmanager
-def write_table(path: StrPath | None, kind: FileKind = _NONE) -> Iterator[Append]:
-    """Yield `append(table, added)`, which writes a chunk with the columns of `added` after its own.
-
-    The file appears only once the block has succeeded. An added name that the table already has
-    gets a suffix, as in "mean_2".
+def write_table(path: StrPath | None, chunks: Chunks, kind: FileKind = _NONE) -> None:
+    """Write a file, which appears only once it is whole.
 
     Args:
         path: Its suffix chooses the format. None writes CSV to standard output.
+        chunks: An added name that the table already has gets a suffix, as in "mean_2".
         kind: What it may replace. By default, nothing.
     """
+    chunks = ((table, _renamed(added, table)) for table, added in chunks)
     if path is None:
-        yield _checked(_text_appender(None, lambda _: sys.stdout))
+        _write_text(None, chunks, None)
         return
     check_table_path(path, kind)
     suffix = Path(path).suffix.lower()
-    writer = {".parquet": _parquet, ".xlsx": _workbook}.get(suffix, _text)
-    with replacing(path, kind) as temporary, writer(temporary, suffix) as append:
-        yield _checked(append)
+    with replacing(path, kind) as temporary:
+        if suffix == ".parquet":
+            whole = ((t.cells.join(added), t.origin.metadata) for t, added in chunks)
+            parquet.write(temporary, whole)
+        elif suffix == ".xlsx":
+            workbook.write(temporary, _sheet_rows(chunks))
+        else:
+            _write_text(temporary, chunks, suffix)
 
 
 def write_frame(path: StrPath, frame: pd.DataFrame, kind: FileKind) -> None:
     """Write a table of our own, which has no user's file to take after."""
-    with write_table(path, kind) as append:
-        append(read_table(frame.iloc[:, :1], Columns()), frame.iloc[:, 1:])
+    write_table(path, [(read_table(frame.iloc[:, :1], Columns()), frame.iloc[:, 1:])], kind)
 
 
-def _checked(append: Append) -> Append:
-    def checked(table: Table, added: pd.DataFrame) -> None:
-        if len(added) != len(table):
-            raise ValueError(f"Cannot add {len(added)} rows to a table of {len(table)}.")
-        taken, names = {fold(name) for name in table.names}, []
-        for stem in map(str, added.columns):
-            name, repeat = stem, 1
-            while fold(name) in taken or name in names:
-                repeat += 1
-                name = f"{stem}_{repeat}"
-            names.append(name)
-        append(table, added.set_axis(names, axis="columns").reset_index(drop=True))
-
-    return checked
+def _renamed(added: pd.DataFrame, table: Table) -> pd.DataFrame:
+    taken, names = {fold(name) for name in table.names}, dict[str, None]()
+    for stem in map(str, added.columns):
+        name, repeat = stem, 1
+        while fold(name) in taken or name in names:
+            repeat += 1
+            name = f"{stem}_{repeat}"
+        names[name] = None
+    return added.set_axis([*names], axis="columns").set_axis(pd.RangeIndex(len(table)))
 
 
 def _header(table: Table, added: pd.DataFrame) -> list[str]:
     return [*(table.names if table.header is None else table.header), *added.columns]
 
 
-@contextmanager
-def _parquet(path: Path, suffix: str) -> Iterator[Append]:
-    with parquet.writer(path) as write:
-        yield lambda table, added: write(
-            pd.concat([table.cells, added], axis="columns"), table.origin.metadata
-        )
-
-
-@contextmanager
-def _workbook(path: Path, suffix: str) -> Iterator[Append]:
+def _sheet_rows(chunks: Chunks) -> Iterator[Iterable[Any]]:
     written = 0
-
-    def append(table: Table, added: pd.DataFrame) -> None:
-        nonlocal written
+    for table, added in chunks:
         header = _header(table, added)
         workbook.require_room(max(table.origin.rows, written + len(table)), len(header))
         if not written:
-            write(header)
+            yield header
         written += len(table)
         own = [_typed(table, name) for name in table.names]
-        for row in zip(*own, *(cells.tolist() for _, cells in added.items()), strict=True):
-            write(row)
-
-    with workbook.writer(path) as write:
-        yield append
+        yield from zip(*own, *(cells.tolist() for _, cells in added.items()), strict=True)
 
 
 def _typed(table: Table, name: str) -> Iterable[Any]:
@@ -150,32 +131,35 @@ def _typed(table: Table, name: str) -> Iterable[Any]:
     return map(typed, table.cells[name])
 
 
-@contextmanager
-def _text(path: Path, suffix: str) -> Iterator[Append]:
+def _write_text(path: Path | None, chunks: Chunks, suffix: str | None) -> None:
     with ExitStack() as stack:
-        yield _text_appender(
-            suffix, lambda codec: stack.enter_context(path.open("w", encoding=codec, newline=""))
-        )
+        file = sys.stdout
+        for number, (table, added) in enumerate(chunks):
+            dialect, header = _dialect_for(table, suffix), _header(table, added)
+            separator, mark = dialect.separator, table.origin.dialect and decimal_mark(table)
+            if not number:  # The first chunk decides the encoding.
+                if path:
+                    file = stack.enter_context(path.open("w", -1, dialect.encoding, newline=""))
+                _write_rows(file, [_quoted([*map(_defused, header)], separator)], dialect)
+            start = 0
+            for block in table.blocks(max(_CELLS_AT_ONCE // len(header), 500)):
+                extra = added.iloc[start : (start := start + len(block))]
+                own = _as_written(block, separator)
+                frames = [extra] if own else [block.cells, extra]
+                texts = (_texts(c, mark or ".") for frame in frames for _, c in frame.items())
+                columns = own + [_quoted(column, separator) for column in texts]
+                _write_rows(file, zip(*columns, strict=True), dialect)
 
 
-def _text_appender(suffix: str | None, open_as: Callable[[str], TextIO]) -> Append:
-    """The first chunk decides the dialect, so the file is opened only then."""
-    file: TextIO | None = None
-
-    def append(table: Table, added: pd.DataFrame) -> None:
-        nonlocal file
-        dialect = _dialect_for(table, suffix)
-        mark = (table.origin.dialect and decimal_mark(table)) or "."
-        if file is None:
-            file = open_as(dialect.encoding)
-            _write_columns(file, [[_defused(name)] for name in _header(table, added)], dialect)
-        start = 0
-        for block in table.blocks(max(_CELLS_AT_ONCE // (len(table.names) + added.shape[1]), 500)):
-            extra = added.iloc[start : (start := start + len(block))]
-            texts = [_texts(c, mark) for frame in (block.cells, extra) for _, c in frame.items()]
-            _write_columns(file, texts, dialect)
-
-    return append
+def _as_written(block: Table, separator: str) -> list[list[str]]:
+    """Return a file's own lines as one column, or no column unless they can stay as they are."""
+    data = block.data
+    if not isinstance(data, TextRows) or data.dialect.padded or data.dialect.separator != separator:
+        return []
+    lines = [line.rstrip("\r\n") for line in data.rows]
+    whole = {line.count(separator) for line in lines} == {data.width - 1}
+    cells = "\0".join(["", *lines]).replace(separator, "\0")
+    return [lines] if whole and '"' not in cells and not _SUSPECT.search(cells) else []
 
 
 def _dialect_for(table: Table, suffix: str | None) -> Dialect:
@@ -187,17 +171,17 @@ def _dialect_for(table: Table, suffix: str | None) -> Dialect:
     return dialect if suffix else replace(dialect, newline="\n")
 
 
-def _write_columns(file: TextIO, columns: list[list[str]], dialect: Dialect) -> None:
-    rows, cells = zip(*columns, strict=True), "".join(map("".join, columns))
-    lines: list[str] = []
-    if len(columns) > 1 and not any(mark in cells for mark in (dialect.separator, *'"\r\n')):
-        lines += map(dialect.separator.join, rows)  # Nothing needs quotes, and this is far faster.
-    else:
-        # The writer quotes only the line breaks that are in its terminator, so it is given both.
-        sink = SimpleNamespace(write=lambda line: lines.append(line[:-2]))
-        csv.writer(sink, delimiter=dialect.separator).writerows(rows)
+def _quoted(texts: list[str], separator: str) -> list[str]:
+    """As `csv.writer` would, but far faster where few columns need it."""
+    special = re.compile(f'[{re.escape(separator)}"\r\n]').search
+    if not special("".join(texts)):
+        return texts
+    return ['"' + text.replace('"', '""') + '"' if special(text) else text for text in texts]
+
+
+def _write_rows(file: TextIO, rows: Iterable[Iterable[str]], dialect: Dialect) -> None:
+    text = dialect.newline.join([*map(dialect.separator.join, rows), ""])
     try:
-        text = dialect.newline.join([*lines, ""])
         file.write(printable(text) if file.isatty() else text)
     except UnicodeEncodeError as error:
         raise InputError(
