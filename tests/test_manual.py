@@ -149,7 +149,7 @@ def test_the_segmentation_tutorial(follow):
     assert page.right["mean"][True] > page.right["mean"][False] + 0.2
     assert Path("found/calibrator.errorbar").exists()
     assert Path("found/missed.csv").exists()
-    eb.files.write_maps(eb.load("nuclei.errorbar"), "test/images", "same", draws=True)
+    eb.files.write_predictions(eb.load("nuclei.errorbar"), "test/images", "same", draws=True)
     eb.files.write_instances("same", "again", truth="test/masks")
     assert pd.read_csv("again/instances.csv").equals(page.nuclei)
 

@@ -14,8 +14,8 @@ import safetensors.numpy
 
 from errorbar import _limits
 from errorbar._arrays import Array
-from errorbar._errors import ErrorbarError, InputError
-from errorbar._files import FileKind, StrPath, marked, replacing
+from errorbar._errors import ErrorbarError, InputError, argument
+from errorbar._files import FileKind, StrPath, marked, replacing, require_writable
 from errorbar._version import __version__
 
 FORMAT = 2
@@ -36,6 +36,16 @@ def saved_file(key: str) -> FileKind:
     """Return the kind of file whose content starts with this key."""
     start = rf'\A.{{8}}{{"__metadata__":{{"{_KEY}":"[^{{]*{{[^{{]*{{\\"{key}\\"'
     return marked(_KINDS.get(key, ("a file",))[0], start)
+
+
+def require_savable(path: StrPath | None, key: str, *inputs: object, name: str = "out") -> None:
+    """As `require_writable`, for the content that starts with this key."""
+    require_writable(path, saved_file(key), *inputs, name=name)
+    if path and Path(path).suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx"):
+        raise InputError(
+            f"{argument(name)} is for {_KINDS[key][0]}, but {path} names a table. "
+            "End it with .errorbar."
+        )
 
 
 def write_file(path: StrPath, content: Mapping[str, Any], tensors: Mapping[str, Array]) -> None:

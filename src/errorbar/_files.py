@@ -10,6 +10,7 @@ import stat
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, final
 
@@ -49,37 +50,58 @@ IMAGE = marked("an image", rf"\A(II|.PNG).*?{SIGNATURE}")
 INTERNAL = FileKind("a file", lambda _: True)
 
 
-def require_writable(path: StrPath, kind: FileKind) -> None:
-    """Fail now if `path` could not be written later. An existing file is left alone."""
-    with _temporary_beside(_destination(path, kind), path):
-        pass
+def archive_of(name: StrPath) -> Path:
+    """Take the split off a path such as data.npz:test."""
+    return Path(re.sub(r"(?i)(?<=\.npz):\w+$", "", os.fspath(name)))
 
 
-def require_replaceable(
-    folder: Path, kinds: Mapping[str, FileKind], inputs: Iterable[Path] = ()
+def require_writable(
+    path: StrPath | None, kind: FileKind, *inputs: object, name: str = "out"
 ) -> None:
-    """Fail now if a folder holds a file that must not be replaced. Nothing is written.
+    """Fail now if `path` is given but could not be written later. An existing file is left alone.
+
+    Args:
+        inputs: Those that are paths must not be replaced.
+        name: The argument that gave `path`.
+    """
+    if path is not None:
+        refuse_overwriting(path, *inputs, name=name)
+        with _temporary_beside(_destination(path, kind), path):
+            pass
+
+
+def require_replaceable(folder: Path, kinds: Mapping[str, FileKind], *inputs: object) -> None:
+    """Fail now if a folder of results would replace a user's file, or mix with the inputs.
 
     Args:
         kinds: What will be written, by a pattern of paths within the folder.
-        inputs: Files, and folders of files, that are read.
     """
-    read = {Path(os.path.realpath(path.expanduser())) for path in inputs}
+    if folder.is_file():
+        raise InputError(f"{argument('out')} needs a folder, but {folder} is a file.")
+    read = {Path(os.path.realpath(path)) for path in _paths(inputs)}
+    below = {(folder / pattern.split("/")[0]).resolve() for pattern in kinds if "/" in pattern}
+    for place in filter(Path.is_dir, read):
+        if any(new.is_relative_to(place) or place.is_relative_to(new) for new in below):
+            raise InputError(
+                f"{argument('out')} would write into the input {place}. Choose another folder."
+            )
     for pattern, kind in kinds.items():
         for path in folder.glob(pattern):
-            target = _destination(path, kind)
-            if read & {target, *(target.parents if kind is IMAGE else ())}:
+            if _destination(path, kind) in read:
                 raise InputError(f"Cannot write {path}: it is an input. Choose another folder.")
 
 
-def refuse_overwriting(out: StrPath, *inputs: object, name: str = "out") -> None:
+def refuse_overwriting(out: StrPath | None, *inputs: object, name: str = "out") -> None:
     """Fail if the argument `name` is one of the inputs that are paths."""
-    own = Path(out).expanduser()
-    for path in (Path(one).expanduser() for one in inputs if isinstance(one, str | os.PathLike)):
+    for own, path in product(_paths([out]), _paths(inputs)):
         if own.exists() and path.exists() and own.samefile(path):
             raise InputError(
                 f"{argument(name)} would overwrite the input {out}. Choose another path."
             )
+
+
+def _paths(values: Iterable[object]) -> list[Path]:
+    return [archive_of(one).expanduser() for one in values if isinstance(one, str | os.PathLike)]
 
 
 def save_figure(figure: Any, path: Path, **options: Any) -> None:

@@ -92,7 +92,7 @@ def test_stardist_arrays_of_one_image_give_the_same_files_twice(run, tmp_path):
         ("p0 p9 --out new", "p9 is not a folder"),
         ("p0 p1 --out p1/new", "would write into the input"),
         ("p0 p2 --out new", "'a.png'"),
-        ("arrays --truth p2 --out new", "has 1 name: 'a'"),
+        ("arrays --truth p2 --out new", "with no mask: 'a.npz'"),
         ("arrays --out new", "Image 'a': Cannot read"),
     ],
 )
@@ -119,7 +119,7 @@ def test_python_reads_and_writes_what_the_command_does(run, tmp_path):
     written = eb.files.write_instances(["p0", "p1", "p2"], "two", truth="masks")
     assert contents(tmp_path / "one") == contents(tmp_path / "two")
     assert str(written).replace("two", "one") == said.strip()
-    assert (written.images, written.instances, written.in_consensus) == (2, 24, 12)
+    assert [written[key] for key in ("images", "instances", "in_consensus")] == [2, 24, 12]
     found = dict(eb.files.read_instances("stacks"))
     assert list(found) == ["a", "b.1"]
     assert found["a"].fractional.tolist() == [1] * 6 + [1 / 3] * 6

@@ -42,7 +42,7 @@ def pixels():
 def test_a_table_is_predicted_in_blocks_that_shrink_with_the_classes(rows, data, monkeypatch):
     monkeypatch.setattr(output_table, "_CELLS_AT_ONCE", 120)
     blocks = []
-    assert eb.files.write_predictions(rows, data, blocks.append).n == 100
+    assert eb.files.write_predictions(rows, data, blocks.append)["rows"] == 100
     assert max(map(len, blocks)) == 120 // 4
     expected = rows.predict(T[100:]).to_frame(sets=True).reset_index(drop=True)
     pd.testing.assert_frame_equal(pd.concat(blocks, ignore_index=True), expected, atol=1e-6)
@@ -82,9 +82,9 @@ def test_a_model_describes_itself_as_plain_data(rows):
 
 def test_maps_are_written_scored_and_read_as_instances(pixels):
     write(Path("images"), X[:3]), write(Path("masks"), MASKS[:3])
-    written = eb.files.write_maps(pixels, "images", "maps", draws=True)
+    written = eb.files.write_predictions(pixels, "images", "maps", draws=True)
     p = pixels.predict(X[:3])
-    assert (written.n, written.guarantee) == (3, None)
+    assert (written["images"], written["guarantee"]) == (3, None)
     assert_array_equal(tifffile.imread("maps/label/2.tif"), p.label[2])
     assert [name for name, _ in eb.files.read_instances("maps")] == ["0", "1", "2"]
     accuracy = eb.files.evaluate(pixels, "images", masks="masks").scores["accuracy"]
@@ -97,18 +97,21 @@ def test_a_monitor_of_a_table_finds_its_columns_by_name():
     later.to_csv("later.csv", index=False)
     written = eb.files.write_scores("m", "later.csv", "scores.csv", false_alarm_rate=0.1)
     scores = pd.read_csv("scores.csv")
-    assert_allclose(scores.score, saved.monitor.score(later[["a", "b"]].to_numpy()), rtol=1e-6)
+    assert_allclose(scores.score, eb.ood.load("m").score(later[["a", "b"]].to_numpy()), rtol=1e-6)
     assert scores.flag.tolist() == [False, True]
-    assert (saved.examples, written.examples, written.flagged) == (50, 2, 1)
+    assert (saved["examples"], written["examples"], written["flagged"]) == (50, 2, 1)
 
 
 def test_messages_speak_python(rows, pixels):
     write(Path("images"), X[:1])
     for call, message in [
-        (lambda: eb.files.write_maps(rows, "new.csv", "maps"), "Use eb.files.write_predictions"),
-        (lambda: eb.files.write_predictions(pixels, "images", "p.csv"), "eb.files.write_maps"),
-        (lambda: eb.files.write_maps(pixels, "images", "images/maps"), "out= lies within"),
-        (lambda: eb.files.write_maps(pixels, "images", "maps.csv"), "as in out='maps/'"),
+        (lambda: eb.files.write_predictions(rows, "new.csv", None, draws=True), "draws= is for"),
+        (lambda: eb.files.calibrate(rows, "new.csv", out="p.csv"), "Give them as apply="),
+        (
+            lambda: eb.files.write_predictions(pixels, "images", "images/maps"),
+            "out= would write into",
+        ),
+        (lambda: eb.files.write_predictions(pixels, "images", "maps.csv"), "as in out='maps/'"),
         (lambda: eb.files.write_predictions(rows, "new.csv", "new.csv"), "out= would overwrite"),
         (lambda: eb.files.evaluate(pixels, "images"), "with masks= alone"),
         (lambda: eb.files.evaluate(rows, "new.csv", ignore=0), "need a model of pixels"),

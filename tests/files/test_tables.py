@@ -69,7 +69,7 @@ def test_a_saved_calibrator_finds_its_columns_in_a_later_table(past):
     for _ in range(2):  # The second time it replaces its own file.
         written = eb.files.write_predictions(calibrator, later, "out.csv", level=0.8)
     assert_allclose(pd.read_csv("out.csv")[["lower", "upper"]].T, expected)
-    assert (written.n, written.flagged, fitted.n) == (50, 0, 400)
+    assert (written["rows"], written["flagged"], fitted["n"]) == (50, 0, 400)
 
 
 @pytest.mark.parametrize("name", ["members", "quantiles", "probs"])
@@ -165,6 +165,6 @@ def test_a_column_of_weights_weighs_the_scores_and_not_the_verdict(capsys):
     assert found.verdict == eb.files.evaluate(NORMAL, "past.csv", target="y").verdict
     assert "are weighted" in Path("r.html").read_text(encoding="utf-8")
     main(["evaluate", "past.csv", "--target=y", "--mean=mu", "--std=sigma", "--weights=sigma"])
-    assert str(found) in capsys.readouterr().out
+    assert str(found).rpartition("\nWrote")[0] in capsys.readouterr().out
     with pytest.raises(ValueError, match="weight column 'w' is missing"):
         eb.files.evaluate(NORMAL, T.assign(w=T.sigma.shift()), target="y", weights="w")

@@ -101,7 +101,7 @@ def test_areas_leave_nodata_out(tmp_path, calibrate):
 @pytest.mark.parametrize("y", [MASKS, 255 * np.uint8(MASKS), MASKS + 0.5], ids=["01", "255", "map"])
 def test_every_written_map_has_nodata_where_its_image_has(tmp_path, y):
     model, x = fit(X, y), scenes(tmp_path / "x", X[:2], "i2", -9999, GAP[:2])
-    eb.files.write_maps(model, x, maps := tmp_path / "maps", draws=True)
+    eb.files.write_predictions(model, x, maps := tmp_path / "maps", draws=True)
     paths = list(maps.glob("*/*.tif"))
     assert len(paths) >= 10
     for path in paths:

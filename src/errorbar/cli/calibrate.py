@@ -1,12 +1,12 @@
 """`errorbar calibrate`."""
 
 from pathlib import Path
+from typing import Any
 
 import errorbar as eb
 from errorbar._errors import InputError
 from errorbar._files import refuse_overwriting
-from errorbar.cli.common import OWN_TRUTH, Json, Result, Set, Truth, check_model_path, read_method
-from errorbar.cli.predict import check_out, write_out
+from errorbar.cli.common import OWN_TRUTH, Json, Set, Truth, read_method, show, show_table
 
 
 def calibrate(
@@ -45,33 +45,21 @@ def calibrate(
         level: The level of its intervals or sets.
         save: Where to save the calibrated model, or the calibrator, for `errorbar predict`.
     """
-    from errorbar._arrays import check_level
-
-    check_level(level)
     if apply is None and (save is None or out is not None):
         raise InputError("Say what to do with the result: --apply NEW --out TABLE, or --save FILE.")
-    if apply is not None:
-        model = data and source
-        check_out(out, model, apply, truth.reading, data or source, truth.masks.folder)
-    if save is not None:
-        refuse_overwriting(save, source, data, apply, name="save")
-        check_model_path(save, "--save", "record" if data else "calibrator")
-    found = eb.files.calibrate(
-        method=read_method(method, settings),
-        **truth.arguments(source, data),
-        groups=groups,
-        weights=weights,
-        features=features,
-        level=level,
-    )
-    lines = [str(found)]
-    summary = {"method": found.calibrator.method.spec(), "n": found.n}
-    summary |= {"parameters": found.calibrator.parameters, "saved": save and str(save)}
-    if save is not None:
-        found.calibrated.save(save)
-        lines.append(f"Saved it to {save}.")
-    if apply is not None:
-        wrote = write_out(found.calibrated, apply, out, level, truth.reading, as_json=as_json)
-        lines, summary = [*lines, wrote.text], summary | wrote.data
-    if as_json or out or not apply:
-        Result("\n".join(lines), summary).show(as_json=as_json)
+    refuse_overwriting(out, source)
+    refuse_overwriting(save, source, name="save")
+    given: Any = {
+        "method": read_method(method, settings),
+        "level": level,
+        "save": save,
+        "apply": apply,
+    }
+    given |= {"groups": groups, "weights": weights, "features": features}
+    given |= truth.arguments(source, data)
+    if apply is None:
+        show(eb.files.calibrate(**given), as_json=as_json)
+    else:
+        show_table(
+            lambda to: eb.files.calibrate(**given, out=to), out, "predictions", as_json=as_json
+        )

@@ -1,16 +1,21 @@
 """Flags and output that the commands share."""
 
 import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, final
 
 from cyclopts import Parameter
 
 import errorbar as eb
+from errorbar._arrays import json_rows
 from errorbar._errors import InputError, printable
-from errorbar._files import require_writable
 
 Json = Annotated[bool, Parameter(name="--json", help="Print the result as JSON, for scripts.")]
 Set = Annotated[list[str] | None, Parameter(name="--set")]
@@ -156,21 +161,42 @@ class Result(NamedTuple):
         print(json.dumps(self.data, indent=2, allow_nan=False) if as_json else printable(self.text))
 
 
+def show(found: Any, *, as_json: bool) -> None:
+    Result(str(found), found.to_dict()).show(as_json=as_json)
+
+
+def show_table(write: Callable[[Any], Any], out: Path | None, key: str, *, as_json: bool) -> Any:
+    """Have a table written to `out`, and show the summary. As JSON, the rows go under `key`.
+
+    With neither `out` nor JSON, only the table is printed. The summary is returned in any case.
+    """
+    if out or not as_json:
+        found = write(out)
+        if out:
+            show(found, as_json=as_json)
+        return found
+    # The rows may not fit in memory, and an error must leave no half of an object.
+    with tempfile.TemporaryFile("w+") as spool:
+        commas = chain([""], repeat(","))
+
+        def keep(rows: Any) -> None:
+            spool.writelines(f"{next(commas)}\n    {json.dumps(row)}" for row in json_rows(rows))
+
+        found = write(keep)
+        others = json.dumps(found.to_dict(), indent=2, allow_nan=False).removesuffix("\n}")
+        print(f'{others},\n  "{key}": [', end="")
+        spool.seek(0)
+        shutil.copyfileobj(spool, sys.stdout)
+        print("\n  ]\n}")
+    return found
+
+
 def require_apart(**paths: Path | None) -> None:
     """Refuse two flags that name one file."""
     seen: dict[Path, str] = {}
     for flag, path in paths.items():
         if path and (first := seen.setdefault(path.expanduser().resolve(), flag)) != flag:
             raise InputError(f"--{first} and --{flag} name the same file. Give each its own.")
-
-
-def check_model_path(path: Path, flag: str, key: str = "record") -> None:
-    """Fail now if a model, or the content with another `key`, could not be saved later."""
-    from errorbar._container import saved_file
-
-    if path.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx"):
-        raise InputError(f"{flag} is for the model, but {path} names a table. Try model.errorbar.")
-    require_writable(path, saved_file(key))
 
 
 def read_method(method: str, texts: list[str] | None) -> dict[str, Any]:

@@ -10,17 +10,11 @@ from cyclopts import Parameter
 
 import errorbar as eb
 from errorbar._arrays import json_rows
+from errorbar._container import require_savable
 from errorbar._errors import InputError
 from errorbar._files import HTML_REPORT, refuse_overwriting, require_writable
 from errorbar.cli import fit_flags
-from errorbar.cli.common import (
-    DETECT,
-    Json,
-    Reading,
-    Result,
-    check_model_path,
-    require_apart,
-)
+from errorbar.cli.common import DETECT, Json, Reading, Result, require_apart
 
 _COMPARING = Parameter(group="Comparing")
 _Several = Annotated[list[str] | None, Parameter(consume_multiple=True), _COMPARING]
@@ -77,8 +71,7 @@ def compare(
             refuse_overwriting(path, data, targets.masks, name=flag)
     if report is not None:
         require_writable(report, HTML_REPORT)
-    if save is not None:
-        check_model_path(save, "--save")
+    require_savable(save, "record", name="save")
 
     from errorbar.comparisons.standings import RESULTS
     from errorbar.data.tables import check_table_path, write_frame

@@ -1,12 +1,11 @@
 """`errorbar evaluate`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import errorbar as eb
 from errorbar._files import refuse_overwriting
-from errorbar.cli.common import OWN_TRUTH, Json, Result, Truth
+from errorbar.cli.common import OWN_TRUTH, Json, Truth, show
 
 
 def evaluate(
@@ -39,18 +38,9 @@ def evaluate(
         features: The columns in which to search for poor coverage. By default, all the others.
         names: A column, such as a text or an ID, by which the report shows the worst examples.
     """
-    if report is not None:
-        refuse_overwriting(report, source, name="report")
+    refuse_overwriting(report, source, name="report")
     columns: Any = {"groups": groups, "units": units, "features": features, "names": names}
     found = eb.files.evaluate(
         **truth.arguments(source, data), level=level, report=report, weights=weights, **columns
     )
-    summary = found.scores.to_dict() | {
-        "verdict": asdict(found.verdict),
-        "rows_without_target": found.rows_without_target,
-        "flagged": found.flagged,
-        "notes": found.notes,
-        "report": report and str(report),
-    }
-    text = str(found) + f"\nWrote the report to {report}." * bool(report)
-    Result(text, summary).show(as_json=as_json)
+    show(found, as_json=as_json)

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import errorbar as eb
+from errorbar._container import require_savable
 from errorbar._errors import Described, warn
-from errorbar._files import refuse_overwriting
 from errorbar.cli import fit_flags
-from errorbar.cli.common import DETECT, Json, Reading, Result, Set, check_model_path, read_method
+from errorbar.cli.common import DETECT, Json, Reading, Result, Set, read_method
 
 _TRAINING = Parameter(group="Training")
 
@@ -41,8 +41,7 @@ def fit(
         settings: A setting of the method, such as members=3. Can be repeated.
         seed: The same seed gives the same model.
     """
-    refuse_overwriting(out, data)
-    check_model_path(out, "--out")
+    require_savable(out, "record", data)
     arguments = training.arguments() | targets.arguments(data, reading)
 
     chosen: Any = read_method(method or "cv_ensemble", settings) if method or settings else None

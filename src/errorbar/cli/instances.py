@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 import errorbar as eb
-from errorbar.cli.common import Json, Result
+from errorbar.cli.common import Json, show
 
 
 def instances(
@@ -59,10 +59,4 @@ def instances(
         prob_thresh=prob_thresh,
         nms_thresh=nms_thresh,
     )
-    data = {name: getattr(found, name) for name in ("images", "instances", "in_consensus")}
-    data["out"] = str(out.expanduser())
-    if found.raw is not None:
-        data["raw"] = found.raw.to_dict()
-        data["calibrated"] = found.calibrated and found.calibrated.to_dict()
-        data["calibrator"] = found.calibrator and str(found.calibrator)
-    Result(str(found), data).show(as_json=as_json)
+    show(found, as_json=as_json)

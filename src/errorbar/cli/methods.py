@@ -39,11 +39,12 @@ def methods(name: str | None = None, /, *, as_json: Json = False) -> None:
 
 def _declarations(cls: Any) -> dict[str, Any]:
     from errorbar.data.tasks import task_of_rows
-    from errorbar.heads.base import HEADS
 
-    heads = [name for name, head in HEADS.classes.items() if cls.accepts(head)]
-    tasks = set(map(task_of_rows, cls.tasks))
-    heads = [name for name in heads if tasks & set(HEADS.classes[name].tasks)]
+    tasks, registry = set(map(task_of_rows, cls.tasks)), eb.heads.Head.registry
+    assert registry is not None
+    heads = [
+        k for k, head in registry.classes.items() if cls.accepts(head) and tasks & {*head.tasks}
+    ]
     summary = (inspect.getdoc(cls) or "").partition("\n")[0]
     return {
         "name": cls.name,

@@ -2,19 +2,18 @@
 
 | Command | Call |
 | --- | --- |
-| `errorbar predict` | `write_predictions`, and for pixels `write_maps` |
+| `errorbar predict` | `write_predictions` |
 | `errorbar evaluate` | `evaluate`; or `read_predictions`, and then any call on a prediction |
 | `errorbar calibrate` | `calibrate` |
 | `errorbar instances` | `write_instances`; or `read_instances`, and then `eb.instances` |
-| `errorbar ood fit`, `errorbar ood score` | `fit_monitor`, `write_scores` |
+| `errorbar ood fit`, `score`, `compare` | `fit_monitor`, `write_scores`, `compare_detectors` |
 """
 
 from errorbar.files.calibration import calibrate
 from errorbar.files.evaluation import evaluate
 from errorbar.files.instance_inputs import read_instances
 from errorbar.files.instance_outputs import write_instances
-from errorbar.files.maps import write_maps
-from errorbar.files.monitors import fit_monitor, write_scores
+from errorbar.files.monitors import compare_detectors, fit_monitor, write_scores
 from errorbar.files.output_table import write_predictions
 from errorbar.files.prediction_columns import PredictionColumns
 from errorbar.files.prediction_table import read_predictions
@@ -22,12 +21,12 @@ from errorbar.files.prediction_table import read_predictions
 __all__ = [
     "PredictionColumns",
     "calibrate",
+    "compare_detectors",
     "evaluate",
     "fit_monitor",
     "read_instances",
     "read_predictions",
     "write_instances",
-    "write_maps",
     "write_predictions",
     "write_scores",
 ]

@@ -2,17 +2,18 @@
 
 import os
 import textwrap
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, final
 
 from errorbar._arrays import check_level
 from errorbar._errors import argument, count, option, warn
-from errorbar._files import HTML_REPORT, StrPath, refuse_overwriting, require_writable
+from errorbar._files import HTML_REPORT, StrPath, require_writable
 from errorbar._keywords import explains_keywords
 from errorbar.data.tables import Columns
 from errorbar.files.prediction_columns import PredictionColumns, as_list
 from errorbar.files.prediction_table import Names, open_model, read_labelled
+from errorbar.files.summary import Summary, path_text
 from errorbar.metrics import Scores, Verdict
 from errorbar.reports.review import review_pixels, review_rows
 
@@ -22,28 +23,16 @@ if TYPE_CHECKING:
 
 @final
 @dataclass(frozen=True, eq=False, repr=False)
-class Evaluation:
+class Evaluation(Summary):
     """What `evaluate` found. Print it for the verdict, the scores and the notes.
 
     Attributes:
         verdict: As from `eb.verdict`.
         scores: As from `eb.evaluate`.
-        notes: How the data were read, and which examples counted as independent.
-        rows_without_target: How many were left out.
-        flagged: How many of the scored examples are unlike the training data.
     """
 
     verdict: Verdict
     scores: Scores
-    notes: tuple[str, ...]
-    rows_without_target: int
-    flagged: int
-    _noun: str
-
-    def __repr__(self) -> str:
-        unlike = f"The scores include {count(self.flagged, self._noun)} unlike the training data."
-        lines = [textwrap.fill(str(self.verdict), 88), "", str(self.scores), *self.notes]
-        return "\n".join(lines + [unlike] * bool(self.flagged))
 
 
 @explains_keywords()
@@ -91,9 +80,7 @@ def evaluate(
         columns: How to read the file, where it is ambiguous.
     """
     level = check_level(level)
-    if report is not None:
-        refuse_overwriting(report, data, name="report")
-        require_writable(report, HTML_REPORT)
+    require_writable(report, HTML_REPORT, data, name="report")
     predictor = open_model(source, masks, ignore, features=features, weights=weights)
     noun = predictor.record.example if predictor else "row"
     fitted = predictor.record.group if predictor and not units else None
@@ -108,28 +95,34 @@ def evaluate(
         p, y, given["images"], given["names"] = pixels.streams(shown=True)
         given |= {"names": pixels.column(names, "name")} if names else {}
         verdict, scores = review_pixels(p, y, report, title=f"Pixels of {named}", **given)
-        notes = _unit_notes(fitted, pixels.units, noun)
-        return Evaluation(verdict, scores, notes, 0, pixels.flagged, noun)
+        notes, flagged, unlabelled = _unit_notes(fitted, pixels.units, noun), pixels.flagged, 0
+    else:
+        found = read_labelled(source, data, target, level, columns)
+        given |= {"groups": found._filled(groups, "group"), "units": found._filled(units, "unit")}
+        given |= {"features": found.features(features), "weights": found._filled(weights, "weight")}
+        if groups and not units and found.p._units is None:
+            _warn_of_small_groups(groups, given["groups"])
+        if found.p._index is None:  # Rows keep their numbers, though some may be left out.
+            given["names"] = found.rows.nonzero()[0]
+        if report and predictor and noun == "image":
+            from errorbar.files.model_data import whole_images
 
-    found = read_labelled(source, data, target, level, columns)
-    given |= {"groups": found._filled(groups, "group"), "units": found._filled(units, "unit")}
-    given |= {"features": found.features(features), "weights": found._filled(weights, "weight")}
-    if groups and not units and found.p._units is None:
-        _warn_of_small_groups(groups, given["groups"])
-    if found.p._index is None:  # Rows keep their numbers, though some may be left out.
-        given["names"] = found.rows.nonzero()[0]
-    if report and predictor and noun == "image":
-        from errorbar.files.model_data import whole_images
-
-        given |= whole_images(predictor, data, columns, found.rows)
-    given |= {"names": found._cells(names)} if names else {}
-    title = f"{', '.join(found.p.names or ['Predictions'])} in {named}"
-    verdict, scores = review_rows(found.p, found.y, report, title=title, **given)
-    notes = found.notes + _unit_notes(fitted, found.p._units, noun)
+            given |= whole_images(predictor, data, columns, found.rows)
+        given |= {"names": found._cells(names)} if names else {}
+        title = f"{', '.join(found.p.names or ['Predictions'])} in {named}"
+        verdict, scores = review_rows(found.p, found.y, report, title=title, **given)
+        notes = found.notes + _unit_notes(fitted, found.p._units, noun)
+        flagged, unlabelled = int((found.p.flags != "").sum()), found._unlabelled
     if weights:
         notes += (f"The scores are weighted by {weights!r}. The verdict counts all rows alike.",)
-    flagged = int((found.p.flags != "").sum())
-    return Evaluation(verdict, scores, notes, found._unlabelled, flagged, noun)
+    lines = [textwrap.fill(str(verdict), 88), "", str(scores), *notes]
+    if flagged:
+        lines.append(f"The scores include {count(flagged, noun)} unlike the training data.")
+    if report:
+        lines.append(f"Wrote the report to {report}.")
+    facts = scores.to_dict() | {"verdict": asdict(verdict), "rows_without_target": unlabelled}
+    facts |= {"flagged": flagged, "notes": notes, "report": path_text(report)}
+    return Evaluation(lines, facts, verdict, scores)
 
 
 def _unit_notes(fitted: str | None, known: object, noun: str) -> tuple[str, ...]:

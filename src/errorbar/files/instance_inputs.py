@@ -1,39 +1,40 @@
 """Read several segmentations of each image from folders."""
 
 import os
-import zipfile
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import numpy as np
 from scipy import ndimage
 
 from errorbar._arrays import Array
-from errorbar._errors import InputError, count, listing, on_command_line, option
+from errorbar._errors import InputError, listing, on_command_line, option
 from errorbar._files import StrPath
 from errorbar._keywords import explains_keywords
-from errorbar.data.image_files import (
-    COLOUR,
-    list_images,
-    pair_files,
-    read_image,
-    read_mask,
-    read_stack,
-)
+from errorbar.data.image_files.folders import list_images, names_of
+from errorbar.data.image_files.npz import read_arrays
+from errorbar.data.image_files.pairs import pair_files
+from errorbar.data.image_files.read import COLOUR, read_image, read_mask, read_stack
 from errorbar.instances import Instances, cluster, cluster_radial
 from errorbar.instances.shapes import check_iou
 
 
 @final
 class Case(NamedTuple):
-    """The files of one image. `passes` is a file for each pass, or one that holds them all."""
+    """The files of one image.
+
+    Attributes:
+        passes: A file for each pass, or one that holds them all.
+        of_classes: They are our own model's draws, so each connected part of a class is an object.
+    """
 
     name: str
     passes: list[Path]
+    of_classes: bool
     image: Path | None
     truth: Path | None
 
@@ -60,19 +61,18 @@ def read_instances(
     Args:
         passes: A folder of label images for each pass, with the same file names. Or one folder
             with a TIFF stack or .npz file for each image; it may hold StarDist's `prob` and `dist`.
-            Or the folder that `write_maps` wrote with `draws=True`.
+            Or the folder that `write_predictions` wrote with `draws=True`.
         iou: The overlap at which objects of different passes are the same.
         binary: Split each mask that has only one value besides 0 into its connected parts.
         grid, prob_thresh, nms_thresh: For StarDist's arrays, as in `eb.instances.cluster_radial`.
     """
-    folders = Folders.checked(passes)
-    reader = Reader(check_iou(iou), binary, folders.of_classes, grid, prob_thresh, nms_thresh)
+    reader = Reader(check_iou(iou), binary, grid, prob_thresh, nms_thresh)
 
     def read(case: Case) -> tuple[str, Instances]:
         with blaming(case):
             return case.name, reader.read(case)[0]
 
-    return map(read, folders.cases())
+    return map(read, find_cases(passes)[1])
 
 
 @contextmanager
@@ -83,51 +83,40 @@ def blaming(case: Case) -> Iterator[None]:
         raise InputError(f"Image {case.name!r}: {error}") from error
 
 
-@final
-class Folders(NamedTuple):
-    """Where the files are. `of_classes` says that the passes are the draws of our own model."""
-
-    passes: list[Path]
-    of_classes: bool
-    images: Path | None
-    truth: Path | None
-
-    @classmethod
-    def checked(
-        cls,
-        passes: StrPath | Sequence[StrPath],
-        images: StrPath | None = None,
-        truth: StrPath | None = None,
-    ) -> "Folders":
-        several = [passes] if isinstance(passes, str | os.PathLike) else list(passes)
-        if not several or not all(isinstance(one, str | os.PathLike) for one in several):
-            raise InputError("passes must be folders. For arrays, use eb.instances.cluster.")
-        given = [Path(folder).expanduser() for folder in several]
-        draws = _own_draws(given)
-        shown, true = (None if one is None else Path(one).expanduser() for one in (images, truth))
-        found = cls([draws] if draws else given, draws is not None, shown, true)
-        places = [folder.resolve() for folder in found.inputs]
-        for folder, place in zip(found.inputs, places, strict=True):
-            if not place.is_dir():
-                raise InputError(f"{folder} is not a folder. Give the folder that holds the files.")
-            if places.count(place) > 1:
-                raise InputError(f"{folder} is given twice. Give each folder once.")
-        return found
-
-    @property
-    def inputs(self) -> list[Path]:
-        return [*self.passes, *filter(None, (self.images, self.truth))]
-
-    def cases(self) -> list[Case]:
-        return _find_cases(self.passes, self.images, self.truth)
+def find_cases(
+    passes: Any, images: StrPath | None = None, truth: StrPath | None = None
+) -> tuple[list[Path], list[Case]]:
+    """Return the folders, and pair all their files, so that a missing one is named at once."""
+    several = [passes] if isinstance(passes, str | os.PathLike) else list(passes)
+    if not several or not all(isinstance(one, str | os.PathLike) for one in several):
+        raise InputError("passes must be folders. For arrays, use eb.instances.cluster.")
+    given = [Path(folder).expanduser() for folder in several]
+    first, *later = [draws] if (draws := _own_draws(given)) else given
+    folders = [first, *later, *(Path(one).expanduser() for one in (images, truth) if one)]
+    for number, folder in enumerate(folders):
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder. Give the folder that holds the files.")
+        if any(map(folder.samefile, folders[:number])):
+            raise InputError(f"{folder} is given twice. Give each folder once.")
+    archives = sorted(path for path in first.rglob("*.npz") if not path.name.startswith("."))
+    if archives and later:
+        raise InputError(f"Each .npz file in {first} holds all its passes. Give only one folder.")
+    files = archives or list_images(first)
+    shown, masks, *others = (
+        dict(pair_files(first, one, files)) if one else {} for one in (images, truth, *later)
+    )
+    return folders, [
+        Case(name, [one, *(o[one] for o in others)], bool(draws), shown.get(one), masks.get(one))
+        for name, one in zip(names_of(files, first), files, strict=True)
+    ]
 
 
 def _own_draws(folders: list[Path]) -> Path | None:
-    """Return the folder of draws, if the user means the maps that `write_maps` wrote."""
+    """Return the folder of draws, if the user means the maps that errorbar wrote."""
     first, draws = folders[0], option("draws", True)
     if first.suffix == ".errorbar" and first.is_file():
         command = f"errorbar predict {first} IMAGES --out maps/ --draws"
-        call = "eb.files.write_maps(model, images, 'maps/', draws=True)"
+        call = "eb.files.write_predictions(model, images, 'maps/', draws=True)"
         raise InputError(
             "This takes segmentations, not a model. Make them with "
             f"{command if on_command_line() else call}, and then give maps/."
@@ -143,54 +132,13 @@ def _own_draws(folders: list[Path]) -> Path | None:
     return maps / "draws"
 
 
-def _find_cases(folders: list[Path], images: Path | None, truth: Path | None) -> list[Case]:
-    """Pair every file before any is read, so that a missing one is named at once."""
-    first = folders[0]
-    archives = sorted(path for path in first.rglob("*.npz") if not path.name.startswith("."))
-    if archives and len(folders) > 1:
-        raise InputError(f"Each .npz file in {first} holds all its passes. Give only one folder.")
-    files = _by_name(archives or list_images(first), first)
-
-    def partners(folder: Path) -> dict[Path, Path]:
-        if not archives:
-            return dict(pair_files(first, folder))
-        others = _by_name(list_images(folder), folder)
-        if lone := sorted(files.keys() ^ others.keys()):
-            raise InputError(
-                f"Only one of {first} and {folder} has {count(len(lone), 'name')}: "
-                f"{listing(lone)}. Add the missing files, or remove these."
-            )
-        return {path: others[name] for name, path in files.items()}
-
-    later = [partners(folder) for folder in folders[1:]]
-    shown, masks = (partners(folder) if folder else {} for folder in (images, truth))
-    return [
-        Case(name, [path, *(found[path] for found in later)], shown.get(path), masks.get(path))
-        for name, path in files.items()
-    ]
-
-
-def _by_name(paths: list[Path], folder: Path) -> dict[str, Path]:
-    named: dict[str, Path] = {}
-    for path in paths:
-        name = path.relative_to(folder).with_suffix("").as_posix()
-        if named.setdefault(name, path) != path:
-            raise InputError(f"{named[name]} and {path} have the same name. Keep one.")
-    return named
-
-
 @final
 @dataclass(frozen=True)
 class Reader:
-    """How files become instances.
-
-    Attributes:
-        of_classes: The passes hold classes, so each connected part of each is an object.
-    """
+    """How files become instances."""
 
     iou: float
     binary: bool
-    of_classes: bool
     grid: int | None
     prob_thresh: float
     nms_thresh: float
@@ -198,11 +146,13 @@ class Reader:
     def read(self, case: Case) -> tuple[Instances, Array | None, Array | None]:
         """Return the instances, the image and the true mask."""
         image = read_image(case.image) if case.image else None
-        truth = self._labels(read_mask(case.truth, nodata=0)) if case.truth else None
-        path = case.passes[0]
+        labels = partial(_labels, binary=self.binary or case.of_classes)
+        truth = labels(read_mask(case.truth, nodata=0)) if case.truth else None
+        path, objects = case.passes[0], _parts if case.of_classes else labels
         if len(case.passes) > 1:
-            return self._cluster(read_mask(one, nodata=0) for one in case.passes), image, truth
-        arrays = _arrays(path) if path.suffix == ".npz" else {"passes": _pages(path)}
+            masks = (read_mask(one, nodata=0) for one in case.passes)
+            return cluster(map(objects, masks), iou=self.iou), image, truth
+        arrays = read_arrays(path) if path.suffix == ".npz" else {"passes": read_stack(path)}
         if {"prob", "dist"} <= arrays.keys():
             known = truth if image is None else image
             return self._radial(arrays, None if known is None else known.shape), image, truth
@@ -214,10 +164,7 @@ class Reader:
         stack = arrays["passes"] if "passes" in arrays else arrays.popitem()[1]
         if stack.ndim != 3:
             raise InputError(f"{path} has shape {stack.shape}. Save it as (passes, height, width).")
-        return self._cluster(stack), image, truth
-
-    def _cluster(self, passes: Iterable[Array]) -> Instances:
-        return cluster(map(_parts if self.of_classes else self._labels, passes), iou=self.iou)
+        return cluster(map(objects, stack), iou=self.iou), image, truth
 
     def _radial(self, arrays: dict[str, Array], shape: tuple[int, ...] | None) -> Instances:
         if self.grid is None:
@@ -232,10 +179,10 @@ class Reader:
             nms_thresh=self.nms_thresh,
         )
 
-    def _labels(self, image: Array) -> Array:
-        image = np.where(image == COLOUR, 0, image) if (image == COLOUR).any() else image  # Black.
-        split = (self.binary or self.of_classes) and np.isin(image, (0, image.max())).all()
-        return image > 0 if split else image
+
+def _labels(image: Array, *, binary: bool) -> Array:
+    image = np.where(image == COLOUR, 0, image) if (image == COLOUR).any() else image  # Black.
+    return image > 0 if binary and np.isin(image, (0, image.max())).all() else image
 
 
 def _parts(classes: Array) -> Array:
@@ -244,23 +191,3 @@ def _parts(classes: Array) -> Array:
         parts = ndimage.label(classes == label)[0]
         objects = np.where(parts > 0, parts + objects.max(), objects)
     return objects
-
-
-def _pages(path: Path) -> Array:
-    if path.suffix.lower() not in (".tif", ".tiff", ".btf", ".npy"):
-        raise InputError(
-            f"{path} can hold only one pass. Give a folder for each pass, or one folder of TIFF "
-            "stacks or .npz files."
-        )
-    return read_stack(path)
-
-
-def _arrays(path: Path) -> dict[str, Array]:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return dict(archive)
-    except (EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(
-            f"Cannot read {path}: it is damaged, or holds more than plain arrays. "
-            "Save it again with np.savez."
-        ) from error

@@ -2,17 +2,15 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import final
 
 import numpy as np
 import pandas as pd
 
 from errorbar._arrays import Array
 from errorbar._container import saved_file
-from errorbar._errors import InputError, argument, count, option, warn
+from errorbar._errors import InputError, count, option, warn
 from errorbar._files import (
     IMAGE,
     StrPath,
@@ -26,11 +24,12 @@ from errorbar._keywords import explains_keywords
 from errorbar._progress import progress_bar
 from errorbar.calibrators.choice import MethodChoice
 from errorbar.data.image_files import write_tiff
-from errorbar.files.instance_inputs import Folders, Reader, blaming
+from errorbar.data.tables import write_frame
+from errorbar.files.instance_inputs import Reader, blaming, find_cases
+from errorbar.files.summary import Summary, path_text
 from errorbar.instances import Calibrator, Instances, Match, calibrate, evaluate, match
 from errorbar.instances.calibration import check_score, resolve_method
 from errorbar.instances.shapes import check_iou
-from errorbar.metrics import Scores
 
 _DPI = 150
 _save = partial(save_figure, dpi=_DPI, bbox_inches="tight")
@@ -45,32 +44,6 @@ _WRITTEN = {
     "calibrator.errorbar": saved_file("instance_calibrator"),
     "outlines/**/*.geojson": _OUTLINES,
 } | dict.fromkeys(["reliability.png", "overlays/**/*.png", "consensus/**/*.tif"], IMAGE)
-
-
-@final
-@dataclass(frozen=True, eq=False, repr=False)
-class WrittenInstances:
-    """What `write_instances` found. Print it for a summary.
-
-    Attributes:
-        images: How many were read.
-        instances: How many objects any pass found.
-        in_consensus: How many of those more than half of the passes found.
-        raw: With `truth`, the scores of the certainty.
-        calibrated: Those of the calibrated certainty, on images that did not calibrate it.
-        calibrator: The file of a calibrator on all the images, if one was saved.
-    """
-
-    images: int
-    instances: int
-    in_consensus: int
-    _text: str
-    raw: Scores | None = None
-    calibrated: Scores | None = None
-    calibrator: Path | None = None
-
-    def __repr__(self) -> str:
-        return self._text
 
 
 @explains_keywords()
@@ -89,7 +62,7 @@ def write_instances(
     grid: int | None = None,
     prob_thresh: float = 0.5,
     nms_thresh: float = 0.4,
-) -> WrittenInstances:
+) -> Summary:
     """Write consensus masks, GeoJSON outlines, overlays and tables, as `errorbar instances` does.
 
     ```python
@@ -117,11 +90,9 @@ def write_instances(
         )
     score, method = check_score(score or usual), resolve_method(method)
     threshold = check_iou(threshold if truth_iou is None else truth_iou, "truth_iou")
-    out, folders = Path(out).expanduser(), Folders.checked(passes, images, truth)
-    reader = Reader(check_iou(iou), binary, folders.of_classes, grid, prob_thresh, nms_thresh)
-    _require_apart(out, folders.inputs)
-    cases = folders.cases()
-    require_replaceable(out, _WRITTEN)
+    reader = Reader(check_iou(iou), binary, grid, prob_thresh, nms_thresh)
+    out, (folders, cases) = Path(out).expanduser(), find_cases(passes, images, truth)
+    require_replaceable(out, _WRITTEN, *folders)
     out.mkdir(parents=True, exist_ok=True)
     require_writable(out / "instances.csv", _WRITTEN["instances.csv"])
 
@@ -136,27 +107,18 @@ def write_instances(
             matches += [] if matched is None else [matched]
             total, agreed = total + len(found), agreed + int(found.in_consensus.sum())
             advance(done)
-    _write_tables(out, tables)
+    for name in tables[0]:
+        whole = pd.concat(one[name] for one in tables).round(6).reset_index(drop=True)
+        write_frame(out / f"{name}.csv", whole, _WRITTEN[f"{name}.csv"])
     text = (
         f"Found {count(total, 'instance')} in {count(len(cases), 'image')}, {agreed:,} of them in "
         f"the consensus. Wrote masks, outlines, overlays and tables to {out}."
     )
-    written = WrittenInstances(len(cases), total, agreed, text)
-    return _judged(written, out, matches, score, method, calibrator) if matches else written
-
-
-def _require_apart(out: Path, inputs: list[Path]) -> None:
-    written = [(out / name).resolve() for name in ("consensus", "outlines", "overlays")]
-    for folder in inputs:
-        place = folder.resolve()
-        if any(new.is_relative_to(place) or place.is_relative_to(new) for new in written):
-            raise InputError(
-                f"{argument('out')} would write into the input {folder}. Choose another folder."
-            )
-    if out.exists() and not out.is_dir():
-        raise InputError(
-            f"{argument('out')} needs a folder, but {out} is a file. Choose another path."
-        )
+    facts = {"images": len(cases), "instances": total, "in_consensus": agreed, "out": str(out)}
+    if not matches:
+        return Summary([text], facts)
+    judged = _judged(out, matches, score, method, calibrator)
+    return Summary([text, "", str(judged)], facts | judged.to_dict())
 
 
 def _write_image(
@@ -177,10 +139,8 @@ def _write_image(
     figure = Figure((width, height))
     plots.instance_overlay(found, image, score=score, ax=figure.add_axes((0, 0, 1, 1)))
     _save(figure, path("overlays", ".png"))
-    narrow = found.labels.max() < 2**16
-    write_tiff(
-        path("consensus", ".tif"), found.labels[None].astype(np.uint16 if narrow else np.int32)
-    )
+    dtype = np.uint16 if found.labels.max() < 2**16 else np.int32
+    write_tiff(path("consensus", ".tif"), found.labels[None].astype(dtype))
     with replacing(path("outlines", ".geojson"), _OUTLINES) as temporary:
         temporary.write_text(json.dumps(found.to_geojson(), separators=(",", ":")))
 
@@ -207,35 +167,24 @@ def _tables_of(
     return tables
 
 
-def _write_tables(out: Path, images: list[dict[str, pd.DataFrame]]) -> None:
-    for name in images[0]:
-        kind = _WRITTEN[f"{name}.csv"]
-        with replacing(out / f"{name}.csv", kind) as temporary, temporary.open("wb") as file:
-            for number, tables in enumerate(images):
-                tables[name].round(6).to_csv(file, header=not number, index=False)
-
-
 def _judged(
-    written: WrittenInstances,
-    out: Path,
-    matches: list[Match],
-    score: str,
-    method: MethodChoice,
-    saved: Calibrator | None,
-) -> WrittenInstances:
+    out: Path, matches: list[Match], score: str, method: MethodChoice, saved: Calibrator | None
+) -> Summary:
     """Score the certainty, calibrate it unless that is done, and draw the reliability diagram."""
     from matplotlib.figure import Figure
 
     from errorbar import plots
 
     raw, calibrated, path = evaluate(matches, score=score), None, None
-    parts = [written._text, f"The {score} certainty, on {count(len(matches), 'image')}:\n{raw}"]
+    parts = [f"The {score} certainty, on {count(len(matches), 'image')}:\n{raw}"]
     tested, held_out, note = saved, matches, "With the saved calibrator:"
     if saved is None:
         # Not cross-validation: pooled folds err in opposite directions, which flatters the ECE.
         shuffled = [matches[i] for i in np.random.default_rng(0).permutation(len(matches))]
         try:
-            tested, held_out = _split(shuffled, score, method)
+            if not any(map(len, shuffled[1::2])):
+                raise InputError("Some are needed to test it. Add images.")
+            tested, held_out = calibrate(shuffled[::2], score=score, method=method), shuffled[1::2]
         except InputError as error:
             warn(f"No calibrator was saved, as half of the images do not suffice. {error}")
         else:
@@ -254,12 +203,5 @@ def _judged(
         parts.append(f"{note}\n{calibrated}")
     _save(figure, out / "reliability.png")
     text = "\n\n".join(parts + [f"Saved a calibrator on all the images to {path}."] * bool(path))
-    return replace(written, _text=text, raw=raw, calibrated=calibrated, calibrator=path)
-
-
-def _split(
-    matches: list[Match], score: str, method: MethodChoice
-) -> tuple[Calibrator, list[Match]]:
-    if not any(map(len, matches[1::2])):
-        raise InputError("Some are needed to test it. Add images.")
-    return calibrate(matches[::2], score=score, method=method), matches[1::2]
+    facts = {"raw": raw.to_dict(), "calibrated": calibrated and calibrated.to_dict()}
+    return Summary([text], facts | {"calibrator": path_text(path)})

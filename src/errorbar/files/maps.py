@@ -2,29 +2,31 @@
 
 import math
 import os
+import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from errorbar._arrays import Array, check_level
-from errorbar._errors import InputError, argument, listing, option, warn
-from errorbar._files import IMAGE, StrPath, require_replaceable
-from errorbar._keywords import explains_keywords
+from errorbar._arrays import Array
+from errorbar._errors import InputError, count, option, warn
+from errorbar._files import IMAGE, require_replaceable
 from errorbar._progress import progress_bar
 from errorbar.data import image_files as files
+from errorbar.data.image_files.folders import names_of
+from errorbar.data.images.opening import paths_of
 from errorbar.data.tables import Columns, headed, write_frame
-from errorbar.files.output_table import Written, warn_of_flags
+from errorbar.files.summary import Summary, warn_of_flags
+from errorbar.model.predicting.image_results import results_of
+from errorbar.model.predicting.tiler import Result
+from errorbar.model.predicting.totals import total_names
+from errorbar.model.predictor import Predictor
 from errorbar.prediction import Categorical, Continuous, UnanswerableError
-
-if TYPE_CHECKING:
-    from errorbar.model import Model
-    from errorbar.model.predicting.tiler import Result
 
 _DOUBTS = ("total", "aleatoric", "epistemic")
 _FOLDERS = ("label", "probability", "mask", "mean", "median", "lower", "upper", "draws", *_DOUBTS)
@@ -33,46 +35,16 @@ _WRITTEN = {"summary.csv": _SUMMARY, "previews/**/*.png": IMAGE}
 _WRITTEN |= {f"{folder}/**/*.tif": IMAGE for folder in _FOLDERS}
 
 
-@explains_keywords()
 def write_maps(
-    model: "Model",
-    data: Any,
-    out: StrPath,
-    *,
-    level: float = 0.9,
-    draws: bool = False,
-    columns: Columns | None = None,
-) -> Written:
-    """Write what a model of pixels predicts, as `errorbar predict` does.
-
-    Each kind of map gets a folder of TIFF files, such as `label/` or `mean/`, and `total/` for the
-    uncertainty. `previews/` has pictures of them, and `summary.csv` each image's areas or sums.
-    One image is in memory at a time.
-
-    ```python
-    eb.files.write_maps(eb.load("model.errorbar"), "images/", "maps/", draws=True)
-    ```
-
-    Args:
-        data: A folder of images, one file, an .npz file or a table of file names.
-        out: The folder to write to.
-        draws: Also write each image's draws, which `read_instances` and `write_instances` take.
-        columns: How to read a table, where it is ambiguous.
-    """
-    from errorbar.data.images.opening import paths_of
-    from errorbar.files.model_data import predictor_in
-    from errorbar.model.predicting.image_results import results_of
-    from errorbar.model.predicting.totals import total_names
-
-    level, predictor = check_level(level), predictor_in(model)
+    predictor: Predictor, data: Any, out: Any, level: float, draws: bool, columns: Columns
+) -> Summary:
+    """One image is in memory at a time."""
     record: Any = predictor.record
-    if not record.dense:
-        raise InputError(f"This model does {model.task}. Use eb.files.write_predictions.")
-    out, source = check_folder(out, data), predictor.open(data, None, columns)
-    require_replaceable(out, _WRITTEN, paths := paths_of(source, record.inputs.column))
+    paths = paths_of(source := predictor.open(data, None, columns), record.inputs.column)
+    out = check_folder(out, data, *paths)
     if (out / "summary.csv").exists():
         warn(f"{out} holds earlier maps. Those that are not written again will stay among the new.")
-    names, keys = iter(_names(paths)), total_names(record.targets)
+    names, keys = iter(names_of(paths)), total_names(record.targets)
     rows, guarantee, raw = list[dict[str, Any]](), None, False
     with progress_bar("Predicting", None) as report:
         for result in results_of(predictor, source, {"prediction", "totals", *["draws"] * draws}):
@@ -83,44 +55,26 @@ def write_maps(
             report(len(rows))
     write_frame(out / "summary.csv", frame := pd.DataFrame(rows), _SUMMARY)
     flagged = warn_of_flags(Counter(frame["flag"]), "image", "summary.csv")
-    ranges = raw and any(str(key).endswith("_lower") for key in frame)
-    note = "The ranges in summary.csv show how the draws differ, and are not calibrated."
-    return Written(len(rows), flagged, guarantee, (note,) * ranges)
+    lines = [f"Wrote the maps of {count(len(rows), 'image')} to {out}."]
+    if raw and any(str(key).endswith("_lower") for key in frame):
+        lines.append("The ranges in summary.csv show how the draws differ, and are not calibrated.")
+    if guarantee:
+        lines.append(textwrap.fill(f"The level is {level:g}. {guarantee}", 88))
+    facts = {"out": str(out), "images": len(rows), "guarantee": guarantee}
+    return Summary(lines, facts | {"flagged": flagged, "level": level})
 
 
-def check_folder(out: StrPath | None, data: Any, *others: object) -> Path:
-    """Return the folder for the maps of `data`, which must replace no input, nor the `others`."""
-    folder = Path(out or "").expanduser()
-    if out is None or folder.is_file() or (folder.suffix[1:2].isalpha() and not folder.is_dir()):
+def check_folder(out: Any, *inputs: object) -> Path:
+    """Return the folder for maps, or fail now if they could not be written there."""
+    folder = Path(out).expanduser() if isinstance(out, str | os.PathLike) else None
+    if folder is None or (folder.suffix[1:2].isalpha() and not folder.is_dir()):
         example = option("out", "maps/")
         raise InputError(f"This model predicts pixels. Name a folder for them, as in {example}.")
-    given = (data, *others)
-    paths = [Path(one).expanduser() for one in given if isinstance(one, str | os.PathLike)]
-    own = paths[0] if isinstance(data, str | os.PathLike) else None
-    if own and not (own.exists() or files.is_npz(own)):
-        raise InputError(f"There is no file or folder {data}.")
-    if own and own.is_dir() and folder.resolve().is_relative_to(own.resolve()):
-        raise InputError(
-            f"{argument('out')} lies within {data}, whose images would be mixed with the maps."
-        )
-    require_replaceable(folder, _WRITTEN, paths)
+    require_replaceable(folder, _WRITTEN, *inputs)
     return folder
 
 
-def _names(paths: list[Path]) -> list[str]:
-    """Name each image's maps by what sets its path apart."""
-    whole = [os.path.abspath(path) for path in paths]  # noqa: PTH100, as links must stay.
-    base = os.path.commonpath([Path(path).parent for path in whole]) if paths else ""
-    names = [Path(path).relative_to(base).with_suffix("").as_posix() for path in whole]
-    if twice := [name for name, n in Counter(map(str.casefold, names)).items() if n > 1]:
-        raise InputError(
-            f"Several images are called {listing(twice)}, so their maps would overwrite each "
-            "other. Rename them, or list each once."
-        )
-    return names
-
-
-def _write(result: "Result", layout: str, out: Path, name: str, level: float) -> dict[str, Any]:
+def _write(result: Result, layout: str, out: Path, name: str, level: float) -> dict[str, Any]:
     """Write one image's maps, and return what they add to its row of the summary."""
     p, row = result.p, dict[str, Any]()
     missing = result.picture.missing

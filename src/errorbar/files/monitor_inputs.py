@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, final
 
-from numpy.lib.npyio import NpzFile
-
 from errorbar._arrays import Array
 from errorbar._errors import InputError, argument, import_extra, listing, warn
+from errorbar._files import archive_of
 from errorbar.data.image_files import is_npz
-from errorbar.data.image_files.npz import read_npy, read_npz
-from errorbar.data.image_files.raster import opened
+from errorbar.data.image_files.npz import read_arrays, read_npy, read_npz
 from errorbar.data.inputs import matrix_of
 from errorbar.data.source import Needs
 from errorbar.data.sources.opening import is_table_path
@@ -30,10 +28,8 @@ from errorbar.data.tables import (
 _LIBRARIES = ("timm:", "hf:")
 
 
-def open_net(name: str | None, device: str) -> Any:
+def open_net(name: str, device: str) -> Any:
     """Return what `eb.ood.fit` takes as its network."""
-    if name is None:
-        return None
     if name.startswith(_LIBRARIES):
         from errorbar.nets.devices import choose_device
         from errorbar.ood.extractors.named import load_named
@@ -78,17 +74,10 @@ def _open_keras(path: Path) -> Any:
         ) from error
 
 
-def archive_of(name: str) -> Path:
-    """Take the split off a path such as data.npz:test."""
-    return Path(name.rpartition(":")[0] if ".npz:" in name.lower() else name)
-
-
 def read_head(path: Path) -> tuple[Array, Array | None] | None:
     """Return the last layer's weight and bias, if the archive has them."""
-    if not is_npz(path):
-        return None
-    with opened(archive_of(str(path))) as file, NpzFile(file, allow_pickle=False) as arrays:
-        return (arrays["weight"], arrays.get("bias")) if "weight" in arrays else None
+    arrays = read_arrays(archive_of(path), ("weight", "bias")) if is_npz(path) else {}
+    return (arrays["weight"], arrays.get("bias")) if "weight" in arrays else None
 
 
 def _layout_of(table: Table, options: Columns, target: str | None) -> Schema:
@@ -132,6 +121,7 @@ class Opener:
     layout: Schema | None = None
 
     def __post_init__(self) -> None:
+        self.nets = [None if isinstance(net, tuple) else net for net in self.nets] or [None]
         drop, net = argument("drop"), argument("net")
         column = argument("column", flag="image-column")
         if self.options.drop and self.nets[0] is not None:
@@ -182,10 +172,3 @@ def _predictor(model: Any) -> Any:
     from errorbar.model.model import predictor_of
 
     return predictor_of(model)
-
-
-def require_present(*paths: object) -> None:
-    """Refuse a missing file or folder. An archive, which may name a split, checks itself."""
-    for path in paths:
-        if isinstance(path, Path) and not (is_npz(path) or path.expanduser().exists()):
-            raise InputError(f"There is no file or folder {path}.")

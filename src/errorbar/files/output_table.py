@@ -4,15 +4,14 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, final
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pandas as pd
 
 from errorbar._arrays import check_level, row_blocks
-from errorbar._errors import InputError, count, warn
-from errorbar._files import FileKind, StrPath, refuse_overwriting
+from errorbar._errors import InputError, argument, count
+from errorbar._files import FileKind, StrPath
 from errorbar._keywords import explains_keywords
 from errorbar._progress import progress_bar
 from errorbar.calibrators.calibrator import Calibrator
@@ -21,12 +20,12 @@ from errorbar.data.tables import (
     Table,
     check_table_path,
     header_of,
-    stream_table,
     warn_of_skipped_rows,
     write_table,
 )
 from errorbar.files.input_table import open_table
 from errorbar.files.saved_columns import SavedColumns
+from errorbar.files.summary import Summary, path_text, warn_of_flags
 from errorbar.prediction import Categorical, Prediction, annotate
 
 if TYPE_CHECKING:
@@ -39,64 +38,55 @@ _PLAIN_END = "(<mean>(<std>)?|<median>)<lower><upper>|<(mean|median)>(?=<flag>)"
 _CELLS_AT_ONCE = 2**21
 
 
-@final
-@dataclass(frozen=True)
-class Written:
-    """What `write_predictions` or `write_maps` wrote.
-
-    Attributes:
-        n: How many rows or images were predicted.
-        flagged: How many of them are unlike the training data.
-        guarantee: What the intervals, sets or masks are proven to cover. Usually None.
-        notes: What else to know when reading the result.
-    """
-
-    n: int
-    flagged: int
-    guarantee: str | None
-    notes: tuple[str, ...] = ()
+Out: TypeAlias = StrPath | Callable[[pd.DataFrame], object] | None
 
 
 @explains_keywords()
 def write_predictions(
     source: "Model | Calibrator",
     data: Any,
-    out: StrPath | Callable[[pd.DataFrame], object] | None,
+    out: Out,
     *,
     level: float = 0.9,
+    draws: bool = False,
     columns: Columns | None = None,
-) -> Written:
-    """Write a table's rows with their predictions added, as `errorbar predict` does.
+) -> Summary:
+    """Write a table's rows with their predictions added, or maps, as `errorbar predict` does.
 
-    The new columns are those of `p.to_frame(level, sets=True)`. A table or a folder is read in
-    chunks, so it may be larger than memory.
+    The new columns are those of `p.to_frame(level, sets=True)`. A model of pixels writes a folder
+    of TIFF files for each kind of map, with `previews/` and `summary.csv`. The data are read in
+    parts, so they may be larger than memory.
 
     ```python
     eb.files.write_predictions(eb.load("model.errorbar"), "new.csv", "predictions.csv")
     eb.files.write_predictions(eb.Calibrator.load("emos.errorbar"), "new.csv", "fixed.xlsx")
+    eb.files.write_predictions(segmenter, "images/", "maps/", draws=True)
     ```
 
     Args:
         source: A model, or a calibrator from `eb.files.calibrate` or `errorbar calibrate`.
         data: Any data that a model predicts, such as a table, a folder or an .npz file.
-        out: A .csv, .tsv, .parquet or .xlsx file. None prints the table as CSV. A function is
-            called with the new columns of each chunk, and nothing is written.
+        out: A .csv, .tsv, .parquet or .xlsx file, or for pixels a folder. None prints the table as
+            CSV. A function is called with the new columns of each part, and nothing is written.
+        draws: For pixels, also write each image's draws, which `write_instances` takes.
         columns: How to read the file, where it is ambiguous.
     """
     level, options = check_level(level), columns or Columns()
-    kind = check_output(None if callable(out) else out, data, options)
     if isinstance(source, Calibrator):
-        return write_chunks(_calibrated(source, data, options), out, kind, level)
+        chunks = _calibrated(source, data, options)
+    else:
+        from errorbar.files.maps import write_maps
+        from errorbar.files.model_data import predict_chunks, predictor_in
 
-    from errorbar.files.model_data import predict_chunks, predictor_in
+        if (predictor := predictor_in(source, " or a calibrator")).record.dense:
+            return write_maps(predictor, data, out, level, draws, options)
+        chunks = predict_chunks(predictor, predictor.open(data, None, options), _CELLS_AT_ONCE)
+    if draws:
+        raise InputError(f"{argument('draws')} is for a model of pixels. Leave it out.")
+    return write_chunks(chunks, out, check_output(out, data, options), level)
 
-    if (predictor := predictor_in(source, " or a calibrator")).record.dense:
-        raise InputError("This model predicts pixels, which fit no table. Use eb.files.write_maps.")
-    chunks = predict_chunks(predictor, predictor.open(data, None, options), _CELLS_AT_ONCE)
-    return write_chunks(chunks, out, kind, level)
 
-
-def check_output(out: StrPath | None, data: Any, options: Columns) -> FileKind:
+def check_output(out: Out, data: Any, options: Columns, *others: object) -> FileKind:
     """Fail now if the predictions for `data` could not be written. Return what they may replace."""
     in_file = isinstance(data, str | os.PathLike)
 
@@ -117,9 +107,7 @@ def check_output(out: StrPath | None, data: Any, options: Columns) -> FileKind:
         )
 
     kind = FileKind("a table of predictions", recognises)
-    if out is not None:
-        refuse_overwriting(out, data)
-        check_table_path(out, kind)
+    check_table_path(out, kind, data, *others)
     return kind
 
 
@@ -127,29 +115,26 @@ def _calibrated(
     calibrator: Calibrator, data: Any, options: Columns
 ) -> Iterator[tuple[Table, Prediction]]:
     saved = SavedColumns.of(calibrator)
-    options, names = saved.options(options), saved.forecast.names
-    source, rows = open_table(data, options, names), _CELLS_AT_ONCE // max(len(names), 40) + 1
+    source = open_table(data, options := saved.options(options), saved.forecast.names)
     # With the truth, each row depends on all those before it.
-    whole = source.in_memory or "y" in calibrator.method.needs
-    tables = [source.table] if whole else stream_table(source.x, options, expect=names, rows=rows)
-    for table in tables:
+    whole = "y" in calibrator.method.needs
+    for table in (part.table for part in ([source] if whole else source.chunks())):
         yield table, annotate(saved.calibrated(calibrator, table, options), index=table.index)
-    warn_of_skipped_rows(table)
+    if whole:
+        warn_of_skipped_rows(table)
 
 
 def write_chunks(
-    chunks: Iterable[tuple[Table, Prediction]], out: Any, kind: FileKind, level: float
-) -> Written:
-    flags, guarantee = Counter[str](), None
+    chunks: Iterable[tuple[Table, Prediction]], out: Out, kind: FileKind, level: float
+) -> Summary:
+    flags = Counter[str]()
 
     def parts() -> Iterator[tuple[Table, pd.DataFrame]]:
-        nonlocal guarantee
         for table, p in chunks:
             width = len(p.classes) if isinstance(p, Categorical) else 1
             for rows in row_blocks(len(p), width, cells=_CELLS_AT_ONCE):
                 yield table.take(rows).with_index(), p[rows].to_frame(level, sets=True)
             flags.update(p.flags)
-            guarantee = p.guarantee
             report(flags.total())
 
     with progress_bar("Predicting", None, show=out is not None) as report:
@@ -158,15 +143,7 @@ def write_chunks(
                 out(added)
         else:
             write_table(out, parts(), kind)
-    return Written(flags.total(), warn_of_flags(flags, "row", "the flag column"), guarantee)
-
-
-def warn_of_flags(flags: Counter[str], noun: str, place: str) -> int:
-    """Return how many examples are flagged. `flags` also counts the others, under ""."""
-    reasons = Counter({reason: n for reason, n in flags.items() if reason})
-    if reasons:
-        warn(
-            f"Marked {count(reasons.total(), noun)} of {flags.total():,} as unlike the training "
-            f"data, in {place}. Most often: {reasons.most_common(1)[0][0]}."
-        )
-    return reasons.total()
+    facts = {"out": path_text(out), "rows": flags.total(), "level": level}
+    facts["flagged"] = warn_of_flags(flags, "row", "the flag column")
+    place = f" to {out}" if facts["out"] else ""
+    return Summary([f"Wrote {count(flags.total(), 'prediction')}{place}."], facts)

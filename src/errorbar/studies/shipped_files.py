@@ -8,9 +8,9 @@ from typing import Any, final
 
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 
+from errorbar._files import archive_of
 from errorbar.data.image_files.folders import is_folder, visible
 from errorbar.data.sources.datasets import in_order
-from errorbar.files.monitor_inputs import archive_of
 
 
 @final

@@ -9,10 +9,10 @@ from typing import Any, final
 import numpy as np
 
 from errorbar._errors import InputError, listing, suggest
+from errorbar._files import archive_of
 from errorbar.comparisons.datasets import Dataset, open_dataset
 from errorbar.data.sources.opening import is_table_path
 from errorbar.data.tables.encoding import detect_encoding
-from errorbar.files.monitor_inputs import archive_of
 from errorbar.studies.factories import call, code_of
 from errorbar.studies.fill import fill, no_key
 from errorbar.studies.forms import Source

@@ -1,12 +1,12 @@
 """`errorbar ood score`."""
 
 import sys
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import errorbar as eb
-from errorbar.cli.common import DETECT, Device, Json, Reading, Result
-from errorbar.cli.ood.flags import InputColumn, protect
+from errorbar.cli.common import DETECT, Device, Json, Reading, show_table
+from errorbar.cli.ood.flags import InputColumn
 
 
 def score(
@@ -33,31 +33,17 @@ def score(
         false_alarm_rate: The most that normal examples are flagged. By default a model's, or 0.05.
         false_discovery_rate: In its place, the most that this batch's flags are false.
     """
-    from errorbar.files.monitor_inputs import open_net
-
-    summary: dict[str, Any] = {"out": out and str(out)}
-
-    def keep(scores: Any) -> None:
-        summary["scores"] = scores.to_dict("records")
-
-    if out is not None:
-        protect(out, net)
-    written = eb.files.write_scores(
+    write = partial(
+        eb.files.write_scores,
         monitor,
         data,
-        out or (keep if as_json else None),
-        net=open_net(net, device),
+        net=net,
         column=column,
         false_alarm_rate=false_alarm_rate,
         false_discovery_rate=false_discovery_rate,
         columns=reading.columns(),
         device=device,
     )
-    summary |= {"examples": written.examples, "flagged": written.flagged}
-    if written.shift is not None:
-        kind = "false_alarm_rate" if false_discovery_rate is None else "false_discovery_rate"
-        summary |= {kind: written.rate, "shift": written.shift._asdict()}
-    if out or as_json:
-        Result(f"{written}\nWrote the scores to {out}.", summary).show(as_json=as_json)
-    else:
+    written = show_table(write, out, "scores", as_json=as_json)
+    if not (out or as_json):
         print(written, file=sys.stderr)

@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -69,6 +70,20 @@ def class_folders(folder: StrPath) -> tuple[list[Path], list[str]]:
             f"class, or pass {root / names[0]} if the classes are inside it."
         )
     return images, [composed(place[0]) for place in places]
+
+
+def names_of(paths: list[Path], base: Path | None = None) -> list[str]:
+    """Name each file's results by its path from `base`, by default the folder that holds all."""
+    whole = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100, as links must stay.
+    top = os.path.commonpath([path.parent for path in whole] or [Path()]) if base is None else base
+    top = os.path.abspath(top)  # noqa: PTH100
+    names = [path.relative_to(top).with_suffix("").as_posix() for path in whole]
+    if twice := [name for name, n in Counter(map(str.casefold, names)).items() if n > 1]:
+        raise InputError(
+            f"Several images are called {listing(twice)}, so their results would overwrite each "
+            "other. Rename them, or list each once."
+        )
+    return names
 
 
 def is_image(name: str) -> bool:

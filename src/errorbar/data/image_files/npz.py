@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Container
 from zipfile import ZIP_STORED
 
 import numpy as np
@@ -59,6 +60,12 @@ def read_npz_named(path: StrPath, names: tuple[str, ...]) -> dict[str, Pixels]:
                 chosen[name], y_key = _choose(keys, split, (name,))
                 chosen |= {} if y_key is None else {"y": y_key}
         return {name: _array(archive, key) for name, key in chosen.items()}
+
+
+def read_arrays(path: StrPath, keys: Container[str] | None = None) -> dict[str, Pixels]:
+    """Return the arrays of an archive that have these keys, or else all."""
+    with opened(path) as file, NpzFile(file, allow_pickle=False) as archive:
+        return {key: _array(archive, key) for key in _keys(archive) if keys is None or key in keys}
 
 
 def _parts(path: StrPath) -> tuple[StrPath, str | None]:

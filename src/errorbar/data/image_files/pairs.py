@@ -37,15 +37,20 @@ class _Rule(NamedTuple):
         return folder, core.join(self.new)
 
 
-def pair_files(images_folder: StrPath, masks_folder: StrPath) -> list[tuple[Path, Path]]:
+def pair_files(
+    images_folder: StrPath, masks_folder: StrPath, files: list[Path] | None = None
+) -> list[tuple[Path, Path]]:
     """Return each image with the mask of the same relative path, whatever their file types.
 
     The names on each side may have a prefix and a suffix of their own, the same throughout.
+
+    Args:
+        files: Those of the first folder, if they are not just its images.
     """
     image_root, mask_root = Path(images_folder).expanduser(), Path(masks_folder).expanduser()
     if image_root.resolve() == mask_root.resolve():
         raise InputError(f"{images_folder} is given for images and masks. Put them in two folders.")
-    images, masks = _by_name(image_root, mask_root), _by_name(mask_root, image_root)
+    images, masks = _by_name(image_root, mask_root, files), _by_name(mask_root, image_root)
     rule = _best_rule(images, masks)
     partners = {path: masks.get(rule.rename(name) or ("", "")) for name, path in images.items()}
     used = set(partners.values())
@@ -119,9 +124,9 @@ def _relative(paths: list[Path], root: Path) -> str:
     return listing(path.relative_to(root).as_posix() for path in paths)
 
 
-def _by_name(root: Path, other: Path) -> dict[_Name, Path]:
+def _by_name(root: Path, other: Path, files: list[Path] | None = None) -> dict[_Name, Path]:
     """Index the images of `root`, less those of `other` if that lies inside it."""
-    paths = list_images(root)
+    paths = files or list_images(root)
     if other.resolve().is_relative_to(root.resolve()):
         inner = root / other.resolve().relative_to(root.resolve())
         paths = [path for path in paths if not path.is_relative_to(inner)]

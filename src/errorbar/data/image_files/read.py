@@ -134,7 +134,7 @@ def _decode(file: BinaryIO, *, stack: bool = False) -> Raster:
     if magic == b"\x93NUM":
         return _npy(file.name, stack=stack)
     if stack:
-        raise UnusableError("it is not a TIFF or .npy file. Save one page for each label image.")
+        raise UnusableError("it holds one pass. Give a folder for each pass, or save TIFF stacks.")
     return pillow.decode(file)
 
 

@@ -33,13 +33,14 @@ def is_dataset(folder: Path) -> bool:
     return any(_walk(folder)) and all(file.suffix == ".parquet" for file in _walk(folder))
 
 
-def describe(path: Path) -> dict[str, Any]:
-    """Return what an `Origin` keeps of a file or a folder."""
+def describe(path: Path) -> tuple[int, dict[str, Any]]:
+    """Return the number of columns of a file or a folder, and what an `Origin` keeps of it."""
     with _explaining(first := _files(path)[0]):
         schema = require()[1].read_schema(first)
         index = (schema.pandas_metadata or {}).get("index_columns", ())
     kept = {key: value for key, value in (schema.metadata or {}).items() if key == b"pandas"}
-    return {"index": [name for name in index if isinstance(name, str)], "metadata": kept or None}
+    columns = [name for name in index if isinstance(name, str)]
+    return len(schema), {"index": columns, "metadata": kept or None}
 
 
 def frames(path: Path, rows: int) -> Iterator[pd.DataFrame]:

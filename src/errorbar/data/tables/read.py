@@ -109,7 +109,7 @@ def stream_table(
     *,
     expect: Sequence[str] = (),
     levels: Collection[str] = (),
-    rows: int = _CHUNK,
+    rows: int | None = None,
 ) -> Iterator[Table]:
     """Yield what `read_table` gives in chunks of up to `rows` rows, which read to the same values.
 
@@ -117,11 +117,13 @@ def stream_table(
     """
     with _explaining(source) as path:
         chunks, check = _open(path, columns, expect)
-        origin = replace(check.origin, reopen=partial(chunks, _CHUNK))
-        whole = (replace(chunk, origin=origin) for chunk in _filled(chunks(_CHUNK, check), path))
+        # Enough to settle the spelling of each column, as the whole table would.
+        usual = min(_CHUNK, 25 * (30 + HEAD_CELLS // max(check.width, 1)))
+        origin = replace(check.origin, reopen=partial(chunks, usual))
+        whole = (replace(chunk, origin=origin) for chunk in _filled(chunks(usual, check), path))
         size, totals = _survey(whole, check, columns, levels)
         origin = replace(origin, rows=size)
-        for chunk in chunks(rows):
+        for chunk in chunks(rows or usual):
             if len(kept := chunk.take(~chunk.positions.isin(totals))):
                 yield replace(kept, origin=origin)
 
@@ -189,7 +191,8 @@ def _open(path: Path, columns: Columns, expect: Sequence[str]) -> _File:
 
 
 def _open_parquet(path: Path, origin: Origin) -> _File:
-    origin = replace(origin, **parquet.describe(path))
+    width, described = parquet.describe(path)
+    origin = replace(origin, **described)
 
     def chunks(size: int, check: RowCheck | None = None) -> Iterator[Table]:
         start = 1
@@ -197,7 +200,7 @@ def _open_parquet(path: Path, origin: Origin) -> _File:
             table = _of_frame(frame, pd.RangeIndex(start, start := start + len(frame)), origin)
             yield replace(table, notes=origin.settled.setdefault("notes", table.notes))
 
-    return _File(chunks, RowCheck(0, origin))
+    return _File(chunks, RowCheck(width, origin))
 
 
 def _filled(chunks: Iterator[Table], path: Path) -> Iterator[Table]:

@@ -1,5 +1,6 @@
 """Write the user's table back with columns added."""
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -46,9 +47,11 @@ def header_of(path: Path, columns: Columns | None = None) -> str:
     return ""
 
 
-def check_table_path(path: StrPath, kind: FileKind = _NONE) -> None:
-    """Fail now if `write_table` could not write `path` later."""
-    require_writable(path, kind)
+def check_table_path(path: object, kind: FileKind = _NONE, *inputs: object) -> None:
+    """Fail now if it is a path that `write_table` could not write, or one of the inputs."""
+    if not isinstance(path, str | os.PathLike):
+        return
+    require_writable(path, kind, *inputs)
     suffix = Path(path).suffix.lower()
     if suffix == ".parquet":
         parquet.require()
