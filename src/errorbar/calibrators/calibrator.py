@@ -97,7 +97,7 @@ def calibrate(
     if is_pixels(p, y):
         corner, images = peek(read_images(p, y, ignore, groups=groups))
         chosen = _choose(method, corner, extras)
-        facts, state = fit_images(chosen, kind_of(corner), corner, images, seed)
+        facts, state = fit_images(chosen, corner, images, seed)
         return Calibrator(facts, (state,))
     chosen = _choose(method, p, extras)
     assert isinstance(p, Prediction)

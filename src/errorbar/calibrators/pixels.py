@@ -10,6 +10,7 @@ import numpy as np
 from errorbar._arrays import Array, compact, is_missing
 from errorbar._errors import InputError, warn
 from errorbar.calibrators.base import CalibrationMethod, Given, State, warn_of_shared_units
+from errorbar.calibrators.choice import kind_of
 from errorbar.calibrators.conformal.per_image import PerImage
 from errorbar.calibrators.facts import Facts, class_names, label_text
 from errorbar.metrics.pixels.images import Image
@@ -31,7 +32,7 @@ def peek(images: Iterator[Image]) -> tuple[Prediction, Iterator[Image]]:
 
 
 def fit_images(
-    method: CalibrationMethod, kind: Any, corner: Any, images: Iterable[Image], seed: Any
+    method: CalibrationMethod, corner: Any, images: Iterable[Image], seed: Any
 ) -> tuple[Facts, State]:
     """Learn from one pass over the images, of which `corner` is a pixel."""
     groups, seen, units = dict[str, int](), list[Array | None](), list[Any]()
@@ -68,7 +69,7 @@ def fit_images(
     warn_of_shared_units(method, units, example)
     facts = Facts(
         method=method.spec(),
-        kind=kind,
+        kind=kind_of(corner),
         n=len(seen),
         sites=(),
         targets=None,

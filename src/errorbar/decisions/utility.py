@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, final
 
 import numpy as np
@@ -58,7 +58,7 @@ class Decision:
 
     def score(self, y: ArrayLike, *, units: ArrayLike | None = None) -> Score:
         """Return the mean realised utility, with a 95% interval. Higher is better."""
-        sampling = Sample.of(self._p, y, (), 0.9, units=units).of_examples().sampling()
+        sampling = replace(Sample.of(self._p, y, (), 0.9, units=units), sites=1).sampling()
         return Mean(positive=False).score(sampling, self.realised(y))
 
     def __repr__(self) -> str:

@@ -63,27 +63,22 @@ class CalibrationError(Summary):
             gaps = gaps._replace(observed=self.weighted_gaps(sampling.weights, *terms))
         plain = sampling.unit is None and sampling.weight is None
         inflation = 1.0 if plain else sampling.inflation(gaps.dependence())
-        noise, null = (inflation * np.sort(draw()) for draw in (gaps.noise, gaps.null))
+        noise, null = (inflation * draw() for draw in (gaps.noise, gaps.null))
+        tail = (1 - sampling.confidence) / 2
+        levels = [tail, 1 - tail, sampling.confidence]
+        low, high, margins = np.quantile([null, noise], levels, axis=1).tolist()
         # A few outcomes that all agree show no noise, so that of the null counts too.
-        margin = max(_quantile(draws, sampling.confidence) for draws in (noise, null))
         # As in Wilson's interval, allow for mistakes too rare to have been seen.
-        margin = max(margin, sampling.z**2 / (sampling.effective_units + sampling.z**2))
-        value, tail = float(self.size(gaps.observed)), (1 - sampling.confidence) / 2
+        margin = max(*margins, sampling.z**2 / (sampling.effective_units + sampling.z**2))
+        value = float(self.size(gaps.observed))
         score = Score(value, max(value - margin, 0.0), value + margin)
-        return score, Score(float(null.mean()), _quantile(null, tail), _quantile(null, 1 - tail))
+        return score, Score(float(null.mean()), low[0], high[0])
 
     def p_value(self, sampling: Sampling, *terms: Array) -> float:
         """Return how often a calibrated model would score as badly."""
         gaps = self.gaps(*terms)
         null = sampling.inflation(gaps.dependence()) * gaps.null()
         return (1 + np.sum(null >= self.size(gaps.observed))) / (1 + len(null))
-
-
-def _quantile(ordered: Floats, level: float) -> float:
-    """As `np.quantile`, whose overhead would dominate a breakdown into many groups."""
-    below, part = divmod(level * (len(ordered) - 1), 1)
-    low, high = ordered[int(below) : int(below) + 2][[0, -1]].tolist()
-    return low + part * (high - low) if high > low else low
 
 
 class Bins(NamedTuple):
@@ -246,15 +241,14 @@ class Curve(CalibrationError):
 
     def gaps(self, *terms: Array) -> Gaps:
         (bounds,), n = terms, len(terms[0])
-        # Each of the three norms needs it, and of few values it is mostly overhead.
-        covered = _curve_of(bounds.astype(float).tobytes()) if n <= 4000 else _curve(bounds)
+        covered = _curve(bounds)
 
         def noise() -> Floats:
             """At each level, it is that of a calibrated model at the level which was observed."""
             nearest = np.rint(covered * (len(LEVELS) - 1)).astype(np.intp)
             weights = np.bincount(nearest, minlength=len(LEVELS)) / len(LEVELS)
             power = 2 if self.norm == "rms" else 1  # The mean gap also serves for the area.
-            return (_null_powers(n, power) @ weights) ** (1 / power)
+            return (np.abs(_null_gaps(n)) ** power @ weights) ** (1 / power)
 
         return Gaps(
             covered - LEVELS, noise, lambda: _null_sizes(self, n), lambda: abs(bounds.sum(1) - 1)
@@ -277,22 +271,12 @@ def _curve(bounds: Floats, weight: Floats | float = 1.0) -> Floats:
     return np.maximum.accumulate(central_coverage(bounds, LEVELS, weight))
 
 
-@lru_cache(maxsize=1)
-def _curve_of(bounds: bytes) -> Floats:
-    return _curve(np.frombuffer(bounds).reshape(-1, 2))
-
-
 # These serve the many targets, or groups of one size, that follow each other.
 @lru_cache(maxsize=1)
 def _null_gaps(n: int) -> Floats:
     """Simulate the gaps `(simulation, level)` of a calibrated model on n values."""
     shares = np.diff(LEVELS, prepend=0)
     return np.random.default_rng(0).multinomial(n, shares, _SIMULATIONS).cumsum(1) / n - LEVELS
-
-
-@lru_cache(maxsize=2)
-def _null_powers(n: int, power: int) -> Floats:
-    return np.abs(_null_gaps(n)) ** power
 
 
 @lru_cache(maxsize=3)

@@ -1,17 +1,22 @@
 """The table of scores: the terms that each needs, and how to summarise them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self, final
+from typing import Any, Literal, NamedTuple, Self, TypeVar, final
 
 from errorbar._arrays import check_level, check_share
-from errorbar._errors import InputError
+from errorbar._errors import InputError, suggest, warn
 from errorbar.metrics import precision, ranking, resampled
 from errorbar.metrics.calibration import Binned, Curve, Ence
-from errorbar.metrics.summaries import Bootstrap, Mean, Rate, Summary
+from errorbar.metrics.scores import Score, Scores
+from errorbar.metrics.summaries import Bootstrap, Mean, Rate, Summary, UndefinedError
+from errorbar.prediction import UnanswerableError
 
+T = TypeVar("T")
 Rates = Literal["wilson", "normal"]
+# A calibration error, and the mean and range of what noise alone would give.
+Noisy = tuple[Score, Score | None]
 
 # These rest on counting values in order or in small bins.
 NEVER_WEIGHTED = (
@@ -46,6 +51,33 @@ class ScoreSettings:
             raise InputError(f"rates must be 'wilson' or 'normal', but got {rates!r}.")
         names = (scores,) if isinstance(scores, str) else None if scores is None else tuple(scores)
         return cls(check_level(level), names, bins, check_share(confidence, "confidence"), rates)
+
+    def gather(
+        self, names: Iterable[str], measure: Callable[[str], Score | Noisy], **parts: Any
+    ) -> Scores:
+        """Measure each score. One that is undefined on these examples is NaN, if it was named."""
+        scores, reference, absent = dict[str, Score](), dict[str, Score](), dict[str, str]()
+        for name in names:
+            try:
+                found = measure(name)
+            except (UnanswerableError, UndefinedError) as error:
+                absent[name] = str(error)
+                if self.names is not None and isinstance(error, UndefinedError):
+                    warn(f"The {name} is NaN. {error}")
+                    scores[name] = Score(math.nan, math.nan, math.nan)
+                continue
+            score, noise = (found, None) if isinstance(found, Score) else found
+            scores[name] = Score(*map(float, score))
+            reference |= {name: noise} if noise else {}
+        parts |= {"level": self.level, "confidence": self.confidence}
+        return Scores(scores, if_calibrated=reference, absent=absent, **parts)
+
+
+def named(table: Mapping[str, T], names: Iterable[str], kind: str) -> dict[str, T]:
+    for name in names:
+        if name not in table:
+            raise InputError(f"There is no score {name!r} for {kind}. {suggest(name, table)}")
+    return {name: table[name] for name in names}
 
 
 class Definition(NamedTuple):

@@ -1,26 +1,27 @@
 """Score a prediction against the truth, at once or batch by batch."""
 
-import math
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, final
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from errorbar._arrays import common_index, to_numpy
-from errorbar._errors import InputError, listing, suggest, warn
+from errorbar._errors import InputError, listing
 from errorbar._keywords import explains_keywords
 from errorbar.metrics.calibration import CalibrationError
 from errorbar.metrics.definitions import (
     NEVER_WEIGHTED,
     Definition,
+    Noisy,
     Rates,
     ScoreSettings,
     for_classes,
     for_labels,
     for_numbers,
+    named,
 )
 from errorbar.metrics.pixels.images import (
     Predictions,
@@ -39,6 +40,7 @@ from errorbar.metrics.sample import (
 )
 from errorbar.metrics.scores import Score, Scores
 from errorbar.metrics.summaries import UndefinedError
+from errorbar.metrics.units import Sampling
 from errorbar.prediction import Discrete, Prediction, UnanswerableError
 from errorbar.prediction.sites import TOKENS
 
@@ -222,25 +224,18 @@ class Tally:
         settings = self._settings
         sampling = sample.sampling(confidence=settings.confidence, rates=settings.rates)
         several = not one_target and len(kind.sites) == 1 and sample.sites > 1
-        scores, reference, absent = dict[str, Score](), dict[str, Score](), dict[str, str]()
         table = definitions(len(kind.classes or ()), sample.sites, settings.names, settings.bins)
-        for name, (summary, terms, pools, splits) in table.items():
-            try:
-                if (several and not pools) or (one_target and not splits):
-                    absent[name] = "See scores.targets." if several else "It spans the targets."
-                elif sampling.weight is not None and name in NEVER_WEIGHTED:
-                    absent[name] = "It has no weighted form."
-                elif isinstance(summary, CalibrationError):
-                    scores[name], reference[name] = summary.both(sampling, *sample.flat(*terms))
-                else:
-                    scores[name] = summary.score(sampling, *sample.flat(*terms))
-            except UnanswerableError as error:
-                absent[name] = str(error)
-            except UndefinedError as error:
-                absent[name] = str(error)
-                if settings.names is not None:
-                    warn(f"The {name} is NaN. {error}")
-                    scores[name] = Score(math.nan, math.nan, math.nan)
+
+        def measure(name: str) -> Score | Noisy:
+            summary, terms, pools, splits = table[name]
+            if several and not pools:
+                raise UnanswerableError("See scores.targets.")
+            if one_target and not splits:
+                raise UnanswerableError("It spans the targets.")
+            if sampling.weight is not None and name in NEVER_WEIGHTED:
+                raise UnanswerableError("It has no weighted form.")
+            method = summary.both if isinstance(summary, CalibrationError) else summary.score
+            return method(sampling, *sample.flat(*terms))
 
         names = (kind.targets or range(sample.sites)) if several else ()
         targets = {
@@ -253,41 +248,31 @@ class Tally:
         # Groups of one size share their simulations, if they follow each other.
         by_size = sorted(parts, key=lambda label: parts[label].n)
         found = {label: self._summarise(parts[label], kind, whole=False) for label in by_size}
-        return Scores(
-            scores,
-            n=sample.n,
-            level=settings.level,
-            confidence=settings.confidence,
-            if_calibrated=reference,
-            targets=targets,
-            groups={label: found[label] for label in parts},
-            classes=self._classes(sample, kind, scores) if whole and not several else None,
-            absent=absent,
+        groups = {label: found[label] for label in parts}
+        classes = self._classes(sample, sampling, kind, table) if whole and not several else ()
+        return settings.gather(
+            table, measure, n=sample.n, targets=targets, groups=groups, classes=dict(classes)
         )
 
-    def _classes(self, sample: Sample, kind: _Kind, found: Iterable[str]) -> dict[Any, Scores]:
-        """Give each class that occurs its own value of those scores `found` that have one."""
-        if not for_classes(()).keys() & found:
-            return {}
-        settings, (codes,), result = self._settings, sample.flat("codes"), {}
-        sampling = sample.sampling(confidence=settings.confidence, rates=settings.rates)
-        of_sets = {k: v for k, v in for_labels(1).items() if k in ("coverage", "set_size")}
-        for k, label in enumerate(kind.classes or ()):
-            rows, scores = codes == k, {}
-            for name, (summary, terms, *_) in (for_classes([k]) | of_sets).items():
-                with suppress(UndefinedError):
-                    if name in found and name not in of_sets:
-                        scores[name] = summary.score(sampling, *sample.flat(*terms))
-                    elif name in found and rows.any():
-                        scores[name] = summary.score(
-                            sampling.of(rows), sample.flat(*terms)[0][rows]
-                        )
-            if scores:
-                n = int(np.count_nonzero(rows))
-                result[label] = Scores(
-                    scores, n=n, level=settings.level, confidence=settings.confidence
-                )
-        return result
+    def _classes(
+        self, sample: Sample, sampling: Sampling, kind: _Kind, table: dict[str, Definition]
+    ) -> Iterator[tuple[Any, Scores]]:
+        """Give each class that occurs its own value of those scores in `table` that have one."""
+
+        def measure(k: int, name: str) -> Score:
+            if own := for_classes([k]).get(name):
+                return own.summary.score(sampling, *sample.flat(*own.terms))
+            (values,), rows = sample.flat(*table[name].terms), sample.flat("codes")[0] == k
+            if not rows.any():
+                raise UndefinedError("It needs examples of the class.")
+            return table[name].summary.score(sampling.of(rows), values[rows])
+
+        names = [name for name in (*for_classes(()), "coverage", "set_size") if name in table]
+        for k, label in enumerate(kind.classes or ()) if for_classes(()).keys() & names else ():
+            n = int(np.count_nonzero(sample.flat("codes")[0] == k))
+            settings = replace(self._settings, names=None)  # A class may well lack a named score.
+            if scores := settings.gather(names, partial(measure, k), n=n):
+                yield label, scores
 
 
 def _require_apart(rows: object, images: object) -> None:
@@ -315,11 +300,7 @@ def definitions(
 ) -> dict[str, Definition]:
     """Return all the scores of labels, or of numbers if there are no classes; or those named."""
     table = for_labels(bins, classes, targets) if classes else for_numbers(bins)
-    for name in names or ():
-        if name not in table:
-            kind = "labels" if classes else "numbers"
-            raise InputError(f"There is no score {name!r} for {kind}. {suggest(name, table)}")
-    return table if names is None else {name: table[name] for name in names}
+    return table if names is None else named(table, names, "labels" if classes else "numbers")
 
 
 def _rows(labels: ArrayLike, name: str, kept: Any) -> Any:

@@ -164,10 +164,6 @@ class Sample:
                 raise UnanswerableError(self.absent[name])
         return [self.terms[name].reshape(-1, *self.terms[name].shape[2:]) for name in names]
 
-    def of_examples(self) -> Self:
-        """Keep only the labels, for terms that have one value for each example."""
-        return replace(self, sites=1, terms={})
-
     def ungrouped(self) -> Self:
         return replace(self, labels={k: v for k, v in self.labels.items() if k != "groups"})
 

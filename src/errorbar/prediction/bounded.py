@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from errorbar._arrays import Array, Floats, Shape, compact, spread
-from errorbar.prediction.continuous import Continuous, Moments
+from errorbar._arrays import Array, Floats, compact, spread
+from errorbar.prediction.continuous import Continuous, Moments, Transformed
 from errorbar.prediction.crps import integrate_cdf, tail_moments
 from errorbar.prediction.empirical import Empirical, Quantiles
 from errorbar.prediction.mixture import Mixture
@@ -20,7 +20,7 @@ _FURTHEST_SCORE = 37.0  # Beyond it, a normal tail underflows.
 
 
 @final
-class Bounded(Continuous):
+class Bounded(Transformed):
     """The distribution of `clip(z, low, high)`, where z follows `base`, and may be rounded first.
 
     What `base` puts beyond a bound lies on it. There, and at whole numbers, `log_prob` is a log
@@ -32,6 +32,7 @@ class Bounded(Continuous):
     """
 
     _sitewise = ("_base", "_low", "_high", "_step")
+    _has_atoms = True
 
     def __init__(self, base: Continuous, low: ArrayLike, high: ArrayLike, step: ArrayLike) -> None:
         self._base, self._names = base, base._names
@@ -41,26 +42,12 @@ class Bounded(Continuous):
         )
 
     @property
-    def shape(self) -> Shape:
-        return self._base.shape
-
-    @property
     def guarantee(self) -> str | None:
         return self._base.guarantee
 
     @property
     def _rule(self) -> Any:
         return self._base._rule  # type: ignore[attr-defined]
-
-    @property
-    def _has_atoms(self) -> bool:
-        return True
-
-    def _describe(self) -> list[str]:
-        return [f"base={type(self._base).__name__}", *self._base._describe()]
-
-    def _obstacle(self, quantity: str) -> str | None:
-        return self._base._obstacle(quantity)
 
     def _on_grid(self, y: Floats, rounding: Callable[[Floats], Floats] = np.round) -> Floats:
         low, step = compact(self._low), compact(self._step)

@@ -17,6 +17,7 @@ class CensoredNormal(Continuous):
     """`max(bound, loc + scale * z)`. At the bound, `log_prob` is a log probability."""
 
     _sitewise = ("_loc", "_scale", "_bound")
+    _has_atoms = True
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike, bound: ArrayLike = 0.0) -> None:
         self._loc = np.atleast_1d(floats(loc, "loc"))
@@ -27,10 +28,6 @@ class CensoredNormal(Continuous):
     @property
     def shape(self) -> Shape:
         return self._loc.shape
-
-    @property
-    def _has_atoms(self) -> bool:
-        return True
 
     def _z(self, y: Floats) -> Floats:
         return (y - self._loc) / self._scale

@@ -222,6 +222,22 @@ class Continuous(Prediction):
         raise NotImplementedError
 
 
+class Transformed(Continuous):
+    """The distribution of an increasing function of another's values."""
+
+    _base: Continuous
+
+    @property
+    def shape(self) -> Shape:
+        return self._base.shape
+
+    def _describe(self) -> list[str]:
+        return [f"base={type(self._base).__name__}", *self._base._describe()]
+
+    def _obstacle(self, quantity: str) -> str | None:
+        return self._base._obstacle(quantity)
+
+
 def centre_of(p: Continuous) -> Floats:
     """Return the mean, or the median if there is no mean."""
     return p.quantile(0.5) if p._obstacle("mean") else p.mean

@@ -31,6 +31,7 @@ class NegativeBinomial(Continuous):
     """
 
     _sitewise = ("_mean", "_dispersion")
+    _has_atoms = _counts = True
 
     def __init__(self, mean: ArrayLike, dispersion: ArrayLike) -> None:
         self._mean = np.atleast_1d(floats(mean, "mean"))
@@ -45,14 +46,6 @@ class NegativeBinomial(Continuous):
     @property
     def shape(self) -> Shape:
         return self._mean.shape
-
-    @property
-    def _has_atoms(self) -> bool:
-        return True
-
-    @property
-    def _counts(self) -> bool:
-        return True
 
     @property
     def _excess(self) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -28,12 +29,11 @@ def mixture_crps(mixture: Continuous, y: Floats) -> Floats:
     leaves = list(mixture._leaves())
     if len(leaves) == 1:
         return leaves[0][1]._crps(y)
-    normals = [(weight, leaf) for weight, leaf in leaves if isinstance(leaf, Normal)]
-    if len(normals) == len(leaves):
-        return _normal_mixture_crps(normals, y)
+    if all(isinstance(leaf, Normal) for _, leaf in leaves):
+        return _by_pairs(leaves, y, _normal_distance)
     peaked = [(w, leaf) for w, leaf in smooth_leaves(mixture) if isinstance(leaf, Laplace)]
     if len(peaked) == len(leaves):
-        return _laplace_mixture_crps(peaked, y)
+        return _by_pairs(leaves, y, _laplace_distance)
     if peaked:  # The trapezoid rule is slow to converge on their kinks.
         return crps_by_quadrature(mixture, y, kinks=[leaf._loc for _, leaf in peaked])
     result, nodes = np.empty(len(y)), _nodes_needed(mixture)
@@ -47,32 +47,31 @@ def mixture_crps(mixture: Continuous, y: Floats) -> Floats:
     return result
 
 
-def _normal_mixture_crps(leaves: Sequence[tuple[Floats, Normal]], y: Floats) -> Floats:
-    """E|X - y| - E|X - X'| / 2, where a difference of normals is normal (Grimit et al., 2006)."""
+def _by_pairs(
+    leaves: Sequence[tuple[Floats, Any]], y: Floats, distance: Callable[..., Floats]
+) -> Floats:
+    """E|X - y| - E|X - X'| / 2, given that mean `distance` for draws of two components."""
     total = np.zeros(len(y))
     for weight, leaf in leaves:
         total += weight * (leaf._mean_distance(y) - weight * leaf._scale * leaf._law.half_gap())
     for (v, first), (w, second) in combinations(leaves, 2):
-        difference = normal(first._loc, np.sqrt(first._scale**2 + second._scale**2))
-        total -= v * w * difference._mean_distance(second._loc)
+        total -= v * w * distance(first, second)
     return np.maximum(total, 0)
 
 
-def _laplace_mixture_crps(leaves: Sequence[tuple[Floats, Laplace]], y: Floats) -> Floats:
-    """Like the normal case. For scales a > b and centres d apart, E|X - X'| is
+def _normal_distance(first: Normal, second: Normal) -> Floats:
+    """A difference of normals is normal (Grimit et al., 2006)."""
+    difference = normal(first._loc, np.sqrt(first._scale**2 + second._scale**2))
+    return difference._mean_distance(second._loc)
 
-    d + (a^3 exp(-d / a) - b^3 exp(-d / b)) / (a^2 - b^2).
-    """
-    total = np.zeros(len(y))
-    for weight, leaf in leaves:
-        total += weight * (leaf._mean_distance(y) - weight * leaf._scale * leaf._law.half_gap())
-    for (v, first), (w, second) in combinations(leaves, 2):
-        d, a = np.abs(first._loc - second._loc), np.maximum(first._scale, second._scale)
-        # With expm1 and this gap, the quotient keeps its limit as the scales meet.
-        gap = np.maximum(a / np.minimum(first._scale, second._scale) - 1, 1e-15)
-        rest = -np.expm1(-3 * np.log1p(gap) - gap * d / a) * (1 + gap) / gap * (1 + gap) / (2 + gap)
-        total -= v * w * (d + a * np.exp(-d / a) * rest)
-    return np.maximum(total, 0)
+
+def _laplace_distance(first: Laplace, second: Laplace) -> Floats:
+    """For scales a > b, and centres d apart: d + (a^3 e^(-d/a) - b^3 e^(-d/b)) / (a^2 - b^2)."""
+    d, a = np.abs(first._loc - second._loc), np.maximum(first._scale, second._scale)
+    # With expm1 and this gap, the quotient keeps its limit as the scales meet.
+    gap = np.maximum(a / np.minimum(first._scale, second._scale) - 1, 1e-15)
+    rest = -np.expm1(-3 * np.log1p(gap) - gap * d / a) * (1 + gap) / gap * (1 + gap) / (2 + gap)
+    return d + a * np.exp(-d / a) * rest
 
 
 def _ensemble_crps(mixture: Continuous, y: Floats, nodes: int) -> Floats:

@@ -10,12 +10,11 @@ from numpy.typing import ArrayLike
 from errorbar._arrays import Floats, floats, refuse, spread
 from errorbar._errors import InputError
 from errorbar.prediction.continuous import Continuous
-from errorbar.prediction.parametric import LocationScale, normal
-from errorbar.prediction.standard import Standard, StandardNormal
+from errorbar.prediction.parametric import Gaussian, normal
 
 
 @final
-class MultivariateNormal(LocationScale):
+class MultivariateNormal(Gaussian):
     """For each example, a Gaussian with covariance `factor @ factor.T + diag(own_std**2)`.
 
     `sample` and `covariance` show the dependence. All else, `log_prob` included, describes one
@@ -45,21 +44,11 @@ class MultivariateNormal(LocationScale):
         self._factor = np.broadcast_to(factor, (*self.shape, factor.shape[-1]))
         self._scale = np.hypot(self._own, np.linalg.norm(factor, axis=-1))
 
-    @property
-    def _law(self) -> Standard:
-        return StandardNormal()
-
     def _describe(self) -> list[str]:
         return [f"rank={self._factor.shape[-1]}"]
 
     def _leaves(self) -> Iterator[tuple[Floats, Continuous]]:
         return normal(self._loc, self._scale)._leaves()
-
-    def _normal_score(self, y: Floats) -> Floats:
-        return self._z(y)
-
-    def _at_normal_score(self, z: Floats) -> Floats:
-        return self._loc + self._scale * z
 
     def _dependence(self) -> Floats:
         return self._factor @ self._factor.mT

@@ -66,8 +66,20 @@ class LocationScale(Continuous):
         return self._with(_loc=shift + scale * self._loc, _scale=_product(scale, self._scale))
 
 
+class Gaussian(LocationScale):
+    """Each value alone is normal."""
+
+    _law = StandardNormal()
+
+    def _normal_score(self, y: Floats) -> Floats:
+        return self._z(y)
+
+    def _at_normal_score(self, z: Floats) -> Floats:
+        return self._loc + self._scale * z
+
+
 @final
-class Normal(LocationScale):
+class Normal(Gaussian):
     """A normal distribution for each target value.
 
     Args:
@@ -92,16 +104,6 @@ class Normal(LocationScale):
         )
         self._keep_index(mean=mean, std=std, epistemic_std=epistemic_std)
 
-    @property
-    def _law(self) -> Standard:
-        return StandardNormal()
-
-    def _normal_score(self, y: Floats) -> Floats:
-        return self._z(y)
-
-    def _at_normal_score(self, z: Floats) -> Floats:
-        return self._loc + self._scale * z
-
     def _moments(self) -> Moments:
         total, part = self._scale, np.minimum(self._epistemic, self._scale)
         return Moments(self._loc, (total - part) * (total + part), part**2)
@@ -124,14 +126,11 @@ class Laplace(LocationScale):
     """
 
     _sitewise = ("_loc", "_scale")
+    _law = StandardLaplace()
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
         self._loc, self._scale = _location_and_scale(loc, "loc", scale, "scale")
         self._keep_index(loc=loc, scale=scale)
-
-    @property
-    def _law(self) -> Standard:
-        return StandardLaplace()
 
     def _normal_score(self, y: Floats) -> Floats:
         z = self._z(y)

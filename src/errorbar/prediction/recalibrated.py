@@ -8,8 +8,8 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy import special
 
-from errorbar._arrays import Floats, Shape, row_blocks
-from errorbar.prediction.continuous import Continuous, Moments
+from errorbar._arrays import Floats, row_blocks
+from errorbar.prediction.continuous import Continuous, Moments, Transformed
 from errorbar.prediction.crps import crps_by_quadrature
 
 _NODES, _WEIGHTS = legendre.leggauss(10)
@@ -17,7 +17,7 @@ _EDGES = np.arange(-8, 9) * 0.75
 
 
 @final
-class Recalibrated(Continuous):
+class Recalibrated(Transformed):
     """The distribution with CDF `G(F(y))`, where F is the CDF of `base`.
 
     On the scale of z-scores, G is a broken line that continues straight beyond its knots. So it
@@ -33,16 +33,6 @@ class Recalibrated(Continuous):
 
     def __init__(self, base: Continuous, old: Floats, new: Floats) -> None:
         self._base, self._old, self._new = base, old, new
-
-    @property
-    def shape(self) -> Shape:
-        return self._base.shape
-
-    def _describe(self) -> list[str]:
-        return [f"base={type(self._base).__name__}"]
-
-    def _obstacle(self, quantity: str) -> str | None:
-        return self._base._obstacle(quantity)
 
     def _forward(self, z: Floats) -> tuple[Floats, Floats]:
         """Return the new z-scores, and the slope of the line there."""

@@ -6,9 +6,9 @@ from typing import Self, final
 import numpy as np
 from numpy.polynomial import hermite_e, legendre
 
-from errorbar._arrays import Array, Floats, Shape, compact
+from errorbar._arrays import Array, Floats, compact
 from errorbar._errors import InputError, count
-from errorbar.prediction.continuous import Continuous, Moments
+from errorbar.prediction.continuous import Continuous, Moments, Transformed
 from errorbar.prediction.crps import crps_by_quadrature
 from errorbar.prediction.empirical import Empirical
 from errorbar.prediction.log_warp import Curve, LogWarp, bent_expm1
@@ -20,7 +20,7 @@ _NODES, _WEIGHTS = legendre.leggauss(20)
 
 
 @final
-class Warped(Continuous):
+class Warped(Transformed):
     """The distribution of `y = warp.inverse(z)`, where z follows `base`.
 
     Quantiles, CDF, density and draws are exact. Moments and CRPS come from quadrature, with a
@@ -44,18 +44,8 @@ class Warped(Continuous):
         self._parameters = tuple(np.broadcast_to(column, base.shape) for column in columns)
 
     @property
-    def shape(self) -> Shape:
-        return self._base.shape
-
-    @property
     def _curve(self) -> Curve:
         return Curve(*map(compact, self._parameters))
-
-    def _describe(self) -> list[str]:
-        return [f"base={type(self._base).__name__}", *self._base._describe()]
-
-    def _obstacle(self, quantity: str) -> str | None:
-        return self._base._obstacle(quantity)
 
     def _leaves(self) -> Iterator[tuple[Floats, Continuous]]:
         for weight, leaf in self._base._leaves():

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
-from typing import Self, final
+from typing import final
 
 import numpy as np
 
@@ -52,15 +52,6 @@ class RiskCurve:
     confidence: float | None
     noun: str
     where: str
-
-    @classmethod
-    def load(
-        cls, state: State, prefix: str, confidence: float | None, noun: str, where: str
-    ) -> Self:
-        if prefix + "images" not in state:  # A group that calibration lacked.
-            state = Misses().save(prefix)
-        arrays = state[prefix + "thresholds"], state[prefix + "losses"]
-        return cls(*arrays, int(state[prefix + "images"]), confidence, noun, where)
 
     def threshold(self, level: float, trivial: str, remedy: str) -> float:
         """Return the least threshold that holds the risk at `1 - level`.

@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat
 
 from errorbar._arrays import Array, Floats, Shape
 from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, Given, State, spread_of
-from errorbar.calibrators.conformal.predictions import by_rule, everywhere, guarantee_of
+from errorbar.calibrators.conformal.predictions import Guaranteed, by_rule, everywhere
 from errorbar.calibrators.conformal.ranks import FEW_ULPS, Ranks, guarantee, rank
 from errorbar.prediction import Continuous, centre_of
 from errorbar.prediction.continuous import Moments
@@ -61,7 +61,7 @@ class _Errors:
 
 
 @final
-class ConformalDistribution(Continuous):
+class ConformalDistribution(Guaranteed, Continuous):
     """The atoms `loc + scale * error`.
 
     Its quantiles are conformal, so they lie a little further out than those of the atoms, and
@@ -77,10 +77,6 @@ class ConformalDistribution(Continuous):
     @property
     def shape(self) -> Shape:
         return self._loc.shape
-
-    @property
-    def guarantee(self) -> str:
-        return guarantee_of(self)
 
     def _obstacle(self, quantity: str) -> str | None:
         if quantity == "log_prob":

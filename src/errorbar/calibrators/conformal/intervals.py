@@ -10,14 +10,14 @@ from scipy import special
 
 from errorbar._arrays import Array, Floats, effective_size
 from errorbar._errors import InputError
-from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, Given, State, spread_of
+from errorbar.calibrators.base import CALIBRATORS, Given, State, spread_of
 from errorbar.calibrators.conformal.predictions import ConformalIntervals
-from errorbar.calibrators.conformal.ranks import FEW_ULPS, Ranks, guarantee
+from errorbar.calibrators.conformal.ranks import FEW_ULPS, Ranks, Split, guarantee
 from errorbar.prediction import Continuous, Quantiles, centre_of
 from errorbar.prediction.bounded import Bounded
 
 
-class SplitIntervals(CalibrationMethod):
+class SplitIntervals(Split):
     """A score for how far y lies below, and how far above, what was predicted.
 
     Args:
@@ -26,8 +26,6 @@ class SplitIntervals(CalibrationMethod):
     """
 
     kinds: ClassVar[tuple[str, ...]] = ("numbers",)
-    takes = ("groups", "weights")
-    promises = True
     precision: ClassVar[float] = 0.0  # The relative error of `ends`, apart from rounding.
 
     two_tailed: bool = False
@@ -70,9 +68,6 @@ class SplitIntervals(CalibrationMethod):
         self.scores(p, np.zeros(len(p)))  # Fail now if this kind of prediction will not do.
         sides = [Ranks.load(state, f"{side}.") for side in range(1 + self.two_tailed)]
         return ConformalIntervals(p, _Rule(self, sides, given.labels, guarantee(given)), given)
-
-    def parameters(self, state: State) -> dict[str, float]:
-        return {"effective_size": effective_size(state["0.weights"])}
 
 
 @final

@@ -11,7 +11,7 @@ from errorbar._errors import InputError, listing
 from errorbar.calibrators.base import CALIBRATORS, Given, State
 from errorbar.calibrators.conformal.curves import RiskCurve
 from errorbar.calibrators.conformal.per_image import PerImage
-from errorbar.calibrators.conformal.predictions import check_by_class, guarantee_of, hold_as_classes
+from errorbar.calibrators.conformal.predictions import Guaranteed, check_by_class, hold_as_classes
 from errorbar.metrics.pixels.images import Image
 from errorbar.prediction import Categorical, Discrete
 from errorbar.prediction.sites import PIXELS, TOKENS, Sites
@@ -157,7 +157,7 @@ class _Rule:
 
 
 @final
-class ConformalMasks(Categorical):
+class ConformalMasks(Guaranteed, Categorical):
     """Classes with conformal masks and sets.
 
     Attributes:
@@ -174,7 +174,7 @@ class ConformalMasks(Categorical):
 
     @property
     def guarantee(self) -> str:
-        return guarantee_of(self).replace("{}", listing(self._classes[self._foreground]))
+        return super().guarantee.replace("{}", listing(self._classes[self._foreground]))
 
     def mask(self, level: float = 0.9) -> Array:
         """Mark the pixels that hold the share `level` of an image's foreground, on average."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from errorbar._arrays import Array, Shape
+from errorbar._arrays import Array
 from errorbar.calibrators.base import CalibrationMethod, Given, State
 from errorbar.calibrators.conformal.curves import Misses, RiskCurve
 from errorbar.metrics.pixels.images import Image
@@ -46,14 +46,19 @@ class PerImage(CalibrationMethod):
 
     def curve(self, state: State, name: str, group: int, given: Given, noun: str) -> RiskCurve:
         where = f" in the group {given.labels[group]}" if given.labels else ""
-        return RiskCurve.load(state, f"{group}.{name}.", self.confidence, noun, where)
+        prefix = f"{group}.{name}."
+        if prefix + "images" not in state:  # A group that calibration lacked.
+            state = Misses().save(prefix)
+        thresholds, losses, images = (state[prefix + x] for x in ("thresholds", "losses", "images"))
+        return RiskCurve(thresholds, losses, int(images), self.confidence, noun, where)
 
     def rules(self, state: State, p: Any, given: Given) -> Array:
         """Return the rule of each image's group at each of its pixels, at no cost in memory."""
         groups, position = np.unique(given.group, return_inverse=True)
         rules = np.empty(len(groups), dtype=object)
         rules[:] = [self.rule(state, group, given, p._sites) for group in groups.tolist()]
-        return _over_pixels(rules if len(rules) == 1 else rules[position], p.shape)
+        rules = rules if len(rules) == 1 else rules[position]
+        return np.broadcast_to(rules.reshape(-1, *[1] * (len(p.shape) - 1)), p.shape)
 
     def promise(self, claim: str, given: Given, noun: str) -> str:
         over = "on average over calibration sets"
@@ -65,7 +70,3 @@ class PerImage(CalibrationMethod):
             f"{claim} That holds{within} {over}, if new {noun}s are {condition} those of "
             f"calibration. A single {noun}, or a part of one, may miss more."
         )
-
-
-def _over_pixels(values: Array, shape: Shape) -> Array:
-    return np.broadcast_to(values.reshape(-1, *[1] * (len(shape) - 1)), shape)

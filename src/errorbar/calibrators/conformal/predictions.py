@@ -69,8 +69,14 @@ def _context(p: Prediction, rule: object, given: Given, cell: Array | None) -> d
     return {"_rule": everywhere(rule, len(p)), "_cell": cell, "_weight": weight}
 
 
-def guarantee_of(p: Any) -> str:
-    return next((rule.guarantee for rule in compact(p._rule).flat), "There are no examples.")
+class Guaranteed(Prediction):
+    """A prediction with a `Rule` at each site."""
+
+    _rule: Array
+
+    @property
+    def guarantee(self) -> str:
+        return next((rule.guarantee for rule in compact(self._rule).flat), "There are no examples.")
 
 
 def check_by_class(p: Any, by_class: bool, method: str) -> None:
@@ -90,11 +96,10 @@ def hold_as_classes(p: Categorical, base: Discrete) -> None:
 
 
 @final
-class ConformalIntervals(Continuous):
+class ConformalIntervals(Guaranteed, Continuous):
     """An interval with `lower > upper` is empty."""
 
     _sitewise = ("_unconformal", "_rule", "_cell", "_weight")
-    _rule: Array
     _cell: Array
     _weight: Floats
 
@@ -115,10 +120,6 @@ class ConformalIntervals(Continuous):
     @property
     def shape(self) -> Shape:
         return self._unconformal.shape
-
-    @property
-    def guarantee(self) -> str:
-        return guarantee_of(self)
 
     def interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
         """Return the conformal interval, which may be infinite or empty."""
@@ -185,7 +186,7 @@ class ConformalIntervals(Continuous):
 
 
 @final
-class ConformalSets(Categorical):
+class ConformalSets(Guaranteed, Categorical):
     """Classes with conformal sets.
 
     Attributes:
@@ -193,7 +194,6 @@ class ConformalSets(Categorical):
     """
 
     _sitewise = (*Categorical._sitewise, "_rule", "_cell", "_weight", "_extra")
-    _rule: Array
     _cell: Array
     _weight: Floats
 
@@ -203,10 +203,6 @@ class ConformalSets(Categorical):
         hold_as_classes(self, base)
         self._extra = extra
         vars(self).update(_context(base, rule, given, cell))
-
-    @property
-    def guarantee(self) -> str:
-        return guarantee_of(self)
 
     def sets(self, level: float = 0.9, *, by_class: bool = True) -> Array:
         """Mark the classes of each conformal set, in a mask like `probs`."""

@@ -6,10 +6,10 @@ from typing import Any, Self, final
 
 import numpy as np
 
-from errorbar._arrays import Array, Floats
+from errorbar._arrays import Array, Floats, effective_size
 from errorbar._caching import cached_property
 from errorbar._errors import count, listing, warn
-from errorbar.calibrators.base import Given, State
+from errorbar.calibrators.base import CalibrationMethod, Given, State
 
 # A product this close above a whole number is that number: 150 * 0.82 is 123.00000000000001.
 ROUNDING = 1 - 1e-12
@@ -122,6 +122,17 @@ class Ranks:
                 f"{names(c)} ({n})" for c, n in zip(cells[short], sizes[short], strict=True)
             )
             warn(f"{need} in each group, but these have fewer: {which}. {result} for them.")
+
+
+class Split(CalibrationMethod):
+    """A method whose state is the `Ranks` of the calibration examples, for one or two tails."""
+
+    takes = ("groups", "weights")
+    promises = True
+
+    def parameters(self, state: State) -> dict[str, float]:
+        weights = state["weights" if "weights" in state else "0.weights"]
+        return {"effective_size": effective_size(weights)}
 
 
 def guarantee(given: Given, *, by_class: bool = False) -> str:

@@ -9,10 +9,10 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 
 from errorbar._arrays import Array, Floats, effective_size, row_hashes
 from errorbar._errors import warn
-from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, Given, State
+from errorbar.calibrators.base import CALIBRATORS, Given, State
 from errorbar.calibrators.conformal.pooling import POOLED, POOLING, ClassRanks
 from errorbar.calibrators.conformal.predictions import ConformalSets
-from errorbar.calibrators.conformal.ranks import Ranks, guarantee
+from errorbar.calibrators.conformal.ranks import Ranks, Split, guarantee
 from errorbar.prediction import Categorical, Discrete
 
 # Sums taken in another order differ by this much, which must not break a tie.
@@ -21,7 +21,7 @@ _FEW = "If even their pool is too small, with m examples, its coverage is at lea
 _LIGHT = "A class or pool whose weight is too small beside a new example's may be covered less."
 
 
-class SplitSets(CalibrationMethod):
+class SplitSets(Split):
     """A score for how badly each label fits.
 
     Args:
@@ -31,8 +31,6 @@ class SplitSets(CalibrationMethod):
     """
 
     kinds: ClassVar[tuple[str, ...]] = ("labels",)
-    takes = ("groups", "weights")
-    promises = True
 
     by_class: bool = True
     never_empty: bool | None = None
@@ -79,9 +77,6 @@ class SplitSets(CalibrationMethod):
             promise += f" {POOLING} {_FEW if given.weights is None else _LIGHT}"
         rule = _Rule(self, ranks, pooled, given.labels, promise)
         return ConformalSets(p, rule, given, self.uniforms(p, given))
-
-    def parameters(self, state: State) -> dict[str, float]:
-        return {"effective_size": effective_size(state["weights"])}
 
 
 @final

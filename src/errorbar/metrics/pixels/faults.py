@@ -97,7 +97,7 @@ def of_intervals(pool: Pool, level: float) -> Iterator[Fault]:
     for side, events in (("high", below), ("low", sizes - below)):
         strength = too_many(events, sizes / 2, sizes, BIAS / 2)
         yield from _fault(pool, strength, f"The predictions {{are}} too {side}.", detail, advice)
-    gap = measures.curve_error(Curve("mean"), replace(pool, confidence=1 - SHAPE), "curve").score
+    gap = measures.curve_error(Curve("mean"), replace(pool, confidence=1 - SHAPE), "curve")[0]
     detail = f"Over all levels, coverage is off by {100 * gap.value:.1f} points on average."
     strength = _beyond_noise(gap.value, gap.low, pool)
     yield from _fault(pool, strength, "Intervals of other levels {are} off.", detail, advice)
@@ -129,7 +129,7 @@ def of_probabilities(pool: Pool) -> Iterator[Fault]:
                 yield from _fault(pool, strength, claim, detail * bool(where), advice)
     yield from _of_classes(pool)
     name = "positive_bins" if pool.has("positive_bins") else "top_bins"
-    gap = measures.binned_error(replace(pool, confidence=1 - SHAPE), name).score
+    gap = measures.binned_error(replace(pool, confidence=1 - SHAPE), name)[0]
     yield from _fault(
         pool,
         _beyond_noise(gap.value, gap.low, pool),

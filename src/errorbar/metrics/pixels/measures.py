@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, final
 
 import numpy as np
 
 from errorbar._arrays import Floats
 from errorbar.metrics.calibration import LEVELS, Curve
+from errorbar.metrics.definitions import Noisy
 from errorbar.metrics.pixels.pool import Pool, jackknife
 from errorbar.metrics.pixels.sketches import Ranked
 from errorbar.metrics.precision import ranked_precision, scored
@@ -15,14 +15,6 @@ from errorbar.metrics.scores import Score
 from errorbar.metrics.summaries import Mean, UndefinedError
 
 _SIMULATIONS = 1000
-
-
-@final
-class Noisy(NamedTuple):
-    """A calibration error, and the mean and range of what noise alone would give."""
-
-    score: Score
-    reference: Score | None
 
 
 def mean(summary: Mean, pool: Pool, name: str) -> Score:
@@ -86,7 +78,7 @@ def _calibration_error(pool: Pool, gaps: Floats, curve: Curve | None) -> Noisy:
     sampling, n, total = pool.sampling(), len(pool), pool.sizes.sum()
     value = float(size(gaps.sum(0) / total))
     if n == 1:
-        return Noisy(Score(value, 0.0, 1.0), None)
+        return Score(value, 0.0, 1.0), None
     without = (gaps.sum(0) - gaps) / (total - pool.sizes[:, None])
     variances, axes = np.linalg.eigh((n - 1) * np.atleast_2d(np.cov(without.T, bias=True)))
     # The symmetric root of the covariance does not depend on the order of the images.
@@ -94,7 +86,7 @@ def _calibration_error(pool: Pool, gaps: Floats, curve: Curve | None) -> Noisy:
     noise = size(np.random.default_rng(0).standard_normal((_SIMULATIONS, len(root))) @ root)
     margin = float(np.quantile(noise, pool.confidence)) * sampling.t / sampling.z
     tail = (1 - pool.confidence) / 2
-    return Noisy(
+    return (
         Score(value, max(value - margin, 0.0), min(value + margin, 1.0)),
         Score(float(noise.mean()), *np.quantile(noise, [tail, 1 - tail]).tolist()),
     )
@@ -153,6 +145,8 @@ def class_misses(pool: Pool, k: int) -> tuple[Floats, Floats]:
 def class_sets(pool: Pool, k: int) -> dict[str, Score]:
     """As in the guarantee, coverage is a mean over the images that have the class."""
     (missed, images), (pixels, _, sizes) = class_misses(pool, k), pool.sums("class_sets")[..., k].T
+    if not images.any():
+        raise UndefinedError("It needs examples of the class.")
     return {
         "coverage": pool.ratio(images - missed, images, most=pixels.sum()),
         "set_size": _mean(Mean(), pool, sizes[pixels > 0], pixels[pixels > 0]),

@@ -1,21 +1,19 @@
 """The table of scores for pixels, and the tally of images from which they are computed."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Self, final
 
-from errorbar._errors import InputError, suggest, warn
+from errorbar._errors import InputError
 from errorbar.metrics.calibration import Curve
-from errorbar.metrics.definitions import ScoreSettings
+from errorbar.metrics.definitions import Noisy, ScoreSettings, named
 from errorbar.metrics.pixels import measures
 from errorbar.metrics.pixels.images import Image
 from errorbar.metrics.pixels.pool import Pool
 from errorbar.metrics.pixels.totals import Totals, totals_of
 from errorbar.metrics.scores import PixelCounts, Score, Scores
-from errorbar.metrics.summaries import Mean, UndefinedError
+from errorbar.metrics.summaries import Mean
 from errorbar.prediction import Discrete, Quantiles, UnanswerableError
 from errorbar.prediction.sites import PIXELS, TOKENS, Sites
 
@@ -24,7 +22,7 @@ from errorbar.prediction.sites import PIXELS, TOKENS, Sites
 class Measure(NamedTuple):
     """A function of a pool and of the names of the totals that it needs."""
 
-    function: Callable[..., Score | measures.Noisy]
+    function: Callable[..., Score | Noisy]
     totals: tuple[str, ...]
 
 
@@ -118,11 +116,7 @@ class Kind:
             # Nine quantiles of a mixture, or a sort for each class, cost more than all the rest.
             usual = {"pinball": self.quantiles, "average_precision": tokens}
             return {name: measure for name, measure in table.items() if usual.get(name, True)}
-        for name in names:
-            if name not in table:
-                what = f"{name!r} for {self.sites.site}s"
-                raise InputError(f"There is no score {what}. {suggest(name, table)}")
-        return {name: table[name] for name in names}
+        return named(table, names, f"{self.sites.site}s")
 
 
 @final
@@ -183,65 +177,34 @@ class PixelTally:
         return Pool(scored, kind.classes, kind.sites, settings.confidence, settings.rates)
 
     def scores(self) -> Scores:
-        pool = self.pool()
-        groups = {label: self._scores(part, part.images) for label, part in pool.groups()}
-        return self._scores(pool, self.images, groups=groups, classes=dict(self._classes(pool)))
-
-    def _classes(self, pool: Pool) -> Iterator[tuple[Any, Scores]]:
+        pool, settings = self.pool(), self.settings
         assert self.kind is not None
-        settings, wanted = self.settings, self.kind.measures(self.settings.names).keys()
-        for k, label in pool.classes.items() if wanted & _OF_CLASSES else ():
-            n, scores = (
-                int(sum(counts[0, k] > 0 for counts in pool.each("classes"))),
-                dict[str, Any](),
-            )
-            for name, (function, totals) in _OF_CLASSES.items():
-                with suppress(UndefinedError):
-                    scores |= {name: function(pool, *totals, classes=[k])} if name in wanted else {}
-            if n and pool.has("class_sets"):
-                scores |= {x: s for x, s in measures.class_sets(pool, k).items() if x in wanted}
-            if scores:
-                plain = {name: Score(*map(float, score)) for name, score in scores.items()}
-                yield (
-                    label,
-                    Scores(
-                        plain,
-                        n=n,
-                        sites=pool.sites,
-                        level=settings.level,
-                        confidence=settings.confidence,
-                    ),
-                )
+        table = self.kind.measures(settings.names)
 
-    def _scores(self, pool: Pool, read: Iterable[Totals], **parts: Any) -> Scores:
-        assert self.kind is not None
-        scores, reference, absent = dict[str, Score](), dict[str, Score](), dict[str, str]()
-        for name, (function, totals) in self.kind.measures(self.settings.names).items():
-            try:
-                found = function(pool, *totals)
-            except (UnanswerableError, UndefinedError) as error:
-                absent[name] = str(error)
-                if self.settings.names is not None:
-                    warn(f"The {name} is NaN. {error}")
-                    scores[name] = Score(math.nan, math.nan, math.nan)
-                continue
-            if isinstance(found, measures.Noisy):
-                reference |= {name: found.reference} if found.reference else {}
-                found = found.score
-            scores[name] = Score(*map(float, found))
-        return Scores(
-            scores,
-            n=len(pool.images),
-            level=self.settings.level,
-            confidence=self.settings.confidence,
-            if_calibrated=reference,
-            **parts,
-            absent=absent,
-            pixels=count_pixels(read),
-            sites=pool.sites,
-        )
+        def scores_of(part: Pool, read: Iterable[Totals], **more: Any) -> Scores:
+            def measure(name: str) -> Score | Noisy:
+                return table[name].function(part, *table[name].totals)
+
+            more |= {"n": len(part.images), "pixels": _count_pixels(read), "sites": pool.sites}
+            return settings.gather(table, measure, **more)
+
+        groups = {label: scores_of(part, part.images) for label, part in pool.groups()}
+        return scores_of(pool, self.images, groups=groups, classes=dict(self._classes(pool, table)))
+
+    def _classes(self, pool: Pool, table: Mapping[str, Measure]) -> Iterator[tuple[Any, Scores]]:
+        def measure(k: int, name: str) -> Score | Noisy:
+            if name in _OF_CLASSES:
+                return table[name].function(pool, *table[name].totals, classes=[k])
+            return measures.class_sets(pool, k)[name]
+
+        names = [name for name in (*_OF_CLASSES, "coverage", "set_size") if name in table]
+        for k, label in pool.classes.items() if table.keys() & _OF_CLASSES else ():
+            n = int(sum(counts[0, k] > 0 for counts in pool.each("classes")))
+            settings = replace(self.settings, names=None)
+            if scores := settings.gather(names, partial(measure, k), n=n, sites=pool.sites):
+                yield label, scores
 
 
-def count_pixels(images: Iterable[Totals]) -> PixelCounts:
+def _count_pixels(images: Iterable[Totals]) -> PixelCounts:
     counts = [(x.values["pixels"], x.left_out, not x.values["pixels"]) for x in images]
     return PixelCounts(*map(sum, zip(*counts, strict=True)))
