@@ -172,7 +172,7 @@ def named(monkeypatch):
     pytest.importorskip("timm")
     torch.manual_seed(0)
     net = nn.Sequential(nn.Flatten(), nn.Linear(36, 2))
-    monkeypatch.setattr("errorbar.ood.extractors.named._timm", lambda name: net)
+    monkeypatch.setattr("errorbar.nets.pretrained.named._timm", lambda name: net)
 
 
 @pytest.mark.parametrize(("name", "stock"), [("resnet18", True), ("own/tuned", False)])

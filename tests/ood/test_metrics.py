@@ -6,8 +6,6 @@ from scipy import stats
 from sklearn import metrics
 
 import errorbar as eb
-from errorbar.metrics.ranking import Auroc
-from errorbar.metrics.units import Sampling
 
 SCORES = st.lists(st.integers(0, 12), min_size=1, max_size=60)
 
@@ -26,20 +24,16 @@ def test_metrics_equal_scikit_learns_with_ties(normal, outliers):
         "detection_accuracy": max(np.mean((scores >= t) == truth) for t in range(14)),
         "tnr@80tpr": 1 - fpr[tpr >= 0.8].min(),
         "tpr@10fpr": tpr[fpr <= 0.1].max(),
+        "fpr@0tpr": 0,
+        "fnr@100fpr": 0,
+        "tpr@100tnr": tpr[fpr == 0].max(),
         "roc_auc_score": metrics.roc_auc_score(truth, scores),
         "f1_score": metrics.f1_score(truth, scores > 6),
     }
-    further = ["tnr@80tpr", "tpr@10fpr", metrics.roc_auc_score, metrics.f1_score]
+    further = [name for name in expected if "@" in name]
+    further += [metrics.roc_auc_score, metrics.f1_score]
     found = eb.ood.evaluate(normal, outliers, metrics=further, threshold=6)
     assert {name: found[name] for name in expected} == pytest.approx(expected)
-
-
-@given(SCORES, SCORES)
-def test_the_interval_of_auroc_is_that_of_the_other_scores(normal, outliers):
-    truth = np.repeat([False, True], [len(normal), len(outliers)])
-    expected = Auroc().score(Sampling(len(truth)), np.array(normal + outliers), truth)
-    found = eb.ood.evaluate(normal, outliers)
-    assert (found["auroc"], found["auroc_low"], found["auroc_high"]) == pytest.approx(expected)
 
 
 def test_the_two_kinds_of_fpr95_differ():

@@ -13,6 +13,7 @@ from torch import nn
 from torchvision import transforms as tf
 
 import errorbar as eb
+from errorbar._container import read_file, write_file
 from errorbar.ood.reading.pictures import Recipe
 
 MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.3, 0.4)
@@ -137,6 +138,30 @@ def test_a_timm_model_prepares_images_itself_and_may_be_named(tmp_path):
         assert monitor._reader.anatomy.stages == ("layer1", "layer2", "layer3")  # Then 1 by 1.
     found = logits(net, PICTURES, images=eb.Images(mean=0, std=1))
     np.testing.assert_allclose(found, truth(net, tf.Compose(steps)), atol=1e-5)
+
+
+@pytest.mark.parametrize("mode", ["center", "squash", "border"])
+def test_timms_crop_mode_holds_with_a_mean_of_the_users(mode, tmp_path):
+    rows, columns = np.indices((60, 120))
+    image = Image.fromarray(np.dstack([4 * rows, 2 * columns, rows + columns]).astype(np.uint8))
+    facts = {"input_size": (3, 8, 12), "crop_pct": 0.8, "crop_mode": mode}
+    facts |= {"mean": MEAN, "std": STD, "interpolation": "bilinear"}
+    (net := cnn()).pretrained_cfg = facts
+    expected = truth(net, timm.data.create_transform(**facts), [image])
+    for images in (None, eb.Images(mean=MEAN, std=STD)):
+        # timm rounds the colour of the border to a whole grey level.
+        np.testing.assert_allclose(logits(net, [image], images=images), expected, atol=0.01)
+
+    # A monitor of format 1 keeps its answers: it squashed with no crop, and never padded.
+    network = eb.ood.Network(net, images=images)
+    eb.ood.fit(network, [image], detector="mls", held_out=0).save(tmp_path / "monitor")
+    content, arrays = read_file(tmp_path / "monitor")
+    del content["monitor"]["format_1"]
+    write_file(tmp_path / "old", {"monitor": content["monitor"]}, arrays)
+    steps = [tf.Resize((8, 12))] if mode == "squash" else [tf.Resize(10), tf.CenterCrop((8, 12))]
+    expected = truth(net, tf.Compose([*steps, *TRANSFORM.transforms[1:]]), [image])
+    found = eb.ood.load(tmp_path / "old", net).read([image]).logits
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_timms_swin_has_its_channels_last():

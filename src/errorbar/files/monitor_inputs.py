@@ -32,7 +32,7 @@ def open_net(name: str, device: str) -> Any:
     """Return what `eb.ood.fit` takes as its network."""
     if name.startswith(_LIBRARIES):
         from errorbar.nets.devices import choose_device
-        from errorbar.ood.extractors.named import load_named
+        from errorbar.nets.pretrained.named import load_named
 
         where = choose_device(device)
         return load_named(name).to(where)

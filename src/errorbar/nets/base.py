@@ -2,43 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Self, final
+from typing import Any, ClassVar, Self
 
 from torch import nn
 
 from errorbar._errors import InputError, option
 from errorbar._settings import Named, Registry
-from errorbar.data.images.resizing import CropMode
+from errorbar.data.images.preprocessing import Preprocessing
 
 NETS: Registry["Architecture"] = Registry("net")
-
-
-@final
-@dataclass(frozen=True, kw_only=True)
-class Preprocessing:
-    """What pretrained weights expect of an image.
-
-    Attributes:
-        mean: For each band, of values scaled to 0..1. None if the weights have none for this many
-            bands, so that the data's own must serve.
-        std: Likewise.
-        size: The height and width at which the weights were trained.
-        fixed: A network that is built from these settings takes no other size. `sized` may give
-            settings for another.
-        crop: The share of each side that a central crop keeps, after resizing.
-        crop_mode: Before that crop the shorter side is fitted ("center"), or both ("squash"), or
-            the longer one, with padding ("border").
-        interpolation: The filter for resizing, as Pillow names it but in lower case.
-    """
-
-    mean: tuple[float, ...] | None
-    std: tuple[float, ...] | None
-    size: tuple[int, int] | None = None
-    fixed: bool = False
-    crop: float = 1.0
-    crop_mode: CropMode = "center"
-    interpolation: str = "bilinear"
 
 
 class Architecture(Named):

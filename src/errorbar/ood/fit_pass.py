@@ -16,7 +16,7 @@ from errorbar.ood.hold_out import Keys, Overlap, hold_out
 from errorbar.ood.known import KEEPS_EXAMPLES, Known, UnsuitableError
 from errorbar.ood.reading.reader import Reader
 from errorbar.ood.rows import Rows
-from errorbar.ood.summaries import Summaries, Summary
+from errorbar.ood.summaries import Summary, shared
 from errorbar.ood.trained_examples import hold_out_unseen
 from errorbar.ood.wording import named
 
@@ -77,13 +77,14 @@ class FitPass:
 
     def learn(self, data: Batches, held_out: Any, seed: int, *, show: bool) -> None:
         plans = [plan for _, plan in self._plans.values()]
-        summaries = Summaries(n for p in plans for n in p.needs() if isinstance(n, Summary))
+        summaries = shared(n for p in plans for n in p.needs() if isinstance(n, Summary))
         keys, columns = Keys(_checked_seed(seed)), columns_for(plans)
         overlap = Overlap()
 
         def add(rows: Rows) -> None:
             self.size += len(rows)
-            summaries.add(rows)
+            for summary in {*summaries.values()} if len(rows) else ():
+                summary.add(rows)
             overlap.add(rows)
 
         blocks = self._reader.read(data, columns, "Fitting" * show)

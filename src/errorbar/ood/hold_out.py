@@ -6,7 +6,7 @@ from typing import final
 import numpy as np
 
 from errorbar._arrays import Array, Floats, row_hashes
-from errorbar.ood.rows import FEATURES, INPUTS, KEYS, LOGITS, Rows
+from errorbar.ood.rows import FEATURES, KEYS, LOGITS, Rows
 from errorbar.ood.summaries import Reservoir
 
 MOST_HELD_OUT = 12_000
@@ -45,7 +45,7 @@ def hold_out(blocks: Iterator[Rows], share: float, rest: Callable[[Rows], None])
             min(MOST_HELD_OUT, max(_MOST_HELD_OUT_BYTES // stored, 150)), share
         )
         for others in held.add(rows):
-            rest(others._only([name for name in others._columns if name != INPUTS]))
+            rest(others)
     assert held is not None
     rest(held.trim())
     return held.rows

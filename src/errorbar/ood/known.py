@@ -1,15 +1,16 @@
 """What a detector learns from."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from copy import copy
 from typing import Any, TypeVar, final
 
 from errorbar._errors import InputError
 from errorbar.ood.rows import FEATURES, Rows, Tap
-from errorbar.ood.summaries import Sample, Summaries, Summary
+from errorbar.ood.summaries import Sample, Summary
 from errorbar.ood.wording import named
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Summary)
 FEWEST = 10  # A mean of fewer distinct examples says too much about each.
 KEEPS_EXAMPLES = "It keeps single examples."  # Among the caveats, but never shown.
 
@@ -22,7 +23,7 @@ class UnsuitableError(InputError):
 class Known:
     """The normal examples, as a detector sees them."""
 
-    def __init__(self, summaries: Summaries, held_out: Rows) -> None:
+    def __init__(self, summaries: Mapping[Summary, Any], held_out: Rows) -> None:
         self._summaries, self._held_out, self._tap = summaries, held_out, FEATURES
         self._origin = held_out._origin
         self._view: Callable[[Rows], Rows] = lambda rows: rows
@@ -44,7 +45,7 @@ class Known:
             )
         return self._view(self._held_out._at(self._tap))
 
-    def _summary(self, request: Summary[T]) -> T:
+    def _summary(self, request: S) -> S:
         return self._summaries[request]
 
     def _seen_as(self, tap: Tap, view: Callable[[Rows], Rows] | None = None) -> "Known":

@@ -3,8 +3,8 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias, final
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -56,33 +56,33 @@ def evaluate(
     for name, metric in further.items():
         if takes_flags(metric) and threshold is None:
             raise InputError(f"{name} judges flags, so it needs a threshold.")
-    return next(judge(scores["normal"], [scores["outliers"]], further, threshold))
+    return judge(scores["normal"], scores["outliers"], further, threshold)
 
 
 def judge(
-    normal: Floats, sets: Iterable[Floats], metrics: Mapping[str, Metric], threshold: float | None
-) -> Iterator[dict[str, float]]:
-    """As `evaluate`, for sets of checked scores. Metrics of flags are NaN with no threshold."""
-    ordered = np.sort(normal)
-    for outliers in sets:
-        curve, sizes = Curve(ordered, outliers), (len(normal), len(outliers))
-        truth, both = np.repeat([0, 1], sizes), np.concatenate([normal, outliers])
-        area = Auroc().score(Sampling(len(both)), both, truth == 1)
-        found = dict(zip(("auroc", "auroc_low", "auroc_high"), area, strict=True))
-        found |= {name: curve.rate_at(spec) for name, spec in _NAMED.items()}
-        found |= {"aupr_out": curve.precision(), "aupr_in": curve.precision(outliers=False)}
-        right = (curve.hits - curve.alarms).max() + len(normal)
-        found["detection_accuracy"] = float(right / sum(sizes))
-        for name, metric in metrics.items():
-            if isinstance(metric, str):
-                found[name] = curve.rate_at(metric)
-            elif not takes_flags(metric):
-                found[name] = float(metric(truth, both))
-            elif threshold is None:
-                found[name] = math.nan
-            else:
-                found[name] = float(metric(truth, (both > threshold).astype(int)))
-        yield found | {"n_normal": sizes[0], "n_outliers": sizes[1]}
+    normal: Floats, outliers: Floats, metrics: Mapping[str, Metric], threshold: float | None
+) -> dict[str, float]:
+    """As `evaluate`, for checked scores. Metrics of flags are NaN with no threshold."""
+    no, yes, both = np.sort(normal), np.sort(outliers), np.concatenate([normal, outliers])
+    truth = np.repeat([0, 1], [len(no), len(yes)])
+    area = Auroc().score(Sampling(len(both)), np.concatenate([no, yes]), truth == 1)
+    found = dict(zip(("auroc", "auroc_low", "auroc_high"), area, strict=True))
+    found |= {name: _rate_at(spec, no, yes) for name, spec in _NAMED.items()}
+    hits, alarms = (len(side) - side.searchsorted(yes) for side in (yes, no))
+    kept, missed = no.searchsorted(no, "right"), yes.searchsorted(no, "right")
+    found["aupr_out"] = float(np.mean(hits / (hits + alarms)))
+    found["aupr_in"] = float(np.mean(kept / (kept + missed)))
+    found["detection_accuracy"] = float(((hits - alarms).max(initial=0) + len(no)) / len(both))
+    for name, metric in metrics.items():
+        if isinstance(metric, str):
+            found[name] = _rate_at(metric, no, yes)
+        elif not takes_flags(metric):
+            found[name] = float(metric(truth, both))
+        elif threshold is None:
+            found[name] = math.nan
+        else:
+            found[name] = float(metric(truth, (both > threshold).astype(int)))
+    return found | {"n_normal": len(no), "n_outliers": len(yes)}
 
 
 def named(metrics: Metrics) -> dict[str, Metric]:
@@ -117,41 +117,15 @@ def placements(normal: Floats, outliers: Floats) -> tuple[Floats, Floats]:
     return _placements(outliers, np.sort(normal)), 1 - _placements(normal, np.sort(outliers))
 
 
-@final
-class Curve:
-    """The outliers (`hits`) and normal examples (`alarms`) flagged at each threshold, from none."""
-
-    def __init__(self, normal: Floats, outliers: Floats) -> None:
-        both = np.concatenate([_ascending(normal), _ascending(outliers)])
-        # A stable sort merges the two runs in linear time.
-        order = both.argsort(kind="stable")[::-1]
-        ranked, self.hits = both[order], np.zeros(len(both) + 1)
-        np.cumsum(order >= len(normal), out=self.hits[1:])
-        self.alarms = np.arange(len(both) + 1.0) - self.hits
-        if (tied := ranked[1:] == ranked[:-1]).any():
-            ends = np.flatnonzero(np.concatenate([[True], ~tied, [True]]))
-            self.hits, self.alarms = self.hits[ends], self.alarms[ends]
-
-    def rate_at(self, spec: str) -> float:
-        """Return a rate at the best threshold that is at least as good as asked in another."""
-        wanted, percent, fixed = _AT.fullmatch(spec).groups()  # type: ignore[union-attr]
-        share = float(percent) / 100 if fixed in ("tpr", "fpr") else 1 - float(percent) / 100
-        if fixed in ("tpr", "fnr"):
-            index = self.hits.searchsorted(math.ceil(share * self.hits[-1] - 1e-9))
-        else:
-            most = math.floor(share * self.alarms[-1] + 1e-9)
-            index = self.alarms.searchsorted(most, "right") - 1
-        counts = self.hits if wanted in ("tpr", "fnr") else self.alarms
-        flagged = counts[index] if wanted in ("tpr", "fpr") else counts[-1] - counts[index]
-        return float(flagged / counts[-1])
-
-    def precision(self, *, outliers: bool = True) -> float:
-        """Return the step-wise average precision of flagging outliers, or of accepting the rest."""
-        right, wrong = self.hits, self.alarms
-        if not outliers:
-            right, wrong = (part[-1] - part[::-1] for part in (wrong, right))
-        return float((right[1:] - right[:-1]) @ (right[1:] / (right + wrong)[1:]) / right[-1])
-
-
-def _ascending(scores: Floats) -> Floats:
-    return scores if (scores[1:] >= scores[:-1]).all() else np.sort(scores)
+def _rate_at(spec: str, normal: Floats, outliers: Floats) -> float:
+    """Return a rate of sorted scores, at the best threshold that is as good as asked in another."""
+    wanted, percent, fixed = _AT.fullmatch(spec).groups()  # type: ignore[union-attr]
+    share = float(percent) / 100 if fixed in ("tpr", "fpr") else 1 - float(percent) / 100
+    scores = outliers if wanted in ("tpr", "fnr") else normal
+    if fixed in ("tpr", "fnr"):
+        fewest = math.ceil(share * len(outliers) - 1e-9)
+        passed = scores.searchsorted(outliers[-fewest]) if fewest else len(scores)
+    else:
+        fewest = len(normal) - math.floor(share * len(normal) + 1e-9)
+        passed = scores.searchsorted(normal[fewest - 1], "right") if fewest else 0
+    return float((len(scores) - passed if wanted in ("tpr", "fpr") else passed) / len(scores))

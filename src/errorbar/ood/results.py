@@ -65,16 +65,13 @@ class Results:
     def _judged(self, trial: Trial, index: int) -> Iterator[dict[str, Any]]:
         sets = {name: scores[index] for name, scores in trial.scores.items()}
         normal, threshold = sets.pop(NORMAL), self._threshold(trial, index)
-
-        def flagged(scores: Floats) -> float:
-            return (
-                np.nan if threshold is None else np.count_nonzero(scores > threshold) / len(scores)
-            )
-
-        judged = judge(normal, sets.values(), self._metrics, threshold)
-        for (name, scores), found in zip(sets.items(), judged, strict=True):
-            shares = {"false_alarms": flagged(normal), "detected": flagged(scores)}
-            yield {"group": group_of(name), "outliers": name} | found | shares
+        for name, scores in sets.items():
+            shares = [
+                np.nan if threshold is None else np.mean(s > threshold) for s in (normal, scores)
+            ]
+            found = judge(normal, scores, self._metrics, threshold)
+            found |= {"false_alarms": shares[0], "detected": shares[1]}
+            yield {"group": group_of(name), "outliers": name} | found
 
     def _threshold(self, trial: Trial, index: int) -> float | None:
         try:

@@ -45,11 +45,8 @@ FEATURES = Tap()
 class Origin(Protocol):
     """The network that rows came from."""
 
-    @property
-    def head(self) -> Linear | None: ...
-
-    @property
-    def classes(self) -> int: ...
+    head: Linear | None
+    classes: int
 
     @property
     def input_std(self) -> tuple[float, ...]: ...

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Generic, TypeVar, final
+from typing import final
 
 import numpy as np
 import scipy
@@ -14,19 +14,17 @@ import scipy
 from errorbar._arrays import Array, Floats
 from errorbar.ood.rows import FEATURES, KEYS, LABELS, LOGITS, Rows, Tap, joined, unit
 
-T = TypeVar("T")
 SAMPLE = 10_000
 
 
-@dataclass(frozen=True)
-class Summary(ABC, Generic[T]):
-    """A request for statistics of one layer. Detectors that make equal requests share the work."""
+@dataclass(unsafe_hash=True)
+class Summary(ABC):
+    """Statistics of one layer. A detector asks for them by an empty one with the same fields."""
 
     tap: Tap
 
     @abstractmethod
-    def start(self) -> T:
-        """Return an object whose `add` takes each block of rows."""
+    def add(self, rows: Rows) -> None: ...
 
 
 @final
@@ -59,37 +57,30 @@ class Reservoir:
 
 
 @final
-@dataclass(frozen=True)
-class Sample(Summary["_Sampler"]):
+@dataclass(unsafe_hash=True)
+class Sample(Summary):
     """At most `most` rows. `whole` ones have their logits and labels too."""
 
     most: int = SAMPLE
     whole: bool = False
 
-    def start(self) -> "_Sampler":
-        return _Sampler(self)
-
-
-@final
-class _Sampler:
-    def __init__(self, request: Sample) -> None:
-        self._tap, self._kept, self.total = request.tap, Reservoir(request.most), 0
-        self._columns = [request.tap, KEYS, *([FEATURES, LOGITS, LABELS] * request.whole)]
+    def __post_init__(self) -> None:
+        self._kept, self.total = Reservoir(self.most), 0
 
     def add(self, rows: Rows) -> None:
         self.total += len(rows)
-        self._kept.add(rows._only(self._columns))
+        self._kept.add(rows._only([self.tap, KEYS, *([FEATURES, LOGITS, LABELS] * self.whole)]))
 
     @cached_property
     def rows(self) -> Rows:
         self._kept.trim()
-        return self._kept.rows._at(self._tap)
+        return self._kept.rows._at(self.tap)
 
 
 @final
-@dataclass(frozen=True)
-class Moments(Summary["ClassMoments"]):
-    """Each class's mean.
+@dataclass(unsafe_hash=True)
+class Moments(Summary):
+    """Each class's mean. Centred blocks are merged (Chan et al., 1979), as raw moments cancel.
 
     Attributes:
         normalise: Scale each row to length 1 first.
@@ -101,24 +92,15 @@ class Moments(Summary["ClassMoments"]):
     scatter: bool = True
     correct: bool = False
 
-    def start(self) -> "ClassMoments":
-        return ClassMoments(self)
-
-
-@final
-class ClassMoments:
-    """Merges centred blocks (Chan et al., 1979), as raw second moments would cancel."""
-
-    def __init__(self, request: Moments) -> None:
-        self._request = request
+    def __post_init__(self) -> None:
         self.classes, self.counts = np.zeros(0, dtype=np.int64), np.zeros(0)
-        self.means = self.scatter = np.zeros((0, 0))
+        self.means = self.squares = np.zeros((0, 0))
 
     def add(self, rows: Rows) -> None:
-        z, labels = rows._at(self._request.tap).features, rows.labels
-        if self._request.correct:
+        z, labels = rows._at(self.tap).features, rows.labels
+        if self.correct:
             z, labels = (values[labels == rows.predicted] for values in (z, labels))
-        z = unit(z) if self._request.normalise else z
+        z = unit(z) if self.normalise else z
         classes, own, counts = np.unique(labels, return_inverse=True, return_counts=True)
         shares = (1 / counts[own], (own, np.arange(len(z))))
         means = scipy.sparse.csr_array(shares, shape=(len(classes), len(z))) @ z
@@ -126,15 +108,15 @@ class ClassMoments:
         before, step = self.counts[slots], means - self.means[slots]
         self.counts[slots] += counts
         self.means[slots] += step * (counts / (before + counts))[:, None]
-        if self._request.scatter:
+        if self.scatter:
             between = step * np.sqrt(before * counts / (before + counts))[:, None]
             deviations = np.concatenate([z - means[own], between[before > 0]])
-            self.scatter += deviations.T @ deviations
+            self.squares += deviations.T @ deviations
 
     def _slots(self, classes: Array, width: int) -> Array:
         if not self.means.shape[1]:
             self.means = np.zeros((0, width))
-            self.scatter = np.zeros((width, width) if self._request.scatter else (0, 0))
+            self.squares = np.zeros((width, width) if self.scatter else (0, 0))
         new = np.setdiff1d(classes, self.classes, assume_unique=True)
         if len(new):
             places = self.classes.searchsorted(new)
@@ -151,7 +133,7 @@ class ClassMoments:
     def mean(self) -> Floats:
         return self.counts @ self.means / self.total
 
-    def pooling(self, chosen: Array) -> "ClassMoments":
+    def pooling(self, chosen: Array) -> "Moments":
         """Return the moments in which a mask of classes count as one, which comes last."""
         counts, pooled = self.counts[chosen], copy(self)
         mean = counts @ self.means[chosen] / counts.sum()
@@ -159,12 +141,12 @@ class ClassMoments:
         pooled.classes = np.append(self.classes[~chosen], self.classes[-1] + 1)
         pooled.counts = np.append(self.counts[~chosen], counts.sum())
         pooled.means = np.vstack([self.means[~chosen], mean])
-        pooled.scatter = self.scatter + between.T @ between
+        pooled.squares = self.squares + between.T @ between
         return pooled
 
     def within(self) -> Floats:
         """Return the covariance around the class means."""
-        return self.scatter / self.total
+        return self.squares / self.total
 
     def around(self, origin: Floats) -> Floats:
         """Return the second moment around one point."""
@@ -173,46 +155,24 @@ class ClassMoments:
 
 
 @final
-@dataclass(frozen=True)
-class Ranges(Summary["ClassRanges"]):
+@dataclass(unsafe_hash=True)
+class Ranges(Summary):
     """The least and the greatest value of each feature, for each predicted class."""
 
-    def start(self) -> "ClassRanges":
-        return ClassRanges(self.tap)
-
-
-@final
-class ClassRanges:
-    def __init__(self, tap: Tap) -> None:
-        self._tap = tap
+    def __post_init__(self) -> None:
         self.ends: dict[int, tuple[Floats, Floats]] = {}
         self.counts = Counter[int]()
 
     def add(self, rows: Rows) -> None:
-        values, predicted = rows._at(self._tap).features, rows.predicted
+        values, predicted = rows._at(self.tap).features, rows.predicted
         self.counts.update(predicted.tolist())
         for label in np.unique(predicted).tolist():
             own = np.vstack([values[predicted == label], *self.ends.get(label, ())])
             self.ends[label] = own.min(0), own.max(0)
 
 
-@final
-class Summaries:
-    """The statistics that were requested, each gathered once."""
-
-    def __init__(self, requests: Iterable[Summary[Any]]) -> None:
-        self._requests = dict.fromkeys(requests)
-        self._gathering = {one: one.start() for one in map(self._source_of, self._requests)}
-
-    def _source_of(self, request: Summary[Any]) -> Summary[Any]:
-        """Means alone come from the full moments, if those are wanted too."""
-        plain = isinstance(request, Moments) and not request.correct
-        fuller = replace(request, scatter=True) if plain else request  # type: ignore[call-arg]
-        return fuller if fuller in self._requests else request
-
-    def add(self, rows: Rows) -> None:
-        for summary in self._gathering.values() if len(rows) else ():
-            summary.add(rows)
-
-    def __getitem__(self, request: Summary[T]) -> T:
-        return self._gathering[self._source_of(request)]
+def shared(requests: Iterable[Summary]) -> dict[Summary, Summary]:
+    """Return the one that serves each request. Means come from full moments, if there are any."""
+    own = {one: one for one in requests}
+    means = (one for one in own if isinstance(one, Moments))
+    return own | {one: own.get(replace(one, scatter=True), own[one]) for one in means}

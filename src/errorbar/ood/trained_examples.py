@@ -11,7 +11,7 @@ from errorbar.ood.extractors.arrays import Precomputed
 from errorbar.ood.hold_out import hold_out
 from errorbar.ood.reading.anatomy import ENCODED, Anatomy, Site
 from errorbar.ood.reading.reader import Reader
-from errorbar.ood.rows import INPUTS, KEYS, LABELS, SEEN, Rows
+from errorbar.ood.rows import KEYS, LABELS, SEEN, Rows
 
 _ENOUGH = 60
 
@@ -39,8 +39,7 @@ def hold_out_unseen(blocks: Iterator[Rows], share: float, rest: Callable[[Rows],
     if trained_share(held._take(kept)) and unseen.sum() >= min(_ENOUGH, 0.9 * wanted):
         kept = np.flatnonzero(unseen)[:wanted]
     others = Rows(held._columns | {KEYS: by_chance}, held._origin)
-    others = others._take(np.setdiff1d(order, kept))
-    rest(others._only([name for name in others._columns if name != INPUTS]))
+    rest(others._take(np.setdiff1d(order, kept)))
     return held._take(kept)
 
 

@@ -1,35 +1,19 @@
 """Choose how to prepare images, from a sample of them and from what the network expects."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from errorbar._errors import InputError, count
 from errorbar.data.images.inputs import ImageInputs, thinned
+from errorbar.data.images.preprocessing import Preprocessing
 from errorbar.data.images.sets import ImageSet, Picture, depth_of
 from errorbar.data.images.settings import Images, setting
 
 _MOST_SAMPLED, _MOST_SAMPLED_VALUES = 128, 2**28
 _LONGEST_SIDE = 256
 _LONGEST_WHOLE = 128  # Images up to this size are their own tiles.
-
-
-class Expected(Protocol):
-    """What pretrained weights expect."""
-
-    @property
-    def mean(self) -> tuple[float, ...] | None: ...
-    @property
-    def std(self) -> tuple[float, ...] | None: ...
-    @property
-    def size(self) -> tuple[int, int] | None: ...
-    @property
-    def crop(self) -> float: ...
-    @property
-    def crop_mode(self) -> str: ...
-    @property
-    def interpolation(self) -> str: ...
 
 
 def sample_of(images: ImageSet) -> list[Picture]:
@@ -61,7 +45,12 @@ def choose_tile(
 
 
 def choose_size(
-    sample: Sequence[Picture], options: Images, expected: Expected | None, *, raw: bool, crop: bool
+    sample: Sequence[Picture],
+    options: Images,
+    expected: Preprocessing | None,
+    *,
+    raw: bool,
+    crop: bool,
 ) -> dict[str, Any]:
     """Choose one size for all. Only with `crop` may edges be lost, which would spoil a count."""
     usual = np.median([picture.pixels.shape[:2] for picture in sample], axis=0)
@@ -85,7 +74,7 @@ def _with_data(picture: Picture) -> Any:
 
 
 def choose_scaling(
-    inputs: ImageInputs, sample: Sequence[Picture], options: Images, expected: Expected | None
+    inputs: ImageInputs, sample: Sequence[Picture], options: Images, expected: Preprocessing | None
 ) -> ImageInputs:
     """Add the mean and std: the user's, the pretrained weights', or else the images' own."""
     depth, bands = depth_of(sample[0].pixels), inputs.shape[0]

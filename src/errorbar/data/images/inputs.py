@@ -17,7 +17,7 @@ from errorbar._threads import WORTH_A_THREAD, spread
 from errorbar.data.encoder import Encoded, Encoder
 from errorbar.data.image_files.geotiff import as_stored
 from errorbar.data.images.opening import open_images
-from errorbar.data.images.resizing import CropMode, centred, resampled, size_before_crop
+from errorbar.data.images.preprocessing import CropMode, centred, resampled, size_before_crop
 from errorbar.data.images.sets import DEPTHS, LUMINANCE, Channels, ImageSet, Picture, fingerprint
 from errorbar.data.source import Source
 

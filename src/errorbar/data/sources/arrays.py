@@ -64,13 +64,20 @@ def sliced(x: Any, y: Any, size: int | None) -> Batches:
     if len(set(sizes)) != 1 or sizes[0] < 0:
         raise InputError(f"x and y need one row for each example, but have {sizes} rows.")
     step = size or batch_size_for(parts[0])
+    cuts = (slice(at, at + step) for at in range(0, sizes[0], step))
+    return Batches(((rows_of(x, cut), None if y is None else y[cut]) for cut in cuts), sizes[0], y)
 
-    def batch(rows: slice) -> tuple[Any, Array | None]:
-        cut = [getattr(part, "iloc", part)[rows] for part in parts]
-        inputs = dict(zip(x, cut, strict=True)) if isinstance(x, Mapping) else tuple(cut)
-        return inputs if isinstance(x, Mapping | tuple) else cut[0], None if y is None else y[rows]
 
-    return Batches((batch(slice(at, at + step)) for at in range(0, sizes[0], step)), sizes[0], y)
+def rows_of(x: Any, rows: Any) -> Any:
+    """Take a slice, or the rows with these numbers, from what `sliced` cuts."""
+
+    def of(part: Any) -> Any:
+        at_once = hasattr(part, "shape") or isinstance(rows, slice)
+        return getattr(part, "iloc", part)[rows] if at_once else [part[k] for k in rows.tolist()]
+
+    if isinstance(x, Mapping):
+        return {name: of(part) for name, part in x.items()}
+    return tuple(map(of, x)) if type(x) is tuple else of(x)
 
 
 def _length(part: Any) -> int:

@@ -24,7 +24,7 @@ from errorbar.data.sources.tables import TableSource
 from errorbar.data.tasks import PIXEL_TASKS, TASKS
 from errorbar.nets import CNN, UNet
 from errorbar.nets.base import Architecture
-from errorbar.nets.pretrained.stated import preprocessing_of
+from errorbar.nets.pretrained.timm_source import preprocessing_of
 
 _PIXEL_TASK = {of_rows: task for task, of_rows in PIXEL_TASKS.items()}
 _SMALL_TILE, _LARGE_TILE, _WRAPPED_TILE = 64, 256, 512

@@ -8,7 +8,7 @@ from typing import final
 import torch
 from torch import Tensor, nn
 
-from errorbar.nets.base import Preprocessing
+from errorbar.data.images.preprocessing import Preprocessing
 
 
 @final

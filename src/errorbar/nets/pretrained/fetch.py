@@ -123,30 +123,22 @@ def quiet() -> Iterator[None]:
         yield
 
 
-def remembered(
-    location: Callable[[Any], str],
-) -> Callable[[Callable[Concatenate[_S, _P], _R]], Callable[Concatenate[_S, _P], _R]]:
-    """Keep the last results of a function of settings, until the files at their `location` change.
+def remembered(function: Callable[Concatenate[_S, _P], _R]) -> Callable[Concatenate[_S, _P], _R]:
+    """Keep the last results of a function of settings, until the files that they name change.
 
     The function has a generator of its own, so the caller's draws do not depend on whether it ran.
     """
+    boxes = lru_cache(maxsize=2)(lambda *key: list[Any]())
 
-    def decorate(function: Callable[Concatenate[_S, _P], _R]) -> Callable[Concatenate[_S, _P], _R]:
-        @lru_cache(maxsize=2)
-        def box(*key: object) -> list[_R]:
-            return []
+    @wraps(function)
+    def recall(settings: Any, /, *arguments: _P.args, **keywords: _P.kwargs) -> _R:
+        location = getattr(settings, "model", None) or settings._location
+        if not (kept := boxes(settings.model_dump_json(), _stamp(location), *arguments)):
+            with seeded(0, torch.device("cpu")), torch.inference_mode(False):
+                kept.append(function(settings, *arguments, **keywords))
+        return kept[0]
 
-        @wraps(function)
-        def recall(settings: _S, /, *arguments: _P.args, **keywords: _P.kwargs) -> _R:
-            kept = box(settings.model_dump_json(), _stamp(location(settings)), *arguments)
-            if not kept:
-                with seeded(0, torch.device("cpu")), torch.inference_mode(False):
-                    kept.append(function(settings, *arguments, **keywords))
-            return kept[0]
-
-        return recall
-
-    return decorate
+    return recall
 
 
 def _stamp(location: str) -> frozenset[tuple[Path, int, int]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from errorbar._errors import InputError
-from errorbar.nets.pretrained.fetch import import_library
+from errorbar.nets.pretrained.fetch import folder_of, import_library
 
 # These choose code, files or servers, or say nothing of the architecture.
 _LEFT_OUT = re.compile(
@@ -61,6 +61,14 @@ def _may_download(cls: Any, config: dict[str, Any]) -> bool:
         _may_download(part, given) or given.get("model_type", part.model_type) != part.model_type
         for part, given in parts
     )
+
+
+def load(builder: Any, model: str, **keywords: Any) -> tuple[Any, set[str]]:
+    """Return a pretrained model, and the weights that transformers filled with random numbers."""
+    keywords |= {"trust_remote_code": False, "output_loading_info": True}
+    net, report = builder.from_pretrained(str(folder_of(model) or model), **keywords)
+    misfits = (key if isinstance(key, str) else key[0] for key in report["mismatched_keys"])
+    return net.float(), {*report["missing_keys"], *misfits}
 
 
 def model_classes(config: Any) -> Iterator[Any]:

@@ -10,7 +10,8 @@ from pydantic import Field, JsonValue
 from torch import Tensor, nn
 
 from errorbar._errors import InputError, listing
-from errorbar.nets.base import Architecture, Preprocessing
+from errorbar.data.images.preprocessing import Preprocessing
+from errorbar.nets.base import Architecture
 from errorbar.nets.layers import with_last_layer
 from errorbar.nets.pretrained import hf_config
 from errorbar.nets.pretrained.colours import GreyAsColour, bands_seen, for_bands, repeat_filters
@@ -113,7 +114,7 @@ class _Features(nn.Module):
         return self.model(pixel_values=x, **self.keywords).logits
 
 
-@remembered(lambda settings: settings.model)
+@remembered
 def _config(settings: HuggingFace) -> Any:
     classifiers = hf_config.library().MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
     given = read_config(settings.model) if settings.config is None else settings.config
@@ -127,13 +128,13 @@ def _config(settings: HuggingFace) -> Any:
     return config
 
 
-@remembered(lambda settings: settings.model)
+@remembered
 def _processor(settings: HuggingFace) -> Any:
     location = str(folder_of(settings.model) or settings.model)
     return load_processor("AutoImageProcessor", location)
 
 
-@remembered(lambda settings: settings.model)
+@remembered
 def _expected(settings: HuggingFace) -> Preprocessing | None:
     bands, expected = settings._bands, None
     if settings.pretrained and (processor := _processor(settings)) is not None:
@@ -146,12 +147,11 @@ def _expected(settings: HuggingFace) -> Preprocessing | None:
     try:
         try_size(_template(settings, bands), (bands, height + 32, width + 32), settings.model, "")
     except InputError:
-        expected = expected or Preprocessing(mean=None, std=None)
-        return replace(expected, size=(height, width), fixed=True)
+        return replace(expected or Preprocessing(), size=(height, width), fixed=True)
     return expected
 
 
-@remembered(lambda settings: settings.model)
+@remembered
 def _template(settings: HuggingFace, bands: int) -> _Features:
     return _create(settings, bands)
 
@@ -160,12 +160,12 @@ def _create(settings: HuggingFace, bands: int) -> _Features:
     config = copy.deepcopy(_config(settings))
     classifier = hf_config.library().AutoModelForImageClassification
     # Fused attention has no second derivatives, and its dropout cannot be seen.
-    keywords = {"attn_implementation": "eager", "trust_remote_code": False}
+    keywords = {"attn_implementation": "eager"}
     with reading(settings.model):
         if settings.pretrained and bands == settings._bands:
             return _load(settings, classifier, config=config, **keywords)
         hf_config.vision_part(config).num_channels = bands
-        net = _Features(classifier.from_config(config, **keywords))
+        net = _Features(classifier.from_config(config, trust_remote_code=False, **keywords))
         if settings.pretrained:
             state, own = _template(settings, settings._bands).state_dict(), net.state_dict()
             for name in (name for name in own if own[name].shape != state[name].shape):
@@ -175,18 +175,10 @@ def _create(settings: HuggingFace, bands: int) -> _Features:
 
 
 def _load(settings: HuggingFace, classifier: Any, **keywords: Any) -> _Features:
-    model, report = classifier.from_pretrained(
-        folder_of(settings.model) or settings.model,
-        output_loading_info=True,
-        ignore_mismatched_sizes=True,
-        **keywords,
+    model, gaps = hf_config.load(
+        classifier, settings.model, ignore_mismatched_sizes=True, **keywords
     )
-    net = _Features(model.float())
-    # transformers fills gaps with random numbers, which is right only for the head.
-    gaps = {
-        *report["missing_keys"],
-        *(k if isinstance(k, str) else k[0] for k in report["mismatched_keys"]),
-    }
+    net = _Features(model)
     if lacking := [name for name, p in model.named_parameters() if name in gaps and p.ndim > 1]:
         raise InputError(f"The weights of {settings.model!r} do not fit {listing(lacking)}.")
     if takes_bgr(_processor(settings)):

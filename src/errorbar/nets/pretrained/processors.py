@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from errorbar._errors import InputError, listing
-from errorbar.nets.base import Preprocessing
+from errorbar.data.images.preprocessing import Preprocessing
 from errorbar.nets.pretrained.fetch import reading
 from errorbar.nets.pretrained.hf_config import library
 

@@ -10,7 +10,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from errorbar._errors import InputError, suggest
-from errorbar.nets.base import Architecture, Preprocessing
+from errorbar.data.images.preprocessing import Preprocessing
+from errorbar.nets.base import Architecture
 from errorbar.nets.layers import ChannelsLast, PixelNet, padded
 from errorbar.nets.pretrained.colours import GreyAsColour, bands_seen, for_bands
 from errorbar.nets.pretrained.fetch import (
@@ -154,7 +155,7 @@ def _library() -> Any:
     return import_library("segmentation_models_pytorch", extra="vision", purpose="An smp network")
 
 
-@remembered(lambda settings: settings._location)
+@remembered
 def _own_preprocessing(settings: SMP) -> Preprocessing:
     smp = _library()
     with reading(settings._location, _USE_TIMM):
@@ -164,7 +165,7 @@ def _own_preprocessing(settings: SMP) -> Preprocessing:
     return Preprocessing(mean=mean, std=std)
 
 
-@remembered(lambda settings: settings._location)
+@remembered
 def _template(settings: SMP, bands: int, features: int) -> Any:
     return _create(settings, bands, features)
 

@@ -2,13 +2,15 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self, final
 
 from pydantic import Field, JsonValue, field_validator
 from torch import nn
 
 from errorbar._errors import InputError
-from errorbar.nets.base import NETS, Architecture, Preprocessing
+from errorbar.data.images.preprocessing import Preprocessing
+from errorbar.nets.base import NETS, Architecture
 from errorbar.nets.layers import with_last_layer
 from errorbar.nets.pretrained.colours import GreyAsColour, bands_seen, for_bands
 from errorbar.nets.pretrained.fetch import (
@@ -24,6 +26,7 @@ from errorbar.nets.pretrained.timm_source import (
     is_listed,
     is_reserved,
     library,
+    preprocessing_in,
 )
 
 
@@ -72,18 +75,11 @@ class Timm(Architecture):
     def preprocessing(self, bands: int) -> Preprocessing | None:
         if not (self.pretrained or self._fixed):
             return None
-        facts = _source(self).facts
-        size = self._arguments.get("img_size") or facts["input_size"][1:]
-        expected = Preprocessing(
-            mean=tuple(facts["mean"]) if self.pretrained else None,
-            std=tuple(facts["std"]) if self.pretrained else None,
-            size=(size, size) if isinstance(size, int) else (size[0], size[1]),
-            fixed=self._fixed,
-            crop=facts["crop_pct"] if self.pretrained else 1.0,
-            crop_mode=facts["crop_mode"] if self.pretrained else "center",
-            interpolation=facts["interpolation"],
-        )
-        return for_bands(expected, bands)
+        stated = preprocessing_in(_source(self).facts)
+        expected = stated if self.pretrained else Preprocessing(interpolation=stated.interpolation)
+        size: Any = self._arguments.get("img_size") or stated.size
+        size = (size, size) if isinstance(size, int) else tuple(size)
+        return for_bands(replace(expected, size=size, fixed=self._fixed), bands)
 
     def sized(self, height: int, width: int) -> Self:
         require_multiple(height, width, self.multiple, self.model)
@@ -149,12 +145,12 @@ class Timm(Architecture):
         return f"tu-{_source(self).name}", keywords
 
 
-@remembered(lambda settings: settings.model)
+@remembered
 def _source(settings: Timm) -> Source:
     return Source.find(settings.model)
 
 
-@remembered(lambda settings: settings.model)
+@remembered
 def _template(settings: Timm, bands: int) -> nn.Module:
     return _create(settings, bands)
 

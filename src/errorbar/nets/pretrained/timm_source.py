@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from errorbar._errors import InputError, suggest
+from errorbar.data.images.preprocessing import Preprocessing
 from errorbar.nets.pretrained.fetch import fetch, folder_of, import_library, read_config
 
 _PLAIN = re.compile(r"\w[\w.-]*")
@@ -100,6 +101,42 @@ class Source:
         safe = file.suffix == ".safetensors"
         state = load_file(file) if safe else torch.load(file, "cpu", weights_only=True)
         return {"pretrained_cfg": self.facts | {"state_dict": state}}
+
+
+def facts_of(net: Any, bands: int | None) -> dict[str, Any]:
+    """Return a model's `pretrained_cfg`, or nothing if it was rebuilt for other bands."""
+    facts = getattr(net, "pretrained_cfg", None)
+    fits = isinstance(facts, dict) and "mean" in facts and bands in (None, len(facts["mean"]))
+    return net.pretrained_cfg if fits else {}
+
+
+def preprocessing_in(facts: dict[str, Any], net: Any = None) -> Preprocessing:
+    # A transformer that was rebuilt for another size keeps the facts of the original.
+    built = getattr(getattr(net, "patch_embed", None), "img_size", None)
+    height, width = built or facts["input_size"][1:]
+    return Preprocessing(
+        mean=tuple(facts["mean"]),
+        std=tuple(facts["std"]),
+        size=(height, width),
+        crop=facts.get("crop_pct", 1.0),
+        crop_mode=facts.get("crop_mode", "center"),
+        interpolation=facts.get("interpolation", "bicubic"),
+    )
+
+
+def preprocessing_of(net: Any, bands: int) -> Preprocessing | None:
+    return preprocessing_in(facts, net) if (facts := facts_of(net, bands)) else None
+
+
+def class_names(net: Any) -> tuple[str, ...]:
+    """Return the names that came with the weights. ImageNet's are those of its folders."""
+    facts = facts_of(net, None)
+    if not facts or facts.get("num_classes") != getattr(net, "num_classes", None):
+        return ()
+    if isinstance(names := facts.get("label_names"), list):
+        return tuple(names)
+    subset = library().data.infer_imagenet_subset(facts)
+    return tuple(library().data.ImageNetInfo(subset).label_names()) if subset else ()
 
 
 def forget_source(net: torch.nn.Module) -> None:

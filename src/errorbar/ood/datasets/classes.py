@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from errorbar._arrays import Array, to_numpy
+from errorbar._arrays import to_numpy
 from errorbar._errors import InputError
 from errorbar.data.source import Needs
-from errorbar.data.sources.batches import TARGET_KEYS
+from errorbar.data.sources.arrays import rows_of, sliced
+from errorbar.data.sources.batches import TARGET_KEYS, IterableSource
 from errorbar.data.sources.files import FileSource
 from errorbar.data.sources.huggingface import (
     HuggingFaceSource,
     label_column,
     labels_of,
 )
+from errorbar.data.sources.keras import KerasSource
 from errorbar.data.sources.opening import open_source
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.sources.tensorflow import TensorFlowSource
@@ -48,23 +50,20 @@ def split_classes(
         return _hugging_face(source, choice)
     if isinstance(source, TensorFlowSource):
         return _tf_data(x, choice)
-    if (torch_data := sys.modules.get("torch.utils.data")) and isinstance(x, torch_data.Dataset):
+    if source.streams and not isinstance(source, IterableSource | KerasSource):
         from errorbar.ood.datasets.subsets import split_torch
 
-        return split_torch(x, choice)
+        return split_torch(source, choice)
     if isinstance(source, TableSource):
         x, y, _ = source.inputs(labelled=True)
     elif isinstance(source, FileSource) and source.folder:
         x, y = source.paths, source.classes() if y is None else y
     if y is None:
-        raise InputError(
-            "data must bring labels: give (x, y), a data set or a folder for each class. "
-            "For a loader, give loader.dataset."
-        )
-    y = to_numpy(y, "y")
+        raise InputError("data must bring labels: give (x, y), a data set or a folder of classes.")
+    y = to_numpy(sliced(x, y, None).targets, "y")  # `sliced` checks the lengths.
     inside, outside, numbers = choice.rows(y)
-    first = _rows(x, inside, len(y)), numbers[inside] if renumber else y[inside]
-    return first, (_rows(x, outside, len(y)), y[outside])
+    first = rows_of(x, inside), numbers[inside] if renumber else y[inside]
+    return first, (rows_of(x, outside), y[outside])
 
 
 def _listed(labels: Any, name: str) -> list[Any] | None:
@@ -74,16 +73,6 @@ def _listed(labels: Any, name: str) -> list[Any] | None:
     if not (found := [np.asarray(label).item() for label in (labels if several else [labels])]):
         raise InputError(f"{name} is empty. Name at least one class, or leave it out.")
     return sorted(found) if isinstance(labels, set | frozenset) else found
-
-
-def _rows(x: Any, rows: Array, size: int) -> Any:
-    if isinstance(x, Mapping):
-        return {name: _rows(part, rows, size) for name, part in x.items()}
-    if type(x) is tuple:
-        return tuple(_rows(part, rows, size) for part in x)
-    if len(x) != size:
-        raise InputError(f"x and y need one row for each example, but have {[len(x), size]} rows.")
-    return getattr(x, "iloc", x)[rows] if hasattr(x, "shape") else [x[row] for row in rows.tolist()]
 
 
 def _hugging_face(source: HuggingFaceSource, choice: Choice) -> tuple[Any, Any]:

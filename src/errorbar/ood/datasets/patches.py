@@ -4,12 +4,16 @@ from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
-from PIL import Image
 
-from errorbar._arrays import Array, to_numpy
+from errorbar._arrays import Array
 from errorbar._errors import InputError
 from errorbar.data.images.sets import bands_come_first
-from errorbar.ood.reading.pictures import is_decodable, pictures_in, to_pillow
+from errorbar.data.source import Needs
+from errorbar.data.sources.arrays import ArraySource
+from errorbar.data.sources.contents import in_lists, is_decodable
+from errorbar.data.sources.opening import open_source
+from errorbar.ood.extractors.base import copied
+from errorbar.ood.reading.pictures import pictures_in, to_pillow
 
 
 def shuffle_patches(
@@ -28,31 +32,26 @@ def shuffle_patches(
         if not isinstance(value, Integral) or value < least:
             raise InputError(f"{name} must be a whole number from {least} up, but got {value!r}.")
     rng = np.random.default_rng(seed)
-
-    def shuffled(image: Any) -> Array | Image.Image:
-        if is_decodable([image]):
-            return to_pillow(_shuffled(pictures_in([image], None)[0].pixels, grid, rng), "An image")
-        pixels = to_numpy(image, "images")
+    source = open_source(images, None, Needs(foreign=True))
+    if is_decodable(x := in_lists(source.x)):
+        return [
+            to_pillow(_shuffle(p.pixels.copy(), grid, rng), p.name) for p in pictures_in(x, None)
+        ]
+    if not isinstance(source, ArraySource):
+        raise InputError(f"images must be an array or a list of images, but got {images!r:.60}.")
+    copies: Any = copied(x) if hasattr(x, "shape") else [*map(copied, x)]
+    for pixels in copies:
         if pixels.ndim not in (2, 3):
             raise InputError(
                 f"images must be an array or a list of images, but holds one of shape "
                 f"{pixels.shape}. For a single image, pass [image]."
             )
-        if pixels.ndim == 2 or not bands_come_first(pixels.shape, image, channels):
-            return _shuffled(pixels, grid, rng)
-        return np.moveaxis(_shuffled(np.moveaxis(pixels, 0, -1), grid, rng), -1, 0)
-
-    if isinstance(images, list):
-        return [shuffled(image) for image in images]
-    if not getattr(images, "ndim", 0):
-        raise InputError(f"images must be an array or a list of images, but got {images!r:.60}.")
-    result = np.array(to_numpy(images, "images"))
-    for index, image in enumerate(result):
-        result[index] = shuffled(image)
-    return result
+        first = pixels.ndim == 3 and bands_come_first(pixels.shape, x[0], channels)
+        _shuffle(np.moveaxis(pixels, 0, -1) if first else pixels, grid, rng)
+    return copies
 
 
-def _shuffled(pixels: Array, grid: int, rng: np.random.Generator) -> Array:
+def _shuffle(pixels: Array, grid: int, rng: np.random.Generator) -> Array:
     height, width = (side // grid for side in pixels.shape[:2])
     if not (height and width):
         raise InputError(
@@ -66,7 +65,7 @@ def _shuffled(pixels: Array, grid: int, rng: np.random.Generator) -> Array:
     order = unmoved = np.arange(grid**2)
     while (order == unmoved).all():
         order = rng.permutation(grid**2)
-    result = pixels.copy()
+    before = pixels.copy()
     for place, origin in zip(places, order, strict=True):
-        result[place] = pixels[places[origin]]
-    return result
+        pixels[place] = before[places[origin]]
+    return pixels

@@ -13,8 +13,10 @@ from errorbar.data.sources.batches import TARGET_KEYS
 from errorbar.ood.datasets.choice import Choice
 
 
-def split_torch(data: Any, choice: Choice) -> tuple[Dataset[Any], Dataset[Any]]:
-    if isinstance(data, IterableDataset):
+def split_torch(source: Any, choice: Choice) -> tuple[Dataset[Any], Dataset[Any]]:
+    if (data := source.x) is not source.loader.dataset:
+        raise InputError("A loader cannot be split by class. Give loader.dataset.")
+    if not source.order:
         return _Filtered(data, choice.for_stream(), True), _Filtered(data, choice, False)
     inside, outside, numbers = choice.rows(_labels(data))
     first = _Renumbered(data, numbers) if choice.renumber else data

@@ -12,10 +12,20 @@ from errorbar.ood.detectors.plans import Plan, State
 from errorbar.ood.known import FEWEST, Known, UnsuitableError
 from errorbar.ood.reading.anatomy import Anatomy
 from errorbar.ood.rows import INPUTS, Rows, Tap, lengths, unit
-from errorbar.ood.summaries import ClassMoments, Moments, Sample
+from errorbar.ood.summaries import Moments, Sample
 
 
 class _Gaussian(FeatureDetector):
+    """What the four have in common.
+
+    Args:
+        ridge: Added to the covariance's diagonal, in units of its mean. "ledoit_wolf" estimates
+            it, which helps when there are few examples for each feature.
+        epsilon: A step of the input towards a lower score, as in `ODIN`.
+        pool_small: Count the classes with under 10 distinct examples as one, so that no mean
+            gives an example away.
+    """
+
     _normalise: ClassVar[bool] = False
     _relative: ClassVar[bool] = False
 
@@ -49,7 +59,7 @@ class _Gaussian(FeatureDetector):
             return state
         return state | {"background": _whitener(moments.around(moments.mean), ridge)}
 
-    def _classes(self, known: Known, moments: ClassMoments) -> tuple[State, float]:
+    def _classes(self, known: Known, moments: Moments) -> tuple[State, float]:
         within, mean = moments.within(), moments.mean
         variance = np.trace(within) / len(within)
         if variance <= 1e-24 * np.mean(moments.means**2):
@@ -111,26 +121,14 @@ class _Gaussian(FeatureDetector):
 
 @final
 class Mahalanobis(_Gaussian):
-    """The squared Mahalanobis distance from the nearest class mean (Lee et al., 2018).
-
-    Args:
-        ridge: Added to the covariance's diagonal, in units of its mean. "ledoit_wolf" estimates
-            it, which helps when there are few examples for each feature.
-        epsilon: A step of the input towards a lower score, as in `ODIN`.
-        pool_small: Count the classes with under 10 distinct examples as one, so that no mean
-            gives an example away.
-    """
+    """The squared Mahalanobis distance from the nearest class mean (Lee et al., 2018)."""
 
     name = "mahalanobis"
 
 
 @final
 class RMDS(_Gaussian):
-    """`Mahalanobis`, less the distance from one Gaussian of all classes (Ren et al., 2021).
-
-    Args:
-        ridge, epsilon, pool_small: As for `Mahalanobis`.
-    """
+    """`Mahalanobis`, less the distance from one Gaussian of all classes (Ren et al., 2021)."""
 
     name = "rmds"
     _relative: ClassVar[bool] = True
@@ -138,11 +136,7 @@ class RMDS(_Gaussian):
 
 @final
 class MahalanobisPlus(_Gaussian):
-    """`Mahalanobis` on features of length 1 (Müller and Hein, 2025).
-
-    Args:
-        ridge, epsilon, pool_small: As for `Mahalanobis`.
-    """
+    """`Mahalanobis` on features of length 1 (Müller and Hein, 2025)."""
 
     name = "mahalanobis++"
     _normalise: ClassVar[bool] = True
@@ -150,18 +144,14 @@ class MahalanobisPlus(_Gaussian):
 
 @final
 class RMDSPlus(_Gaussian):
-    """`RMDS` on features of length 1 (Müller and Hein, 2025).
-
-    Args:
-        ridge, epsilon, pool_small: As for `Mahalanobis`.
-    """
+    """`RMDS` on features of length 1 (Müller and Hein, 2025)."""
 
     name = "rmds++"
     _normalise: ClassVar[bool] = True
     _relative: ClassVar[bool] = True
 
 
-def _without_small_classes(moments: ClassMoments, sample: Rows) -> ClassMoments:
+def _without_small_classes(moments: Moments, sample: Rows) -> Moments:
     """Pool the smallest classes, until they and each of the others have enough examples."""
     own, classes = moments.classes.searchsorted(sample.labels), len(moments.classes)
     distinct = np.unique(row_hashes(sample.features), return_index=True)[1]

@@ -55,11 +55,8 @@ class Gram(FeatureDetector):
     def _bound(self, anatomy: Anatomy) -> Plan:
         if self.layers is None:
             raise UnsuitableError("needs layers. Name some, or leave the setting out")
-        return (
-            _ByConfidence(super()._bound(anatomy))
-            if self.by_confidence
-            else super()._bound(anatomy)
-        )
+        plan = super()._bound(anatomy)
+        return _ByConfidence(plan) if self.by_confidence else plan
 
     def _needs(self, tap: Tap) -> Needs:
         yield Sample(tap, whole=True) if self.tail else Ranges(tap)

@@ -15,19 +15,24 @@ from errorbar.ood.rows import INPUTS, Rows, Tap
 from errorbar.ood.summaries import Moments
 
 
-@final
-class MSP(LogitDetector):
-    """The log-odds against the likeliest class (Hendrycks and Gimpel, 2017).
-
-    It has the order of minus the maximum softmax probability, and never rounds to a tie.
+class _Tempered(LogitDetector):
+    """A score of the softmax.
 
     Args:
         temperature: Divides the logits.
     """
 
-    name = "msp"
-
     temperature: PositiveFloat = 1.0
+
+
+@final
+class MSP(_Tempered):
+    """The log-odds against the likeliest class (Hendrycks and Gimpel, 2017).
+
+    It has the order of minus the maximum softmax probability, and never rounds to a tie.
+    """
+
+    name = "msp"
 
     def score(self, state: State, rows: Rows) -> Floats:
         return softmax_of(rows, self.temperature).against
@@ -45,17 +50,11 @@ class MLS(LogitDetector):
 
 
 @final
-class Energy(LogitDetector):
-    """-T log sum exp(logits / T) (Liu et al., 2020).
-
-    Args:
-        temperature: Divides the logits.
-    """
+class Energy(_Tempered):
+    """-T log sum exp(logits / T) (Liu et al., 2020)."""
 
     name = "energy"
     uses: ClassVar[tuple[str, ...]] = ("logits", "true logits")
-
-    temperature: PositiveFloat = 1.0
 
     def score(self, state: State, rows: Rows) -> Floats:
         return -self.temperature * softmax_of(rows, self.temperature).total
@@ -96,13 +95,12 @@ class GEN(LogitDetector):
 
 
 @final
-class ODIN(LogitDetector):
+class ODIN(_Tempered):
     """`MSP` after a step of the input towards higher confidence (Liang, Li and Srikant, 2018).
 
     Args:
         epsilon: The step, for pixels of 0..1. It is divided by each channel's standard deviation
             where that is known, and is otherwise in the units of the network's input.
-        temperature: Divides the logits.
     """
 
     name = "odin"
@@ -185,17 +183,11 @@ class KLMatching(LogitDetector):
 
 
 @final
-class GradNorm(LogitDetector):
-    """Minus the head's L1 gradient towards a uniform softmax (Huang, Geng and Li, 2021).
-
-    Args:
-        temperature: Divides the logits.
-    """
+class GradNorm(_Tempered):
+    """Minus the head's L1 gradient towards a uniform softmax (Huang, Geng and Li, 2021)."""
 
     name = "gradnorm"
     uses: ClassVar[tuple[str, ...]] = ("logits", "head")
-
-    temperature: PositiveFloat = 1.0
 
     def score(self, state: State, rows: Rows) -> Floats:
         p = np.exp(softmax_of(rows, self.temperature).log_p)

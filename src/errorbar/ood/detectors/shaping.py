@@ -93,88 +93,88 @@ class ReAct(Shaping):
         return direction * (rows.features < state["cap"])
 
 
+class _Largest(Shaping):
+    """Treats an example's largest activations otherwise than the rest.
+
+    Args:
+        quantile: The share of them that are not among the largest.
+    """
+
+    _prunes: ClassVar[bool] = True
+    _scales: ClassVar[bool] = True
+
+    def _kept(self, state: State, rows: Rows) -> Array:
+        return _largest(rows, dict(self)["quantile"])
+
+    def _summed(self, rows: Rows) -> Floats:
+        return rows.features
+
+    def _apply(self, state: State, rows: Rows) -> Floats:
+        kept = self._kept(state, rows)
+        z = rows.features * kept if self._prunes else rows.features
+        return z * _factor(self._summed(rows), kept) if self._scales else z
+
+    def _pull_back(self, state: State, rows: Rows, direction: Floats) -> Floats:
+        z, summed, kept = rows.features, self._summed(rows), self._kept(state, rows)
+        direction = direction * kept if self._prunes else direction
+        if not self._scales:
+            return direction
+        total, inverse = _sums(summed, kept)
+        slope = inverse * (1 - total * inverse * kept) * (summed == z)
+        return _factor(summed, kept) * (direction + (direction * z).sum(1, keepdims=True) * slope)
+
+
 @final
-class AshP(Shaping):
+class AshP(_Largest):
     """Zero an example's activations below their `quantile` (Djurisic et al., 2023)."""
 
     name = "ash_p"
+    _scales: ClassVar[bool] = False
 
     quantile: Share = 0.6
 
-    def _apply(self, state: State, rows: Rows) -> Floats:
-        return rows.features * _largest(rows, self.quantile)
-
-    def _pull_back(self, state: State, rows: Rows, direction: Floats) -> Floats:
-        return direction * _largest(rows, self.quantile)
-
 
 @final
-class AshB(Shaping):
-    """As `AshP`, and give the survivors equal parts of the sum of all.
-
-    Args:
-        quantile: As for `AshP`.
-    """
+class AshB(_Largest):
+    """As `AshP`, and give the survivors equal parts of the sum of all."""
 
     name = "ash_b"
 
     quantile: Share = 0.65
 
     def _apply(self, state: State, rows: Rows) -> Floats:
-        kept = _largest(rows, self.quantile)
+        kept = self._kept(state, rows)
         return kept * (rows.features.sum(1) / kept.sum(1))[:, None]
 
     def _pull_back(self, state: State, rows: Rows, direction: Floats) -> Floats:
-        mean = direction.mean(1, where=_largest(rows, self.quantile), keepdims=True)
+        mean = direction.mean(1, where=self._kept(state, rows), keepdims=True)
         return np.broadcast_to(mean, direction.shape)
 
 
 @final
-class AshS(Shaping):
-    """As `AshP`, and multiply the survivors by exp(sum of all / their own sum).
-
-    Args:
-        quantile: As for `AshP`.
-    """
+class AshS(_Largest):
+    """As `AshP`, and multiply the survivors by exp(sum of all / their own sum)."""
 
     name = "ash_s"
 
     quantile: Share = 0.9
 
-    def _apply(self, state: State, rows: Rows) -> Floats:
-        kept = _largest(rows, self.quantile)
-        return rows.features * kept * _factor(rows.features, kept)
-
-    def _pull_back(self, state: State, rows: Rows, direction: Floats) -> Floats:
-        kept = _largest(rows, self.quantile)
-        return _through_factor(rows.features, rows.features, kept, direction * kept)
-
 
 @final
-class Scale(Shaping):
-    """Multiply all activations by the factor of `AshS`, and zero none (Xu et al., 2024).
-
-    Args:
-        quantile: As for `AshP`.
-    """
+class Scale(_Largest):
+    """Multiply all activations by the factor of `AshS`, and zero none (Xu et al., 2024)."""
 
     name = "scale"
+    _prunes: ClassVar[bool] = False
 
     quantile: Share = 0.85
-
-    def _apply(self, state: State, rows: Rows) -> Floats:
-        return rows.features * _factor(rows.features, _largest(rows, self.quantile))
-
-    def _pull_back(self, state: State, rows: Rows, direction: Floats) -> Floats:
-        kept = _largest(rows, self.quantile)
-        return _through_factor(rows.features, rows.features, kept, direction)
 
 
 _ENDS = (0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.99)
 
 
 @final
-class AdaScale(Shaping):
+class AdaScale(_Largest):
     """`Scale`, with a lower quantile the more a nudge to the input moves the top activations.
 
     This is AdaSCALE-A (Regmi, 2025). It costs a backward and two further forward passes.
@@ -188,6 +188,7 @@ class AdaScale(Shaping):
         "quantiles": [(low, high) for low in _ENDS for high in _ENDS if low < high]
     }
     _uses: ClassVar[tuple[str, ...]] = ("logits", "head", "gradient")
+    _prunes: ClassVar[bool] = False
 
     quantiles: tuple[Share, Share] = (0.75, 0.85)
 
@@ -203,12 +204,8 @@ class AdaScale(Shaping):
     def _fit(self, known: Known) -> State:
         return {"shifts": np.sort(_shift(known.held_out))}
 
-    def _apply(self, state: State, rows: Rows) -> Floats:
-        return rows.features * _factor(np.maximum(rows.features, 0), self._kept(state, rows))
-
-    def _pull_back(self, state: State, rows: Rows, direction: Floats) -> Floats:
-        z = rows.features
-        return _through_factor(z, np.maximum(z, 0), self._kept(state, rows), direction)
+    def _summed(self, rows: Rows) -> Floats:
+        return np.maximum(rows.features, 0)
 
     def _kept(self, state: State, rows: Rows) -> Array:
         below = state["shifts"].searchsorted(_shift(rows), "right") / len(state["shifts"])
@@ -265,10 +262,3 @@ def _sums(z: Floats, kept: Array) -> tuple[Floats, Floats]:
 def _factor(z: Floats, kept: Array) -> Floats:
     total, inverse = _sums(z, kept)
     return np.exp(np.minimum(total * inverse, _GREATEST_EXPONENT))
-
-
-def _through_factor(z: Floats, summed: Floats, kept: Array, direction: Floats) -> Floats:
-    """Differentiate the product of `direction` and z times the factor of `summed`."""
-    total, inverse = _sums(summed, kept)
-    slope = inverse * (1 - total * inverse * kept) * (summed == z)
-    return _factor(summed, kept) * (direction + (direction * z).sum(1, keepdims=True) * slope)

@@ -16,6 +16,13 @@ from errorbar.ood.summaries import Moments, Sample
 
 
 class _Subspace(FeatureDetector):
+    """A score from the principal subspace.
+
+    Args:
+        dimension: That of the subspace, or the share of the variance that it holds. By default
+            1000 for 2048 features or more, 512 for 768 or more, and else half of them.
+    """
+
     grid: ClassVar[Grid] = {"dimension": (None, 256, 1000, 0.9, 0.95, 0.99)}
 
     dimension: PositiveInt | Share | None = None
@@ -52,11 +59,7 @@ class _Subspace(FeatureDetector):
 
 @final
 class Residual(_Subspace):
-    """The distance from the principal subspace: the half of `ViM` that needs no logits.
-
-    Args:
-        dimension: As for `ViM`.
-    """
+    """The distance from the principal subspace: the half of `ViM` that needs no logits."""
 
     name = "residual"
 
@@ -66,12 +69,7 @@ class Residual(_Subspace):
 
 @final
 class ViM(_Subspace):
-    """Energy, plus the distance from the principal subspace in logits (Wang et al., 2022).
-
-    Args:
-        dimension: That of the subspace, or the share of the variance that it holds. By default
-            1000 for 2048 features or more, 512 for 768 or more, and else half of them.
-    """
+    """Energy, plus the distance from the principal subspace in logits (Wang et al., 2022)."""
 
     name = "vim"
     uses: ClassVar[tuple[str, ...]] = ("features", "logits", "true logits")

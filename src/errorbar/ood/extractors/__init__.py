@@ -20,7 +20,7 @@ def extractor_for(network: Network) -> Extractor:
 
         return KerasExtractor(net)
     if isinstance(net, str):
-        from errorbar.ood.extractors.named import load_named
+        from errorbar.nets.pretrained.named import load_named
 
         return _of_module(load_named(net), network.preprocess)
     if _is(net, "transformers.pipelines.base", "Pipeline"):

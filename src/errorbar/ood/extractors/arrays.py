@@ -22,8 +22,8 @@ class Precomputed(Extractor):
     def __init__(self, head: tuple[Any, Any] | None) -> None:
         self._head = None if head is None else _linear(*head)
 
-    def prepare(self, x: Any) -> Inputs:
-        inputs = as_inputs(x if isinstance(x, Mapping) else {"features": x})
+    def prepare(self, parts: dict[str, Any]) -> Inputs:
+        inputs = as_inputs({"features": parts["0"]} if [*parts] == ["0"] else parts)
         if "features" not in inputs and (self._head or "logits" not in inputs):
             raise InputError(f"x has {listing(inputs)}, but needs the key 'features'.")
         for name in {"features", "logits"} & set(inputs):

@@ -12,7 +12,7 @@ from errorbar._errors import ErrorbarError, InputError
 from errorbar.data.image_files.folders import is_image
 from errorbar.data.source import Batches
 from errorbar.ood.reading.anatomy import Layer, Site, Task
-from errorbar.ood.reading.pictures import Recipe, is_decodable
+from errorbar.ood.reading.pictures import Recipe
 from errorbar.ood.rows import Linear
 from errorbar.ood.wording import in_python, named
 
@@ -57,9 +57,9 @@ class Extractor(ABC):
         """Return batches of its arguments, if it reads data in a way of its own."""
         return None
 
-    def prepare(self, x: Any) -> Inputs:
-        """Turn a batch as the user gave it into the network's arguments."""
-        return as_inputs(x)
+    def prepare(self, parts: dict[str, Any]) -> Inputs:
+        """Turn the parts of a batch, as the user gave them, into the network's arguments."""
+        return as_inputs(parts)
 
     def mask(self, inputs: Inputs) -> Array | None:
         """Return shape `(example, token)` with zero for padding, if the batch has such a thing."""
@@ -119,19 +119,8 @@ class Extractor(ABC):
         raise InputError("These features come with no network to differentiate.")
 
 
-def as_inputs(x: Any) -> Inputs:
-    """Take an array, or a tuple or dictionary of them."""
-    parts = dict(x) if isinstance(x, Mapping) else dict(enumerate(x if type(x) is tuple else [x]))
-    if any(map(is_decodable, parts.values())):
-        raise InputError(
-            "The network does not say how images are prepared. Give their size, and the mean and "
-            "std of values from 0 to 1."
-            + in_python(
-                " Pass eb.ood.Network(net, images=eb.Images(size=..., mean=..., std=...)), or "
-                "eb.ood.Network(net, preprocess=...)."
-            )
-        )
-    inputs = {str(name): to_numpy(part, "x") for name, part in parts.items()}
+def as_inputs(parts: Mapping[str, Any]) -> Inputs:
+    inputs = {name: to_numpy(part, "x") for name, part in parts.items()}
     for values in inputs.values():
         if values.dtype.kind == "U" and values.size and is_image(first := str(values.flat[0])):
             raise InputError(f"There is no file {first}. Check the paths of the images.")

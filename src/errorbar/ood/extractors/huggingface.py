@@ -1,7 +1,7 @@
 """Read a model from transformers: a classifier of images or texts, or a bare encoder."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, final
 
@@ -10,15 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from errorbar._errors import InputError
+from errorbar.data.sources.contents import texts_in
 from errorbar.nets.pretrained import hf_config
+from errorbar.nets.pretrained.named import CLASSIFIER
 from errorbar.nets.pretrained.processors import processor_of
 from errorbar.ood.extractors.base import Inputs, as_inputs, copied
-from errorbar.ood.extractors.named import CLASSIFIER
 from errorbar.ood.extractors.pytorch import TorchExtractor
 from errorbar.ood.extractors.recipes import of_processor
 from errorbar.ood.reading.anatomy import OUTPUT
 from errorbar.ood.reading.pictures import Recipe
-from errorbar.ood.reading.texts import MASK, is_tokenizer, padded, texts_in, tokenised
+from errorbar.ood.reading.texts import MASK, is_tokenizer, padded, tokenised
 from errorbar.ood.wording import in_python
 
 _PIXELS = "pixel_values"
@@ -61,13 +62,14 @@ class HuggingFaceExtractor(TorchExtractor):
     def recipe(self) -> Recipe | None:
         return self._recipe
 
-    def prepare(self, x: Any) -> Inputs:
-        if self.tokenises and (sides := texts_in(x)):
+    def prepare(self, parts: dict[str, Any]) -> Inputs:
+        x = {_PIXELS if self._two_towers else self._main: parts["0"]} if "0" in parts else parts
+        if self.tokenises and (sides := texts_in(parts)):
             x = tokenised(self._tokenizer, sides, self._longest)
-        elif self._two_towers and (not isinstance(x, Mapping) or _PIXELS in x):
-            return as_inputs({_PIXELS: x[_PIXELS] if isinstance(x, Mapping) else x})
-        elif not isinstance(x, Mapping):
-            x = {self._main: x}
+        elif "1" in parts:
+            raise InputError(f"Give several inputs as a dictionary, with the key {self._main!r}.")
+        elif self._two_towers and _PIXELS in x:
+            return as_inputs({_PIXELS: x[_PIXELS]})
         if self._main not in x and "inputs_embeds" not in x:
             raise InputError(f"x has the keys {list(x)}, but the model needs {self._main!r}.")
         # Data sets keep other columns beside the tokens. A wrapper does not say what it takes.

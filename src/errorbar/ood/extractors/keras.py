@@ -58,10 +58,9 @@ class KerasExtractor(Extractor):
     def laid_out(self, images: Array) -> Array:
         return images[:, 0] if len(self._image) == 2 else np.moveaxis(images, 1, -1)
 
-    def prepare(self, x: Any) -> Inputs:
+    def prepare(self, parts: dict[str, Any]) -> Inputs:
         """Take text too, which a model may turn into tokens itself."""
-        parts = x if isinstance(x, Mapping) else dict(enumerate(x if type(x) is tuple else [x]))
-        arrays = {str(name): _widened(to_numpy(part, "x")) for name, part in parts.items()}
+        arrays = {name: _widened(to_numpy(part, "x")) for name, part in parts.items()}
         text = {name: values.astype(object) for name, values in arrays.items() if _is_text(values)}
         return as_inputs(arrays | {name: np.zeros(len(text[name])) for name in text}) | text
 

@@ -16,10 +16,11 @@ from torch import Tensor, nn
 
 from errorbar._arrays import Array, Floats, floats
 from errorbar._errors import InputError, warn
+from errorbar.nets.pretrained.timm_source import class_names
 from errorbar.nets.surgery.tracing import keeping_modes, tensors_in
 from errorbar.nets.torch_state import turn, without_cudnn
 from errorbar.ood.extractors.base import Extractor, Inputs, Take, arguments, blaming_net
-from errorbar.ood.extractors.recipes import of_timm, timm_classes
+from errorbar.ood.extractors.recipes import of_timm
 from errorbar.ood.reading.anatomy import OUTPUT, Layer, Site
 from errorbar.ood.reading.pictures import Recipe
 from errorbar.ood.rows import Linear
@@ -44,7 +45,7 @@ class TorchExtractor(Extractor):
         self._first_width = next(widths, None)
         # Wider ones are not the first to run, or come after the pixels have been rearranged.
         self.bands = self._first_width if self._first_width in (1, 3) else None
-        self.classes = timm_classes(net)
+        self.classes = class_names(net)
         if inspect.isfunction(forward := getattr(type(net), "forward", None)):
             self.keywords = tuple(inspect.signature(forward).parameters)
 

@@ -1,51 +1,25 @@
 """How timm models and Hugging Face processors say that images are prepared."""
 
+from dataclasses import replace
 from typing import Any
 
 from errorbar._errors import InputError
-from errorbar.data.images.resizing import CropMode
 from errorbar.nets.pretrained import timm_source
 from errorbar.nets.pretrained.processors import measure
 from errorbar.ood.reading.pictures import Recipe
 
 
 def of_timm(net: Any, bands: int | None, *, format_1: bool) -> Recipe | None:
-    facts = getattr(net, "pretrained_cfg", None)
-    # A model that was rebuilt for other bands keeps the facts of the original.
-    if (
-        not isinstance(facts, dict)
-        or "mean" not in facts
-        or bands not in (None, len(facts["mean"]))
-    ):
+    if not (facts := timm_source.facts_of(net, bands)):
         return None
-    data = timm_source.library().data
+    data, bands = timm_source.library().data, len(facts["mean"])
     settings = data.resolve_data_config(pretrained_cfg=facts)
-    built = getattr(getattr(net, "patch_embed", None), "img_size", None)
-    height, width = built or settings["input_size"][1:]
-    settings["input_size"] = (len(facts["mean"]), height, width)
-    squeezed = format_1 and settings["crop_mode"] == "squash"
-    return Recipe(
-        size=(height, width),
-        crop=1.0 if squeezed else settings["crop_pct"],
-        crop_mode=settings["crop_mode"],
-        interpolation=settings["interpolation"],
-        mean=tuple(settings["mean"]),
-        std=tuple(settings["std"]),
-        bands=len(facts["mean"]),
-        own=data.create_transform(**settings),
-    )
-
-
-def timm_classes(net: Any) -> tuple[str, ...]:
-    """Return the names that came with the weights. ImageNet's are those of its folders."""
-    facts = getattr(net, "pretrained_cfg", None)
-    if not isinstance(facts, dict) or facts.get("num_classes") != getattr(net, "num_classes", None):
-        return ()
-    if isinstance(names := facts.get("label_names"), list):
-        return tuple(names)
-    data = timm_source.library().data
-    subset = data.infer_imagenet_subset(facts)
-    return tuple(data.ImageNetInfo(subset).label_names()) if subset else ()
+    found: Any = timm_source.preprocessing_in(settings, net)
+    own = data.create_transform(**settings | {"input_size": (bands, *found.size)})
+    recipe = Recipe(**vars(found), bands=bands, own=own)
+    if format_1 and recipe.crop_mode == "squash":
+        return recipe.squeezed(recipe.size)
+    return replace(recipe, crop_mode="center") if format_1 else recipe
 
 
 def of_processor(processor: Any, bands: int, *, format_1: bool) -> Recipe:
@@ -62,14 +36,5 @@ def of_processor(processor: Any, bands: int, *, format_1: bool) -> Recipe:
             f"({error}). In Python, pass a function as eb.ood.Network(net, preprocess=...)."
         ) from error
     crops = getattr(processor, "do_center_crop", False) or found.crop < 1
-    mode: CropMode = "center" if crops else "squash"
-    return Recipe(
-        size=found.size,
-        crop=found.crop,
-        crop_mode=mode if format_1 else found.crop_mode,
-        interpolation=found.interpolation,
-        mean=found.mean or (0.0,),
-        std=found.std or (1.0,),
-        bands=bands,
-        own=own,
-    )
+    found = replace(found, crop_mode="center" if crops else "squash") if format_1 else found
+    return Recipe(**vars(found), bands=bands, own=own)

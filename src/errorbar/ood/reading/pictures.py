@@ -11,7 +11,7 @@ from PIL import Image
 from errorbar._arrays import Array, to_numpy
 from errorbar._errors import InputError, count
 from errorbar._threads import spread
-from errorbar.data.images.resizing import CropMode, centred, resampled, size_before_crop
+from errorbar.data.images.preprocessing import Preprocessing, centred, resampled, size_before_crop
 from errorbar.data.images.sets import (
     LUMINANCE,
     Channels,
@@ -29,22 +29,14 @@ _MOST_COLOURS = 4
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """What a network expects of an image.
+class Recipe(Preprocessing):
+    """How a monitor prepares images. With no `size`, they keep theirs.
 
     Attributes:
-        size: The height and width. With None, images keep theirs.
-        crop: The share of each side that a central crop keeps, after resizing.
-        crop_mode: What is fitted before that: the shorter side, both, or the longer one.
-        mean, std: For each band or for all, of values scaled to 0..1.
         bands: How many the network takes, if that is known otherwise than from `mean`.
         own: The library's function that does all this to a Pillow image, and puts the bands first.
     """
 
-    size: tuple[int, int] | None = None
-    crop: float = 1.0
-    crop_mode: CropMode = "center"
-    interpolation: str = "bilinear"
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
     bands: int | None = None
@@ -86,18 +78,6 @@ class Recipe:
             x = resampled(x, larger, self.interpolation, "pillow")
         mean, std = (np.reshape(values, (-1, 1, 1)) for values in (self.mean, self.std))
         return centred((x.astype(np.float32) / depth_of(pixels) - mean) / std, size).astype("f4")
-
-
-def is_decodable(x: Any) -> bool:
-    """Tell whether a batch holds Pillow images or the paths of image files."""
-    listed = isinstance(x, list) and bool(x)
-    return listed and (isinstance(x[0], Image.Image) or are_files(x[:1], or_texts=True))
-
-
-def is_bytes(x: Any) -> bool:
-    """Tell whether a batch holds images as uint8, which nobody has prepared for a network."""
-    first: Any = x[0] if (isinstance(x, list) or getattr(x, "ndim", 0) > 2) and len(x) else None
-    return str(getattr(first, "dtype", "")).endswith("uint8") and np.ndim(first) in (2, 3)
 
 
 def pictures_in(x: Any, channels: Channels) -> ImageSet:

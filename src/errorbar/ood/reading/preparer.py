@@ -1,30 +1,22 @@
 """From batches as the data give them to what the network takes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, final
 
 import numpy as np
-from PIL.Image import Image
 
-from errorbar._arrays import Array
+from errorbar._arrays import Array, to_numpy
 from errorbar._errors import InputError
 from errorbar.data.image_files.geotiff import as_stored
 from errorbar.data.images.settings import setting
 from errorbar.data.sources.arrays import batch_size_for, sliced
-from errorbar.data.sources.batches import is_unstacked
+from errorbar.data.sources.contents import in_lists, is_bytes, is_decodable, named_parts, texts_in
 from errorbar.ood.extractors.base import Extractor, Inputs, size_of
 from errorbar.ood.network import Network
-from errorbar.ood.reading.pictures import (
-    Recipe,
-    fits_pillow,
-    is_bytes,
-    is_decodable,
-    pictures_in,
-    to_pillow,
-)
-from errorbar.ood.reading.texts import is_tokenizer, padded, texts_in, tokenised
+from errorbar.ood.reading.pictures import Recipe, fits_pillow, pictures_in, to_pillow
+from errorbar.ood.reading.texts import is_tokenizer, padded, tokenised
 from errorbar.ood.wording import in_python
 
 
@@ -44,8 +36,10 @@ class Preparer:
 
     def __call__(self, x: Any, y: Array | None) -> Iterator[tuple[Inputs, Array | None]]:
         """Yield the network's arguments and any targets, in pieces that can run at once."""
-        for batch, targets in self._preprocessed(_in_lists(x), y):
-            size = size_of(inputs := self._extractor.prepare(batch))
+        for batch, targets in self._preprocessed(in_lists(x), y):
+            if any(map(is_decodable, (parts := named_parts(batch)).values())):
+                raise InputError(self._why_no_images())
+            size = size_of(inputs := self._extractor.prepare(parts))
             if targets is not None and len(targets) != size:
                 raise InputError(f"A batch has {size} examples, but {len(targets)} targets.")
             for rows, piece in self._extractor.pieces(inputs) if size else ():
@@ -56,7 +50,7 @@ class Preparer:
         # Monitors of format 1 learnt the values that files store, with no scale or offset.
         read: Any = as_stored if self._extractor.format_1 else lambda function, x: function(x)
         if step is not None and is_tokenizer(step):
-            yield x if self._extractor.tokenises else _tokens(step, x), y
+            yield x if self._extractor.tokenises else _tokens(step, named_parts(x)), y
         elif step is not None and not _is_for_images(step):
             yield step(read(_opened, x) if is_decodable(x) else x), y
         elif self._is_raw(x) and self._recipe is not None:
@@ -64,8 +58,6 @@ class Preparer:
             for some, own in sliced(x, y, self._network.batch_size or batch_size_for(blank)).pairs:
                 ready = read(partial(self._recipe, channels=self._channels), some)
                 yield self._extractor.laid_out(ready), own
-        elif is_decodable(x):
-            raise InputError(self._why_no_images())
         else:
             yield step(_tensor(x)) if step and _is_transform(step) else x, y
 
@@ -105,23 +97,16 @@ class Preparer:
         return recipe and replace(recipe, bands=recipe.bands or extractor.bands)
 
 
-def _in_lists(x: Any) -> Any:
-    if type(x) is tuple and x and all(map(is_unstacked, x)):
-        return tuple(map(_in_lists, x))
-    return (x.tolist() if hasattr(x, "tolist") else list(x)) if is_unstacked(x) else x
-
-
-def _tokens(tokenizer: Any, x: Any) -> Any:
-    if sides := texts_in(x):
+def _tokens(tokenizer: Any, parts: dict[str, Any]) -> dict[str, Any]:
+    if sides := texts_in(parts):
         return tokenised(tokenizer, sides)
-    return padded(x, tokenizer.pad_token_id or 0) if isinstance(x, Mapping) else x
+    return padded(parts, tokenizer.pad_token_id or 0) if "input_ids" in parts else parts
 
 
 def _opened(x: list[Any]) -> list[Any]:
     """Give files as Pillow images, or as arrays if Pillow has no mode for them."""
-    if isinstance(x[0], Image):
+    if not (read := pictures_in(x, None)).paths:
         return x
-    read = pictures_in(x, None)
     return [to_pillow(p.pixels, p.name) if fits_pillow(p.pixels) else p.pixels for p in read]
 
 
@@ -142,4 +127,4 @@ def _std_of(transform: Any) -> tuple[float, ...]:
 def _tensor(x: Any) -> Any:
     import torch
 
-    return torch.tensor(x) if isinstance(x, np.ndarray) else x
+    return torch.tensor(to_numpy(x, "x")) if hasattr(x, "shape") else x

@@ -40,6 +40,7 @@ class Reader:
         self.network, self.extractor, self.anatomy = network, extractor, anatomy
         self.last_layer = None if anatomy.head is None else extractor.linear(anatomy.head)
         self.head = _two_logits(self.last_layer) if self.last_layer and anatomy.classes else None
+        self.classes = anatomy.classes
         self._layers = {layer.name: layer for layer in anatomy.layers}
         for name in network.pool if isinstance(network.pool, Mapping) else ():
             find_layer(anatomy.layers, name)
@@ -52,10 +53,6 @@ class Reader:
         anatomy = examine(extractor, network, inputs, own if data.targets is None else data.targets)
         anatomy = anatomy.model_copy(update={"columns": tuple(data.columns)})
         return cls(network, extractor, anatomy), data
-
-    @property
-    def classes(self) -> int:
-        return self.anatomy.classes
 
     @cached_property
     def input_std(self) -> tuple[float, ...]:

@@ -1,6 +1,6 @@
 """Turn texts into padded tokens, without changing the tokenizer's settings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,21 +14,6 @@ _NO_LIMIT = 10**6  # A tokenizer with no limit states a huge one.
 
 def is_tokenizer(step: Any) -> bool:
     return hasattr(step, "model_max_length") and hasattr(step, "convert_tokens_to_ids")
-
-
-def texts_in(x: Any) -> list[list[Any]] | None:
-    """Return a batch's texts, as one list or as the two sides of pairs; or None if it has none."""
-    if type(x) is tuple and len(x) == 2 and all(isinstance(side, list) for side in x):
-        sides = list(x)
-    elif isinstance(x, list) and x and isinstance(x[0], list | tuple) and len(x[0]) == 2:
-        sides = [[pair[0] for pair in x], [pair[-1] for pair in x]]
-    else:
-        sides = [x] if isinstance(x, list) else []
-    if not any(isinstance(text, str) for side in sides for text in side):
-        return None
-    if odd := [text for side in sides for text in side if not isinstance(text, str)]:
-        raise InputError(f"x has {odd[0]!r:.60} among its texts. Give a string for each example.")
-    return sides
 
 
 def tokenised(tokenizer: Any, sides: list[list[str]], limit: int | None = None) -> dict[str, Array]:
@@ -65,7 +50,7 @@ def padded(tokens: Mapping[str, Any], pad: int) -> dict[str, Array]:
 
 
 def _stacked(rows: Any, filled: Array, pad: int, name: str) -> Array:
-    if filled.all() or not (isinstance(rows, Sequence) and np.ndim(rows[0]) == 1):
+    if filled.all() or np.ndim(rows[0]) != 1:
         return to_numpy(rows, name)
     if [len(row) for row in rows] != filled.sum(1).tolist():
         raise InputError(f"{name} needs one value for each token of input_ids.")

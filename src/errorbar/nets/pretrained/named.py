@@ -60,13 +60,8 @@ def _hugging_face(model: str) -> nn.Module:
     if builder is None:
         raise InputError(f"transformers has no {names[0]}. Load the model yourself and pass it.")
     with reading(model):
-        net, report = builder.from_pretrained(
-            str(folder_of(model) or model),
-            trust_remote_code=False,
-            use_safetensors=True,
-            output_loading_info=True,
-        )
-    # transformers fills gaps with random numbers. An encoder's pooler is never read.
-    if gaps := [key for key in sorted(report["missing_keys"]) if names or "pooler" not in key]:
-        raise InputError(f"{model!r} has no weights for {listing(gaps)}. Save the whole model.")
-    return net.float()
+        net, gaps = hf_config.load(builder, model, use_safetensors=True)
+    # An encoder's pooler is never read.
+    if lacking := [key for key in sorted(gaps) if names or "pooler" not in key]:
+        raise InputError(f"{model!r} has no weights for {listing(lacking)}. Save the whole model.")
+    return net

@@ -1,5 +1,6 @@
-"""Bring an image of shape `(band, height, width)` to the size that a network takes."""
+"""What a network expects of an image, and how `(band, height, width)` gets its size."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -12,6 +13,32 @@ CropMode = Literal["center", "squash", "border"]
 # use, with Pillow's.
 Resampling = Literal["torch", "pillow"]
 Size = tuple[int, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing:
+    """What pretrained weights expect of an image.
+
+    Attributes:
+        mean: For each band, of values scaled to 0..1. None if the weights have none for this many
+            bands, so that the data's own must serve.
+        std: Likewise.
+        size: The height and width at which the weights were trained.
+        fixed: A network that is built from these settings takes no other size. `sized` may give
+            settings for another.
+        crop: The share of each side that a central crop keeps, after resizing.
+        crop_mode: Before that crop the shorter side is fitted ("center"), or both ("squash"), or
+            the longer one, with padding ("border").
+        interpolation: The filter for resizing, as Pillow names it but in lower case.
+    """
+
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    size: Size | None = None
+    fixed: bool = False
+    crop: float = 1.0
+    crop_mode: CropMode = "center"
+    interpolation: str = "bilinear"
 
 
 def size_before_crop(
