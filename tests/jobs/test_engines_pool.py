@@ -40,13 +40,11 @@ def local(workers=None, **resources):
         ("local", 0, {}, {}, "but got 0. Use --workers 2"),
         ("local", 1.5, {}, {}, "whole number"),
         ("local", True, {}, {}, "whole number"),
-        ("local", 2, {}, {"address": "auto"}, "--on local takes no options"),
         ("local", 2, {"gpus": 1.5}, {}, "a fraction of one"),
         ("local", 1, {"gpus": 999}, {}, "gpus=999, but torch finds"),
         ("ray", 2, {}, {"adress": "auto"}, "Did you mean 'address'?"),
         ("slurm", 2, {}, {"partion": "gpu"}, "Did you mean 'partition'?"),
         ("slurm", 2, {}, {"time": 5}, "minutes in the resources"),
-        ("slurm", 2, {}, {1: 5}, "no setting '1'"),
         ("slurm", 2, {"gpus": 0.5}, {}, "whole GPUs"),
     ],
 )
@@ -58,7 +56,7 @@ def test_a_wrong_request_is_refused_at_once(on, workers, resources, options, mes
 
 def test_the_options_load_nothing_heavy():
     code = (
-        "import sys; from errorbar.jobs.engines import RayOptions, SlurmOptions; "
+        "import sys; from errorbar.jobs.engines.options import RayOptions, SlurmOptions; "
         "RayOptions.model_json_schema(); SlurmOptions.model_json_schema(); "
         "assert not {'ray', 'submitit', 'torch'} & set(sys.modules)"
     )

@@ -8,9 +8,10 @@ import pytest
 from engine_cases import Job, Load, kill_parent, linger, meeting, result, run, use
 
 from errorbar._errors import ErrorbarError, ErrorbarWarning, InputError
-from errorbar.jobs.engines import SlurmOptions, choose_engine, slurm_cluster
+from errorbar.jobs.engines import choose_engine, slurm_cluster
 from errorbar.jobs.engines import slurm as slurm_engine
 from errorbar.jobs.engines.base import Resources
+from errorbar.jobs.engines.options import SlurmOptions
 from errorbar.jobs.store import Folder
 
 submitit = pytest.importorskip("submitit")

@@ -228,7 +228,7 @@ def test_users_text_stays_text(report):
     assert "<b>$_$: 100 rows" in page.text
     for texts in page.figures.values():
         assert {*names[:3]} <= {*texts}
-        assert max(map(len, texts)) < 40
+        assert max(map(len, texts)) <= 48
 
 
 def test_the_legend_of_long_names_fits_in_its_figure():

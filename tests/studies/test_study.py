@@ -144,7 +144,7 @@ def test_all_faults_come_at_once_with_their_places(study):
         ("calibrators=[none, temperature]", "calibrators.1: flat(std=1) + temperature suits no"),
         ("score=crp", "Did you mean 'crps'"),
         ("folds=100", "or use folds: 60"),
-        ("seeds=[1, 1]", "must differ"),
+        ("seeds=[1, 1]", "a list of different"),
         ("seeds=1e12", "jobs, but the limit is 1,000,000"),
         ("seeds=200000", "at least 1,200,000"),
         (

@@ -33,6 +33,17 @@ def data():
     x, y = torch.randn(200, 3), torch.arange(200) % 2
     train = DataLoader(TensorDataset(x[:150], y[:150]), batch_size=50, shuffle=True)
     return {"train": train, "test": TensorDataset(x[150:], y[150:]), "outliers": {"far": x + 5}}
+
+def streams():
+    x = torch.randn(200, 3)
+    return {"train": iter(x[:150].split(50)), "test": x[150:], "outliers": iter([x + 5])}
+
+def named_files():
+    import pandas as pd
+
+    sets = {"train": "train", "test": "test", "outliers": "odd"}
+    files = {key: [f"in/{name}/{n}.png" for n in range(24)] for key, name in sets.items()}
+    return {key: pd.DataFrame({"file": names}) for key, names in files.items()}
 """
 
 
@@ -87,7 +98,7 @@ def test_features_get_the_right_areas_and_are_read_back(arrays):
     next(Path("study/scores").iterdir()).write_bytes(b"")
     np.save("in/held.npy", arrays["held"])
     with pytest.warns(eb.ErrorbarWarning, match="lost or damaged"):
-        run(dry_run=True, **study).to_frame()
+        run(dry_run=True, **study).report("again.html")
 
 
 @pytest.mark.slow
@@ -100,8 +111,16 @@ def test_factories_give_nets_and_loaders():
     assert_travels(found)
 
 
+def test_an_iterator_serves_every_job():
+    study = {"data": {"a": {"factory": "ours:streams"}}, "nets": "ours:net", "seeds": 2}
+    found = run(**study, detectors="dknn")
+    assert found.counts["done"] == run(**study, detectors="dknn").counts["reused"] == 2
+    assert set(found.to_frame()["n_outliers"]) == {200}
+    assert_travels(found)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("form", ["", ".csv", ".txt"])
+@pytest.mark.parametrize("form", ["", ".csv", ".txt", "factory"])
 def test_a_model_file_and_its_images_travel(form):
     shutil.copy(FIXTURES / "images.errorbar", "in/model")
     rng = np.random.default_rng(0)
@@ -117,6 +136,7 @@ def test_a_model_file_and_its_images_travel(form):
     data = {
         "a": {"train": f"in/train{form}", "test": f"in/test{form}", "outliers": f"in/odd{form}"}
     }
+    data = {"a": {"factory": "ours:named_files"}} if form == "factory" else data
     study = {"data": data, "nets": "in/model", "detectors": "dknn(k=1)"}
     found = run(**study)
     assert found.counts["done"] == 1
@@ -156,7 +176,7 @@ def test_all_faults_come_at_once():
     places = [line.split(": ")[0].strip() for line in str(caught.value).splitlines()[1:]]
     inner = ["false_alarm_rate", "detectors.0", "nets.0", "data.a.test", "data.b"]
     assert places == ["seeds", *(f"ood.{place}" for place in inner)]
-    with pytest.raises(eb.InputError, match=r"ood.detectors.1: It suits no net"):
+    with pytest.raises(eb.InputError, match=r"detectors.1: msp with features suits no data set"):
         run(detectors=["dknn", "msp"])
     np.save("in/far.npy", np.zeros((60, 4)))
     with pytest.raises(eb.InputError, match=r"ood.data.a: .*4"):

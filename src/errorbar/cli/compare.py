@@ -73,8 +73,8 @@ def compare(
         require_writable(report, HTML_REPORT)
     require_savable(save, "record", name="save")
 
-    from errorbar.comparisons.standings import RESULTS
     from errorbar.data.tables import check_table_path, write_frame
+    from errorbar.jobs.execute import RESULTS
 
     if out is not None:
         check_table_path(out, RESULTS)
@@ -105,8 +105,7 @@ def compare(
     say(f"{found}\n")
     summary: dict[str, Any] = {"report": report, "out": out, "saved": save}
     summary = {name: path and str(path) for name, path in summary.items()}
-    summary |= {name: getattr(found, name) for name in ("score", "recommended", "tied", "notes")}
-    summary |= {"ranking": json_rows(found.to_frame().reset_index()), "variance": None}
+    summary |= found.to_dict() | {"variance": None}
     if out is not None:
         write_frame(out, found.results, RESULTS)
         say(f"Wrote every run's scores to {out}.")

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +19,9 @@ from errorbar.comparisons.candidates import (
 )
 from errorbar.comparisons.comparison import Comparison, try_all
 from errorbar.comparisons.criteria import Criterion
-from errorbar.comparisons.datasets import open_dataset
+from errorbar.comparisons.datasets import hints, open_dataset
 from errorbar.comparisons.obstacles import obstacles, shortlist
-from errorbar.comparisons.splits import runs_of
+from errorbar.comparisons.splits import runs_of, seed_list
 from errorbar.comparisons.standings import Standings
 from errorbar.comparisons.trials import trials_of
 from errorbar.data.images.settings import Images
@@ -32,7 +31,6 @@ from errorbar.jobs.engines import choose_engine
 from errorbar.jobs.engines.base import Engine, Resources
 from errorbar.jobs.engines.serial import Serial
 from errorbar.jobs.execute import check_budget
-from errorbar.jobs.user_code import Code
 from errorbar.model.fitting.problem import settings
 from errorbar.training.settings import Training
 
@@ -97,8 +95,7 @@ def compare(
         x,
         y,
         name=Path(x).name if isinstance(x, str | os.PathLike) else "The data",
-        net=network.value.value if isinstance(network.value, Code) else network.value,
-        task=task or (head.tasks[0] if head and len(head.tasks) == 1 else None),
+        **hints([network], head) | ({"task": task} if task else {}),
         columns=columns,
         images=images,
         group=group,
@@ -107,8 +104,7 @@ def compare(
         calibrate=calibrate,
         progress=training.progress,
     )
-    criterion.check(dataset.kind)
-    criterion.check_matrix(dataset.examples.y, dataset.task)
+    criterion.check(dataset)
     runs = runs_of(dataset, folds, chosen)
     candidates = grid(
         [network], shortlist(dataset) if named is None else named, steps, head, training
@@ -137,17 +133,6 @@ def compare(
     for label, reason in standings.unranked.items():
         warn(f"{label} is not ranked. {reason}")
     return Comparison(standings, engine, training.progress)
-
-
-def seed_list(seeds: Any) -> list[int]:
-    """Read a number of seeds, or a list of them."""
-    found = range(int(seeds)) if isinstance(seeds, Integral) else seeds
-    listed = list(found) if isinstance(found, Iterable) else []
-    if not listed or not all(isinstance(seed, Integral) for seed in listed):
-        raise InputError(
-            f"seeds must be a number from 1 up, or a list of seeds, not {seeds!r:.60}."
-        )
-    return list(map(int, listed))
 
 
 def _entries(given: Any, read: Callable[[Any], Entry]) -> list[Entry]:

@@ -2,7 +2,7 @@
 
 import tempfile
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -11,32 +11,29 @@ from typing import Any, final
 import numpy as np
 import pandas as pd
 
+from errorbar._arrays import json_rows
 from errorbar._errors import ErrorbarError, InputError
 from errorbar._files import StrPath
 from errorbar.calibrators.base import warn_of_shared_units
 from errorbar.comparisons import training
 from errorbar.comparisons.candidates import Candidate
-from errorbar.comparisons.criteria import within_range
 from errorbar.comparisons.datasets import Dataset
-from errorbar.comparisons.splits import Run, calibration_split, runs_of, split_of
-from errorbar.comparisons.standings import Standings, results_table
-from errorbar.comparisons.statistics import Contrast, Design
+from errorbar.comparisons.splits import calibration_split
+from errorbar.comparisons.standings import Standings
+from errorbar.comparisons.statistics import Contrast
 from errorbar.comparisons.trials import Trial, trials_of
-from errorbar.comparisons.variance import Variance, sources_of, spread_of
+from errorbar.comparisons.variance import Variance, runs_to_vary, variance_of
 from errorbar.jobs.engines.base import Engine
-from errorbar.jobs.execute import Outcome, bundled, execute, outcomes_of
+from errorbar.jobs.execute import Outcome, bundled, execute, outcomes_of, results_table
 from errorbar.jobs.store import Folder
 from errorbar.jobs.user_code import Code
 from errorbar.metrics import Score
 from errorbar.metrics.scores import aligned, spell
-from errorbar.metrics.summaries import wilson
-from errorbar.metrics.units import Sampling
 from errorbar.model.fitting.solve import announce, isolated, solve
 from errorbar.model.model import Model, calibrated, predictor_of
 from errorbar.reports.page import spell_p
 from errorbar.training.loop import Train
 
-_FEWEST_FOLDS, _USUAL_FOLDS = 3, 10
 _SHOWN = ("rmse", "accuracy", "dice", "coverage", "ece", "set_size", "risk")
 _MOST_ROWS, _MOST_NOTES = 30, 12
 
@@ -85,6 +82,12 @@ class Comparison:
         """
         return self._standings.table.copy()
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return the `score`, `recommended`, `tied`, `notes` and `ranking`, for strict JSON."""
+        facts = {"score": self.score, "recommended": self.recommended if self.tied else None}
+        ranking = json_rows(self.to_frame().reset_index())
+        return facts | {"tied": self.tied, "notes": self.notes, "ranking": ranking}
+
     def difference(self, first: str, second: str) -> Contrast:
         """Compare two candidates, chosen beforehand. It has the probability that the first wins."""
         return self._standings.contrast(first, second)
@@ -125,7 +128,7 @@ class Comparison:
         chosen = self._ours(candidate, "an initialisation and an order to vary")
         if not (isinstance(seeds, int | np.integer) and seeds >= 2):
             raise InputError(f"seeds must be a whole number from 2 up, but got {seeds!r}.")
-        plan = _plan(dataset, folds, self._standings.runs[0].seed)
+        plan = runs_to_vary(dataset, folds, self._standings.runs[0].seed)
         varied = product(plan, range(1, seeds + 1), range(1, seeds + 1))
         runs = [run._replace(start=start, order=order) for run, start, order in varied]
         trials = trials_of(dataset, [chosen], runs, self._standings.criterion, blocks=True)
@@ -133,7 +136,7 @@ class Comparison:
         if failed := [one for one in outcomes if not one.record]:
             raise ErrorbarError(f"{failed[0].job.label} failed. {failed[0].error}")
         results = [one.record["result"] for one in outcomes if one.record]
-        return _variance(chosen.label, score, dataset.kind, results, len(plan), seeds)
+        return variance_of(chosen.label, score, dataset.kind, results, len(plan), seeds)
 
     def report(self, path: StrPath, *, variance: Variance | None = None) -> Path:
         """Write one HTML file, which needs no network."""
@@ -185,52 +188,3 @@ def try_all(
         folder = Folder(Path(path))
         execute(bundled(trials), {dataset.name: dataset}, engine, folder, **options)
         return outcomes_of(trials, folder)
-
-
-def _plan(dataset: Dataset, folds: int | None, seed: int) -> list[Run]:
-    """Return enough folds to part the variance, each with two independent test examples."""
-    most = min(_USUAL_FOLDS, len(dataset.units) // 2 // (1 + dataset.units.ordered))
-    for number in range(most, _FEWEST_FOLDS - 1, -1) if folds is None else [folds]:
-        plan = runs_of(dataset, number, [seed])
-        tested = (dataset.units.of_row[split_of(dataset, run).held_out] for run in plan)
-        if len(plan) >= _FEWEST_FOLDS and all(np.ptp(units) for units in tested):
-            return plan
-    raise InputError(
-        f"Parting the variance needs at least {_FEWEST_FOLDS} folds, each with two independent "
-        "rows, groups or times. Add more data" + ", or leave folds out" * (folds is not None) + "."
-    )
-
-
-def _variance(
-    label: str, score: str, kind: str, results: Sequence[Mapping[str, Any]], folds: int, seeds: int
-) -> Variance:
-    first, size = results[0], seeds**2
-    names = dict.fromkeys([score, *{"accuracy"} & first["scores"].keys()])
-    values = {name: np.array([float(one["scores"][name]) for one in results]) for name in names}
-    blocks = [
-        np.array([one["blocks"][score] for one in results[start : start + size]], dtype=float)
-        for start in range(0, len(results), size)
-    ]
-    if not np.isfinite(values[score]).all():
-        raise InputError(f"The {score} of {label} is infinite in some runs. Rank by another score.")
-    if min(one.shape[1] for one in blocks) < 2:
-        raise InputError(f"A fold has fewer than two test examples with a {score}. Add more data.")
-    one_run = {n: Score(float(values[n][0]), *map(float, first["intervals"][n])) for n in names}
-    if "accuracy" in names and kind == "labels":  # Pixels are not independent.
-        sampling = Sampling(first["test_rows"], rates="normal")
-        one_run["accuracy"] = wilson(one_run["accuracy"].value, len(sampling), sampling)
-    overlap = float(np.mean([one["test_rows"] / one["train_rows"] for one in results]))
-    design = Design(np.arange(len(results)) // size, overlap)
-    across = {name: spread_of(each, folds) for name, each in values.items()}
-    means = {name: design.mean(each) for name, each in values.items()}
-    for ranges, name in product((across, means), names):
-        ranges[name] = within_range(ranges[name], name, kind)
-    return Variance(
-        label,
-        score,
-        len(results),
-        sources_of(values[score].reshape(folds, seeds, seeds), blocks),
-        one_run,
-        across,
-        means,
-    )

@@ -11,6 +11,7 @@ import pandas as pd
 
 from errorbar._arrays import Array, check_level, floats
 from errorbar._errors import InputError, listing, suggest
+from errorbar.comparisons.datasets import Dataset
 from errorbar.decisions import decide
 from errorbar.jobs.user_code import Code
 from errorbar.metrics import Score, Scores, Tally, evaluate
@@ -82,7 +83,8 @@ class Criterion:
         actions = None if self.actions is None else repr(self.actions.tolist())
         return {"level": self.level, "utility": own, "actions": actions}
 
-    def check(self, kind: str) -> None:
+    def check(self, dataset: Dataset) -> None:
+        kind = dataset.kind
         if self.utility is not None and kind.startswith("pixel"):
             raise InputError("A utility is for rows and whole images. For pixels, name a score.")
         if self.score in _OTHERS[kind]:
@@ -93,21 +95,15 @@ class Criterion:
         if self.score not in (None, UTILITY, *RANKING[kind]):
             advice = suggest(self.score, RANKING[kind])
             raise InputError(f"There is no score {self.score!r} to rank {kind} by. {advice}")
-
-    def check_matrix(self, y: Array, task: str) -> None:
-        """Try it on a blank prediction, as it would otherwise fail only after all the training."""
         if self.utility is None or isinstance(self.utility, Code):
             return
-        if task != "classification":
+        if dataset.task != "classification":
             raise InputError(
                 "A utility matrix needs one class for each example. Give a function of (action, y)."
             )
-        classes = np.unique(y)
-        decide(
-            Categorical(logits=np.zeros((1, len(classes))), classes=classes),
-            self.utility,
-            self.actions,
-        )
+        # A matrix would otherwise fail only after all the training.
+        classes = np.unique(dataset.examples.y)
+        self.decided(Categorical(logits=np.zeros((1, len(classes))), classes=classes))
 
     def settle(self, kind: str, known: Collection[str], *, conformal: bool) -> str:
         """Return the ranking score, given those that all have.
@@ -118,7 +114,7 @@ class Criterion:
         usable = (name for name in (*first, *RANKING[kind]) if name in known)
         return self.score or next(usable, RANKING[kind][0])
 
-    def realised(self, p: Any, y: Any) -> Any:
+    def decided(self, p: Any) -> Any:
         utility = self.utility.value if isinstance(self.utility, Code) else self.utility
         return decide(p, utility, self.actions)
 
@@ -148,7 +144,7 @@ def measure(
     result = _summary(scores, names)
     result |= {"curve": _curve(p, y, criterion.level), "guarantee": p.guarantee}
     if criterion.utility is not None:
-        decision = criterion.realised(p, y)
+        decision = criterion.decided(p)
         utility, each = decision.score(y, units=shared), decision.realised(y)
         result["scores"][UTILITY], result["intervals"][UTILITY] = utility.value, utility[1:]
         if blocks is not None:

@@ -1,7 +1,5 @@
 """A data set, opened once, of which each job takes some rows."""
 
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, final
@@ -12,12 +10,16 @@ import pandas as pd
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count, listing
 from errorbar._progress import progress_bar
+from errorbar.comparisons.candidates import Entry
 from errorbar.data.examples import Examples, gather, joined, open_examples, target_array, with_more
 from errorbar.data.folds import Rows, Split, Units
 from errorbar.data.images.sets import ImageSet, fingerprint
 from errorbar.data.images.settings import Images
 from errorbar.data.tables import Columns
 from errorbar.data.tasks import PIXEL_TASKS, choose_task
+from errorbar.heads.base import Head
+from errorbar.jobs.content_hash import Hasher
+from errorbar.jobs.user_code import Code
 from errorbar.model.fitting.image_examples import ImageRequest, open_only
 from errorbar.model.fitting.problem import settings, target_labels
 from errorbar.nets.seeding import all_seeded
@@ -140,13 +142,20 @@ def open_dataset(
     described = [task, reading.for_later_files(), options, examples.schema, examples.names]
     fitting = {"bounds": bounds} if bounds is not None else {}
     fitting |= {} if calibrate is True else {"calibrate": calibrate}
-    described += [repr(fitting)] * bool(fitting)
     content = [examples.x if options is None else inputs, maps if y is None else y]
-    mark = _fingerprint(described, [*content, units.of_row, np.array(units.ordered), *tests])
+    mark = Hasher()([described, fitting, content, units.of_row, units.ordered, tests])
     given = tuple(Split(np.delete(np.arange(size), rows), rows) for rows in tests)
     caveats = (*_caveats(examples), *_of_folds(examples, units), *_of_targets(examples.y, task))
     examples = replace(examples, augmenting=None, unlabelled=0, ids={})
     return Dataset(name, examples, task, reading, options, units, given, mark, caveats, fitting)
+
+
+def hints(nets: Sequence[Entry], head: Head | None) -> dict[str, Any]:
+    """Return the `net` and `task` for `open_dataset`, as far as the candidates settle them."""
+    values = [one.value.value if isinstance(one.value, Code) else one.value for one in nets]
+    kinds = {getattr(one, "takes_images", one and "own") for one in values}
+    task = head.tasks[0] if head and len(head.tasks) == 1 else None
+    return {"net": values[0] if len(kinds) == 1 else None, "task": task}
 
 
 def _read_images(examples: Any, show: bool) -> tuple[Any, Array, Any]:
@@ -185,17 +194,6 @@ def _as_numbers(x: Any) -> Array:
     if isinstance(x, pd.DataFrame):
         return np.column_stack([pd.factorize(column)[0] for _, column in x.items()])
     return x
-
-
-def _fingerprint(described: list[Any], arrays: list[Any]) -> str:
-    digest = hashlib.sha256(json.dumps(described, default=lambda one: one.model_dump()).encode())
-    for whole in arrays:
-        table = isinstance(whole, pd.DataFrame)
-        for array in [column.to_numpy() for _, column in whole.items()] if table else [whole]:
-            digest.update(f"{array.dtype.kind}{array.shape}".encode())
-            text = array.dtype.kind in "OUST"
-            digest.update(repr(array.tolist()).encode() if text else array.tobytes())
-    return digest.hexdigest()[:32]
 
 
 def _caveats(examples: Any) -> list[str]:

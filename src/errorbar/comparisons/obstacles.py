@@ -10,7 +10,7 @@ from errorbar.comparisons.candidates import Candidate, Entry, Recipe, method_ent
 from errorbar.comparisons.datasets import Dataset
 from errorbar.comparisons.training import choices_for, posed_on
 from errorbar.heads import Normal
-from errorbar.jobs.records import key_of
+from errorbar.jobs.job import key_of
 from errorbar.jobs.user_code import Code
 from errorbar.model.fitting.solve import isolated
 

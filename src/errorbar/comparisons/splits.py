@@ -1,7 +1,8 @@
 """Which rows each run trains on, calibrates on and is tested on."""
 
+from collections.abc import Iterable
 from numbers import Integral
-from typing import NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import numpy as np
 
@@ -37,10 +38,21 @@ class Run(NamedTuple):
         return self.seed * MOST_FOLDS + self.fold
 
 
+def seed_list(seeds: Any) -> list[int]:
+    """Read a number of seeds, or a list of them."""
+    found = range(int(seeds)) if isinstance(seeds, Integral) else seeds
+    listed = list(found) if isinstance(found, Iterable) else []
+    sound = all(isinstance(seed, Integral) and 0 <= int(seed) < 2**40 for seed in listed)
+    if not (listed and sound and len({*listed}) == len(listed)):
+        raise InputError(
+            "seeds must be a number from 1 up, or a list of different whole numbers from 0 to "
+            f"2**40 - 1, not {seeds!r:.60}."
+        )
+    return list(map(int, listed))
+
+
 def runs_of(dataset: Dataset, folds: int | None, seeds: list[int]) -> list[Run]:
     """Plan the runs. Of the user's own splits, `folds` takes the first so many."""
-    if not seeds or len({*seeds}) < len(seeds) or not all(0 <= seed < 2**40 for seed in seeds):
-        raise InputError(f"seeds must be different whole numbers from 0 up, but got {seeds}.")
     fewest = 1 if dataset.given else 2
     if folds is not None and not (isinstance(folds, Integral) and fewest <= folds <= MOST_FOLDS):
         raise InputError(f"folds must be from {fewest} to {MOST_FOLDS:,}, but got {folds}.")

@@ -17,32 +17,12 @@ from errorbar.comparisons.criteria import HIGHER_IS_BETTER, Criterion, within_ra
 from errorbar.comparisons.datasets import Dataset
 from errorbar.comparisons.splits import Run, is_fixed
 from errorbar.comparisons.statistics import CONFIDENCE, Contrast, Design
-from errorbar.data.tables import headed
+from errorbar.comparisons.trials import COSTS
 from errorbar.jobs.execute import Outcome
 
-_COSTS = ("fit_seconds", "predict_seconds")
 _MOST_NAMES = 8
 _SAME_SECONDS = 0.05  # Costs that are closer count as equal: no calibrator, then the score, wins.
 _RANKING_COLUMNS = ("low", "high", "difference", "difference_low", "difference_high", "p_value")
-# That of `results_table`, or of an OOD study.
-RESULTS = headed("results", "data,(candidate|net),.*,status,error,(caveats,)?key")
-
-
-def results_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
-    """Return a row for each trial, with its scores in the middle."""
-    heads, scores, tails = [], [], []
-    for outcome in outcomes:
-        job, result = outcome.job, outcome.record["result"] if outcome.record else {}
-        names = {"data": job.needs, "candidate": job.candidate.label, **job.candidate.parts}
-        heads.append(names | {"seed": job.fold.seed, "fold": job.fold.fold})
-        scores.append({name: float(value) for name, value in result.get("scores", {}).items()})
-        tails.append(
-            {name: result.get(name, np.nan) for name in (*_COSTS, "train_rows", "test_rows")}
-            | {"status": outcome.status, "error": outcome.error or ""}
-            | {"caveats": " ".join(result.get("caveats", ())), "key": job.key}
-        )
-    frame = pd.concat(map(pd.DataFrame, (heads, scores, tails)), axis=1)
-    return frame.astype(dict.fromkeys(("train_rows", "test_rows"), "Int64"))
 
 
 @final
@@ -174,9 +154,9 @@ class Standings:
             row = dict(zip((self.score, *_RANKING_COLUMNS), (*score, *gap, p), strict=True))
             others = [n for n in self.results_of(label)[0]["scores"] if n != self.score]
             rows.append(row | {"wins": wins.value, "tied": p >= 1 - CONFIDENCE})
-            rows[-1] |= {name: self.mean(label, name) for name in (*others, *_COSTS)}
+            rows[-1] |= {name: self.mean(label, name) for name in (*others, *COSTS)}
         frame = pd.DataFrame(rows, index=pd.Index(self.ranked, name="candidate"))
-        return frame[sorted(frame.columns, key=_COSTS.__contains__)]
+        return frame[sorted(frame.columns, key=COSTS.__contains__)]
 
     @cached_property
     def tied(self) -> list[str]:
@@ -193,7 +173,7 @@ class Standings:
     @property
     def other_scores(self) -> list[str]:
         """The columns of `table` that hold scores which do not rank."""
-        own = (self.score, *_RANKING_COLUMNS, "wins", "tied", *_COSTS)
+        own = (self.score, *_RANKING_COLUMNS, "wins", "tied", *COSTS)
         return [name for name in self.table.columns if name not in own]
 
     @property

@@ -13,9 +13,8 @@ from errorbar.comparisons.splits import Run
 from errorbar.data.folds import Rows
 from errorbar.inference.method import Method
 from errorbar.jobs.checkpoints import Resumable
-from errorbar.jobs.job import JobContext
+from errorbar.jobs.job import JobContext, key_of
 from errorbar.jobs.lightning import LightningOptions
-from errorbar.jobs.records import key_of
 from errorbar.jobs.user_code import Code
 from errorbar.metrics.sample import require_prediction
 from errorbar.model.fitting.image_examples import ImageRequest, survey_images

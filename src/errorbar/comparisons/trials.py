@@ -3,7 +3,6 @@
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, final
 
 import numpy as np
@@ -17,24 +16,24 @@ from errorbar.comparisons.criteria import Criterion, measure, measure_pixels
 from errorbar.comparisons.datasets import Dataset
 from errorbar.comparisons.splits import Run, calibration_split, learnable, split_of
 from errorbar.data.folds import Split
-from errorbar.jobs.job import JobContext
-from errorbar.jobs.records import REVISION, key_of
+from errorbar.jobs.job import REVISION, Job, JobContext, TableRow, key_of
 from errorbar.model.model import Model, predictor_of
 
+COSTS = ("fit_seconds", "predict_seconds")
 _BLOCKS = 20
 
 
 @final
 @dataclass(frozen=True, eq=False)
-class Trial:
-    """It names its data set, which a worker gets separately.
+class Trial(Job):
+    """One candidate in one run.
 
     Attributes:
         blocks: Score parts of the test set too, to measure its sampling error.
         lightning: The arguments of a `Trainer`, if it trains under one.
     """
 
-    needs: str
+    data: str
     fingerprint: str
     kind: str
     candidate: Candidate
@@ -46,7 +45,7 @@ class Trial:
     @property
     def label(self) -> str:
         seed, fold, *_ = self.fold
-        return f"{self.candidate.label} on {self.needs}, seed {seed}, fold {fold}"
+        return f"{self.candidate.label} on {self.data}, seed {seed}, fold {fold}"
 
     @property
     def _basis(self) -> dict[str, Any]:
@@ -69,15 +68,11 @@ class Trial:
         judging = self.criterion.spec | ({"blocks": True} if self.blocks else {})
         return self._basis | self.candidate.recipe.spec | calibrator | judging
 
-    @cached_property
-    def key(self) -> str:
-        return key_of(self.settings)
-
     @property
     def bundle(self) -> Hashable:
         recipe = self.candidate.recipe
         own = recipe.spec | {"method": None} if recipe.shares else recipe.spec
-        return self.needs, key_of(self._basis | own)
+        return self.data, key_of(self._basis | own)
 
     def run(self, dataset: Dataset, context: JobContext) -> dict[str, Any]:
         recipe, chosen, seed = self.candidate.recipe, self.candidate.calibrator, self.fold.seed
@@ -102,6 +97,14 @@ class Trial:
             net = {"net": _plain(record.net), "device": str(predictor_of(model).device)}
             result |= {"caveats": record.caveats, "resolved": {"head": record.head} | net}
         return result
+
+    def rows(self, result: Mapping[str, Any]) -> Iterator[TableRow]:
+        names = {"data": self.data, "candidate": self.candidate.label, **self.candidate.parts}
+        yield (
+            names | {"seed": self.fold.seed, "fold": self.fold.fold},
+            {name: float(value) for name, value in result.get("scores", {}).items()},
+            {name: result.get(name, np.nan) for name in (*COSTS, "train_rows", "test_rows")},
+        )
 
     def _test(self, model: Any, calibrator: Any, dataset: Dataset, split: Split) -> dict[str, Any]:
         units, spent = dataset.units.of_row[split.held_out], [0.0]

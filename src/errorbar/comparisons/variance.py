@@ -5,8 +5,9 @@ of that design parts the spread of one run's score (Bouthillier et al., 2021, na
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, final
 
 import numpy as np
@@ -14,12 +15,19 @@ import pandas as pd
 from scipy import special
 
 from errorbar._arrays import Floats
-from errorbar.comparisons.statistics import CONFIDENCE
+from errorbar._errors import InputError
+from errorbar.comparisons.criteria import within_range
+from errorbar.comparisons.datasets import Dataset
+from errorbar.comparisons.splits import Run, runs_of, split_of
+from errorbar.comparisons.statistics import CONFIDENCE, Design
 from errorbar.metrics import Score
 from errorbar.metrics.scores import aligned, spell
+from errorbar.metrics.summaries import wilson
+from errorbar.metrics.units import Sampling
 
 SOURCES = ("test sample", "split", "initialisation", "data order", "both together")
 _DRAWS = 20_000
+_FEWEST_FOLDS, _USUAL_FOLDS = 3, 10
 
 
 def sources_of(scores: Floats, blocks: list[Floats]) -> pd.DataFrame:
@@ -116,3 +124,52 @@ class Variance:
             ranges.append([title, *("{} ({} to {})".format(*spell(s)) for s in scores.values())])
         title = f"Why the {self.score} of {self.candidate} varies, over {self.runs} runs:"
         return "\n\n".join([title, aligned(rows), aligned(ranges)])
+
+
+def runs_to_vary(dataset: Dataset, folds: int | None, seed: int) -> list[Run]:
+    """Return enough folds to part the variance, each with two independent test examples."""
+    most = min(_USUAL_FOLDS, len(dataset.units) // 2 // (1 + dataset.units.ordered))
+    for number in range(most, _FEWEST_FOLDS - 1, -1) if folds is None else [folds]:
+        plan = runs_of(dataset, number, [seed])
+        tested = (dataset.units.of_row[split_of(dataset, run).held_out] for run in plan)
+        if len(plan) >= _FEWEST_FOLDS and all(np.ptp(units) for units in tested):
+            return plan
+    raise InputError(
+        f"Parting the variance needs at least {_FEWEST_FOLDS} folds, each with two independent "
+        "rows, groups or times. Add more data" + ", or leave folds out" * (folds is not None) + "."
+    )
+
+
+def variance_of(
+    label: str, score: str, kind: str, results: Sequence[Mapping[str, Any]], folds: int, seeds: int
+) -> Variance:
+    first, size = results[0], seeds**2
+    names = dict.fromkeys([score, *{"accuracy"} & first["scores"].keys()])
+    values = {name: np.array([float(one["scores"][name]) for one in results]) for name in names}
+    blocks = [
+        np.array([one["blocks"][score] for one in results[start : start + size]], dtype=float)
+        for start in range(0, len(results), size)
+    ]
+    if not np.isfinite(values[score]).all():
+        raise InputError(f"The {score} of {label} is infinite in some runs. Rank by another score.")
+    if min(one.shape[1] for one in blocks) < 2:
+        raise InputError(f"A fold has fewer than two test examples with a {score}. Add more data.")
+    one_run = {n: Score(float(values[n][0]), *map(float, first["intervals"][n])) for n in names}
+    if "accuracy" in names and kind == "labels":  # Pixels are not independent.
+        sampling = Sampling(first["test_rows"], rates="normal")
+        one_run["accuracy"] = wilson(one_run["accuracy"].value, len(sampling), sampling)
+    overlap = float(np.mean([one["test_rows"] / one["train_rows"] for one in results]))
+    design = Design(np.arange(len(results)) // size, overlap)
+    across = {name: spread_of(each, folds) for name, each in values.items()}
+    means = {name: design.mean(each) for name, each in values.items()}
+    for ranges, name in product((across, means), names):
+        ranges[name] = within_range(ranges[name], name, kind)
+    return Variance(
+        label,
+        score,
+        len(results),
+        sources_of(values[score].reshape(folds, seeds, seeds), blocks),
+        one_run,
+        across,
+        means,
+    )

@@ -1,17 +1,24 @@
 """Do the jobs that have no result yet, on any engine."""
 
 import time
+import traceback
+import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, final
 
-from errorbar._errors import InputError, warn
+import pandas as pd
+
+from errorbar._errors import ErrorbarError, ErrorbarWarning, InputError, warn
 from errorbar._progress import progress_bar
+from errorbar.data.tables import headed
 from errorbar.jobs import records
 from errorbar.jobs.engines.base import Engine, SharedData
-from errorbar.jobs.job import Bundle, Job, Options
-from errorbar.jobs.store import Folder
+from errorbar.jobs.job import Job, JobContext, Options, OutOfTimeError
+from errorbar.jobs.store import Folder, Store
+
+RESULTS = headed("results", "data,(candidate|net),.*,status,error,(caveats,)?key")
 
 
 @final
@@ -36,6 +43,61 @@ def outcomes_of(jobs: Iterable[Job], folder: Folder) -> list[Outcome]:
     ]
 
 
+def results_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
+    """Return the rows of all jobs, with their scores in the middle."""
+    rows = []
+    for one in outcomes:
+        result = one.record["result"] if one.record else {}
+        end = {"status": one.status, "error": one.error or ""}
+        end |= {"caveats": " ".join(result.get("caveats", ())), "key": one.job.key}
+        rows += [(names, scores, costs | end) for names, scores, costs in one.job.rows(result)]
+    frame = pd.concat([pd.DataFrame(list(part)) for part in zip(*rows, strict=True)], axis=1)
+    return frame.astype({name: "Int64" for name in frame.columns if name.endswith("_rows")})
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    """A task. Each job's result, or its failure, is written as soon as it is known."""
+
+    jobs: Sequence[Job]
+    options: Options
+
+    @property
+    def needs(self) -> str:
+        return self.jobs[0].needs
+
+    @property
+    def is_late(self) -> bool:
+        return self.options.is_late
+
+    def __call__(self, shared_data: Any, store: Store) -> None:
+        context = JobContext(store, self.options)
+        try:
+            for job in self.jobs:
+                context.require_time()
+                # Another run may have done it while this task waited.
+                if records.read_result(store, job.key) is None:
+                    _perform(job, shared_data, context)
+        except OutOfTimeError:
+            return
+        context.clear()
+
+
+def _perform(job: Job, shared_data: Any, context: JobContext) -> None:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ErrorbarWarning)
+        try:
+            result = job.run(shared_data, context)
+        except Exception as error:
+            reason = f"{type(error).__name__}: " * (not isinstance(error, ErrorbarError))
+            records.write_failure(context.store, job, f"{reason}{error}", traceback.format_exc())
+            return
+    ours = [str(one.message) for one in caught if one.category is ErrorbarWarning]
+    result["caveats"] = list(dict.fromkeys([*result.get("caveats", ()), *ours]))
+    records.write_result(context.store, job, result)
+
+
 def bundled(jobs: Iterable[Job]) -> list[list[Job]]:
     """Group the jobs that share work, in the order given. Equal jobs count once."""
     bundles: dict[Hashable, list[Job]] = {}
@@ -53,13 +115,12 @@ def execute(
     budget: float | None = None,
     options: Options = Options(),  # noqa: B008
     progress: bool = True,
-) -> int:
-    """Return how many results are new. Jobs that failed before are tried again.
+) -> None:
+    """Do those that have no result. Jobs that failed before are tried again.
 
     Args:
         budget: The seconds after which no job starts, and training stops at a checkpoint.
     """
-    check_budget(budget)
     options = replace(options, deadline=None if budget is None else time.time() + budget)
 
     def missing(jobs: Iterable[Job]) -> list[Job]:
@@ -76,12 +137,14 @@ def execute(
                 yield Bundle(left, options)
 
     waiting = list(filter(None, map(missing, bundles)))
-    total, done, new = sum(map(len, waiting)), 0, 0
+    total, done = sum(map(len, waiting)), 0
     with progress_bar("Jobs", total, show=progress) as report:
         # A worker may die for no fault of its job, which therefore gets one more try, alone.
         for last in (False, True):
+            if not waiting:
+                return
             again: list[list[Job]] = []
-            ended: Any = engine(tasks(waiting), shared_data, folder) if waiting else (_ for _ in ())
+            ended: Any = engine(tasks(waiting), shared_data, folder)
             with closing(ended):
                 for task, fault in ended:
                     left = missing(task.jobs)
@@ -91,10 +154,8 @@ def execute(
                     elif lost:
                         warn(f"{lost[0].label} was cut short, and will be tried again. {fault}")
                         again += [[job] for job in lost]
-                    new += len(task.jobs) - len(left)
                     report(done := done + len(task.jobs) - len(lost) * (not last))
             waiting = again
-    return new
 
 
 def check_budget(budget: float | None) -> None:

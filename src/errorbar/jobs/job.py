@@ -1,16 +1,20 @@
-"""The unit of work, which gives one result, and the bundle in which a worker gets several."""
+"""The unit of work, which gives one result."""
 
+import hashlib
+import json
 import time
-import traceback
-import warnings
-from collections.abc import Callable, Hashable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar, final
+from functools import cached_property
+from typing import Any, TypeVar, final
 
-from errorbar._errors import ErrorbarError, ErrorbarWarning
-from errorbar.jobs import records
 from errorbar.jobs.store import Store
 
+# Part of every key. Raise it when a changed default or method makes earlier results incomparable.
+REVISION = 2
+# The cells that name a job, its scores, and its costs.
+TableRow = tuple[Mapping[str, Any], Mapping[str, Any], Mapping[str, Any]]
 T = TypeVar("T")
 
 
@@ -80,57 +84,42 @@ class JobContext:
             self.store.remove(name)
 
 
-class Job(records.Recorded, Protocol):
+class Job(ABC):
+    """It names its data set as `data`. A worker gets that separately."""
+
+    data: str
+
+    @property
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """Everything that decides its result, as JSON."""
+
+    @property
+    @abstractmethod
+    def label(self) -> str: ...
+
+    @abstractmethod
+    def run(self, shared_data: Any, context: JobContext, /) -> dict[str, Any]:
+        """Return JSON, in which numbers may also be infinite."""
+
+    @abstractmethod
+    def rows(self, result: Mapping[str, Any]) -> Iterator[TableRow]:
+        """Yield its rows of the table of results. The result is empty until it has one."""
+
+    @cached_property
+    def key(self) -> str:
+        return key_of(self.settings)
+
     @property
     def needs(self) -> str:
         """The key of its shared data."""
+        return self.data
 
     @property
     def bundle(self) -> Hashable:
         """Equal for jobs that share work."""
-
-    def run(self, shared_data: Any, context: JobContext, /) -> dict[str, Any]:
-        """Return JSON, in which numbers may also be infinite."""
+        return self.key
 
 
-@final
-@dataclass(frozen=True, eq=False)
-class Bundle:
-    """A task. Each job's result, or its failure, is written as soon as it is known."""
-
-    jobs: Sequence[Job]
-    options: Options
-
-    @property
-    def needs(self) -> str:
-        return self.jobs[0].needs
-
-    @property
-    def is_late(self) -> bool:
-        return self.options.is_late
-
-    def __call__(self, shared_data: Any, store: Store) -> None:
-        context = JobContext(store, self.options)
-        try:
-            for job in self.jobs:
-                context.require_time()
-                # Another run may have done it while this task waited.
-                if records.read_result(store, job.key) is None:
-                    _perform(job, shared_data, context)
-        except OutOfTimeError:
-            return
-        context.clear()
-
-
-def _perform(job: Job, shared_data: Any, context: JobContext) -> None:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", ErrorbarWarning)
-        try:
-            result = job.run(shared_data, context)
-        except Exception as error:
-            reason = f"{type(error).__name__}: " * (not isinstance(error, ErrorbarError))
-            records.write_failure(context.store, job, f"{reason}{error}", traceback.format_exc())
-            return
-    ours = [str(one.message) for one in caught if one.category is ErrorbarWarning]
-    result["caveats"] = list(dict.fromkeys([*result.get("caveats", ()), *ours]))
-    records.write_result(context.store, job, result)
+def key_of(settings: Any) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:32]

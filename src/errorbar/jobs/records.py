@@ -1,6 +1,5 @@
 """Results and failures as files of JSON, each under the hash of its settings."""
 
-import hashlib
 import json
 import math
 import platform
@@ -8,40 +7,20 @@ import re
 from collections.abc import Container, Iterator
 from functools import cache
 from importlib.metadata import version
-from typing import Any, Protocol
+from typing import Any
 
 from errorbar import _limits
 from errorbar._container import parse_json
 from errorbar._errors import InputError
 from errorbar._version import __version__
+from errorbar.jobs.job import Job
 from errorbar.jobs.store import Folder, Store
 
 FORMAT = 1
-# Part of every key. Raise it when a changed default or method makes earlier results incomparable.
-REVISION = 2
 _PACKAGES = ("torch", "numpy", "scipy", "pandas")
 
 
-class Recorded(Protocol):
-    """What the records keep of a job."""
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """Everything that decides its result, as JSON."""
-
-    @property
-    def key(self) -> str:
-        """The hash of its settings."""
-
-    @property
-    def label(self) -> str: ...
-
-
-def key_of(settings: Any) -> str:
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def write_result(store: Store, job: Recorded, result: dict[str, Any]) -> None:
+def write_result(store: Store, job: Job, result: dict[str, Any]) -> None:
     """Write a failure in its place if it could not be read back."""
     data, fix = _document(job, result=_strict(result)), "Split the job into smaller ones."
     try:
@@ -52,7 +31,7 @@ def write_result(store: Store, job: Recorded, result: dict[str, Any]) -> None:
     return store.write(_result_name(job.key), data)
 
 
-def write_failure(store: Store, job: Recorded, error: str, traceback: str = "") -> None:
+def write_failure(store: Store, job: Job, error: str, traceback: str = "") -> None:
     store.write(failure_name(job.key), _document(job, error=error, traceback=traceback))
 
 
@@ -85,7 +64,7 @@ def _result_name(key: str) -> str:
     return f"results/{key[:2]}/{key}.json"
 
 
-def _document(job: Recorded, **content: Any) -> bytes:
+def _document(job: Job, **content: Any) -> bytes:
     head = {"format": FORMAT, "job": job.label, "settings": job.settings, "versions": _versions()}
     return json.dumps(head | content).encode()
 

@@ -43,6 +43,12 @@ def size_of(node: Node) -> int:
     )
 
 
+def items_of(axis: Node, faults: Faults) -> list[Node]:
+    if axis.value == []:
+        faults.add(axis, "The list is empty. Name at least one, or leave it out.")
+    return axis.several()
+
+
 def read_head(node: Node, faults: Faults) -> Head | None:
     if node.value is not None:
         with faults.at(name := node["name"] if node.is_mapping else node):
@@ -71,9 +77,7 @@ class Axis:
     def read(self, node: Node) -> dict[str, tuple[Entry, Node]]:
         """Return the sound entries by label, each with its place."""
         found: dict[str, tuple[Entry, Node]] = {}
-        if node.value == []:
-            self.faults.add(node, "The list is empty. Name at least one, or leave it out.")
-        for item in node.several():
+        for item in items_of(node, self.faults):
             for one, varied in self._variants(item):
                 before, entry = len(self.faults), None
                 with self.faults.at(one):

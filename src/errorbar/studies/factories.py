@@ -1,12 +1,14 @@
 """The user's own functions, as a study names and calls them."""
 
 import inspect
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from errorbar._errors import InputError, suggest
 from errorbar.jobs.user_code import Code
 from errorbar.nets.seeding import all_seeded
+from errorbar.studies.fill import no_key
 
 
 def code_of(reference: Any, arguments: Any, folder: Path) -> Code:
@@ -36,3 +38,11 @@ def call(code: Code) -> Any:
             f"{code.spec['factory']} failed ({type(error).__name__}: {error}). It must run with no "
             "arguments but those under with."
         ) from error
+
+
+def made_by(reference: Any, arguments: Any, folder: Path, keys: Sequence[str]) -> Any:
+    """Call a factory of data. A dictionary that it returns may have only these keys."""
+    made = call(code_of(reference, arguments, folder))
+    if isinstance(made, Mapping) and (wrong := [str(key) for key in made if key not in keys]):
+        raise InputError(f"In what {reference} returned: {no_key(wrong[0], keys)}")
+    return made

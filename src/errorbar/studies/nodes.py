@@ -58,7 +58,7 @@ class Node:
         return [replace(one, path=f"{self.path}.{n}") for n, one in enumerate(self.value)]
 
     def without(self, *keys: str) -> "Node":
-        return replace(self, value={k: v for k, v in self.value.items() if k not in keys})
+        return replace(self, value={k: v for k, v in self.items() if k not in keys})
 
     def plain(self, *, as_text: bool = False) -> Any:
         if self.is_mapping:
@@ -146,12 +146,12 @@ class Faults:
         self._found.append((line, f"{node.place}: {message}" if node.place else message))
 
     @contextmanager
-    def at(self, node: Node) -> Iterator[None]:
+    def at(self, node: Node, start: str = "") -> Iterator[None]:
         """Note a refusal, and go on after the block."""
         try:
             yield
         except (ErrorbarError, OSError) as error:
-            self.add(node, str(error))
+            self.add(node, f"{start}{error}")
 
     def stop(self, node: Node, message: str) -> NoReturn:
         """Raise this fault, after which no check can go on, with those so far."""

@@ -2,64 +2,43 @@
 
 import tempfile
 import time
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, final
+from typing import Any, NamedTuple, final
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 from errorbar import ood
-from errorbar.files.monitor_inputs import open_net
-from errorbar.jobs.job import JobContext
-from errorbar.jobs.records import REVISION, key_of
-from errorbar.jobs.store import Store
+from errorbar._errors import listing, warn
+from errorbar.jobs.job import REVISION, Job, JobContext, TableRow
+from errorbar.jobs.shipped_files import packed, unpacked
+from errorbar.jobs.store import Folder
 from errorbar.ood.detectors.base import DETECTORS
 from errorbar.ood.results import Trial
-from errorbar.studies.shipped_files import packed, unpacked
+from errorbar.studies.ood_nets import NetworkSource
+
+_WORDS = ("detector", "family", "shaping", "aggregation", "default", "group", "outliers")
 
 
 @final
-@dataclass(frozen=True, eq=False)
-class NetworkSource:
-    """A network, which is opened only where it runs.
-
-    Attributes:
-        source: A path or a name, after any `library` such as "timm:", or else the network itself.
-        options: Settings of `ood.Network`.
-    """
-
-    source: Any
-    library: str
-    options: Mapping[str, Any]
-
-    def open(self) -> ood.Network:
-        net = self.source
-        if isinstance(net, str | Path):
-            net = open_net(f"{self.library}{net}", "auto")
-        own = dict(net) if isinstance(net, ood.Network) else {"net": net}
-        return ood.Network(**own | dict(self.options))
-
-
-@final
-@dataclass(frozen=True, eq=False)
-class OodInputs:
+class OodInputs(NamedTuple):
     """What jobs share. `sets` has the arguments train, test, outliers and held_out of `compare`."""
 
     network: NetworkSource
     sets: dict[str, Any]
 
-    def portable(self) -> Self:
-        network = replace(self.network, source=packed(self.network.source))
-        return replace(self, network=network, sets=packed(self.sets))
+    def portable(self) -> "OodInputs":
+        net, _, options = self.network
+        sets = packed(self.sets, options.get("batch_size"))
+        return OodInputs(self.network._replace(net=packed(net)), sets)
 
 
 @final
 @dataclass(frozen=True, eq=False)
-class OodJob:
+class OodJob(Job):
     """Its scores are too many for JSON, so they go to a file beside its result.
 
     Attributes:
@@ -68,9 +47,12 @@ class OodJob:
 
     data: str
     net: str
-    needs: str
     common: Mapping[str, Any]
     seed: int
+
+    @property
+    def needs(self) -> str:
+        return listing((self.data, self.net))
 
     @property
     def label(self) -> str:
@@ -80,14 +62,6 @@ class OodJob:
     def settings(self) -> dict[str, Any]:
         return {**self.common, "seed": self.seed, "revision": REVISION}
 
-    @cached_property
-    def key(self) -> str:
-        return key_of(self.settings)
-
-    @property
-    def bundle(self) -> Hashable:
-        return self.key
-
     @property
     def scores_name(self) -> str:
         return f"scores/{self.key}.safetensors"
@@ -95,7 +69,7 @@ class OodJob:
     def run(self, inputs: OodInputs, context: JobContext) -> dict[str, Any]:
         asked = {name: self.common[name] for name in ("detectors", "grid", "false_alarm_rate")}
         with tempfile.TemporaryDirectory(prefix="errorbar-") as name:
-            network = replace(inputs.network, source=unpacked(inputs.network.source, Path(name)))
+            network = inputs.network._replace(net=unpacked(inputs.network.net, Path(name)))
             sets, began = unpacked(inputs.sets, Path(name)), time.perf_counter()
             found = ood.compare(network.open(), **sets, **asked, seed=self.seed, progress=False)
         trial = found._trial(None)
@@ -114,11 +88,20 @@ class OodJob:
             "seconds": time.perf_counter() - began,
         }
 
-    def restored(self, result: Mapping[str, Any], store: Store) -> Trial | None:
-        """Return None if the file of scores is gone or damaged."""
+    def rows(self, result: Mapping[str, Any]) -> Iterator[TableRow]:
+        names = {"data": self.data, "net": self.net, "seed": self.seed}
+        for row in result.get("rows", [{}]):
+            scores = {name: _cell(name, value) for name, value in row.items()}
+            yield names, scores, {name: result.get(name) for name in ("accuracy", "seconds")}
+
+    def restored(self, result: Mapping[str, Any], folder: Folder) -> Trial | None:
         try:
-            arrays = safetensors.numpy.load(store.read(self.scores_name) or b"")
+            arrays = safetensors.numpy.load(folder.read(self.scores_name) or b"")
         except safetensors.SafetensorError:
+            warn(
+                f"The report lacks {self.label}, as {self.scores_name} is lost or damaged. Remove "
+                f"{self.key}.json from {folder.path / 'results'}, and run the study again."
+            )
             return None
         sets, detectors = result["sets"], result["detectors"]
         return Trial(
@@ -130,3 +113,10 @@ class OodJob:
             skipped=result["skipped"],
             caveats=result["detector_caveats"],
         )
+
+
+def _cell(name: str, value: Any) -> Any:
+    """A result spells NaN as text, which is also how pandas may have left an absent word."""
+    if name in _WORDS:
+        return None if name in ("shaping", "aggregation") and value == "nan" else value
+    return float(value) if isinstance(value, str) else value

@@ -8,7 +8,7 @@ from errorbar._errors import count, option
 from errorbar._files import replacing
 from errorbar.jobs import records
 from errorbar.jobs.execute import Outcome, outcomes_of
-from errorbar.jobs.job import Job
+from errorbar.jobs.job import REVISION, Job
 from errorbar.jobs.store import Folder
 from errorbar.studies.study import REPORT, SUMMARIES, TABLE
 
@@ -25,7 +25,7 @@ def other_revisions(folder: Folder, jobs: Sequence[Job]) -> dict[int, Documents]
     found: dict[int, Any] = {}
     for key, document in records.read_all(folder, but={job.key for job in jobs}):
         found.setdefault(document["settings"].get("revision", 1), {})[key] = document
-    found.pop(records.REVISION, None)
+    found.pop(REVISION, None)
     return found
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from errorbar._errors import InputError, option, study_wording, warn
 from errorbar._files import StrPath, require_writable
-from errorbar.data.tables import write_frame
 from errorbar.jobs.engines import choose_engine
 from errorbar.jobs.engines.base import Engine, Resources
 from errorbar.jobs.execute import bundled, check_budget, execute, outcomes_of
@@ -17,13 +16,11 @@ from errorbar.jobs.store import Folder
 from errorbar.studies import revisions
 from errorbar.studies.fill import fill
 from errorbar.studies.forms import RunSettings
-from errorbar.studies.grids import plan_grid
 from errorbar.studies.nodes import Faults, Node, node_of
-from errorbar.studies.ood_plans import plan_ood
 from errorbar.studies.output_folder import check_folder, usual_folder
-from errorbar.studies.plans import Plan
+from errorbar.studies.plan import Plan, plan_of
 from errorbar.studies.sources import StudyFolder
-from errorbar.studies.study import REPORT, SUMMARIES, TABLE, Study
+from errorbar.studies.study import SUMMARIES, Study
 from errorbar.studies.study_file import overridden, read_file
 
 GOES_ON = "The finished jobs are saved. Run the study again to go on from there."
@@ -68,12 +65,7 @@ def run(
     index, shards = _shard(shard)
     plan, settings, path = _planned(study, set, out)
     options = getattr(settings, on) if on in ("ray", "slurm") else None
-    engine = choose_engine(
-        on,
-        workers,
-        settings.resources or Resources(),
-        options.model_dump(exclude_unset=True) if options else {},
-    )
+    engine = choose_engine(on, workers, settings.resources or Resources(), dict(options or {}))
     folder, bundles = Folder(path), bundled(plan.jobs)[index - 1 :: shards]
     others = revisions.other_revisions(folder, plan.jobs)
     if revision is not None:
@@ -95,8 +87,7 @@ def run(
         execute(bundles, plan.shared_data, engine, folder, budget=budget, options=pace)
         outcomes = outcomes_of(plan.jobs, folder)
         found = Study(path, plan, engine, outcomes, reused, own, False, notes)
-        write_frame(path / TABLE, found.to_frame(), SUMMARIES[TABLE])
-        found.report(path / REPORT)
+        found._write()
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(GOES_ON)
         raise
@@ -124,11 +115,7 @@ def _reopened(
     found = Study(folder.path, plan, engine, outcomes, done, frozenset(), False, notes, name)
     if not dry_run:
         revisions.keep_summaries(folder, revision, others[revision])
-        (place := folder.path / name).mkdir(exist_ok=True)
-        if not (place / TABLE).exists():
-            write_frame(place / TABLE, found.to_frame(), SUMMARIES[TABLE])
-        if not (place / REPORT).exists():
-            found.report(place / REPORT)
+        found._write()
     return found
 
 
@@ -149,11 +136,11 @@ def _planned(study: Any, changes: Any, out: StrPath | None) -> tuple[Plan, RunSe
     named = settings.out and home.folder / os.path.expanduser(settings.out)  # noqa: PTH111
     path = Path(named or usual_folder(file) if out is None else out).expanduser()
     with study_wording():
-        plan = (plan_grid if root["ood"].value is None else plan_ood)(root, home, faults)
+        plan = plan_of(root, home, faults)
         with faults.at(root["out"] if named and out is None else Node(None)):
             check_folder(path, home.inputs)
     faults.settle()
-    return plan(), settings, path
+    return plan, settings, path
 
 
 def _shard(shard: Any) -> tuple[int, int]:

@@ -13,14 +13,13 @@ from errorbar._files import archive_of
 from errorbar.comparisons.datasets import Dataset, open_dataset
 from errorbar.data.sources.opening import is_table_path
 from errorbar.data.tables.encoding import detect_encoding
-from errorbar.studies.factories import call, code_of
-from errorbar.studies.fill import fill, no_key
+from errorbar.studies.factories import made_by
+from errorbar.studies.fill import fill
 from errorbar.studies.forms import Source
 from errorbar.studies.nodes import Faults, Node
 
 _RETURNED = ("x", "y", "task", "columns", "images", "group", "time", "test", "splits")
 _PATHS = ("path", "masks", "test", "test_masks", "splits")
-_SET = ("--set", "set")
 _ROW = re.compile(r"[0-9]{1,15}(\.0*)?|[0-9]\.[0-9]+e\+[0-9]{2}")  # The second is np.savetxt's.
 
 
@@ -38,7 +37,7 @@ class StudyFolder:
             path = self.folder / Path(name).expanduser()
         except RuntimeError:  # There is no such user, so the ~ is part of a name.
             path = self.folder / name
-        if not (stored := archive_of(str(path))).exists():
+        if not (stored := archive_of(path)).exists():
             near = [one.name for one in stored.parent.glob("*")]
             advice = suggest(stored.name, near) if near else ""
             start = "Paths start from the study's folder."
@@ -49,17 +48,7 @@ class StudyFolder:
         return path
 
 
-def named_sources(node: Node, faults: Faults, example: str) -> list[tuple[str, Node]]:
-    flat = isinstance(node["path"].value or node["train"].value or node["factory"].value, str)
-    if flat or not node.items():
-        faults.add(node, f"Give each data set under a name, as in data: {{mine: {example}}}.")
-        return []
-    # "--set data.name=" leaves one out.
-    kept = [(k, one) for k, one in node.items() if one.value is not None or one.origin not in _SET]
-    return kept or node.items()
-
-
-def open_source(
+def read_dataset(
     name: str, node: Node, home: StudyFolder, faults: Faults, **shared: Any
 ) -> Dataset | None:
     """Return None if it has faults. `shared` has arguments for a data set that gives none."""
@@ -101,14 +90,10 @@ def _arguments(form: Source, paths: Mapping[str, Any], home: StudyFolder) -> dic
 
 
 def _made(factory: str, arguments: Any, home: StudyFolder) -> dict[str, Any]:
-    made = call(code_of(factory, arguments, home.folder))
-    if isinstance(made, Mapping):
-        if wrong := [str(key) for key in made if key not in _RETURNED]:
-            raise InputError(f"In what {factory} returned: {no_key(wrong[0], _RETURNED)}")
-        found = dict(made)
-    else:
-        pair = isinstance(made, tuple) and len(made) == 2
-        found = {"x": made[0], "y": made[1]} if pair else {"x": made}
+    made = made_by(factory, arguments, home.folder, _RETURNED)
+    pair = isinstance(made, tuple) and len(made) == 2
+    found = dict(zip("xy", made, strict=True)) if pair else {"x": made}
+    found = dict(made) if isinstance(made, Mapping) else found
     if found.get("x") is None:
         raise InputError(
             f"{factory} returned no inputs. It must return (x, y), a data set, or a dictionary "

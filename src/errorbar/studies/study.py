@@ -1,6 +1,5 @@
 """What a run of a study returns."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,14 +8,14 @@ from typing import Any, final
 
 import pandas as pd
 
-from errorbar._arrays import json_rows
 from errorbar._errors import count, listing
 from errorbar._files import HTML_REPORT, StrPath
-from errorbar.comparisons.standings import RESULTS
+from errorbar.comparisons.comparison import wrapped
+from errorbar.data.tables import write_frame
 from errorbar.jobs.engines.base import Engine
-from errorbar.jobs.execute import Outcome
+from errorbar.jobs.execute import RESULTS, Outcome, results_table
 from errorbar.jobs.store import Folder
-from errorbar.studies.plans import Findings, Plan
+from errorbar.studies.plan import Plan
 
 TABLE, REPORT = "results.csv", "report.html"
 SUMMARIES = {TABLE: RESULTS, REPORT: HTML_REPORT}
@@ -44,7 +43,7 @@ class Study:
     @property
     def comparisons(self) -> dict[str, Any]:
         """Each data set's `Comparison`, or in an OOD study its `ood.Comparison` if it has one."""
-        return dict(self._findings.comparisons)
+        return dict(self._comparisons)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -60,23 +59,46 @@ class Study:
 
     def to_frame(self) -> pd.DataFrame:
         """Return the table of results.csv. A job with no result has a row that says so."""
-        return self._findings.table.copy()
+        return results_table(self._outcomes)
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `errorbar run --json` prints: the counts, notes and each set's ranking."""
         data: dict[str, Any] = {k: {"candidates": v} for k, v in self._plan.candidates.items()}
-        for name, (_, facts) in () if self._is_dry else self._findings.summaries.items():
-            data[name] |= facts | {"ranking": json_rows(facts["ranking"])}
+        for name, (_, facts) in () if self._is_dry else self._summaries().items():
+            data[name] |= facts
         start = {"folder": str(self.folder), "dry_run": self._is_dry}
         return start | {"jobs": self.counts, "notes": self.notes, "data": data}
 
     def report(self, path: StrPath) -> Path:
         """Write one HTML file, which needs no network."""
-        return self._findings.report(path)
+        return self._plan.experiment.report(self._comparisons, path)
 
     @cached_property
-    def _findings(self) -> Findings:
-        return self._plan.findings(self._outcomes, Folder(self.folder), self._engine)
+    def _comparisons(self) -> dict[str, Any]:
+        each: dict[str, list[Outcome]] = {}
+        for one in self._outcomes:
+            each.setdefault(one.job.data, []).append(one)
+        compare, folder = self._plan.experiment.compare, Folder(self.folder)
+        found = {name: compare(own, folder, self._engine) for name, own in each.items()}
+        return {name: one for name, one in found.items() if one is not None}
+
+    def _summaries(self) -> dict[str, tuple[str, dict[str, Any]]]:
+        """Return some text for each data set, and its counterpart for scripts."""
+        found, begun = {}, {one.job.data for one in self._outcomes if one.status != "missing"}
+        for name in self._plan.candidates:
+            text, facts = None, dict[str, Any](ranking=[])
+            if name in self._comparisons:
+                text, facts = self._plan.experiment.summary(name, self._comparisons[name])
+            found[name] = text if text and name in begun else f"{name}: no results yet.", facts
+        return found
+
+    def _write(self) -> None:
+        """Write the table and the report. Those of an earlier revision are never replaced."""
+        (place := self.folder / self._subfolder).mkdir(exist_ok=True)
+        if not (self._subfolder and (place / TABLE).exists()):
+            write_frame(place / TABLE, self.to_frame(), RESULTS)
+        if not (self._subfolder and (place / REPORT).exists()):
+            self.report(place / REPORT)
 
     @property
     def failure(self) -> str | None:
@@ -91,11 +113,11 @@ class Study:
         )
 
     def __repr__(self) -> str:
-        notes = "\n".join(_wrapped(f"- {note}") for note in self.notes)
+        notes = "\n".join(wrapped(f"- {note}", "  ") for note in self.notes)
         if self._is_dry:
             start, end = [_candidates(self._plan.candidates)], self._forecast()
         else:
-            start = [text for text, _ in self._findings.summaries.values()]
+            start = [text for text, _ in self._summaries().values()]
             tally = ", ".join(f"{n:,} {status}" for status, n in self.counts.items())
             end = f"{count(len(self._outcomes), 'job')}: {tally}."
             if self.counts["missing"] and not self._subfolder:
@@ -116,10 +138,6 @@ class Study:
 
 def _candidates(each: Mapping[str, Sequence[str]]) -> str:
     return "\n".join(
-        _wrapped(f"{name}: {count(len(labels), 'candidate')}: {listing(labels, most=50)}")
+        wrapped(f"{name}: {count(len(labels), 'candidate')}: {listing(labels, most=50)}", "  ")
         for name, labels in each.items()
     )
-
-
-def _wrapped(text: str) -> str:
-    return textwrap.fill(text, 100, subsequent_indent="  ", break_on_hyphens=False)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
-from errorbar._errors import InputError, listing, option, suggest
+from errorbar._errors import InputError, option, suggest
 from errorbar.jobs.engines.base import Engine, Resources
 from errorbar.jobs.engines.options import RayOptions, SlurmOptions
 from errorbar.jobs.engines.pool import local_pool
@@ -14,8 +14,6 @@ from errorbar.jobs.engines.ray import Ray
 from errorbar.jobs.engines.serial import Serial
 from errorbar.jobs.engines.slurm import USUAL_WORKERS, Slurm
 from errorbar.jobs.engines.slurm_cluster import import_submitit
-
-__all__ = ["RayOptions", "SlurmOptions", "choose_engine"]
 
 _ENGINES = ("local", "ray", "slurm")
 
@@ -28,7 +26,7 @@ def choose_engine(
     Args:
         on: "local", "ray" or "slurm".
         workers: The most tasks at a time. By default, as many as there is room for.
-        options: The engine's own, such as Ray's address or Slurm's partition.
+        options: Those of Ray or Slurm, such as an address or a partition.
     """
     if on not in _ENGINES:
         raise InputError(f"{option('on', on)} names no engine. {suggest(on, _ENGINES)}")
@@ -52,20 +50,11 @@ def choose_engine(
             )
         workers = 1
     if on == "ray":
-        return Ray(workers, resources, RayOptions(**_by_name(options)))
+        return Ray(workers, resources, RayOptions(**options))
     if on == "slurm":
-        return _slurm(workers, resources, SlurmOptions(**_by_name(options)))
-    if options:
-        raise InputError(
-            f"{option('on', 'local')} takes no options, but got {listing(options)}. "
-            f"Remove them, or choose {option('on', 'ray')} or {option('on', 'slurm')}."
-        )
+        return _slurm(workers, resources, SlurmOptions(**options))
     pool = local_pool(workers, resources)  # It refuses GPUs that are not there.
     return Serial(resources.cpus) if workers == 1 else pool
-
-
-def _by_name(options: Mapping[Any, Any]) -> dict[str, Any]:
-    return {str(name): value for name, value in options.items()}  # YAML also has numbers as keys.
 
 
 def _slurm(workers: int | None, resources: Resources, options: SlurmOptions) -> Engine:

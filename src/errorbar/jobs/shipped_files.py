@@ -1,16 +1,15 @@
-"""Take the inputs of an OOD job to a machine without our disk."""
+"""Take files and streams to a machine without our disk."""
 
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, final
 
-from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
-
 from errorbar._files import archive_of
 from errorbar.data.image_files.folders import is_folder, visible
-from errorbar.data.sources.datasets import in_order
+from errorbar.data.source import Needs, Source
+from errorbar.data.sources.batches import IterableSource
 
 
 @final
@@ -29,47 +28,48 @@ class ShippedFiles:
         return place / self.name
 
 
-def packed(value: Any) -> Any:
-    """Read every file that it names, and every data set, which may well read files."""
+def packed(value: Any, batch_size: int | None = None) -> Any:
+    """Read every file that it names, and every stream, which may well read files."""
 
     def pack(one: Any) -> Any:
         if isinstance(one, Path):
             return ShippedFiles(one.name, {name: file.read_bytes() for name, file in files_of(one)})
-        if isinstance(one, DataLoader):
-            return list(items_of(one))
-        if isinstance(one, Dataset):
-            items: Any = list(items_of(one))
-            return Subset(items, range(len(items)))
+        if isinstance(one, Source) and one.streams:
+            batches = packed(list(batches_of(one, batch_size)))
+            return IterableSource(batches, None, one.needs, one.label_names)
         return one
 
-    return mapped(value, pack)
+    return _mapped(value, pack)
 
 
 def unpacked(value: Any, into: Path) -> Any:
-    return mapped(value, lambda one: one.unpack(into) if isinstance(one, ShippedFiles) else one)
+    def unpack(one: Any) -> Any:
+        if isinstance(one, IterableSource):
+            return replace(one, x=unpacked(one.x, into))
+        return one.unpack(into) if isinstance(one, ShippedFiles) else one
+
+    return _mapped(value, unpack)
 
 
-def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     """Change what is inside plain tuples, lists and dictionaries."""
     if type(value) is dict:
-        return {key: mapped(one, change) for key, one in value.items()}
+        return {key: _mapped(one, change) for key, one in value.items()}
     if type(value) in (tuple, list):
-        return type(value)(mapped(one, change) for one in value)
+        return type(value)(_mapped(one, change) for one in value)
     return change(value)
 
 
-def items_of(several: Any) -> Iterator[Any]:
-    if isinstance(several, DataLoader):
-        return iter(in_order(several))
-    if isinstance(several, IterableDataset):
-        return iter(several)
-    return map(several.__getitem__, range(len(several)))
+def batches_of(source: Source, size: int | None = None) -> Iterator[Any]:
+    """Yield batches with all their keys, which any network's reader can then split."""
+    whole = replace(source, needs=Needs(foreign=True, by_name=True))
+    return (x if y is None else (x, y) for x, y in whole.batches(size, labelled=True).pairs)
 
 
 def files_of(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[tuple[str, Path]]:
     """Yield each file that a path stands for, with its name from the path's own on."""
     if not path.is_dir():
-        yield (file := archive_of(str(path))).name, file
+        yield (file := archive_of(path)).name, file
     elif (real := path.resolve()) not in above:  # A link may lead back up.
         for entry in visible(path):
             if is_folder(entry) or entry.is_file():
