@@ -1,5 +1,7 @@
+import json
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from report_cases import Page
 from scipy.spatial.distance import cdist
 from sklearn.metrics import roc_auc_score
 from study_cases import own_modules
@@ -109,6 +112,18 @@ def test_factories_give_nets_and_loaders():
     assert list(found.comparisons["a"].accuracy) == ["net", "narrow"]
     assert run(dry_run=True, **study).counts["reused"] == 2
     assert_travels(found)
+
+
+def test_the_report_takes_data_sets_with_different_outliers(arrays):
+    np.save("in/few.npy", arrays["far"][:25])
+    data = {"a": features(), "b": features(outliers={"few": "in/few.npy"})}
+    run(data=data, nets="ours:net", detectors=["energy", "mls"], grid=True)
+    page = Page(Path("study/report.html"))
+    packed = json.loads(re.search('id="data"[^>]*>(.*?)</script>', page.html)[1])
+    assert packed["names"]["outliers"] == ["near", "far", "few"]
+    assert packed["counts"] == [[[60, 60], [60, 60], [0, 0]], [[0, 0], [0, 0], [60, 25]]]
+    assert "few" in page.figures["Effect of shaping"]
+    assert not re.search(r"\bnan\b", page.text)
 
 
 def test_an_iterator_serves_every_job():

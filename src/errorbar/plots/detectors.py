@@ -50,16 +50,16 @@ def rank_correlations(ranks: pd.DataFrame, *, ax: Axes) -> None:
 
 
 def gains(changes: Mapping[str, pd.DataFrame], *, ax: Axes) -> None:
-    """Each table has a column for each group."""
+    """Each table has a column for each group, with NaN where a network did not meet it."""
     _boxes(ax, changes, [100 * part.to_numpy().ravel() for part in changes.values()])
-    groups = next(iter(changes.values())).columns
+    every = 100 * pd.concat(changes.values())
+    groups = every.columns
     rows = np.repeat(np.arange(len(changes)), [len(part) for part in changes.values()])
     apart = len(groups) <= _MOST_COLOURS
     for index, group in enumerate(groups):
-        points = 100 * np.concatenate([part[group] for part in changes.values()])
         offset = 0.4 * ((index + 0.5) / len(groups) - 0.5)
         style: Any = {"color": colour_of(index + 1) if apart else BLUE, "alpha": 0.7, "lw": 0}
-        ax.scatter(points, rows + offset, s=14, zorder=3, label=short(group), **style)
+        ax.scatter(every[group], rows + offset, s=14, zorder=3, label=short(group), **style)
     ax.axvline(0, color=GREY, linewidth=1)
     ax.set(xlabel="Change in AUROC, in points")
     if apart:
@@ -95,7 +95,7 @@ def _leaders_marked(ax: Axes, points: Mapping[Any, tuple[Any, Any]]) -> None:
 
 def _boxes(ax: Axes, names: Iterable[str], rows: Iterable[Any]) -> None:
     for index, values in enumerate(rows):
-        least, low, middle, high, most = np.percentile(values, [0, 25, 50, 75, 100])
+        least, low, middle, high, most = np.nanpercentile(values, [0, 25, 50, 75, 100])
         ax.hlines(index, least, most, GREY, linewidth=1)
         ax.barh(index, high - low, 0.6, low, color=PALE, zorder=2)
         ax.vlines(middle, index - 0.3, index + 0.3, INK, linewidth=1.5, zorder=4)

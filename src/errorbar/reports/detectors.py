@@ -64,7 +64,9 @@ def _ranking(found: "Findings") -> Table:
     for name, areas in found.by_group.iterrows():
         cells = [Cell(str(found.by_net.loc[[name]].count(axis=1).item()))] * several
         cells += [Cell(f"{areas.mean():.3f}", strong=True)] * (len(groups) > 1)
-        rows.append(Row(str(name), cells + [Cell(f"{area:.3f}") for area in areas]))
+        rows.append(
+            Row(str(name), cells + [Cell(f"{x:.3f}".replace("nan", MISSING)) for x in areas])
+        )
     return Table(
         ["Detector", *["Networks"] * several, *["Mean"] * (len(groups) > 1), *groups], rows
     )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, final
 
+import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
@@ -61,13 +62,15 @@ def packed(comparison: "Results", shown: list[Column]) -> dict[str, Any]:
     names = {key: pd.factorize(table[key]) for key in ("net", "detector", "outliers")}
     sets = table.drop_duplicates("outliers")
     settled = table.drop_duplicates("detector")
-    counts = table.drop_duplicates(["net", "outliers"])[["n_normal", "n_outliers"]]
+    # The networks of a study may have met different sets.
+    counts = np.zeros((len(names["net"][1]), len(sets), 2), dtype=int)
+    counts[names["net"][0], names["outliers"][0]] = table[["n_normal", "n_outliers"]]
     return {
         "names": {key: found.tolist() for key, (_, found) in names.items()},
         "codes": {key: codes.tolist() for key, (codes, _) in names.items()},
         "groups": sets["group"].tolist(),
         "defaults": (settled["default"] | settled["detector"].isin(comparison._named)).tolist(),
-        "counts": counts.to_numpy().reshape(-1, len(sets), 2).tolist(),
+        "counts": counts.tolist(),
         "interval": [_numbers(table[key], 4) for key in ("auroc_low", "auroc_high")],
         "metrics": [
             {
