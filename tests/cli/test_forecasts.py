@@ -60,7 +60,7 @@ def test_a_report_by_group_needs_no_torch(save, tmp_path):
     command = [sys.executable, "-c", code, *words, "--report", tmp_path / "r.html"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert result.stdout.startswith("The 90% intervals are too narrow.")
-    assert "Is every group covered?" in (tmp_path / "r.html").read_text("utf-8")
+    assert "Coverage by group" in (tmp_path / "r.html").read_text("utf-8")
 
 
 @pytest.mark.slow
