@@ -1,6 +1,6 @@
 """Arrays at the public boundary: convert them, check them, and keep shared values shared."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -35,6 +35,12 @@ def to_numpy(values: Any, name: str) -> Array:
 
 def _is_tensor(values: object) -> bool:
     return hasattr(type(values), "detach") and hasattr(type(values), "cpu")
+
+
+def as_list(value: Any) -> list[Any]:
+    """Return no name, one or several as a list."""
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    return list(value) if several else [] if value is None else [value]
 
 
 def is_missing(value: object) -> bool:

@@ -3,11 +3,13 @@
 import difflib
 import importlib
 import re
+import shlex
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from inspect import currentframe
 from pathlib import Path
 from types import ModuleType
@@ -53,38 +55,24 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def silenced() -> Iterator[None]:
-    """Make `warn` do nothing in this thread. Python's filters are those of the whole process."""
-    token = _SILENT.set(True)
+def _switched_on(switch: ContextVar[bool]) -> Iterator[None]:
+    token = switch.set(True)
     try:
         yield
     finally:
-        _SILENT.reset(token)
+        switch.reset(token)
 
 
-@contextmanager
-def command_line_wording() -> Iterator[None]:
-    """Make `option` spell settings as flags."""
-    token = _ON_COMMAND_LINE.set(True)
-    try:
-        yield
-    finally:
-        _ON_COMMAND_LINE.reset(token)
+# `warn` does nothing in this thread. Python's filters are those of the whole process.
+silenced = partial(_switched_on, _SILENT)
+# `option` spells settings as flags, or as the keys of a study file.
+command_line_wording = partial(_switched_on, _ON_COMMAND_LINE)
+study_wording = partial(_switched_on, _IN_STUDY)
 
 
 def on_command_line() -> bool:
     """Say whether `command_line_wording` is in force, so that other processes can follow."""
     return _ON_COMMAND_LINE.get()
-
-
-@contextmanager
-def study_wording() -> Iterator[None]:
-    """Make `option` spell settings as the keys of a study file."""
-    token = _IN_STUDY.set(True)
-    try:
-        yield
-    finally:
-        _IN_STUDY.reset(token)
 
 
 def option(name: str, value: object, *, within: str | None = None, flag: str | None = None) -> str:
@@ -100,8 +88,6 @@ def option(name: str, value: object, *, within: str | None = None, flag: str | N
         )
         return f"{within.lower()}: {{{pair}}}" if within else pair
     if _ON_COMMAND_LINE.get():
-        import shlex
-
         values = value if isinstance(value, list | tuple) else [value]
         flag = f"--{flag or name.replace('_', '-')}"
         if isinstance(value, bool):

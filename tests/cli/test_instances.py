@@ -67,6 +67,13 @@ def test_a_calibration_is_scored_on_other_images_saved_and_applied(run):
     assert "is for --score hybrid" in run(*again, "--score", "spatial").refusal()
 
 
+@pytest.mark.usefixtures("no_pictures")
+def test_a_file_name_never_becomes_a_formula(run, tmp_path):
+    (tmp_path / "stacks/a.tif").rename("stacks/=a.tif")
+    assert run("instances", "stacks", "--out", "one").status == 0
+    assert pd.read_csv("one/counts.csv")["image"].tolist() == ["'=a", "b.1"]
+
+
 def test_stardist_arrays_of_one_image_give_the_same_files_twice(run, tmp_path):
     prob = np.zeros((2, 3, 9))
     prob[:, 1, 4] = 1

@@ -1,5 +1,6 @@
 """The calls that take a model and files, checked against the same steps on arrays."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from image_cases import spots, write
 from numpy.testing import assert_allclose, assert_array_equal
 
 import errorbar as eb
+from errorbar.cli import main
 from errorbar.files import output_table
 from errorbar.model.predicting import tables
 
@@ -69,6 +71,17 @@ def test_a_model_is_scored_and_calibrated_as_by_its_own_methods(rows, data):
     calibrated = eb.files.calibrate(rows, data, method="temperature").calibrated
     expected = rows.calibrate(T[100:], method="temperature")
     assert_allclose(calibrated.predict(T).probs, expected.predict(T).probs, atol=1e-5)
+
+
+def test_json_holds_the_rows_of_every_block_or_nothing(rows, monkeypatch, capsys):
+    monkeypatch.setattr(output_table, "_CELLS_AT_ONCE", 120)
+    rows.save("m")
+    assert main(["predict", "m", "new.csv", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (found["rows"], found["out"]) == (100, None)
+    assert [row["label"] for row in found["predictions"]] == rows.predict(T[100:]).label.tolist()
+    T.assign(a=[*T.a[:-1], np.inf]).to_csv("late.csv", index=False)
+    assert (main(["predict", "m", "late.csv", "--json"]), capsys.readouterr().out) == (1, "")
 
 
 def test_a_model_describes_itself_as_plain_data(rows):

@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -30,16 +31,11 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-app.command(demo, sort_key=0)
-app.command(fit, sort_key=1)
-app.command(predict, sort_key=2)
-app.command(evaluate, sort_key=3)
-app.command(calibrate, sort_key=4)
-app.command(compare, sort_key=4.3)
-app.command(run, sort_key=4.6)
-app.command(instances, sort_key=5)
+_FIRST: Any = (demo, fit, predict, evaluate, calibrate, compare, run, instances)
+for place, command in enumerate(_FIRST):
+    app.command(command, sort_key=place)
 app.command(ood)
-app.command(methods, sort_key=7)
+app.command(methods, sort_key=9)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -55,9 +51,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except CycloptsError as error:
         _complain(f"Error: {explain(error)} See --help.")
         return 2
-    except ErrorbarError as error:
-        _complain(f"Error: {error}")
-        return 1
     except KeyboardInterrupt:
         _complain("Interrupted.")
         return 130
@@ -67,7 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except MemoryError:
         _complain("Error: Out of memory. Use fewer rows or columns, or a larger machine.")
         return 1
-    except OSError as error:
+    except (ErrorbarError, OSError) as error:
         _complain(f"Error: {error}")
         return 1
     return 0

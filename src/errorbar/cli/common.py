@@ -19,6 +19,7 @@ from errorbar._errors import InputError, printable
 
 Json = Annotated[bool, Parameter(name="--json", help="Print the result as JSON, for scripts.")]
 Set = Annotated[list[str] | None, Parameter(name="--set")]
+_PIXELS = Parameter(group="For a model of pixels")
 Device = Annotated[str, Parameter(help='"auto", or a torch device such as "cpu" or "cuda:1".')]
 
 
@@ -49,24 +50,6 @@ class Reading:
 
 
 DETECT = Reading()
-
-
-@final
-@Parameter(name="*", group="For a model of pixels")
-@dataclass(frozen=True, kw_only=True)
-class Masks:
-    """Flags for the true values of pixels.
-
-    Attributes:
-        folder: A folder with a mask, or a map of numbers, for each image.
-        ignore: One more value that marks a pixel's truth as unknown. Can be repeated.
-    """
-
-    folder: Annotated[Path | None, Parameter(name="--masks")] = None
-    ignore: Annotated[list[float] | None, Parameter(allow_leading_hyphen=True)] = None
-
-
-NO_MASKS = Masks()
 
 
 @final
@@ -114,10 +97,13 @@ class Truth:
     Attributes:
         target: The column of true values. For a model, only if it is not named as in training.
             For a model of pixels, the column of mask files.
+        masks: A folder with a mask, or a map of numbers, for each image.
+        ignore: One more value that marks a pixel's truth as unknown. Can be repeated.
     """
 
     target: list[str] | None = None
-    masks: Masks = NO_MASKS
+    masks: Annotated[Path | None, _PIXELS] = None
+    ignore: Annotated[list[float] | None, _PIXELS, Parameter(allow_leading_hyphen=True)] = None
     forecast: Forecast = NO_FORECAST
     reading: Reading = DETECT
     device: Device = "auto"
@@ -141,8 +127,8 @@ class Truth:
             "source": source,
             "data": second or first,
             "target": target,
-            "masks": self.masks.folder,
-            "ignore": self.masks.ignore,
+            "masks": self.masks,
+            "ignore": self.ignore,
             "columns": self.reading.columns(),
         }
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, final
 
 from errorbar import calibrators
-from errorbar._arrays import check_level
+from errorbar._arrays import as_list, check_level
 from errorbar._container import require_savable
 from errorbar._errors import InputError, argument, count, option
 from errorbar._files import StrPath
@@ -13,7 +13,7 @@ from errorbar.calibrators.calibrator import Calibrator, MethodChoice
 from errorbar.calibrators.calibrator import calibrate as fit_calibrator
 from errorbar.data.tables import Columns
 from errorbar.files.output_table import Out, check_output, write_predictions
-from errorbar.files.prediction_columns import PredictionColumns, as_list, matching
+from errorbar.files.prediction_columns import PredictionColumns, matching
 from errorbar.files.prediction_table import Names, open_model, read_labelled
 from errorbar.files.saved_columns import Extras, SavedColumns
 from errorbar.files.summary import Summary, path_text
@@ -117,8 +117,7 @@ def calibrate(
                 "Calibrate its predictions."
             )
         if predictor and dense:
-            pixels = LabelledPixels.open(predictor, data, as_list(target), masks, ignore, columns)
-            stream, y = pixels.streams()
+            stream, y = LabelledPixels(predictor, data, target, masks, columns).streams(ignore)
             calibrated, calibrator = with_step(source, stream, y, method, None, None)
         else:
             found = read_labelled(source, data, target, level, columns)

@@ -11,7 +11,7 @@ from errorbar._errors import argument, count, option, warn
 from errorbar._files import HTML_REPORT, StrPath, require_writable
 from errorbar._keywords import explains_keywords
 from errorbar.data.tables import Columns
-from errorbar.files.prediction_columns import PredictionColumns, as_list
+from errorbar.files.prediction_columns import PredictionColumns
 from errorbar.files.prediction_table import Names, open_model, read_labelled
 from errorbar.files.summary import Summary, path_text
 from errorbar.metrics import Scores, Verdict
@@ -90,9 +90,9 @@ def evaluate(
     if predictor and predictor.record.dense:
         from errorbar.files.labelled_pixels import LabelledPixels
 
-        pixels = LabelledPixels.open(predictor, data, as_list(target), masks, ignore, columns)
+        pixels = LabelledPixels(predictor, data, target, masks, columns)
         given |= {"groups": pixels.column(groups, "group"), "units": pixels.column(units, "unit")}
-        p, y, given["images"], given["names"] = pixels.streams(shown=True)
+        p, y, given["images"], given["names"] = pixels.streams(ignore, shown=True)
         given |= {"names": pixels.column(names, "name")} if names else {}
         verdict, scores = review_pixels(p, y, report, title=f"Pixels of {named}", **given)
         notes, flagged, unlabelled = _unit_notes(fitted, pixels.units, noun), pixels.flagged, 0

@@ -1,53 +1,39 @@
 """A model of pixels on images with true masks or maps. Importing this loads torch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Self, final
+from dataclasses import replace
+from typing import Any, final
 
 import numpy as np
 
-from errorbar._arrays import Array
+from errorbar._arrays import Array, as_list
 from errorbar._errors import InputError, argument
 from errorbar._progress import progress_bar
 from errorbar.data.images.settings import Images
-from errorbar.data.source import Source
 from errorbar.data.sources.files import FileSource
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables import Columns
 from errorbar.files.model_data import short_name
 from errorbar.files.saved_columns import filled_column
-from errorbar.model.predicting import image_results
+from errorbar.model.predicting.image_results import results_of, truth_of, unzip
 from errorbar.model.predicting.rows import units_in
 from errorbar.model.predictor import Predictor
 
 
 @final
-@dataclass
 class LabelledPixels:
     """Images with targets, which are predicted as they are read.
 
     Attributes:
         flagged: How many of the images so far are unlike the training images.
+        units: The values of the model's group column, if the table has it.
     """
 
-    predictor: Predictor
-    data: Any
-    source: Source
-    ignore: tuple[float, ...]
-    flagged: int = 0
-
-    @classmethod
-    def open(
-        cls,
-        predictor: Predictor,
-        data: Any,
-        target: list[str],
-        masks: Any,
-        ignore: Any,
-        columns: Columns | None,
-    ) -> Self:
+    def __init__(
+        self, predictor: Predictor, data: Any, target: Any, masks: Any, columns: Columns | None
+    ) -> None:
         """Open a folder with one of masks, an .npz file or a table of file names."""
-        source = predictor.open(data, None, columns)
+        source, target = predictor.open(data, None, columns), as_list(target)
         by_folder, by_column = argument("masks"), argument("target")
         if isinstance(source, TableSource):
             if masks is not None or len(target) != 1:
@@ -61,12 +47,8 @@ class LabelledPixels:
         elif not isinstance(source, FileSource) and (target or masks is not None):
             raise InputError(f"{data} brings its masks. Leave out {by_folder} and {by_column}.")
         y = target[0] if target else source.y if masks is None else masks
-        return cls(predictor, data, replace(source, y=y), Images(ignore=ignore).ignore or ())
-
-    @property
-    def units(self) -> Array | None:
-        """The values of the model's group column, if the table has it."""
-        return units_in(self.predictor, self.source)
+        self.predictor, self.data, self.source = predictor, data, replace(source, y=y)
+        self.flagged, self.units = 0, units_in(predictor, self.source)
 
     def column(self, name: str | None, role: str) -> Array | None:
         if name is None:
@@ -78,18 +60,17 @@ class LabelledPixels:
         every = np.ones(len(source.table), dtype=bool)
         return filled_column(source.table, name, role, source.needs.columns, every)
 
-    def streams(self, *, shown: bool = False) -> list[Iterator[Any]]:
+    def streams(self, ignore: Any, *, shown: bool = False) -> list[Iterator[Any]]:
         """Return the predictions and the truths, and if `shown` the images and their names too."""
         width = 4 if shown else 2
-        return image_results.unzip((row[:width] for row in self._rows()), width)
+        marks = Images(ignore=ignore).ignore or ()
+        return unzip((row[:width] for row in self._rows(marks)), width)
 
-    def _rows(self) -> Iterator[tuple[Any, ...]]:
+    def _rows(self, ignore: tuple[float, ...]) -> Iterator[tuple[Any, ...]]:
+        results = results_of(self.predictor, self.source, ["prediction"], labelled=True)
         with progress_bar("Predicting", None) as report:
-            results = image_results.results_of(
-                self.predictor, self.source, ["prediction"], labelled=True
-            )
             for done, (picture, p, *_) in enumerate(results, 1):
                 self.flagged += bool(p.flags[0])
-                truth = image_results.truth_of(self.predictor, picture, self.ignore)
+                truth = truth_of(self.predictor, picture, ignore)
                 yield p, truth, picture.pixels, short_name(picture.name, self.data)
                 report(done)

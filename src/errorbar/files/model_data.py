@@ -1,7 +1,7 @@
 """Open the files that a model is to predict. Importing this loads torch."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, final
@@ -9,8 +9,7 @@ from typing import Any, final
 import numpy as np
 
 from errorbar._arrays import Array
-from errorbar._errors import InputError, argument
-from errorbar.data.images.sets import ImageSet
+from errorbar._errors import InputError
 from errorbar.data.source import Source
 from errorbar.data.sources.opening import parts_of
 from errorbar.data.sources.tables import TableSource
@@ -46,17 +45,6 @@ def predict_chunks(
     return predict_tables(predictor, (replace(source, x=x, y=None) for x in blocks))
 
 
-def open_labelled(
-    predictor: Predictor, data: Any, target: list[str], columns: Columns | None
-) -> Source:
-    source = predictor.open(data, target[0] if len(target) == 1 else target or None, columns)
-    if target and not isinstance(source, TableSource):
-        raise InputError(
-            f"{argument('target')} names a column, but {data} is not a table. Leave it out."
-        )
-    return source
-
-
 def short_name(name: str, data: Any) -> str:
     """Drop the folder that the user named, so that a report does not give their paths away."""
     named, path = Path(data if isinstance(data, str | os.PathLike) else "").expanduser(), Path(name)
@@ -69,17 +57,14 @@ def short_name(name: str, data: Any) -> str:
 class _Column:
     """The pixels or names of some images, read only when looked up."""
 
-    images: ImageSet
+    read: Callable[[int], Any]
     rows: Array
-    data: Any
-    field: str
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, row: int) -> Any:
-        picture = self.images[int(self.rows[row])]
-        return picture.pixels if self.field == "images" else short_name(picture.name, self.data)
+        return self.read(int(self.rows[row]))
 
 
 def whole_images(
@@ -87,4 +72,5 @@ def whole_images(
 ) -> dict[str, Any]:
     """Return `images` and `names` for the report of a model that has one target an image."""
     images: Any = predictor.record.inputs.read(predictor.open(data, None, columns))
-    return {key: _Column(images, np.flatnonzero(kept), data, key) for key in ("images", "names")}
+    names = _Column(lambda row: short_name(images[row].name, data), rows := np.flatnonzero(kept))
+    return {"images": _Column(lambda row: images[row].pixels, rows), "names": names}

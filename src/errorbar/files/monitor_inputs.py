@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, final
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError, argument, import_extra, listing, warn
-from errorbar._files import archive_of
 from errorbar.data.image_files import is_npz
 from errorbar.data.image_files.npz import read_arrays, read_npy, read_npz
 from errorbar.data.inputs import matrix_of
@@ -76,7 +75,7 @@ def _open_keras(path: Path) -> Any:
 
 def read_head(path: Path) -> tuple[Array, Array | None] | None:
     """Return the last layer's weight and bias, if the archive has them."""
-    arrays = read_arrays(archive_of(path), ("weight", "bias")) if is_npz(path) else {}
+    arrays = read_arrays(path, ("weight", "bias")) if is_npz(path) else {}
     return (arrays["weight"], arrays.get("bias")) if "weight" in arrays else None
 
 

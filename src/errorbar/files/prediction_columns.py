@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Self, final
 
 import numpy as np
 from pydantic import field_validator, model_validator
 
-from errorbar._arrays import Array
+from errorbar._arrays import Array, as_list
 from errorbar._errors import InputError, argument, count, listing, option, warn
 from errorbar._settings import Settings
 from errorbar.data.tables import Columns, Table, find_column, read_bounds, read_column
@@ -183,12 +183,6 @@ class PredictionColumns(Settings):
         if self.probs:
             return Categorical(held, classes=self.classes)
         return Categorical(logits=held, classes=self.classes)
-
-
-def as_list(value: Any) -> list[Any]:
-    """Return no name, one or several as a list."""
-    several = isinstance(value, Iterable) and not isinstance(value, str)
-    return list(value) if several else [] if value is None else [value]
 
 
 def matching(

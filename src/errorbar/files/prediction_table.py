@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias, final
 import numpy as np
 import pandas as pd
 
-from errorbar._arrays import Array, check_level
+from errorbar._arrays import Array, as_list, check_level
 from errorbar._errors import InputError, argument, count
 from errorbar._keywords import explains_keywords
 from errorbar.calibrators.calibrator import Calibrator
+from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables import Columns, Table, find_column, infer_schema
 from errorbar.files.input_table import open_table
-from errorbar.files.prediction_columns import PredictionColumns, as_list, matching
+from errorbar.files.prediction_columns import PredictionColumns, matching
 from errorbar.files.saved_columns import SavedColumns, filled_column, read_truth
 from errorbar.prediction import Prediction, annotate
 
@@ -153,10 +154,15 @@ def read_labelled(
             raise InputError(f"Name the one column of true values with {argument('target')}.")
         return read_predictions(source, data, target=names[0], level=level, columns=columns)
 
-    from errorbar.files.model_data import open_labelled, predictor_in
+    from errorbar.files.model_data import predictor_in
     from errorbar.model.predicting.tables import predict_labelled
 
-    opened = open_labelled(predictor := predictor_in(source), data, names, columns)
+    predictor = predictor_in(source)
+    opened = predictor.open(data, names[0] if len(names) == 1 else names or None, columns)
+    if names and not isinstance(opened, TableSource):
+        raise InputError(
+            f"{argument('target')} names a column, but {data} is not a table. Leave it out."
+        )
     (table, targets, p, y), options = predict_labelled(predictor, opened), opened.needs.columns
     return _labelled(p, y, np.ones(len(p), dtype=bool), table, options, targets, None)
 

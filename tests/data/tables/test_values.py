@@ -359,6 +359,11 @@ def test_plain_dates_read_alike_singly_and_all_at_once(moment, length):
     assert parse_plain([text, "2021-02-29"]) is None
 
 
+@pytest.mark.parametrize(("name", "kind"), [("Day", "date"), ("steps_per_day", "number")])
+def test_only_a_telling_name_makes_dates_of_serial_numbers(learn, name, kind):
+    assert learn(column(["43894", "43915", "43900"], name))[0].used[0].kind == kind
+
+
 def test_sept_is_september(learn):
     values = learn(column(["1 Sept 2021", "Sept. 2, 2021", "Sept 2021"]))[1]
     assert values["x"].tolist() == [days(2021, 9, 1), days(2021, 9, 2), days(2021, 9, 1)]

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 from zipfile import ZIP_STORED
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.lib.npyio import NpzFile
 
 from errorbar import _limits
 from errorbar._errors import listing
-from errorbar._files import StrPath
+from errorbar._files import StrPath, archive_of
 from errorbar.data.image_files.raster import Pixels, UnusableError, opened, within
 
 _PATH = re.compile(r"(.*\.npz)(?::(\w+))?", re.IGNORECASE | re.DOTALL)
@@ -39,8 +40,7 @@ def read_npz(path: StrPath) -> tuple[Pixels, Pixels | None]:
     Args:
         path: An ending such as ":test" chooses a split. The default is the training split.
     """
-    source, split = _parts(path)
-    with opened(source) as file, NpzFile(file, allow_pickle=False) as archive:
+    with _archive(path) as (archive, split):
         x_key, y_key = _choose(_keys(archive), split)
         x, y = _array(archive, x_key), None if y_key is None else _array(archive, y_key)
         if x.ndim == 0 or (y is not None and y.shape[:1] != x.shape[:1]):
@@ -52,8 +52,7 @@ def read_npz(path: StrPath) -> tuple[Pixels, Pixels | None]:
 
 def read_npz_named(path: StrPath, names: tuple[str, ...]) -> dict[str, Pixels]:
     """Return those of the named arrays that an archive has for a split, and any targets as "y"."""
-    source, split = _parts(path)
-    with opened(source) as file, NpzFile(file, allow_pickle=False) as archive:
+    with _archive(path) as (archive, split):
         keys, chosen = _keys(archive), {}
         for name in names:
             if any(_parse(key)[0] == name for key in keys):
@@ -64,13 +63,16 @@ def read_npz_named(path: StrPath, names: tuple[str, ...]) -> dict[str, Pixels]:
 
 def read_arrays(path: StrPath, keys: Container[str] | None = None) -> dict[str, Pixels]:
     """Return the arrays of an archive that have these keys, or else all."""
-    with opened(path) as file, NpzFile(file, allow_pickle=False) as archive:
+    with _archive(path) as (archive, _):
         return {key: _array(archive, key) for key in _keys(archive) if keys is None or key in keys}
 
 
-def _parts(path: StrPath) -> tuple[StrPath, str | None]:
+@contextmanager
+def _archive(path: StrPath) -> Iterator[tuple[NpzFile, str | None]]:
+    """Yield it with the split that the path names."""
     match = _PATH.fullmatch(os.fspath(path))
-    return (match[1], match[2]) if match else (path, None)
+    with opened(archive_of(path)) as file, NpzFile(file, allow_pickle=False) as archive:
+        yield archive, match[2] if match else None
 
 
 def _keys(archive: NpzFile) -> list[str]:

@@ -56,10 +56,6 @@ def read_image(path: StrPath) -> Pixels:
     return read_scene(path).pixels
 
 
-def pixels_of(image: Image) -> Pixels:
-    return scene_of(image).pixels
-
-
 def read_map(path: StrPath) -> Pixels:
     """Return `(H, W, C)` in float32, with NaN where pixels are missing or fully transparent."""
     with opened(path) as file:

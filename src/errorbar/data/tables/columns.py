@@ -1,11 +1,11 @@
 """What the user says about a table's columns, and what we learn about each."""
 
-from collections.abc import Iterable
 from typing import Literal, Self, final
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
+from errorbar._arrays import as_list
 from errorbar._errors import InputError, listing, option
 from errorbar._settings import Settings
 
@@ -48,12 +48,12 @@ class Columns(Settings):
     @field_validator("drop", "categorical", "numeric", mode="before")
     @classmethod
     def _names(cls, value: object) -> list[str]:
-        return [str(name) for name in _several(value)]
+        return [str(name) for name in as_list(value)]
 
     @field_validator("missing", mode="before")
     @classmethod
     def _marks(cls, value: object) -> list[object]:
-        marks = [v.item() if isinstance(v, np.generic) else v for v in _several(value)]
+        marks = [v.item() if isinstance(v, np.generic) else v for v in as_list(value)]
         # JSON has no infinity, but its text matches the same cells.
         return [str(v) if isinstance(v, float) and not np.isfinite(v) else v for v in marks]
 
@@ -111,9 +111,3 @@ class Column(Settings):
 def override(name: str, value: object) -> str:
     """Spell one field of `Columns` as this user would type it."""
     return option(name, value, within="Columns")
-
-
-def _several(value: object) -> list[object]:
-    if value is None:
-        return []
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

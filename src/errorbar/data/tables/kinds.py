@@ -23,7 +23,7 @@ _ID_NAME = re.compile(rf"(.* )?(id|uuid|guid)|id .*|{_THING} (no|nr|num|number)"
 _COUNTER_NAME = re.compile(rf"{_THING}|key|no|nr|number")
 _INDEX_NAME = re.compile(r"index|idx|rownames|(unnamed|index level) \d+|")
 _PROSE_NAME = re.compile(r"(.* )?(comment|note|remark|description)s?")
-_DATE_NAME = re.compile(r"(.* )?(date|datum|datetime|(time)?stamp|fecha)( .*)?")
+_DATE_NAME = re.compile(r"(.* )?(date|datum|datetime|(time)?stamp|fecha)( .*)?|day")
 _BOOLEAN_SETS = [set(pair) for pair in BOOLEAN_PAIRS]
 _CLOCK_NAME = re.compile(r"(.* )?(time|hour|zeit|uhrzeit|heure|hora|ora)( .*)?")
 
