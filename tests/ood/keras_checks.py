@@ -434,6 +434,17 @@ def test_endless_and_ragged_data_are_refused(monitors):
         monitor.score(Dataset.from_tensors(tf.ragged.constant([[1.0], [2.0, 3.0]])))
 
 
+@pytest.mark.parametrize("keyed", [False, True])
+def test_a_set_is_split_by_class_and_renumbered(monitors, keyed):
+    data = Dataset.from_tensor_slices({"x": X, "label": Y} if keyed else (X, Y))
+    known, unknown = map(monitors[0].read, eb.ood.split_classes(data, [2, 0], renumber=True))
+    close(known.scores, monitors[0].score(X[Y != 1]))
+    close(unknown.scores, monitors[0].score(X[Y == 1]))
+    assert (known.labels.tolist(), unknown.labels.tolist()) == ([1, 0] * 20, [1] * 20)
+    with pytest.raises(eb.InputError, match="before batching"):
+        eb.ood.split_classes(data.batch(4), [0])
+
+
 def test_a_set_is_loaded_from_tensorflow_datasets(monitors, tmp_path, monkeypatch):
     tfds = pytest.importorskip("tensorflow_datasets")
     pytest.importorskip("importlib_resources")

@@ -149,6 +149,31 @@ def test_labels_come_from_the_column_of_training_if_they_are_all_classes():
     assert comparison.to_frame()["auroc"].tolist() == [1]
 
 
+def test_a_data_set_with_other_classes_is_matched_by_name_in_monitors_and_scores():
+    def named(x, y, *classes):
+        dataset = TensorDataset(torch.tensor(x), torch.tensor(y))
+        dataset.classes = classes
+        return dataset
+
+    x, y = data("classification", 60)
+    model = eb.fit(named(x, y, "ant", "bee", "cat"), task="classification", **SMALL)
+    fitted = eb.ood.fit(model, x, detector="msp")
+    later = named(x, y % 2, "ant", "cat", "dog")
+    np.testing.assert_array_equal(fitted.read(later).labels, 2 * (y % 2))
+    truth = -np.log(model.predict(x).probs[np.arange(60), 2 * (y % 2)]).mean()
+    assert model.evaluate(later)["nll"].value == pytest.approx(truth)
+    for call in (fitted.read, model.evaluate):
+        with pytest.raises(eb.InputError, match="'dog'"):
+            call(named(x, y, "ant", "cat", "dog"))
+
+
+def test_numbers_in_text_are_not_sorted_as_text():
+    labels = [str(number) for number in range(12)]
+    fitted = eb.ood.fit(None, {"logits": 2 * np.eye(12)}, detector="mls", held_out=0)
+    with pytest.warns(eb.ErrorbarWarning, match="put '10' before '2'"):
+        assert fitted.read(({"logits": 2 * np.eye(12)}, labels)).labels.tolist() == [*range(12)]
+
+
 def test_rows_that_were_trained_on_set_no_threshold():
     model, train, new = classifier(), people(300, seed=0), people(90, seed=5)
     for held_out in (None, 0.3, train[:100]):

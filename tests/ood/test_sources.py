@@ -1,6 +1,4 @@
 import struct
-import sys
-from types import SimpleNamespace
 
 import datasets
 import numpy as np
@@ -235,24 +233,6 @@ def test_classes_are_split_by_name_without_reading_images(folder):
     (folder / FILES[1]).write_text("no image")
     files, labels = eb.ood.split_classes(folder, known="ant")[0]
     assert (files, list(labels)) == ([folder / name for name in FILES[:4]], ["ant"] * 4)
-
-
-def test_a_tf_data_set_is_filtered(monkeypatch):
-    class Data(list):
-        element_spec = (None, np.int64(0))
-
-        def filter(self, keep):
-            return Data(item for item in self if keep(*item))
-
-        def map(self, change):
-            return Data(change(*item) for item in self)
-
-    functions = {"constant": np.array, "cast": np.array, "reduce_any": np.any}
-    library = SimpleNamespace(**functions, equal=np.equal, argmax=np.argmax)
-    monkeypatch.setitem(sys.modules, "tensorflow", library)
-    data = Data(zip("abcd", np.array([0, 1, 2, 0]), strict=True))
-    known, unknown = eb.ood.split_classes(data, known=[2, 0], renumber=True)
-    assert (known, unknown) == ([("a", 1), ("c", 0), ("d", 1)], [("b", 1)])
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Tell what a batch of a monitor's inputs holds: images, texts, or several parts."""
+"""Tell what a monitor's batch or example holds: images, texts, several parts, or a label."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
+from errorbar._arrays import to_numpy
 from errorbar._errors import InputError
-from errorbar.data.sources.batches import is_unstacked
+from errorbar.data.sources.batches import TARGET_KEYS, is_unstacked
 from errorbar.data.sources.files import are_files
 
 
@@ -48,3 +49,21 @@ def texts_in(parts: Mapping[str, Any]) -> list[list[str]] | None:
     if odd := [text for side in sides for text in side if not isinstance(text, str)]:
         raise InputError(f"x has {odd[0]!r:.60} among its texts. Give a string for each example.")
     return sides
+
+
+def label_key(example: Any) -> Any:
+    if isinstance(example, tuple | list) and len(example) > 1:
+        return 1
+    if isinstance(example, Mapping) and (keys := [key for key in TARGET_KEYS if key in example]):
+        return keys[0]
+    raise InputError("The data set must give (x, y), or dictionaries with a 'label'.")
+
+
+def label_of(example: Any) -> Any:
+    label = to_numpy(example[label_key(example)], "y")
+    return (label if label.size == 1 else label.argmax()).item()
+
+
+def relabelled(example: Any, label: Any) -> Any:
+    key = label_key(example)
+    return (example[0], label, *example[2:]) if key == 1 else {**example, key: label}

@@ -15,6 +15,7 @@ from errorbar._arrays import Array, to_numpy
 from errorbar._errors import InputError
 from errorbar.data.source import Batches, Source
 from errorbar.data.sources.batches import grouped, split_batch, split_example, streamed
+from errorbar.data.sources.contents import label_of
 
 _ROWS_TO_COMPARE = 128
 
@@ -77,6 +78,22 @@ class TorchSource(Source):
             if (seen := seen + len(again)) >= _ROWS_TO_COMPARE:
                 break
         return False
+
+
+def labels_of(dataset: Any) -> Array:
+    """Return a data set's labels, without reading its examples if it keeps them apart."""
+    if type(dataset) is data.Subset:
+        return labels_of(dataset.dataset)[to_numpy(dataset.indices, "indices")]
+    if isinstance(dataset, data.TensorDataset) and len(dataset.tensors) > 1:
+        return to_numpy(dataset.tensors[1], "y")
+    stored = getattr(dataset, "targets", getattr(dataset, "labels", None))
+    if stored is not None and getattr(dataset, "target_transform", None) is None:
+        labels = to_numpy(stored, "y")
+        # Elsewhere than in torchvision, such an attribute can mean anything.
+        some = range(0, len(dataset), max(len(dataset) // 8, 1))
+        if labels.shape == (len(dataset),) and all(labels[i] == label_of(dataset[i]) for i in some):
+            return labels
+    return np.array([label_of(dataset[index]) for index in range(len(dataset))])
 
 
 def label_names_of(x: Any) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Split a labelled set into known classes and unknown ones, which serve as near outliers."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from errorbar._arrays import to_numpy
 from errorbar._errors import InputError
 from errorbar.data.source import Needs
 from errorbar.data.sources.arrays import rows_of, sliced
-from errorbar.data.sources.batches import TARGET_KEYS, IterableSource
+from errorbar.data.sources.batches import IterableSource
+from errorbar.data.sources.contents import label_key, relabelled
 from errorbar.data.sources.files import FileSource
 from errorbar.data.sources.huggingface import (
     HuggingFaceSource,
@@ -107,20 +108,18 @@ def _hugging_face(source: HuggingFaceSource, choice: Choice) -> tuple[Any, Any]:
 
 
 def _tf_data(data: Any, choice: Choice) -> tuple[Any, Any]:
-    tf, spec = sys.modules["tensorflow"], data.element_spec
-    keyed = isinstance(spec, Mapping)
-    key: Any = next((k for k in TARGET_KEYS if k in spec), None) if keyed else 1
-    if key is None or not (keyed or (isinstance(spec, tuple) and len(spec) == 2)):
-        raise InputError("The tf.data set must give (x, y), or dictionaries with a 'label'.")
-    if len(spec[key].shape):
+    tf, key = sys.modules["tensorflow"], label_key(data.element_spec)
+    if len(shape := data.element_spec[key].shape):
         raise InputError(
-            f"Each element must be one example with one label, but labels have shape "
-            f"{spec[key].shape}. Split the set before batching it, and before one-hot coding."
+            f"Each element must be one example with one label, but labels have shape {shape}. "
+            "Split the set before batching it, and before one-hot coding."
         )
 
+    def whole(parts: tuple[Any, ...]) -> Any:
+        return parts if key == 1 else parts[0]  # tf.data spreads a tuple over the arguments.
+
     def matches(labels: Any, parts: tuple[Any, ...]) -> Any:
-        label = (parts[0] if keyed else parts)[key]
-        return tf.equal(tf.constant(labels, label.dtype), label)
+        return tf.equal(tf.constant(labels, whole(parts)[key].dtype), whole(parts)[key])
 
     def side(own: Any, other: Any) -> Any:
         return data.filter(
@@ -128,8 +127,7 @@ def _tf_data(data: Any, choice: Choice) -> tuple[Any, Any]:
         )
 
     def renumbered(*parts: Any) -> Any:
-        number = tf.argmax(tf.cast(matches(choice.known, parts), "int32"))
-        return {**parts[0], key: number} if keyed else (parts[0], number)
+        return relabelled(whole(parts), tf.argmax(tf.cast(matches(choice.known, parts), "int32")))
 
     first = side(choice.for_stream().known, choice.unknown)
     return first.map(renumbered) if choice.renumber else first, side(choice.unknown, choice.known)

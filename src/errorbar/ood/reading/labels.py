@@ -47,9 +47,9 @@ def numbering_for(
     found = _distinct(every)
     numbers = as_classes(np.array(found, object), range(classes), called, data.label_names).tolist()
     if {*numbers} <= {*range(classes)}:
-        if data.folders and not called and len(found) == classes and numbers != sorted(numbers):
+        if not called and len(found) == classes and numbers != sorted(numbers):
             warn(
-                "The folders' names are taken as the numbers of their classes, but torchvision and "
+                "Names such as '10' are taken as the numbers of their classes, but torchvision and "
                 "Keras put '10' before '2'. If net was trained that way, pass their data set."
             )
         return numbering
