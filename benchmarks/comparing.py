@@ -1,5 +1,6 @@
 """Measure how often a method is called different from itself, and how studies scale."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,34 @@ import errorbar as eb
 
 def constant(x, y, seed):
     return lambda new: eb.Point(0 * new.iloc[:, 0].to_numpy())
+"""
+_SKLEARN = """
+import sys, numpy as np
+from sklearn.dummy import DummyRegressor
+from sklearn.model_selection import RepeatedKFold, cross_validate
+
+x, folds = np.random.rand(50, 8), RepeatedKFold(n_splits=5, n_repeats=int(sys.argv[1]) // 5)
+scores = ["neg_mean_absolute_error", "neg_root_mean_squared_error"]
+cross_validate(DummyRegressor(), x, x[:, 0], cv=folds, scoring=scores, n_jobs=2)
+"""
+_POOL = """
+import pathlib, sys
+from errorbar.jobs.engines import choose_engine
+from errorbar.jobs.engines.base import Resources
+from errorbar.jobs.store import Folder
+
+class Empty:
+    needs, is_late = "data", False
+    def __call__(self, data, store): pass
+
+tasks = (Empty() for _ in range(int(sys.argv[1])))
+list(choose_engine("local", 2, Resources(), {})(tasks, {"data": None}, Folder(pathlib.Path())))
+"""
+_LOKY = """
+import sys, loky
+
+with loky.ProcessPoolExecutor(2) as pool:
+    list(pool.map(lambda _: None, range(int(sys.argv[1]))))
 """
 
 
@@ -45,8 +74,8 @@ def itself(repeat: int) -> dict[str, float]:
     return {"called different": len(found.tied) == 1, "by the plain t test": bool(plain)}
 
 
-def timed(study: str, workers: int) -> float:
-    """Return the seconds that the whole command takes, from an empty folder."""
+def timed(study: str, workers: int) -> dict[str, float]:
+    """Time the whole command, from an empty folder."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "trivial.py").write_text(_TRIVIAL)
@@ -56,26 +85,33 @@ def timed(study: str, workers: int) -> float:
         return _command("run", folder / "study.yaml", "--workers", workers)
 
 
-def _command(*words: object) -> float:
-    start, command = time.perf_counter(), [sys.executable, "-m", "errorbar", *map(str, words)]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
+def _command(*words: object) -> dict[str, float]:
+    return _python("-m", "errorbar", *words)
+
+
+def _python(*words: object) -> dict[str, float]:
+    """Return the seconds that it took, and the CPU time of all its processes."""
+    start, before = time.perf_counter(), sum(os.times()[2:4])
+    subprocess.run([sys.executable, *map(str, words)], check=True, stdout=subprocess.DEVNULL)
+    return {"seconds": time.perf_counter() - start, "cpu": sum(os.times()[2:4]) - before}
 
 
 def small_jobs(workers: int) -> dict[str, float]:
     study = "data: {concrete: {path: all.csv, target: strength}}\nmethods: [single]\nseeds: 8"
-    return {"seconds": timed(study, workers)}
+    return timed(study, workers)
 
 
-def trivial_jobs(jobs: int, workers: int) -> dict[str, float]:
+def trivial_jobs(runner: str, jobs: int) -> dict[str, float]:
+    if script := {"scikit-learn": _SKLEARN, "pool": _POOL, "loky": _LOKY}.get(runner):
+        return _python("-c", script, jobs)
     study = "data: {few: {path: few.csv, target: strength}}\nmethods: ['trivial:constant']\n"
-    return {"seconds": timed(f"{study}seeds: {jobs // 5}", workers)}
+    return timed(f"{study}seeds: {jobs // 5}", workers=2)
 
 
 def default(workers: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         words = ["--target", "strength", "--report", Path(folder) / "r.html", "--workers", workers]
-        return {"seconds": _command("compare", data_file("uci/concrete.csv"), *words)}
+        return _command("compare", data_file("uci/concrete.csv"), *words)
 
 
 def main() -> None:
@@ -89,11 +125,11 @@ def main() -> None:
             journal.run(itself, repeat=repeat)
         return show(journal.frame().drop(columns="repeat").mean().to_frame("share"))
     if given.what == "overhead":
-        for jobs in (10, 1000, 10_000):
-            journal.run(trivial_jobs, jobs=jobs, workers=2)
-        table = journal.frame()
-        each = 1000 * table["seconds"].diff() / table["jobs"].diff()
-        return show(table.assign(**{"ms for each further job": each}))
+        for runner in ("study", "scikit-learn", "pool", "loky"):
+            for jobs in (10, 5010):
+                journal.run(trivial_jobs, runner=runner, jobs=jobs)
+        cpu = journal.frame().pivot(index="runner", columns="jobs", values="cpu")
+        return show(cpu.assign(**{"CPU ms for each further job": (cpu[5010] - cpu[10]) / 5}))
     for workers in (1, 2):
         journal.run(small_jobs if given.what == "workers" else default, workers=workers)
     table = journal.frame()
