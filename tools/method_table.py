@@ -7,7 +7,12 @@ import json
 from errorbar.cli import main
 from errorbar.data.tasks import PIXEL_TASKS, ROW_TASKS, TASKS
 
-_TASK_SETS = {TASKS: "all", ROW_TASKS: "all but pixels", tuple(PIXEL_TASKS): "pixels"}
+_TASK_SETS = {
+    TASKS: "all",
+    ROW_TASKS: "all but pixels and tokens",
+    (*ROW_TASKS, *PIXEL_TASKS): "all but tokens",
+    tuple(PIXEL_TASKS): "pixels",
+}
 
 
 def table() -> str:

@@ -327,7 +327,7 @@ def test_a_monitor_of_a_network_matches_columns_by_name(tmp_path):
 
 def test_a_network_that_was_wrapped_on_a_table_takes_its_columns_by_name(tmp_path):
     net, table = trained("table"), frame(X[0], Y[0]).assign(c=1.0)
-    model = eb.wrap(net, table, "label", method="single", calibrate=False)
+    model = eb.wrap(net, table, "label", method="single", calibrate=False, check=False)
     model.save(tmp_path / "model")
     truth = net(torch.tensor(X[1]).float()).softmax(1).detach()
     for x in X[1], frame(X[1], Y[1]).iloc[:, ::-1]:

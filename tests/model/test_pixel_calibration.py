@@ -98,7 +98,9 @@ def test_a_masked_class_stays_impossible_and_harms_nothing(method, mask, tmp_pat
 
 
 def test_a_pixel_with_no_possible_class_is_refused():
-    model = wrap(linear([-1e20, -1e20], [0.0, 0.0]), labelled, method="single", calibrate=False)
+    model = wrap(
+        linear([-1e20, -1e20], [0.0, 0.0]), labelled, method="single", calibrate=False, check=False
+    )
     with pytest.raises(eb.InputError, match="NaN or infinity"):
         model.predict(np.full((1, 1, SIDE, SIDE), 1e19, np.float32))
 

@@ -110,7 +110,7 @@ def outputs_of(nets, x):
 
 def wrap(nets, y, **settings):
     x = np.random.default_rng(0).normal(size=(10, 2, 16, 16)).astype(np.float32)
-    return eb.wrap(nets, x, y(x), held_out=(x + 1, y(x)), calibrate=False, **settings)
+    return eb.wrap(nets, x, y(x), held_out=(x + 1, y(x)), calibrate=False, check=False, **settings)
 
 
 LARGE = np.random.default_rng(1).normal(size=(2, 2, 37, 50)).astype(np.float32)

@@ -49,7 +49,7 @@ def test_the_noise_comes_from_held_out_rows_if_there_are_any():
 def test_class_i_is_output_i(outputs, y, classes):
     net, x = built(lambda: nn.Linear(2, outputs)), X[:30] / 50
     settings = {"method": "single", "task": "classification", "calibrate": False}
-    p = eb.wrap(net, x, np.resize(y, 30), **settings).predict(x)
+    p = eb.wrap(net, x, np.resize(y, 30), check=False, **settings).predict(x)
     logits = net(tensor(x)).detach()
     assert list(p.classes) == list(classes)
     assert_allclose(
@@ -82,7 +82,7 @@ def activated(activation):
         ([activated(nn.ReLU()), activated(nn.Tanh())], {}, "compute in different ways"),
         (nn.Linear(2, 2), {}, "needs 1 output.* head='normal'"),
         (nn.Linear(2, 1), {"x": pd.DataFrame(X).where(X > 40)}, "is missing on"),
-        (nn.Linear(2, 4), {"y": np.resize(["a", "b"], 400)}, "number of its output"),
+        (nn.Linear(2, 4), {"y": np.resize(["a", "b"], 400)}, "in their order, as classes="),
         (nn.Linear(2, 1), {"held_out": (X[:, :1], Y)}, "Make them alike"),
         (lambda: nn.Linear(2, 1), {}, "must be a trained torch.nn.Module"),
     ],
@@ -126,7 +126,7 @@ def test_a_network_that_memorised_its_rows_still_covers_new_ones():
 def test_a_network_too_large_to_train_again_needs_rows_that_are_new_to_it():
     net = nn.Sequential(nn.Linear(2, 300_000), nn.ReLU(), nn.Linear(300_000, 1))
     with pytest.raises(eb.InputError, match=r"1,200,001 weights may have memorised.*held_out="):
-        eb.wrap(net, X[:20], Y[:20])
+        eb.wrap(net, X[:20], Y[:20], check=False)
 
 
 def test_training_rows_are_refused_as_held_out():
@@ -179,7 +179,7 @@ def test_threads_get_the_same_prediction():
         lambda: nn.Sequential(nn.Linear(2, 8), nn.Dropout(), nn.LayerNorm(8), nn.Linear(8, 2))
     )
     method = eb.methods.Laplace(modules="all", prior_std=0.01)
-    model = eb.wrap(net, X / 50, X[:, 0] > 50, method=method)
+    model = eb.wrap(net, X / 50, X[:, 0] > 50, method=method, check=False)
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda _: model.predict(X[:9] / 50).probs, range(24)))
     assert_array_equal(found, [model.predict(X[:9] / 50).probs] * 24)
@@ -223,5 +223,5 @@ def test_names_that_are_numbers_take_the_order_of_the_network(order):
 
 def test_labels_that_the_network_has_in_another_order_are_refused():
     assert_array_equal(*wrapped_on_names(["high", "low", "medium"], [0, 1, 2]))
-    with pytest.raises(eb.InputError, match="100% if they are 'low', 'medium', 'high'"):
+    with pytest.raises(eb.InputError, match=r"100.0% if.*'low', 'medium', 'high'"):
         wrapped_on_names(["high", "low", "medium"], [1, 2, 0])

@@ -108,7 +108,7 @@ def fit(net, head="binary", **training):
 @pytest.mark.parametrize(
     ("finish", "words"),
     [
-        (lambda out: out.sigmoid().squeeze(), "ends in a sigmoid"),
+        (lambda out: out.tanh().squeeze(), "ends in a tanh"),
         (nn.Softmax(-1), "ends in a softmax"),
         (lambda out: nn.functional.dropout(out.expand(-1, 50)).mean(1), "other outputs each time"),
     ],

@@ -1,7 +1,7 @@
 """Gather the user's inputs, targets, groups and times, in whatever form they came."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, final
 
@@ -11,7 +11,7 @@ import pandas as pd
 from errorbar._arrays import Array, refuse, require_same_order, to_numpy
 from errorbar._errors import InputError, count, listing, on_command_line, option
 from errorbar.data.inputs import matrix_of
-from errorbar.data.source import Needs, Source
+from errorbar.data.source import Form, Needs, Source
 from errorbar.data.sources.arrays import ArraySource
 from errorbar.data.sources.datasets import TorchSource
 from errorbar.data.sources.opening import collected, open_source
@@ -29,6 +29,8 @@ from errorbar.data.tables import (
 if TYPE_CHECKING:
     from errorbar.data.images.maps import MapReading
     from errorbar.data.images.survey import Survey
+    from errorbar.data.stream import Stream
+    from errorbar.data.tree_inputs import TreeInputs
 
 FEWEST_ROWS = 3
 FEWEST_TO_SPLIT = 10  # For a method that holds out one part of its rows.
@@ -53,6 +55,9 @@ class Examples:
         group_column: The column that gave `group`.
         ids: The columns that were left out as IDs, which may tell which rows are related.
         label_names: As `Source.label_names`.
+        encoder: That of packed rows, which `x` then holds.
+        known: For token labels, a mask `(text, token)` of the places of `y`.
+        stream: If these are a sample of a longer stream, what is known of that.
     """
 
     x: "Array | pd.DataFrame | Survey"
@@ -71,23 +76,38 @@ class Examples:
     group_column: str | None = None
     ids: dict[str, Array] = field(default_factory=dict)
     label_names: tuple[str, ...] = ()
+    encoder: "TreeInputs | None" = None
+    known: Array | None = None
+    stream: "Stream | None" = None
 
 
-def open_examples(x: Any, y: Any, columns: Columns, *keys: Any) -> Source:
-    """Open data to learn from. What can be read only once is read now.
+def open_examples(
+    x: Any,
+    y: Any,
+    columns: Columns,
+    *keys: Any,
+    form: Callable[[], Form] | None = None,
+    collect: bool = True,
+) -> Source:
+    """Open data to learn from. What cannot be read by example is read now, if it is to `collect`.
 
     Args:
         keys: The group and the time. Their names help to find a file's header.
+        form: As `Needs.form`.
     """
-    needs = Needs(columns=columns, expect=[key for key in keys if isinstance(key, str)])
+    needs = Needs(columns=columns, expect=[k for k in keys if isinstance(k, str)], form=form)
     source = open_source(x, y, needs)
-    return source if isinstance(source, TorchSource) and source.order else collected(source)
+    return collected(source) if collect and is_stream(source) else source
+
+
+def is_stream(source: Source) -> bool:
+    return source.streams and not (isinstance(source, TorchSource) and source.order)
 
 
 def open_held_out(held_out: Any, training: Source) -> Source | None:
     if held_out is None:
         return None
-    more = open_examples(held_out, None, training.needs.columns)
+    more = open_examples(held_out, None, training.needs.columns, form=training.needs.form)
     ours, theirs = training.label_names, more.label_names
     if {*ours} & {*theirs} and theirs != ours[: len(theirs)]:
         raise InputError(
@@ -97,15 +117,21 @@ def open_held_out(held_out: Any, training: Source) -> Source | None:
     return more
 
 
-def gather(source: Source, *, task: str | None, group: Any, time: Any) -> Examples:
-    """Read rows, and their targets, groups and times."""
-    whole = collected(source)
-    if whole.y is None:
+def require_targets(source: Source) -> Source:
+    if source.y is None:
         raise InputError(
             "Name the column to predict, with --target."
             if on_command_line()
             else "fit needs targets: pass y, as an array or the name of a column of x."
         )
+    return source
+
+
+def gather(
+    source: Source, whole: Source | None = None, *, task: str | None, group: Any, time: Any
+) -> Examples:
+    """Read rows, and their targets, groups and times. `whole` has them, if they were collected."""
+    whole = require_targets(whole or collected(source))
     if isinstance(whole, TableSource):
         return _from_table(whole, task, group, time)
     if whole.needs.columns != Columns() or any(isinstance(v, str) for v in (whole.y, group, time)):

@@ -1,15 +1,18 @@
 """Examples as the user keeps them. `open_source` makes one of whatever an entry point is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, final
+from typing import Any, ClassVar, Literal, NamedTuple, final
 
 from errorbar._arrays import Array
 from errorbar.data.tables import Columns
 
 Pairs = Iterator[tuple[Any, Any]]
 """Batches of inputs as the user gave them, each with its targets or None."""
+
+Form = Literal["tensor", "several", "dictionary"]
+"""What a network's `forward` takes: one tensor, several arguments, or one dictionary."""
 
 
 @final
@@ -26,7 +29,9 @@ class Needs:
         expect, levels: The columns and categories of training, which help to find a file's header
             and its totals.
         column: That of a table's file names or texts, if the user names it.
-        keywords: The names of a PyTorch network's arguments.
+        keywords: The names of a PyTorch network's arguments, or of a fitted model's inputs.
+        form: Finds the `Form` of a model's network, if that can take more than one fixed shape.
+        parts: How many inputs a fitted model takes by position.
         inputs: A Keras model's symbolic inputs, by name.
         features: An archive's "features" and "logits" come before its images.
         ordered: Results are matched with the examples, so their order matters.
@@ -40,6 +45,8 @@ class Needs:
     levels: Collection[str] = ()
     column: str | None = None
     keywords: Collection[str] = ()
+    form: Callable[[], Form] | None = None
+    parts: int = 0
     inputs: Mapping[str, Any] = field(default_factory=dict)
     features: bool = False
     ordered: bool = False

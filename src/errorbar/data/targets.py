@@ -224,9 +224,9 @@ class NumberTargets(Settings):
 
 @final
 class ClassTarget(Settings):
-    """One target whose values are classes."""
+    """One target whose values are classes, for each example or each of its tokens."""
 
-    task: Literal["classification"] = "classification"
+    task: Literal["classification", "tokens"] = "classification"
     classes: tuple[StrictBool | StrictInt | StrictFloat | StrictStr, ...]
 
     @property
@@ -240,6 +240,8 @@ class ClassTarget(Settings):
     def encode(self, y: NDArray[Any]) -> NDArray[Any]:
         codes, found = pd.factorize(y.ravel())
         number = {label: index for index, label in enumerate(self.classes)}
+        if unknown := [label for label in found.tolist() if label not in number]:
+            raise InputError(f"y has {listing(unknown)}, but the classes are {listing(number)}.")
         return np.array([number[label] for label in found.tolist()], dtype=np.int64)[codes]
 
     def decode(self, draws: Draws) -> Prediction:

@@ -10,14 +10,14 @@ from errorbar._errors import InputError, option, suggest
 
 ROW_TASKS = ("regression", "classification", "multilabel")
 PIXEL_TASKS = {"segmentation": "classification", "pixel_regression": "regression"}
-TASKS = (*ROW_TASKS, *PIXEL_TASKS)
+TASKS = (*ROW_TASKS, *PIXEL_TASKS, "tokens")
 # So few distinct whole numbers could be amounts or classes.
 FEW_VALUES = 20
 
 
 def task_of_rows(task: str) -> str:
-    """Return the task of one pixel, which is that of a row."""
-    return PIXEL_TASKS.get(task, task)
+    """Return the task of one pixel or token, which is that of a row."""
+    return "classification" if task == "tokens" else PIXEL_TASKS.get(task, task)
 
 
 def choose_task(y: NDArray[Any], names: Sequence[str], task: str | None) -> str:
@@ -25,6 +25,10 @@ def choose_task(y: NDArray[Any], names: Sequence[str], task: str | None) -> str:
     if task is not None:
         if task not in TASKS:
             raise InputError(f"There is no task {task!r}. {suggest(task, TASKS)}")
+        if task == "tokens":
+            raise InputError(
+                "Token labels need a network of texts, as net=, and a list of labels for each text."
+            )
         if task in PIXEL_TASKS:
             raise InputError(
                 f"{task} needs a target for each pixel of each image, but the targets have shape "

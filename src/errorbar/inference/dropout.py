@@ -24,6 +24,7 @@ _MASKING: dict[Any, Callable[[int], int]] = {
     functional.alpha_dropout: lambda axes: axes,
     functional.feature_alpha_dropout: lambda axes: 2,
 }
+_PRIME = 2**31 - 69  # Cubing shuffles the numbers below it.
 _SELU_FLOOR = -1.7580993408473766
 # These draw their masks inside one kernel, so each example gets its own.
 _FUSED = ("dropout", "attention", "lstm", "gru", "rnn")
@@ -46,6 +47,31 @@ class _Mask(NamedTuple):
     axis: int
     gain: Tensor
     offset: Tensor | None
+
+
+@final
+class _MaskOfAnySize(NamedTuple):
+    """Whether a place is kept depends on its index alone, so not on a batch's padding."""
+
+    axis: int
+    site: _Site
+    seed: int
+
+    def of(self, draws: range, x: Tensor) -> _Mask:
+        """`x` is one example."""
+        shape = [*x.shape[: self.axis], draws.stop, *x.shape[self.axis :]]
+        free, codes = _MASKING[self.site.function](len(shape)), torch.tensor(0, device=x.device)
+        for axis, size in enumerate(shape):
+            generator = torch.Generator().manual_seed(substream(self.seed, axis))
+            own = torch.randint(_PRIME, (size if axis < free else 1,), generator=generator)
+            own = own[draws.start :] if axis == self.axis and axis < free else own
+            codes = (codes[..., None] + own.to(x.device)) % _PRIME
+            codes = codes * codes % _PRIME * codes % _PRIME
+        kept = (codes >= self.site.rate * _PRIME).float().movedim(self.axis, 0)
+        return _Mask(self.axis, *_gain_and_offset(self.site, kept.expand(len(draws), *x.shape)))
+
+
+_Masks = list[_Mask | _MaskOfAnySize | None]
 
 
 @final
@@ -83,7 +109,7 @@ class Masked:
 
     def __init__(self, stack: Stack, number: int, seed: int) -> None:
         self._stack, self._number, self._seed = stack, number, seed
-        self._masks: dict[Network, list[_Mask | None]] = {}
+        self._masks: dict[Network, _Masks] = {}
 
     @torch.no_grad()
     def outputs(self, x: Tensor) -> Tensor:
@@ -102,7 +128,7 @@ class Masked:
             yield _run(rest, x, _draw_masks(rest.network, 1, seed), 1, seed)
 
 
-def _run(stack: Stack, x: Tensor, masks: list[_Mask | None], number: int, seed: int) -> Tensor:
+def _run(stack: Stack, x: Tensor, masks: _Masks, number: int, seed: int) -> Tensor:
     network, weights, parts = stack.network, stack.member(0), []
     with seeded(seed, network.example.device):
         for (part,) in stack.batches(x):
@@ -117,14 +143,17 @@ def _run(stack: Stack, x: Tensor, masks: list[_Mask | None], number: int, seed: 
     return torch.cat(parts, dim=1)
 
 
-def _draw_masks(network: Network, number: int, seed: int) -> list[_Mask | None]:
+def _draw_masks(network: Network, number: int, seed: int) -> _Masks:
     if "masked" not in network.memo:
         found = ([s for s in _sites(network, n) if s.function in _MASKING] for n in (2, 3))
         network.memo["masked"] = list(zip(*found, strict=False))
-    masks: list[_Mask | None] = []
+    masks: _Masks = []
     for index, (site, other) in enumerate(network.memo["masked"]):
         if (axis := batch_axis(site.shape, other.shape)) is None:
             masks.append(None)
+            continue
+        if network.packing is not None:
+            masks.append(_MaskOfAnySize(axis, site, substream(seed, index)))
             continue
         shape = (*site.shape[:axis], number, *site.shape[axis + 1 :])
         with seeded(seed + index, torch.device("cpu")):
@@ -150,12 +179,15 @@ def _gain_and_offset(site: _Site, kept: Tensor) -> tuple[Tensor, Tensor | None]:
 
 
 @contextmanager
-def _applying(masks: list[_Mask | None], draws: range, examples: int) -> Iterator[None]:
-    waiting, at = iter(masks), (slice(draws.start, draws.stop), None)
+def _applying(masks: _Masks, draws: range, examples: int) -> Iterator[None]:
+    waiting = iter(masks)
 
     def handle(function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
         mask = next(waiting, None) if _masks(function, keywords) else None
         x = None if mask is None else arguments[0].movedim(mask.axis, 0)
+        at = slice(draws.start, draws.stop), None
+        if isinstance(mask, _MaskOfAnySize):
+            mask, at = mask.of(draws, arguments[0].select(mask.axis, 0)), (slice(None), None)
         if mask is None or x is None or x.shape != (len(draws) * examples, *mask.gain.shape[1:]):
             return function(*arguments, **keywords)
         x = x.unflatten(0, (len(draws), examples)) * mask.gain[at]

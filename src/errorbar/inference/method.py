@@ -63,6 +63,7 @@ class Method(Named):
         heads: The heads that it can use, if not all. The first that suits a task is the default.
         needs_likelihood: Whether it applies Bayes' rule to the head's loss.
         wraps: Whether it can start from a trained network.
+        streams: Whether it then needs no more than a sample of a long stream in memory.
         uses_network: False if it works on the encoded inputs themselves.
         replaces_last_layer: Whether the width of the network's last layer is then no matter.
         sets_noise: Whether it sees to the noise of the point head. If not, that is estimated on
@@ -81,6 +82,7 @@ class Method(Named):
     heads: ClassVar[tuple[str, ...]] = ()
     needs_likelihood: ClassVar[bool] = False
     wraps: ClassVar[bool] = False
+    streams: ClassVar[bool] = False
     uses_network: ClassVar[bool] = True
     replaces_last_layer: ClassVar[bool] = False
     sets_noise: ClassVar[bool] = False

@@ -1,12 +1,11 @@
 """Treat each pixel's last features as a row, on which the last layer is a linear model."""
 
-import copy
 from collections.abc import Iterator
 from dataclasses import replace
 
 from torch import Tensor, nn
 
-from errorbar.nets.network import Network, join_names, tensors_of
+from errorbar.nets.network import Network, join_names, with_same_weights
 from errorbar.nets.stack import Stack
 from errorbar.nets.surgery.last_layer import last_layer, without_last_layer
 from errorbar.training.members import Members
@@ -44,8 +43,8 @@ def split_last(members: Members, method: str) -> tuple[Members, Members, dict[st
     network, weights = members.stack.network, members.stack.weights
     if "body" not in network.memo:
         net, x = network.template, network.example
-        own = copy.deepcopy(net, {id(tensor): tensor for tensor in tensors_of(net).values()})
-        network.memo["body"] = Network(without_last_layer(own, x, method), x), last_layer(net, x)
+        own = without_last_layer(with_same_weights(net), x, method)
+        network.memo["body"] = Network(own, x, packing=network.packing), last_layer(net, x)
     body, last = network.memo["body"]
     names = {slot: join_names(last.name, slot) for slot, _ in last.module.named_parameters()}
     linear = {slot: weights[name] for slot, name in names.items()}

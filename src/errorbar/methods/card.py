@@ -121,6 +121,7 @@ def _context(base: Members, x: Data) -> tuple[Tensor, Tensor]:
     if (
         isinstance(x, Tensor)
         and x.ndim == 2
+        and base.stack.network.packing is None
         and x.is_floating_point()
         and x.shape[1] <= features.shape[1]
     ):

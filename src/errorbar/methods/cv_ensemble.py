@@ -36,7 +36,7 @@ class CVEnsemble(Method):
         repeats: How many times the rows are split into folds. Each row is held out by this many
             members, and it takes two to disagree.
         rotate: If False, there are only `repeats` members, and all hold out the same fold, which
-            calibrates them. That is the default for images, whose networks are slow to train.
+            calibrates them. That is the default for images and tokens, which are slow to learn.
         folds: The parts into which the rows are split.
     """
 
@@ -55,7 +55,8 @@ class CVEnsemble(Method):
     def fit(self, problem: Problem, train: Train) -> Fitted:
         rng = np.random.default_rng(problem.seed)
         folds = min(self.folds, len(problem.units))
-        if rotate := problem.x.ndim < 4 if self.rotate is None else self.rotate:
+        slow = problem.x.ndim > 3 or problem.dense
+        if rotate := not slow if self.rotate is None else self.rotate:
             splits = problem.units.splits(folds * self.repeats, folds, rng)
             rows = rng.permutation(np.concatenate([split.held_out for split in splits[:folds]]))
         else:
@@ -96,7 +97,7 @@ def held_out_draws(
         pixels, known = some_known(maps, -(-_MOST_CALIBRATION_ROWS * len(tiles) // len(x)))
         outs.append(at_rows(members.outputs(tiles), pixels))
         targets.append(known)
-        owners.append(done + pixels.cpu().numpy() // tiles[0, 0].numel())
+        owners.append(done + pixels.cpu().numpy() // maps.shape[1:3].numel())
         done += len(tiles)
     tile = np.concatenate(owners)
     draws = members.law(torch.cat(outs, dim=1)).of_members(who[:, tile])

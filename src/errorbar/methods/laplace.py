@@ -1,8 +1,7 @@
 """The Laplace approximation."""
 
 import math
-from collections.abc import Iterable
-from itertools import starmap
+from collections.abc import Iterable, Iterator
 from typing import Literal, final
 
 import torch
@@ -56,7 +55,7 @@ class Laplace(Method):
     cost = "1 training and 1 pass over the data; 1 pass for the last layer"
     captures = "aleatoric; epistemic around one optimum"
     needs_likelihood = True
-    wraps = True
+    wraps = streams = True
     sets_noise = True
 
     modules: Modules = ("last",)
@@ -142,10 +141,9 @@ class Laplace(Method):
 def _of_rows(
     members: Members, names: list[str], form: Form, problem: Problem
 ) -> tuple[Curvature, Evidence]:
-    x, y = problem.all_training_data()
-    rest, x = members.after_start(x, names)
-    curvature, loss = _measure(rest, names, form, [(x, y)])
-    return curvature, Evidence(members, curvature, loss, y.numel())
+    data = [problem.all_training_data()] if problem.again is None else problem.again()
+    parts = ((*members.after_start(x, names), y) for x, y in data)
+    return _scaled(members, problem, *_measure(parts, names, form))
 
 
 def _of_pixels(
@@ -153,22 +151,35 @@ def _of_pixels(
 ) -> tuple[Curvature, Evidence]:
     body, last, whole_name = split_last(members, "laplace")
     own = [name for name in whole_name if whole_name[name] in names]
-    curvature, loss = _measure(last, own, form, training_features(body, problem))
-    curvature = curvature.renamed(whole_name).affine(thinning(problem), 0)
-    values = problem.observations * math.prod(problem.y.shape[3:])
-    return curvature, Evidence(members, curvature, thinning(problem) * loss, values)
+    parts = ((last, x, y) for x, y in training_features(body, problem))
+    curvature, loss, rows = _measure(parts, own, form)
+    return _scaled(members, problem, curvature.renamed(whole_name), loss, rows)
+
+
+def _scaled(
+    members: Members, problem: Problem, curvature: Curvature, loss: float, rows: int
+) -> tuple[Curvature, Evidence]:
+    """Let the rows that were measured stand for all, if they are a sample."""
+    every = problem.observations * max(problem.streamed / problem.rows, 1)
+    targets = math.prod(problem.y.shape[3 if problem.dense else 1 :])
+    curvature = curvature.affine(every / rows, 0)
+    return curvature, Evidence(members, curvature, loss * every / rows, round(every * targets))
 
 
 def _measure(
-    members: Members, names: list[str], form: Form, data: Iterable[tuple[Data, Data]]
-) -> tuple[Curvature, float]:
-    """Make the one pass over the data, and return minus their log likelihood too."""
-    linear, losses = Linearisation(members, names), []
+    parts: Iterable[tuple[Members, Data, Data]], names: list[str], form: Form
+) -> tuple[Curvature, float, int]:
+    """Make the one pass over the data. Also return minus their log likelihood, and their number."""
+    loss: Tensor | float = 0.0
+    rows = 0
 
-    def term(x: Tensor, y: Tensor) -> tuple[dict[str, Jacobian], Tensor]:
-        out, jacobians = linear(x)
-        losses.append(precise(members.nll(out[None], y[None])).sum())
-        return jacobians, members.head.information(out[None], dict(members.constants), y[None])[0]
+    def terms() -> Iterator[tuple[dict[str, Jacobian], Tensor]]:
+        nonlocal loss, rows
+        for members, inputs, targets in parts:
+            linear, constants = Linearisation(members, names), dict(members.constants)
+            for x, y in linear.batches(inputs, targets, whole=form == "full"):
+                (out, jacobians), y = linear(x), y[None]
+                loss, rows = loss + precise(members.nll(out[None], y)).sum(), rows + len(x)
+                yield jacobians, members.head.information(out[None], constants, y)[0]
 
-    batches = (batch for part in data for batch in linear.batches(*part, whole=form == "full"))
-    return Curvature.of(starmap(term, batches), form), float(sum(losses))
+    return Curvature.of(terms(), form), float(loss), rows

@@ -58,7 +58,7 @@ class MCDropout(Method):
             )
             places = [call.name for call in trained]
         # Masks of whole channels make a draw the same network in every tile.
-        kind = nn.Dropout2d if gives_pixels(net, x) else nn.Dropout
+        kind = nn.Dropout2d if x.ndim > 2 and gives_pixels(net, x) else nn.Dropout
         for name in dict.fromkeys(places):
             net = _insert(net, name, kind(self.rate))
         return net

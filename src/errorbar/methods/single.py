@@ -21,7 +21,7 @@ class Single(Method):
     family = "Ensembles"
     cost = "1 training; 1 pass"
     captures = "aleatoric only"
-    wraps = True
+    wraps = streams = True
     sets_noise = True
 
     folds: int = Field(default=10, ge=2)

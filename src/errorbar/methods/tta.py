@@ -10,6 +10,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from errorbar._errors import InputError, listing
+from errorbar.data.tasks import PIXEL_TASKS, ROW_TASKS
 from errorbar.heads.base import normal_points
 from errorbar.inference.method import Composite, Fitted, Posterior
 from errorbar.inference.posterior import Networks, Outputs, Stream, each
@@ -55,12 +56,15 @@ class TTA(Composite):
     family = "After training"
     cost = "1 training; a pass for each copy"
     captures = "aleatoric; sensitivity to the transforms"
+    tasks = (*ROW_TASKS, *PIXEL_TASKS)
     wraps = True
 
     transforms: tuple[Transform, ...] | None = Field(default=None, min_length=1)
     noise: PositiveFloat | None = None
 
     def fit(self, problem: Problem, train: Train) -> Fitted:
+        if problem.blueprint.factory.packed is not None:
+            raise InputError("tta alters one plain input, not several, nor texts. Try laplace.")
         seen = problem.training_data(most=2048)[0]
         for transform in self.transforms or ["noise"]:
             _check(transform, seen)

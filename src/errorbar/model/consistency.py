@@ -42,6 +42,10 @@ def require_consistent(record: Record, content: dict[str, Any], arrays: dict[str
         agreeing["bands"] = {len(inputs.mean), len(inputs.std)} <= {1, inputs.shape[0]}
     else:
         agreeing["inputs"] = arrays["probe.x"].shape[1:] == inputs.shape and not record.dense
+    tagging = record.packed is not None and record.packed.tagging
+    agreeing["tokens"] = tagging == record.tokens
+    if record.packed is not None and agreeing["inputs"]:
+        agreeing["inputs"] = record.packed.packing.is_usual(arrays["probe.x"])
     if isinstance(inputs, ColumnInputs) and inputs.layout is not None:
         read = [(column.name, column.kind == "category") for column in inputs.layout.used]
         agreeing["columns"] = read == [(f.name, f.kind == "category") for f in inputs.features]

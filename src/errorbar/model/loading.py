@@ -70,13 +70,14 @@ def _assemble(
     with allowance:
         source = _saved_net(record) if described or source is None else source
     factory = Factory(source, inputs.shape[0], head.outputs(targets.size), inputs.continuous)
+    factory = replace(factory, output=record.output, packed=record.packed)
     blueprint = Blueprint(
         factory,
         head,
         targets.size,
         targets.floor,
         probe.to(device),
-        dense=record.dense,
+        dense=(dense := record.dense or record.tokens),
         edges=getattr(targets, "edges", None),
         frozen=record.frozen,
         needs_raw=False,  # The stored outputs are a stricter check.
@@ -111,7 +112,7 @@ def _assemble(
     learnt = {k.removeprefix("learnt."): v for k, v in arrays.items() if k.startswith("learnt.")}
     found = Predictor(record, members, arrays.get("importance"), fingerprints, learnt, calibrators)
     with Allowance(arrays, weights_only=True):  # The method's own tensors must fit too.
-        first = next(each(found.posterior, probe)) if record.dense else found.posterior(probe)
+        first = next(each(found.posterior, probe)) if dense else found.posterior(probe)
     require_usable(found, first)
     return found
 

@@ -271,7 +271,8 @@ def calibrated(
     """Add a calibrator that learns from the model's own prediction `p`, or a stream of them."""
     predictor = model._predictor
     kind = "labels" if predictor.record.targets.floor == () else "numbers"
-    chosen = resolve_method(method, "pixel " * predictor.record.dense + kind)
+    sites = "pixel " * predictor.record.dense + "token " * predictor.record.tokens
+    chosen = resolve_method(method, sites + kind)
     if chosen.needs:
         raise InputError(f"A model cannot keep {chosen.name}. Use eb.calibrate on its predictions.")
     calibrator = calibrate(p, y, method=chosen, groups=groups)

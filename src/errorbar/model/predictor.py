@@ -1,7 +1,7 @@
 """Everything that prediction needs. `Model` is its public face."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, final
 
@@ -68,7 +68,7 @@ class Predictor:
             levels=[*levels, *map(str, record.classes)],
             ordered=True,
         )
-        return open_source(x, y, needs)
+        return open_source(x, y, replace(needs, **record.packed.needs) if record.packed else needs)
 
 
 def _merged(kept: Columns, columns: Columns | None) -> Columns:

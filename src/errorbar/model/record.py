@@ -11,10 +11,12 @@ from errorbar.data.images.maps import PixelTargets
 from errorbar.data.inputs import ColumnInputs, RawInputs
 from errorbar.data.tables import Column, Columns
 from errorbar.data.targets import ClassTarget, LabelTargets, NumberTargets
+from errorbar.data.tree_inputs import TreeInputs
 from errorbar.metrics import Scores
 from errorbar.model.predicting.shifts import Correlations, Shift
+from errorbar.nets.outputs import Output
 
-AnyInputs = ColumnInputs | RawInputs | ImageInputs
+AnyInputs = ColumnInputs | RawInputs | ImageInputs | TreeInputs
 AnyTargets = NumberTargets | ClassTarget | LabelTargets | PixelTargets
 
 
@@ -25,12 +27,13 @@ class Record(Settings):
     Attributes:
         columns: The user's overrides that also hold for later tables.
         names: The names of the targets, if they had any.
-        label_names: What the data set of training called the classes 0, 1 and so on, if it did.
+        label_names: What the data set or the network calls each class, if those are numbers.
         grouped: Whether groups were held out whole.
         group: The column that gave them, if one did.
         group_correlations: How alike the errors of held-out rows in one group were.
         net: A built-in network's settings, or a description of an `nn.Sequential`. None if only
             the user's code can build the network.
+        output: Where the prediction is found in what the user's network returns.
         frozen: The names of its parameters that were not trained.
         rows: How many rows or images it learnt from; `unlabelled` more had no target.
         knows_its_rows: False if it was wrapped or augmented, so that it cannot recognise them all.
@@ -55,6 +58,7 @@ class Record(Settings):
     method: dict[str, Any]
     head: dict[str, Any]
     net: dict[str, Any] | None
+    output: Output = Field(default=Output(), exclude_if=lambda output: output == Output())
     frozen: tuple[str, ...] = ()
     seed: int
     rows: int
@@ -79,7 +83,17 @@ class Record(Settings):
 
     @property
     def example(self) -> str:
+        if isinstance(self.inputs, TreeInputs):
+            return "text" if self.inputs.tokenizer or self.tokens else "example"
         return "image" if isinstance(self.inputs, ImageInputs) else "row"
+
+    @property
+    def packed(self) -> TreeInputs | None:
+        return self.inputs if isinstance(self.inputs, TreeInputs) else None
+
+    @property
+    def tokens(self) -> bool:
+        return self.targets.task == "tokens"
 
     @property
     def dense(self) -> bool:
@@ -92,7 +106,7 @@ class Record(Settings):
     def headline(self) -> str:
         subject = f" of {', '.join(self.names)}" if self.names else ""
         classes = f" ({count(self.targets.size, 'class')})" * bool(self.classes)
-        task = self.targets.task.capitalize().replace("_", " ")
+        task = "Token labels" if self.tokens else self.targets.task.capitalize().replace("_", " ")
         return (
             f"{task}{subject}{classes}: {self.method['name']} with a "
             f"{self.head['name']} head, fitted on {count(self.rows, self.example)}."

@@ -1,20 +1,23 @@
 """Turn whatever was given as `net=` into fresh networks."""
 
-import copy
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, final
+from dataclasses import dataclass, field
+from typing import final
 
 import torch
 from torch import nn
 
 from errorbar._errors import InputError, suggest
 from errorbar._settings import read_call
+from errorbar.data.tree_inputs import TreeInputs
 from errorbar.nets.base import NETS, Architecture
 from errorbar.nets.mlp import MLP
+from errorbar.nets.network import copy_of
+from errorbar.nets.outputs import Output
 from errorbar.nets.pretrained.smp import SMP
+from errorbar.nets.wiring import wire
 
 Net = str | Architecture | nn.Module | Callable[..., nn.Module]
 
@@ -27,6 +30,7 @@ class Factory:
     Attributes:
         continuous: The positions of the inputs that take many values.
         afresh: Even one copy of a module starts afresh, as it is to join an ensemble.
+        output, packed: How the user's network is wired.
     """
 
     source: Architecture | nn.Module | Callable[..., nn.Module]
@@ -34,6 +38,8 @@ class Factory:
     outputs: int
     continuous: Sequence[int] = ()
     afresh: bool = False
+    output: Output = field(default_factory=Output)
+    packed: TreeInputs | None = None
 
     def make(
         self, members: int, freeze: Callable[[nn.Module], None] | None = None
@@ -67,19 +73,16 @@ class Factory:
             net = net.module
         try:
             # Also after a factory, which may hand out parts of a network that the user keeps.
-            own = copy.deepcopy(net).float()
+            own = copy_of(net).float()
         except (RuntimeError, TypeError) as error:
             raise InputError(
                 f"net cannot be copied ({error}). Training works on copies, so remove what "
-                "copy.deepcopy refuses, such as open files or tensors kept from a forward pass."
+                "copy.deepcopy refuses, such as open files."
             ) from error
         for module in own.modules():
             if isinstance(module, nn.TransformerEncoder):  # Nested tensors have no shape to trace.
                 module.use_nested_tensor = False
-        if any(cls.__module__.startswith("transformers.") for cls in type(own).__mro__):
-            # A wrapper would change the names by which the user knows its modules.
-            own.register_forward_hook(_logits)
-        return own
+        return wire(own, self.output, self.packed)
 
     def _build(self, source: Architecture) -> nn.Module:
         try:
@@ -127,10 +130,6 @@ def _parse(text: str) -> Architecture:
         f"There is no net {text!r}. {'' if name in NETS.classes else f'{near} '}Name a pretrained "
         "one as in 'timm:resnet18', 'smp:unet/resnet18' or 'hf:microsoft/resnet-50'."
     )
-
-
-def _logits(net: nn.Module, arguments: object, output: Any) -> Any:
-    return getattr(output, "logits", output)
 
 
 def _reinitialise(net: nn.Module) -> None:

@@ -1,5 +1,6 @@
 """An architecture that runs on whatever weights it is given."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -12,9 +13,11 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from errorbar._errors import InputError
+from errorbar.data.packing import Packing
 from errorbar.nets.seeding import seeded
 from errorbar.nets.surgery.tracing import Call, hooked, keeping_modes, rows_of, tensors_in, trace
 from errorbar.nets.torch_state import without_cudnn
+from errorbar.nets.wiring import packing_of
 
 Weights = Mapping[str, Tensor]
 
@@ -30,6 +33,7 @@ class Network:
         frozen: The parameters that training leaves alone. A module that has no others stays in
             evaluation mode, so that its batch statistics and dropout are frozen too.
         awake: The modules that stay in training mode during evaluation.
+        packing: That of its inputs, if they are packed rows.
         memo: What others have worked out about it.
     """
 
@@ -37,12 +41,17 @@ class Network:
     example: Tensor
     frozen: frozenset[str] = frozenset()
     awake: frozenset[str] = frozenset()
+    packing: Packing | None = None
     memo: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, net: nn.Module, example: Tensor) -> Self:
         frozen = frozenset(name for name, p in net.named_parameters() if not p.requires_grad)
-        return cls(net, example, frozen)
+        return cls(net, example, frozen, packing=packing_of(net))
+
+    def has_shapes(self, width: int) -> bool:
+        """Whether rows of this width are packed, and must be read to know their shapes."""
+        return self.packing is not None and not self.packing.is_fixed(width)
 
     def set_mode(self, training: bool) -> None:
         self.template.train(training)
@@ -87,7 +96,7 @@ class Network:
             return frozenset()
         after = {name: buffer.clone() for name, buffer in before.items()}
         x = rows_of(self.example, 3)
-        blaming = blaming_net(x, "Check its training mode.")
+        blaming = blaming_net(x, "Check its training mode.", packed=self.packing)
         with keeping_modes(self.template), seeded(0, x.device), torch.no_grad(), blaming:
             self.set_mode(True)
             self.run(tensors_of(self.template) | after, x)
@@ -135,33 +144,45 @@ def tensors_of(net: nn.Module) -> dict[str, Tensor]:
     return dict(chain(net.named_parameters(), net.named_buffers()))
 
 
+def copy_of(net: nn.Module, given: dict[int, Any] | None = None) -> nn.Module:
+    """Copy a network, but for the tensors that are `given` by their ids."""
+    # weight_norm keeps the weight that it last computed, which deepcopy refuses.
+    loose = (v for module in net.modules() for v in vars(module).values() if isinstance(v, Tensor))
+    return copy.deepcopy(net, {id(t): t.detach() for t in loose if not t.is_leaf} | (given or {}))
+
+
+def with_same_weights(net: nn.Module) -> nn.Module:
+    """Return a copy whose layers can be changed."""
+    return copy_of(net, {id(tensor): tensor for tensor in tensors_of(net).values()})
+
+
 def is_plain(net: nn.Module) -> bool:
     """Whether the layers say all that the network does: no hooks and no shared weights."""
-    hooked = any(m._forward_hooks or m._forward_pre_hooks for m in net.modules())
+    hooked = any(
+        m._forward_hooks or m._forward_pre_hooks or "forward" in vars(m) for m in net.modules()
+    )
     uses = sum(1 for _ in net.named_parameters(remove_duplicate=False))
     return not hooked and uses == sum(1 for _ in net.parameters())
 
 
 @contextmanager
-def blaming_net(x: Tensor, advice: str) -> Iterator[None]:
+def blaming_net(x: Tensor, advice: str, *, packed: object = False) -> Iterator[None]:
     """Explain a failure inside the user's network. Its traceback stays attached as the cause."""
     try:
         yield
     except (InputError, torch.OutOfMemoryError):
         raise
     except (IndexError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"net failed on a batch of shape {tuple(x.shape)} and type {x.dtype}: "
-            f"{str(error).rstrip('.')}. {advice}"
-        ) from error
+        batch = "a batch" if packed else f"a batch of shape {tuple(x.shape)} and type {x.dtype}"
+        raise InputError(f"net failed on {batch}: {str(error).rstrip('.')}. {advice}") from error
 
 
 def as_rows(output: object, examples: int) -> Tensor:
     """Give back the axes that a network's `squeeze()` took."""
     if not isinstance(output, Tensor):
         raise InputError(
-            f"net must return one tensor, but it returned a {type(output).__name__}. "
-            "Wrap it in a module whose forward picks the tensor, or joins them with torch.cat."
+            f"The last layer of net returns a {type(output).__name__}. Say which part is the "
+            "prediction, as in output=0."
         )
     if output.ndim >= 2:
         return output

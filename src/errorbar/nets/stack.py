@@ -1,7 +1,7 @@
 """Run many networks of one architecture as a single computation."""
 
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeVar, final
 
@@ -10,13 +10,15 @@ from torch import Tensor, nn
 from torch.func import vmap
 
 from errorbar._errors import InputError
-from errorbar.data.lazy import Data
+from errorbar.data.lazy import Data, subset
+from errorbar.data.packing import USED
 from errorbar.nets.network import Network, Weights, blaming_net, is_plain, tensors_of
 from errorbar.nets.periodic import PeriodicFeatures, expand
 from errorbar.nets.seeding import seeded
-from errorbar.nets.surgery.feature_cache import features_of
-from errorbar.nets.surgery.frozen_prefix import find_cut
+from errorbar.nets.surgery.feature_cache import features_of, is_recalled
+from errorbar.nets.surgery.frozen_prefix import OtherPath, find_cut
 from errorbar.nets.surgery.tracing import keeping_modes
+from errorbar.nets.wiring import alike_rows
 
 Engine = Literal["matmul", "vmap", "loop"]
 D = TypeVar("D", bound=Data)
@@ -34,6 +36,7 @@ _CACHED_NUMBERS = 2**18  # Plain products have so little overhead that one core'
 _FEWEST_ROWS, _MOST_ROWS = 8, 1024
 _MOST_NUMBERS = 2**25  # Not even the fewest rows may have more.
 _MOST_FEATURES = 2**28
+_NUMBERS_TO_SORT = 2**24
 
 
 @final
@@ -94,8 +97,9 @@ class Stack:
         # Members cannot write to one batch-norm statistic at the same time.
         clash = training and any(len(self.weights[name]) < size for name in network.statistics)
         network.set_mode(training)
-        with blaming_net(x[0], "Check that it can take every example, and batches of this size."):
-            if self.engine == "vmap" and size > 1 and not clash:
+        advice = "Check that it can take every example, and batches of this size."
+        with blaming_net(x[0], advice, packed=network.packing):
+            if self.engine == "vmap" and size > 1 and not (clash or network.has_shapes(x.shape[2])):
                 return _vectorised(network, self.weights, x)
             # A copy, in case the network writes to an input that the next member needs.
             batches = x if len(x) == size else (x[0].clone() for _ in range(size))
@@ -110,17 +114,41 @@ class Stack:
                 all see all, and the layers that they share run once.
         """
         device = self.network.example.device
+        if rows is not None and self.network.has_shapes(x.shape[1]):
+            each = enumerate(rows.cpu().numpy())
+            return torch.cat([self[m : m + 1].evaluate(subset(x, own)) for m, own in each])
         if rows is not None:
             parts = rows.split(self.rows_at_once(len(self)), dim=1)
             return torch.cat([self(x[part].to(device)) for part in parts], dim=1)
-        stack, x = self.after_start(x) if len(self) > 1 and self.engine != "matmul" else (self, x)
+        shares = (len(self) > 1 and self.engine != "matmul") or is_recalled(self.network)
+        stack, x = self.after_start(x) if shares else (self, x)
         size = stack.rows_at_once(len(stack))
         if stack.engine == "matmul" and device.type == "cpu":
             size = min(size, max(_CACHED_NUMBERS // (len(stack) * stack.network.width), 256))
         step = max(NUMBERS_AT_ONCE // (size * stack.network.width), 1)
         groups = [stack[first : first + step] for first in range(0, len(stack), step)]
-        parts = (part.to(device, copy=True)[None] for part in x.split(size))
-        return torch.cat([torch.cat([group(part) for group in groups]) for part in parts], dim=1)
+
+        def run(part: Tensor) -> Tensor:
+            part = part.to(device, copy=True)[None]
+            return torch.cat([group(part) for group in groups])
+
+        return stack._mapped(run, x, size, axis=1)
+
+    def _mapped(self, run: Callable[[Tensor], Tensor], x: Data, size: int, axis: int) -> Tensor:
+        """Join the results for pieces of `x`. Packed rows of one shape run together."""
+        if (packing := self.network.packing) is None or packing.is_fixed(x.shape[1]):
+            return torch.cat([run(part) for part in x.split(size)], axis)
+        results = []
+        for some in x.split(max(_NUMBERS_TO_SORT // x.shape[1], size)):
+            pieces = [p for rows in alike_rows(some, packing) for p in self._cut(some, rows, size)]
+            out = torch.cat([run(some[piece]) for piece in pieces], axis)
+            results.append(out.index_select(axis, torch.cat(pieces).argsort().to(out.device)))
+        return torch.cat(results, axis)
+
+    def _cut(self, x: Tensor, rows: Tensor, size: int) -> Sequence[Tensor]:
+        """Split rows of one shape into passes as large as those of `size` rows of the example."""
+        larger = float(x[rows[0], USED] / self.network.example[0, USED].to(x.device))
+        return rows.split(max(round(size / larger), min(size, _FEWEST_ROWS // 2)))
 
     def rows_at_once(self, members: int = 1) -> int:
         together = 1 if self.engine == "loop" else members
@@ -129,8 +157,17 @@ class Stack:
 
     def batches(self, *data: Data, size: int | None = None) -> Iterator[tuple[Tensor, ...]]:
         """Yield pieces of the `data`, on the network's device, that one pass can take."""
-        for parts in zip(*(d.split(size or self.rows_at_once()) for d in data), strict=True):
-            yield tuple(part.to(self.network.example.device) for part in parts)
+        network, size = self.network, size or self.rows_at_once()
+        for parts in zip(*(d.split(size) for d in data), strict=True):
+            pieces = [parts]
+            if network.packing is not None and network.has_shapes(parts[0].shape[1]):
+                # Hooks must see each layer run once, so a piece has one shape.
+                x, headers = parts[0], parts[0][:, : network.packing.header]
+                runs = headers.unique_consecutive(dim=0, return_counts=True)[1].tolist()
+                cuts = (self._cut(x, run, size) for run in torch.arange(len(x)).split(runs))
+                pieces = [tuple(part[rows] for part in parts) for cut in cuts for rows in cut]
+            for piece in pieces:
+                yield tuple(part.to(network.example.device) for part in piece)
 
     def after_start(
         self, x: D, varying: Collection[str] = (), *, training: bool = False
@@ -149,17 +186,20 @@ class Stack:
             memo[key] = None if whole else find_cut(self.network, varying, training=training)
         cut = memo[key]
         room = max(_MOST_FEATURES, x.numel() if isinstance(x, Tensor) else 0)
-        if cut is None or len(x) * cut.rest.example[0].numel() > room:
+        if cut is None or len(x) * cut.size(x) > room:
             return self, x
-        start, features = features_of(cut, self.member(0)), []
-        for (part,) in self.batches(x):
-            with blaming_net(part, "Check that it can take every example."):
-                found = start(part)
-            if found is None:
-                return self, x
-            features.append(found)
+        start, advice = features_of(cut, self.member(0)), "Check that it can take every example."
+
+        def run(part: Tensor) -> Tensor:
+            with blaming_net(part, advice, packed=self.network.packing):
+                return start(part.to(self.network.example.device))
+
+        try:
+            features = self._mapped(run, x, self.rows_at_once(), axis=0)
+        except OtherPath:
+            return self, x
         rest = Stack(cut.rest, {name: self.weights[name] for name in cut.rest.places.values()})
-        return rest, torch.cat(features)
+        return rest, features
 
     def penalty(self) -> Tensor | float:
         """Return the L1 penalty of the built-in feature layer, summed over members."""

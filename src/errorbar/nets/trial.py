@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from errorbar._errors import InputError
 from errorbar.nets.network import as_rows, blaming_net
+from errorbar.nets.outputs import Activation
+from errorbar.nets.wiring import packing_of
 
 _RESHAPING = re.compile("Squeeze|Unsqueeze|View|Reshape|Clone")
 _BOUNDED = re.compile("Sigmoid|Softmax|Softplus|Relu|Tanh")
@@ -21,7 +23,8 @@ def trial_output(net: nn.Module, x: Tensor, *, raw: bool = True) -> Tensor:
     if not any(parameter.requires_grad for parameter in net.parameters()):
         raise InputError("net has no trainable parameters. Unfreeze at least its last layer.")
     advice = "To fit it to the data, pass a function: net=lambda inputs, outputs: ..."
-    with blaming_net(x, advice), torch.enable_grad():
+    advice = "Check that it takes such batches." if (packed := packing_of(net)) else advice
+    with blaming_net(x, advice, packed=packed), torch.enable_grad():
         output = as_rows(net.eval()(x.clone()), len(x))
         again = as_rows(net(x.clone()), len(x))
     if not torch.allclose(output, again, rtol=1e-3, atol=1e-6, equal_nan=True):
@@ -35,6 +38,18 @@ def trial_output(net: nn.Module, x: Tensor, *, raw: bool = True) -> Tensor:
             "sign, and applies its own activation. Remove that last step."
         )
     return output.detach()
+
+
+def activation_of(net: nn.Module, x: Tensor) -> Activation | None:
+    """Return the step by which a classifier makes probabilities, if it does."""
+    output = trial_output(net, x, raw=False)
+    if output.min() < 0 or output.max() > 1:
+        return None
+    with torch.enable_grad():
+        if _last_operation(net(x.clone())).startswith("Sigmoid"):
+            return "sigmoid"
+    sums = output.shape[1] > 1 and bool((output.sum(1) - 1).abs().max() < 1e-4)
+    return "softmax" if sums else None
 
 
 def _last_operation(output: Tensor) -> str:

@@ -2,7 +2,7 @@
 
 Outputs for pixels are `(member, example, output, height, width)`. Their targets are `(member,
 example, height, width)` class numbers, or have a last axis of numeric targets. An unknown pixel is
-negative or NaN.
+negative or NaN. The tokens of a text are an image of one row.
 """
 
 import math
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from errorbar.data.lazy import Data
+from errorbar.data.packing import SITES
 
 _PIXELS_FOR_A_ROW = 128
 _FEWEST_TILES = 8
@@ -31,9 +32,14 @@ def output_rows(out: Tensor) -> Tensor:
     return out.movedim(2, -1).flatten(1, 3) if is_dense(out) else out
 
 
+def sites_of(x: Tensor) -> tuple[int, ...]:
+    """Return the height and width of the outputs for images, or for packed texts."""
+    return tuple(x.shape[2:]) or (1, int(x[0, SITES]))
+
+
 def as_maps(rows: Tensor, x: Tensor) -> Tensor:
     """Undo `output_rows`, for the pixels of the images `x`."""
-    return rows.unflatten(1, (len(x), *x.shape[2:])).movedim(-1, 2)
+    return rows.unflatten(1, (len(x), *sites_of(x))).movedim(-1, 2)
 
 
 def target_rows(y: Tensor) -> tuple[Tensor, Tensor]:

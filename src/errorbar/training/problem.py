@@ -16,13 +16,14 @@ from errorbar._arrays import Array
 from errorbar._errors import InputError, count
 from errorbar.data.folds import Rows, Split, Units
 from errorbar.data.lazy import Data, subset
+from errorbar.data.packing import USED
 from errorbar.heads.base import HEADS, Head
 from errorbar.nets.factory import Factory
 from errorbar.nets.seeding import seeded, substream
 from errorbar.nets.stack import Stack
 from errorbar.nets.trial import trial_output
 from errorbar.training.members import Members, State
-from errorbar.training.pixels import affordable, has_pixels
+from errorbar.training.pixels import affordable, has_pixels, sites_of
 from errorbar.training.settings import Schedule, Training
 
 Redraw = Callable[[Iterable[Tensor]], Iterator[tuple[Tensor, Tensor]]]
@@ -81,14 +82,14 @@ class Blueprint:
 
     def _check(self, net: nn.Module, x: Tensor) -> None:
         shape, needed = tuple(trial_output(net, x, raw=self.needs_raw).shape), self.factory.outputs
-        if self.dense and (len(shape), shape[2:]) != (4, x.shape[2:]):
+        if self.dense and (len(shape), shape[2:]) != (4, sites_of(x)):
             raise InputError(
                 f"For pixel targets, net must give shape {(len(x), needed, *x.shape[2:])} for "
                 f"inputs of shape {tuple(x.shape)}, but gave {shape}. Pad its convolutions, or "
                 "enlarge its output."
             )
         if self.checks_width and shape[: 2 if self.dense else None] != (len(x), needed):
-            each = "pixel" if self.dense else "example"
+            each = "example" if not self.dense else "pixel" if x.ndim > 2 else "token"
             raise InputError(
                 f"The {self.head.name} head needs {count(needed, 'output')} for each {each}, but "
                 f"net gave shape {shape} for {count(len(x), 'example')}. "
@@ -129,6 +130,8 @@ class Problem:
         calibrate: Whether held-out rows are to correct the draws.
         backtests: Splits for more networks, which show how errors grow on new units and later
             rows. A method may train them along with its own.
+        streamed: If the training rows are a sample of a stream, how many that has.
+        again: Reads all of that stream, unless it could be read only once.
     """
 
     x: Data
@@ -145,6 +148,8 @@ class Problem:
     order: int = 0
     calibrate: bool = False
     backtests: tuple[Split, ...] = ()
+    streamed: int = 0
+    again: Callable[[], Iterator[tuple[Tensor, Tensor]]] | None = None
 
     @property
     def head(self) -> Head:
@@ -201,7 +206,11 @@ class Problem:
 
     def all_training_data(self) -> tuple[Data, Data]:
         """Return the training rows, which stay unread if they are too many for memory."""
-        return subset(self.x, self.split.train), subset(self.y, self.split.train)
+        rows = self.split.train
+        if self.blueprint.factory.packed is not None and isinstance(self.x, Tensor):
+            # Neighbours of one shape run together.
+            rows = rows[self.x[rows, USED].argsort(stable=True).cpu().numpy()]
+        return subset(self.x, rows), subset(self.y, rows)
 
     def training_data(self, most: int) -> tuple[Tensor, Tensor]:
         """Return inputs and targets of at most `most` training rows, and fewer of images."""

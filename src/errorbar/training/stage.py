@@ -12,6 +12,7 @@ from torch import Tensor
 
 from errorbar._errors import DivergenceError, ErrorbarError, option
 from errorbar.data.folds import Split
+from errorbar.nets.network import copy_of
 from errorbar.nets.seeding import reseed, substream
 from errorbar.nets.stack import Stack
 from errorbar.nets.surgery.spectral import SpectralBound
@@ -221,7 +222,7 @@ def _moved(members: Members, device: torch.device) -> Members:
     """Return a copy whose statistics are its own, on `device`."""
     network = members.stack.network
     if device != members.device:
-        template = copy.deepcopy(network.template).to(device)
+        template = copy_of(network.template).to(device)
         network = replace(network, template=template, example=network.example.to(device))
     members = replace(members, stack=Stack(network, members.stack.weights))
     state = members.state()

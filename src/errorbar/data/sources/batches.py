@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from numbers import Real
 from typing import Any, final
 
@@ -11,13 +11,14 @@ import pandas as pd
 from PIL.Image import Image
 
 from errorbar._arrays import to_numpy
-from errorbar._errors import InputError, listing
+from errorbar._errors import InputError, listing, warn
 from errorbar.data.source import Batches, Needs, Pairs, Source
 from errorbar.data.sources.arrays import USUAL_BATCH
 
 TARGET_KEYS = ("y", "target", "targets", "label", "labels")
 PREPARED_KEYS = ("input_ids", "pixel_values")
 _ARRAY_KEYS = ("x", "input", "inputs", "image", "img")
+_MODEL_KEYS = (*_ARRAY_KEYS, "pixel_values", "features")
 _INPUT_KEYS = (*_ARRAY_KEYS, "text", "sentence")
 _TEXT_PAIRS = (
     *(("text", "text_pair"), ("sentence1", "sentence2"), ("premise", "hypothesis")),
@@ -46,37 +47,91 @@ def split_batch(batch: Any, needs: Needs) -> tuple[Any, Any]:
     row = not needs.foreign and isinstance(first, list | tuple) and all(map(np.isscalar, first))
     if (row and not is_unstacked(first)) or not is_whole(first):
         return batch, None
-    return _split_pair(batch)
+    return _split_pair(batch, needs)
 
 
 def split_example(item: Any, needs: Needs) -> tuple[Any, Any]:
     """Return the input of one example, and its target or None."""
     named = isinstance(item, tuple | list) and isinstance(next(iter(item), 0), _UNSTACKED)
     paired = named or (isinstance(item, tuple) and _is_example(item))
-    return _split_pair(item) if paired else split_batch(item, needs)
+    return _split_pair(item, needs) if paired else split_batch(item, needs)
 
 
-def _split_pair(parts: Sequence[Any]) -> tuple[Any, Any]:
+def _split_pair(parts: Sequence[Any], needs: Needs) -> tuple[Any, Any]:
+    if len(parts) == needs.parts and not is_tree(parts[0]):
+        return tuple(parts), None
+    if len(parts) > 2 and needs.form:
+        return tuple(parts[:-1]), parts[-1]
     if len(parts) > 2:
         raise InputError(f"A batch has {len(parts)} parts. It must be (inputs, targets).")
-    return parts[0], parts[1] if len(parts) == 2 else None
+    # Torch's loaders turn tuples into lists.
+    several = needs.form and isinstance(parts[0], list) and are_several(parts[0], parts[1:])
+    return tuple(parts[0]) if several else parts[0], parts[1] if len(parts) == 2 else None
+
+
+def are_several(x: Sequence[Any], y: Sequence[Any]) -> bool:
+    """Tell a list of inputs, each with all the examples, from a list of examples."""
+    sizes = {len(part) if getattr(part, "ndim", 0) else -1 for part in [*x, *y]}
+    return len(sizes) == 1 and -1 not in sizes and (not y or sizes != {len(x)} or len(x) < 4)
 
 
 def _split_mapping(batch: Mapping[str, Any], needs: Needs) -> tuple[Any, Any]:
+    if needs.form and (found := _split_tree(batch, needs)):
+        return found
     if not needs.foreign:
-        keys = (*_ARRAY_KEYS, "pixel_values", "features"), (*TARGET_KEYS, "mask", "masks")
+        keys = _MODEL_KEYS, (*TARGET_KEYS, "mask", "masks")
         x, y = ([batch[key] for key in some if key in batch] for some in keys)
         if len(x) != 1 or len(y) > 1:
             raise InputError(
                 f"A batch has the keys {listing(batch)}. It needs one of {listing(keys[0])} "
                 f"for the inputs, and one of {listing(keys[1])} for the targets."
             )
+        _warn_of_others(batch, [*keys[0], *keys[1]])
         return x[0], y[0] if y else None
     columns = {key: value for key, value in batch.items() if key not in TARGET_KEYS}
     taken = {key: value for key, value in columns.items() if key in needs.keywords}
     several = len(taken) > 1 and columns.keys().isdisjoint(PREPARED_KEYS)
     targets = next((batch[key] for key in TARGET_KEYS if key in batch), None)
     return taken if several else inputs_in(columns), targets
+
+
+def _split_tree(batch: Mapping[str, Any], needs: Needs) -> tuple[Any, Any] | None:
+    """Return all the inputs, or None if the network takes just the one with a usual name."""
+    assert needs.form is not None
+    target = next((k for k in (*TARGET_KEYS, "mask", "masks") if k in batch), None)
+    target = None if target in needs.keywords else target
+    others = {key: value for key, value in batch.items() if key != target and value is not None}
+    # Strings, such as the names of files, cannot reach a network unless they are all its input.
+    inputs = {k: v for k, v in others.items() if not (isinstance(v, str) or are_texts(v))}
+    y, usual = batch.get(target or ""), [key for key in inputs if key in _MODEL_KEYS]
+    if not {*inputs} & {*PREPARED_KEYS, *usual}:
+        texts = inputs_in({key: others[key] for key in others if key not in inputs})
+        if not isinstance(texts, Mapping) or (len(texts) == 1 and not inputs):
+            return next(iter(texts.values())) if isinstance(texts, Mapping) else texts, y
+    if len(usual) != 1 or needs.keywords or needs.form() == "dictionary":
+        return inputs, y
+    if len(inputs) > 1 and needs.form() == "several":
+        return inputs, y
+    _warn_of_others(inputs, usual)
+    return inputs[usual[0]], y
+
+
+def _warn_of_others(batch: Mapping[str, Any], used: Sequence[str]) -> None:
+    if others := [k for k, v in batch.items() if k not in used and getattr(v, "ndim", 0) > 0]:
+        warn(f"The network takes one input, so it does not get {listing(others)}.")
+
+
+def is_tree(x: Any) -> bool:
+    """Whether one example, or one batch, has several inputs."""
+    return isinstance(x, Mapping) or (isinstance(x, tuple) and not all(map(np.isscalar, x)))
+
+
+def are_texts(x: Any) -> bool:
+    """Whether a batch has strings: one, a pair or a list of words for each example."""
+    while isinstance(x, list | tuple | pd.Series) or (isinstance(x, np.ndarray) and x.ndim):
+        if isinstance(x := next(iter(x), None), str):
+            return True
+    return False
 
 
 def inputs_in(columns: Mapping[str, Any]) -> Any:
@@ -93,9 +148,10 @@ def is_whole(x: Any) -> bool:
     """Tell all the inputs from a list of batches or examples, each of which brings its targets."""
     if isinstance(x, list) and x and isinstance(x[0], Mapping):
         return False
-    if isinstance(x, list) and x and isinstance(x[0], list | tuple) and 0 < len(x[0]) <= 2:
-        first, last = x[0][0], x[0][-1]
-        batch = getattr(first, "ndim", 0) > 1 or isinstance(first, Mapping) or is_unstacked(first)
+    parts = x[0] if isinstance(x, list) and x and isinstance(x[0], list | tuple) else ()
+    if parts and (len(parts) <= 2 or isinstance(parts, tuple)):
+        first, last = parts[0], parts[-1]
+        batch = getattr(first, "ndim", 0) > 1 or is_tree(first) or is_unstacked(first)
         inputs = isinstance(first, _UNSTACKED) or getattr(first, "ndim", 0) == 1
         # Two strings are a pair of texts.
         labelled = _is_label(last) and not (isinstance(first, str) and isinstance(last, str))
@@ -130,8 +186,18 @@ def grouped(examples: Iterable[Any], size: int | None, needs: Needs) -> Pairs:
             continue
         # Our models read each one as it is, since images may differ in size, type and layout.
         x, y = map(list, zip(*(split_example(one, needs) for one in some), strict=True))
+        if needs.form and is_tree(x[0]):
+            for _, run in groupby(zip(x, y, strict=True), lambda pair: _shapes(pair[0])):
+                x, y = map(list, zip(*run, strict=True))
+                yield _joined(x), None if y[0] is None else y
+            continue
         rows = pd.DataFrame(x) if isinstance(x[0], Mapping | pd.Series) and needs.by_name else x
         yield rows, None if any(target is None for target in y) else y
+
+
+def _shapes(example: Any) -> Any:
+    parts = example.values() if isinstance(example, Mapping) else example
+    return [*map(_shapes, parts)] if is_tree(example) else np.shape(example)
 
 
 def _is_label(value: Any) -> bool:
@@ -142,7 +208,7 @@ def _is_example(item: Any) -> bool:
     if isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], _UNSTACKED):
         return isinstance(item, tuple) or type(item[0]) is not type(item[1])
     if isinstance(item, tuple | list):
-        return len(item) == 2 and is_whole(item[0]) and _is_label(item[1])
+        return len(item) >= 2 and is_whole(item[0]) and _is_label(item[-1])
     parts = item.values() if isinstance(item, Mapping) else [item]
     return any(isinstance(part, _UNSTACKED) or _is_label(part) for part in parts)
 

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 from errorbar._arrays import Array, to_numpy
 from errorbar._errors import InputError
 from errorbar.data.source import Batches, Source
-from errorbar.data.sources.batches import grouped, split_batch, split_example, streamed
+from errorbar.data.sources.batches import grouped, is_tree, split_batch, split_example, streamed
 from errorbar.data.sources.contents import label_of
 
 _ROWS_TO_COMPARE = 128
@@ -54,7 +54,12 @@ class TorchSource(Source):
         if (batch := self._collated(item)) is None:
             return split_example(item, self.needs)
         x, y = split_batch(batch, self.needs)
-        return x[0], None if y is None else y[0]
+        return x if is_tree(x) else x[0], None if y is None else y[0]
+
+    @property
+    def collates(self) -> bool:
+        """Whether its loader can make a batch of any examples."""
+        return isinstance(self.x, DataLoader) and bool(self.order)
 
     def _collated(self, item: Any) -> Any:
         """Return a batch of one item, or None if collating only lists or stacks them."""
@@ -120,32 +125,40 @@ def in_order(source: Any) -> DataLoader[Any]:
             "This loader repeats some examples and skips others, which would distort probabilities "
             "and lose the order of the rows. Pass loader.dataset."
         )
-    settings = {name: getattr(source, name) for name in ("batch_size", "collate_fn", "num_workers")}
+    settings = {"batch_size": source.batch_size, **_workers_of(source)}
     if type(sampler) is data.SubsetRandomSampler:
         return DataLoader(source.dataset, sampler=sampler.indices, **settings)
     if type(sampler) in (data.RandomSampler, data.SequentialSampler):
         return DataLoader(source.dataset, **settings)
-    return source
+    if isinstance(source.dataset, data.IterableDataset):
+        return source
+    return DataLoader(source.dataset, sampler=list(sampler), **settings)  # It may be random.
+
+
+def _workers_of(loader: DataLoader[Any]) -> dict[str, Any]:
+    names = "collate_fn", "num_workers", "worker_init_fn", "multiprocessing_context", "timeout"
+    return {name: getattr(loader, name) for name in (*names, "prefetch_factor")}
 
 
 @final
 @dataclass(frozen=True)
 class Redraw:
-    """Reads chosen rows of a data set anew, so that its augmentations differ each time.
+    """Reads chosen rows of a data set anew, so that they are augmented and collated afresh.
 
     Attributes:
         encode: Turns the user's inputs and targets into the network's.
     """
 
     source: TorchSource
-    encode: Callable[[Array, Array], tuple[Array, Array]]
+    encode: Callable[[Any, Any], tuple[Array, Array]]
 
     def __call__(self, batches: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield inputs and targets for each `(member, example)` tensor of row numbers."""
         source, (batches, shapes) = self.source, tee(batches)
         wanted = ([source.order[row] for row in rows.flatten().tolist()] for rows in batches)
-        settings = {name: getattr(source.loader, name) for name in ("collate_fn", "num_workers")}
-        loader = DataLoader(source.loader.dataset, batch_sampler=wanted, **settings)
+        loader = DataLoader(
+            source.loader.dataset, batch_sampler=wanted, **_workers_of(source.loader)
+        )
         for batch, rows in zip(loader, shapes, strict=True):
-            x, y = self.encode(*(to_numpy(part, "x") for part in split_batch(batch, source.needs)))
+            x, y = self.encode(*split_batch(batch, source.needs))
             yield from_numpy(x).unflatten(0, rows.shape), from_numpy(y).unflatten(0, rows.shape)

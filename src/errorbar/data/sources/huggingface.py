@@ -2,7 +2,10 @@
 
 import sys
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, final
+
+import numpy as np
 
 from errorbar._arrays import Array, to_numpy
 from errorbar._errors import InputError, count, listing, suggest
@@ -11,6 +14,8 @@ from errorbar.data.sources.arrays import USUAL_BATCH
 from errorbar.data.sources.batches import (
     PREPARED_KEYS,
     TARGET_KEYS,
+    are_texts,
+    grouped,
     inputs_in,
     is_unstacked,
     split_batch,
@@ -35,6 +40,8 @@ def is_table(data: Any, y: Any, needs: Needs) -> bool:
     if not (plain and all(isinstance(one, kinds) for one in data.features.values())):
         return False
     texts = any("string" in one.dtype for one in data.features.values())
+    if needs.form and texts and y is None:
+        return False
     return not needs.foreign or bool(needs.expect) or (y is not None and not texts)
 
 
@@ -43,6 +50,8 @@ class HuggingFaceSource(Source):
     streams = True
 
     def batches(self, size: int | None, *, labelled: bool) -> Batches:
+        if self.needs.form:  # Its rows may be lists of any length, so they are read singly.
+            return Batches(grouped(map(self._example, self.x), size, self.needs))
         found = _batches(self.x, self.y, size, labelled=labelled)
         if self.needs.foreign:
             return found
@@ -51,6 +60,25 @@ class HuggingFaceSource(Source):
             for x, y in found.pairs
         )
         return found._replace(pairs=pairs)
+
+    def _example(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        """Call the targets "labels". Beside tokens, only what the tokenizer gave is an input."""
+        name = self._column or next((key for key in TARGET_KEYS if key in row), "")
+        inputs = {key: row[key] for key in row if key != name and key not in TARGET_KEYS}
+        if "input_ids" in row:
+            inputs = {k: v for k, v in inputs.items() if np.shape(v) == np.shape(row["input_ids"])}
+        words = next((inputs[key] for key in inputs if key in ("tokens", "words")), None)
+        inputs = {"text": words} if are_texts(words) and "input_ids" not in row else inputs
+        hidden = name not in row or (self.label_names and np.ndim(row[name]) == 0 > row[name])
+        return inputs if hidden else inputs | {"labels": row[name]}
+
+    @cached_property
+    def _column(self) -> str | None:
+        if not (self.y is None or isinstance(self.y, str)):
+            raise InputError(
+                "A data set brings its own targets. Leave y out, or name their column."
+            )
+        return label_column(self.x, self.y, needed=False)
 
 
 def _batches(data: Any, y: Any, size: int | None, *, labelled: bool) -> Batches:
@@ -92,7 +120,8 @@ def label_column(data: Any, named: str | None, *, needed: bool) -> str | None:
 
 
 def class_names(data: Any, column: str | None) -> tuple[str, ...]:
-    return tuple(getattr((data.features or {}).get(column), "names", ()))
+    feature = (data.features or {}).get(column)
+    return tuple(getattr(getattr(feature, "feature", feature), "names", ()))
 
 
 def labels_of(data: Any, column: str) -> Array:

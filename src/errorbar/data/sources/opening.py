@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from numbers import Real
@@ -20,7 +20,15 @@ from errorbar.data.image_files.lists import is_image_list, read_image_list
 from errorbar.data.image_files.npz import read_npy, read_npz_named
 from errorbar.data.source import Needs, Source
 from errorbar.data.sources.arrays import ArraySource
-from errorbar.data.sources.batches import IterableSource, is_unstacked, is_whole, split_batch
+from errorbar.data.sources.batches import (
+    TARGET_KEYS,
+    IterableSource,
+    are_texts,
+    is_tree,
+    is_unstacked,
+    is_whole,
+    split_batch,
+)
 from errorbar.data.sources.files import FileSource, are_files, is_image_name
 from errorbar.data.sources.huggingface import (
     HuggingFaceSource,
@@ -32,6 +40,7 @@ from errorbar.data.sources.huggingface import (
 from errorbar.data.sources.keras import KerasSource, is_py_dataset, several_inputs
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.sources.tensorflow import TensorFlowSource
+from errorbar.data.sources.trees import TreeSource
 from errorbar.data.tables import Table, frame_of_rows, is_frame
 from errorbar.data.tables.parquet import is_dataset
 
@@ -44,6 +53,8 @@ def open_source(x: Any, y: Any, needs: Needs) -> Source:
         return ArraySource(*several, needs)
     if y is None and _is_pair(x, needs):
         x, y = x
+    elif y is None and needs.form and type(x) is tuple and is_tree(x):
+        x, y = split_batch(x, needs)
     source = _open(x, y, needs)
     if source.streams and y is not None and not isinstance(source, HuggingFaceSource):
         raise InputError("A data set, loader or iterator brings its own targets, so leave y out.")
@@ -61,15 +72,32 @@ def parts_of(source: Source, size: int, *, labelled: bool = False) -> Iterator[S
     return source.chunks() if chunked else iter([source])  # type: ignore[attr-defined]
 
 
-def collected(source: Source) -> Source:
+def collected(source: Source, *, labelled: bool = True) -> Source:
     """Read all the inputs and targets of a stream into memory."""
     if not source.streams:
         return source
-    pairs = list(source.batches(256, labelled=True).pairs)
-    if not pairs or any(y is None for _, y in pairs):
+    return joined_batches(source, [*source.batches(256, labelled=labelled).pairs], labelled)
+
+
+def joined_batches(stream: Source, pairs: list[tuple[Any, Any]], labelled: bool = True) -> Source:
+    if not pairs or (labelled and any(y is None for _, y in pairs)):
         raise InputError("x must give batches of (inputs, targets), but it gave no targets.")
-    x, y = map(_concatenated, zip(*pairs, strict=True))
-    return _part(source, x, y)
+    x, ys = zip(*pairs, strict=True)
+    if not labelled:
+        y = None
+    elif stream.needs.form and _vary(ys):  # As the labels of tokens do.
+        y = [row for part in ys for row in part]
+    else:
+        y = _concatenated(ys)
+    if stream.needs.form and (is_tree(x[0]) or _vary(x)):
+        sizes = tuple(map(len, ys)) if labelled else ()
+        return TreeSource([*x], y, stream.needs, stream.label_names, sizes)
+    return _part(stream, _concatenated(x), y)
+
+
+def _vary(batches: Sequence[Any]) -> bool:
+    """Whether they are tensors whose examples differ in shape."""
+    return len({tuple(batch.shape[1:]) for batch in batches if hasattr(batch, "shape")}) > 1
 
 
 def _part(stream: Source, x: Any, y: Any) -> Source:
@@ -81,7 +109,8 @@ def _open(x: Any, y: Any, needs: Needs) -> Source:
         return replace(x, y=x.y if y is None else y, needs=needs)
     if is_hf_data(x):
         if is_table(x, y, needs):
-            return TableSource(x.to_pandas(), y, needs)
+            names = class_names(x, y) if isinstance(y, str) else ()
+            return TableSource(x.to_pandas(), y, needs, names)
         column = label_column(x, y if isinstance(y, str) else None, needed=False)
         return HuggingFaceSource(x, y, needs, class_names(x, column))
     if isinstance(x, str | os.PathLike):
@@ -111,17 +140,48 @@ def _open(x: Any, y: Any, needs: Needs) -> Source:
     if needs.foreign and not is_whole(x):
         raise InputError(f"x must be an array, a data set or batches, but got {x!r:.60}.")
     if isinstance(x, Mapping):
-        keys, (x, own) = [*x], split_batch(x, needs)
-        if not needs.foreign and len(keys) > 1 + (own is not None) and _is_column(x):
-            raise InputError(
-                f"x has the keys {listing(keys)}, and only one of them would be an input. If they "
-                "are columns, name the one to predict, as in y='y'."
-            )
-        y = own if y is None else y
-    if not is_unstacked(x):
-        return ArraySource(x, y, needs)
-    x = list(x) if type(x) is tuple else x
-    return (FileSource if are_files(x, or_texts=needs.foreign) else ArraySource)(x, y, needs)
+        x, y = _split_keys(x, y, needs)
+    if is_unstacked(x):
+        x = list(x) if type(x) is tuple else x
+        if are_files(x, or_texts=needs.foreign):
+            return FileSource(x, y, needs)
+    if needs.form and (is_tree(x) or are_texts(x)):
+        return TreeSource([x], y, needs)
+    if needs.form and _are_ragged(x, y):
+        return TreeSource([to_numpy(one, "x")[None] for one in x], y, needs, (), (1,) * len(x))
+    if (
+        is_tree(x)
+        and y is not None
+        and not needs.foreign
+        and len(y) != len(x)
+        and needs.shape is None
+    ):
+        raise InputError(
+            f"x has {len(x)} inputs, and the built-in networks take one. Join them side by side, "
+            "or pass a network of your own that takes them, as net=."
+        )
+    return ArraySource(x, y, needs)
+
+
+def _split_keys(x: Mapping[str, Any], y: Any, needs: Needs) -> tuple[Any, Any]:
+    columns = [key for key in x if key not in TARGET_KEYS and _is_column(x[key])]
+    one_input = not (needs.foreign or needs.keywords or (needs.form and needs.form() != "tensor"))
+    if len(columns) > 1 and one_input:
+        raise InputError(
+            f"x has the keys {listing(x)}, and only one of them would be an input. If they are "
+            "columns, name the one to predict, as in y='y'."
+        )
+    if needs.form and y is not None and {*x} & {"mask", "masks"}:  # Beside targets, it is an input.
+        needs = replace(needs, keywords=["mask", "masks"])
+    inputs, own = split_batch(x, needs)
+    return inputs, own if y is None else y
+
+
+def _are_ragged(x: Any, y: Any) -> bool:
+    """Whether they are sequences or sets of unequal length. Images have their own way."""
+    if not isinstance(x, list) or not x or not 0 < np.ndim(x[0]) < 3 or isinstance(x[0], Image):
+        return False
+    return len({*map(len, x)}) > 1 and not (isinstance(y, list) and np.ndim(y[0]) > 1)
 
 
 def is_table_path(path: Path) -> bool:
@@ -176,6 +236,8 @@ def _is_pair(data: Any, needs: Needs) -> bool:
     if type(data) is not tuple or len(data) != 2:
         return False
     x, y = data
+    if needs.parts == 2 and not (is_tree(x) or isinstance(x, Source)):
+        return False
     if isinstance(x, str | os.PathLike):
         exists = os.path.exists(os.path.expanduser(x))  # noqa: PTH110, PTH111
         return is_whole(y) or (exists and not is_image_name(x))

@@ -86,6 +86,21 @@ class TableSource(Source):
         """Read a column that tells which rows belong together."""
         return read_column(self.table, name, self.needs.columns, kind="category", role="group")[1]
 
+    def cells(self, name: str) -> list[str]:
+        return _cells(self.table, find_column(self.table, name, role="input"))
+
+    def text_column(self, known: str | None) -> str:
+        """Return the `known` one, or the only one but the targets, or one with a usual name."""
+        targets = [find_column(self.table, name, role="target") for name in self.target_names]
+        others = {fold(name): name for name in self.table.names if name not in targets}
+        found = known or (next(iter(others.values())) if len(others) == 1 else inputs_in(others))
+        if not isinstance(found, str):
+            raise InputError(
+                f"It is unclear which of {listing(others.values(), most=12)} holds the texts. Call "
+                "it 'text', or pass that column alone as x."
+            )
+        return found
+
     def batches(self, size: int | None, *, labelled: bool) -> Batches:
         if labelled and not self.needs.ordered:
             self.refuse_totals()

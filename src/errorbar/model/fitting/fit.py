@@ -1,10 +1,11 @@
 """From the user's data to a fitted model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from errorbar._keywords import explains_keywords
-from errorbar.data.examples import Examples, gather, open_examples, open_held_out, with_held_out
+from errorbar.data.examples import Examples, gather, open_held_out, with_held_out
 from errorbar.data.images.settings import Images
 from errorbar.data.tables import Columns
 from errorbar.data.tasks import choose_task
@@ -12,6 +13,7 @@ from errorbar.heads.base import Head
 from errorbar.inference.method import Method
 from errorbar.methods import GP
 from errorbar.model.fitting.image_examples import ImageRequest, gather_images
+from errorbar.model.fitting.network_inputs import NetworkInputs
 from errorbar.model.fitting.problem import Choices, pose, settings, standardise, target_labels
 from errorbar.model.fitting.solve import announce, isolated, solve
 from errorbar.model.model import Model
@@ -39,6 +41,8 @@ def fit(
     time: Any = None,
     bounds: Any = None,
     calibrate: bool = True,
+    output: str | int | Sequence[str | int] | None = None,
+    tokenizer: Any = None,
     seed: int = 0,
 ) -> Model:
     """Train a model that predicts a distribution. The defaults need no tuning.
@@ -46,7 +50,8 @@ def fit(
     Args:
         x: An array or tensor with one example in each row, a DataFrame, the path of a table, or
             a torch data set or loader of `(inputs, targets)`. Images may also be a folder, a list
-            of files, a table of file names or an .npz file.
+            of files, a table of file names or an .npz file. A network of your own may take texts,
+            or batches that are dictionaries or tuples of tensors, of any sizes.
         y: Targets shaped `(n,)` or `(n, targets)`. For a table, also the name of a column or a
             list of names; rows in which they are missing are left out, with a warning. For pixels,
             a folder or an array of masks or maps. A folder with a folder for each class needs none.
@@ -57,8 +62,8 @@ def fit(
         net: A name such as "timm:resnet18", settings from `eb.nets`, a module, or a function that
             returns one. The function takes no arguments, or the numbers of inputs (for images,
             bands) and outputs. Only copies are trained.
-        task: "regression", "classification", "multilabel", "segmentation" or "pixel_regression".
-            Needed only where whole numbers could be classes or amounts.
+        task: "regression", "classification", "multilabel", "segmentation", "pixel_regression"
+            or "tokens". Needed only where whole numbers could be classes or amounts.
         columns: Overrides how a table is read.
         images: Overrides how images are read.
         group: A column name or an array, in place of the units that are found automatically. Rows
@@ -70,6 +75,10 @@ def fit(
             of such pairs by the targets' names. By default, bounds and counts are recognised.
         calibrate: False gives the method as its paper has it: held-out rows correct nothing, and
             no units, dates or bounds are looked for.
+        output: The key or position of the prediction in what your network returns, or several to
+            take side by side. By default "logits", a dictionary's only tensor or a tuple's first.
+        tokenizer: One from transformers, or its name, for your network of texts. By default the
+            one that lies beside a Hugging Face model's weights.
         seed: The same seed gives the same model on the same machine.
         training: The settings of the training loop, as `eb.Training(...)`.
     """
@@ -92,23 +101,28 @@ def fit_quietly(
     seed: int,
     bounds: Any = None,
     calibrate: bool = True,
+    output: Any = None,
+    tokenizer: Any = None,
     held_out: Any = None,
     train: Train | None = None,
 ) -> Model:
     """Do what `fit` does, for a caller who will show the model's description."""
-    choices = Choices.read(method, head, task, training, seed, images, calibrate, bounds)
+    choices = Choices.read(method, head, task, training, seed, images, calibrate, bounds, output)
     source, columns = resolve_net(net), settings(columns, Columns)
     with isolated(choices):  # Data sets and factories may draw random numbers too.
         named, show = None if net is None else source, choices.training.progress
-        data = open_examples(x, y, columns, group, time)
+        inputs = NetworkInputs(source, tokenizer)
+        data = inputs.open(x, y, columns, group, time)
         more = open_held_out(held_out, data)
         request = ImageRequest(
             data, named, choices.task, choices.images, group, time, more, progress=show
         )
-        if request.is_for_images:
+        if (found := inputs.packed(request)) is None:
             examples, source = gather_images(request)
+        elif isinstance(found, Examples):
+            examples = found
         else:
-            examples = gather(data, task=choices.task, group=group, time=time)
+            examples = gather(data, found, task=choices.task, group=group, time=time)
             examples = with_held_out(examples, more, choices.task)
         examples = replace(examples, label_names=data.label_names)
         if method is None and net is None and head is None and _is_tiny(examples, choices):

@@ -1,4 +1,4 @@
-"""Score a model of pixels on its held-out images, and learn there its totals and its sets."""
+"""Score a model of pixels or tokens on held-out examples, and learn its totals and sets."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,6 +15,7 @@ from errorbar.inference.tuning import at_pixels
 from errorbar.metrics import evaluate
 from errorbar.model.fitting.problem import Posed
 from errorbar.model.predicting import image_results
+from errorbar.model.predicting.rows import predict_values
 from errorbar.model.predicting.totals import fit_totals, sums_of
 from errorbar.model.predictor import Predictor
 from errorbar.prediction import concatenate
@@ -33,13 +34,22 @@ def calibrate_pixels(predictor: Predictor, posed: Posed, unseen: Rows | None) ->
         return predictor
     if problem.calibrate and predictor.record.classes:
         learnt |= {f"sets.{k}": v for k, v in _class_sets(predictor, posed, tiles).items()}
+    scores, predictor = None, replace(predictor, learnt=learnt)
     if posed.data.image_of_row is not None:
-        scores, totals = _on_images(replace(predictor, learnt=learnt), posed, tiles)
+        scores, totals = _on_images(predictor, posed, tiles)
         learnt |= {f"totals.{k}": v for k, v in totals.items() if problem.calibrate}
-        if unseen is not None:
-            record = predictor.record.model_copy(update={"held_out": scores})
-            predictor = replace(predictor, record=record)
-    return replace(predictor, learnt=learnt)
+    elif predictor.record.tokens:
+        scores = _on_texts(predictor, posed, tiles)
+    record = predictor.record.model_copy(update={"held_out": None if unseen is None else scores})
+    return replace(predictor, record=record, learnt=learnt)
+
+
+def _on_texts(predictor: Predictor, posed: Posed, texts: Rows) -> dict[str, object]:
+    rows = np.random.default_rng(0).permutation(texts)[:_MOST_TILES]
+    values: Any = posed.examples.x
+    y = posed.problem.y[torch.from_numpy(rows)][:, 0].cpu().numpy()
+    truth = np.ma.array(np.array(predictor.record.classes)[y], mask=y < 0)
+    return evaluate(predict_values(predictor, values[rows])._with(_seen=None), truth).to_dict()
 
 
 def _on_images(predictor: Predictor, posed: Posed, tiles: Rows) -> tuple[dict[str, object], State]:
@@ -82,6 +92,6 @@ def _class_sets(predictor: Predictor, posed: Posed, tiles: Rows) -> State:
         chosen = np.flatnonzero(rng.random(y.shape) < share)
         if len(chosen):
             draws = at_pixels(predictor.posterior, x, torch.from_numpy(chosen).to(x.device))
-            parts.append(targets.rows.decode(draws)._with(_members=()))
+            parts.append(getattr(targets, "rows", targets).decode(draws)._with(_members=()))
             truths.append(y.ravel()[chosen])
     return fit_class_sets(concatenate(parts), np.concatenate(truths))

@@ -1,7 +1,8 @@
 """From the user's data and choices to the problem that a method solves."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Self, final
 
@@ -18,9 +19,11 @@ from errorbar.data.images.maps import pixel_targets
 from errorbar.data.images.settings import Images
 from errorbar.data.images.survey import Survey
 from errorbar.data.inputs import ColumnInputs, RawInputs
+from errorbar.data.lazy import Data
 from errorbar.data.target_range import Bounds, read_bounds
 from errorbar.data.targets import fit_targets, piles_up
 from errorbar.data.tasks import choose_task, task_of_rows
+from errorbar.data.tree_inputs import TreeInputs
 from errorbar.heads import Mixture, Normal, StudentT
 from errorbar.heads.base import HEADS, Head
 from errorbar.inference.method import METHODS, Method
@@ -30,8 +33,12 @@ from errorbar.nets import MLP
 from errorbar.nets.base import Architecture
 from errorbar.nets.devices import choose_device, is_small
 from errorbar.nets.factory import Factory
+from errorbar.nets.outputs import Output
 from errorbar.nets.sequential import describe
 from errorbar.nets.surgery.selection import named_parameters
+from errorbar.nets.surgery.tracing import rows_of
+from errorbar.nets.trial import activation_of
+from errorbar.nets.wiring import alike_rows, unwired, wire
 from errorbar.training.problem import Blueprint, Problem
 from errorbar.training.settings import Training
 
@@ -64,6 +71,7 @@ class Choices:
     images: Images | None = None
     calibrate: bool = True
     bounds: Any = None
+    output: Output = field(default_factory=Output)
 
     @classmethod
     def read(
@@ -76,6 +84,7 @@ class Choices:
         images: Any,
         calibrate: Any = True,
         bounds: Any = None,
+        output: Any = None,
     ) -> Self:
         if not isinstance(calibrate, bool | np.bool_):
             raise InputError(
@@ -90,7 +99,8 @@ class Choices:
             task = head.tasks[0]
         images = None if images is None else settings(images, Images)
         device = choose_device(training.device, small=True)
-        return cls(method, head, task, training, int(seed), device, images, bool(calibrate), bounds)
+        rest = images, bool(calibrate), bounds, Output.named(output)
+        return cls(method, head, task, training, int(seed), device, *rest)
 
     def device_for(self, net: nn.Module, shape: tuple[int, ...], rows: int) -> torch.device:
         """Settle "auto" for a network that is to learn from so many examples of this shape."""
@@ -176,6 +186,11 @@ def standardise(examples: Examples, choices: Choices, source: Any) -> tuple[Head
         head = choices.head_for(reading.task, Normal())
         maps = pixel_targets(reading, examples.pixel_inputs, y, counts=head.counts)
         return head, Encoding(inputs, maps)
+    if examples.known is not None:
+        classes = fit_targets(y, labels, "classification", may_warp=False)
+        tokens = classes.model_copy(update={"task": "tokens"})
+        choices.bounds_for(examples, "tokens")
+        return choices.head_for("tokens"), Encoding(inputs, tokens)
     task = choose_task(y, labels, choices.task)
     # A user's network has a fixed number of outputs, so its head must not depend on the data.
     piled = task == "regression" and isinstance(source, MLP) and piles_up(y)
@@ -201,24 +216,30 @@ def pose(
         raise InputError(
             f"{core.name} has no network, and takes only tables. Leave net out, or use dkl."
         )
+    if choices.output != Output() and isinstance(source, Architecture):
+        raise InputError("output is for a network of your own. Pass that as net=.")
     if examples.reading is None and not choices.method.cross_validates:
         require_rows(len(examples.x) - examples.held_out, fewest=FEWEST_TO_SPLIT)
     seed = choices.seed if choices.calibrate else None
     factory = Factory(source, inputs.shape[0], head.outputs(targets.size), inputs.continuous)
+    factory = replace(factory, output=choices.output, packed=examples.encoder)
     nets = factory.make(1)
     device = choices.device_for(nets[0], inputs.shape, len(examples.x))
     data = prepare(examples, encoding, device, choices.images, seed)
+    example = example_of(data.x[:256] if examples.encoder else data.x, examples.encoder).to(device)
+    if not (wrapping or targets.floor or isinstance(source, Architecture)):
+        factory = replace(factory, output=reading_logits(nets, example, factory))
     scales = getattr(getattr(targets, "rows", targets), "scales", ())
     blueprint = Blueprint(
         factory,
         head,
         targets.size,
         targets.floor,
-        data.x[:2].to(device, copy=True),
+        example,
         checks_width=not core.replaces_last_layer,
         needs_raw=needs_raw,
         start=head.start(torch.from_numpy(data.answers), torch.tensor([s.scale for s in scales])),
-        dense=examples.reading is not None,
+        dense=examples.reading is not None or examples.known is not None,
         edges=getattr(targets, "edges", None),
     )
     network = blueprint.of(nets).stack.network
@@ -237,13 +258,33 @@ def pose(
         known=data.known,
         calibrate=choices.calibrate,
     )
+    if (stream := examples.stream) is not None:
+        again = None if stream.source is None else partial(encoding.of_stream, stream.source)
+        problem = replace(problem, streamed=stream.examples, again=again)
     if choices.method.cross_validates:
         problem = replace(problem, backtests=tuple(f.split for p in data.plans for f in p.folds))
     elif choices.calibrate and not (core.cross_validates or wrapping):
         # Rows can calibrate only if none of the method's networks trains on them.
         problem = replace(problem, given=problem.splits(1, _folds(problem, choices.method))[0])
-    net = source.saved() if isinstance(source, Architecture) else describe(network.template)
+    with unwired(network.template) as own:
+        net = source.saved() if isinstance(source, Architecture) else describe(own)
     return Posed(problem, choices.method, examples, encoding, net, data, data.caveats)
+
+
+def example_of(x: Data, packed: TreeInputs | None) -> torch.Tensor:
+    """Return two inputs with which to try a network. Packed ones have the commonest shape."""
+    if packed is None:
+        return x[:2].clone()
+    return rows_of(x[max(alike_rows(x[:], packed.packing), key=len)], 2)
+
+
+def reading_logits(nets: list[nn.Module], example: torch.Tensor, factory: Factory) -> Output:
+    """Wire classifiers that give probabilities so that they give logits, and say how."""
+    activation = activation_of(nets[0].to(example.device), example)
+    output = factory.output.model_copy(update={"activation": activation})
+    for net in nets:
+        wire(net, output, factory.packed)
+    return output
 
 
 def _folds(problem: Problem, method: Method) -> int:
@@ -264,6 +305,8 @@ def _to_freeze(net: nn.Module, x: torch.Tensor, training: Training, source: Any)
 
 def _fit_inputs(examples: Examples, source: Any) -> AnyInputs:
     x = examples.x
+    if examples.encoder is not None:
+        return examples.encoder
     if isinstance(x, Survey):
         return x.inputs
     if isinstance(x, pd.DataFrame):

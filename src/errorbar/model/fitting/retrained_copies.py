@@ -36,6 +36,7 @@ def retrained_centres(problem: Problem, train: Train) -> tuple[Rows, Floats] | N
     assert problem.trained is not None
     weights = sum(p.numel() for p in problem.trained.stack.network.template.parameters())
     values = problem.observations if problem.dense else problem.y.numel()
+    values *= max(problem.streamed // problem.rows, 1)
     if _VALUES_FOR_A_WEIGHT * weights <= values:
         return None
     refusal = (

@@ -72,25 +72,26 @@ def _solve(posed: Posed, train: Train, columns: Columns) -> Model:
         rng = np.random.default_rng(problem.seed)
         importance = measure_importance(posterior, problem.x[:], inputs.blocks, rng)
     classes = getattr(posed.encoding.targets, "classes", ())
-    numbered = classes == tuple(range(len(examples.label_names)))
+    numbered = {*classes} == {*range(len(examples.label_names))}
     record = Record(
         inputs=inputs,
         targets=posed.encoding.targets,
         columns=columns.for_later_files(),
         names=examples.names,
-        label_names=examples.label_names if numbered else (),
+        label_names=tuple(examples.label_names[int(k)] for k in classes) if numbered else (),
         grouped=examples.group is not None,
         group=examples.group_column,
         group_correlations=calibration.group_correlations,
         method=method.spec(),
         head=problem.head.spec(),
         net=posed.net,
+        output=problem.blueprint.factory.output,
         frozen=tuple(sorted(problem.blueprint.frozen)),
         knows_its_rows=problem.trained is None
         and examples.augmenting is None
         and not getattr(examples.x, "changing", False),
         seed=problem.seed,
-        rows=len(examples.x),
+        rows=problem.streamed + examples.held_out if problem.streamed else len(examples.x),
         unlabelled=examples.unlabelled,
         notes=(*examples.notes, *_of_ranges(posed), *_how_held_out(examples), *fitted.notes),
         caveats=tuple(notices),
@@ -103,9 +104,9 @@ def _solve(posed: Posed, train: Train, columns: Columns) -> Model:
     unseen = fitted.unseen
     if problem.given is not None and problem.holds_out:
         unseen = problem.given.held_out
-    fingerprints = Fingerprints.of(posed.data.seen, None if record.dense else unseen)
+    fingerprints = Fingerprints.of(posed.data.seen, None if problem.dense else unseen)
     predictor = Predictor(record, fitted.members, importance, fingerprints, calibration.arrays)
-    return Model(calibrate_pixels(predictor, posed, unseen) if record.dense else predictor)
+    return Model(calibrate_pixels(predictor, posed, unseen) if problem.dense else predictor)
 
 
 def announce(model: Model) -> Model:

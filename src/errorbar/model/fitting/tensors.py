@@ -1,6 +1,6 @@
 """Turn examples into the tensors that a problem holds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, final
@@ -8,8 +8,9 @@ from typing import Any, final
 import numpy as np
 import torch
 
-from errorbar._arrays import Array
+from errorbar._arrays import Array, to_numpy
 from errorbar._errors import InputError, count
+from errorbar.data.encoder import Encoder
 from errorbar.data.examples import Examples
 from errorbar.data.folds import Rows, Split, Units, first_copies
 from errorbar.data.images.maps import PixelTargets
@@ -17,8 +18,12 @@ from errorbar.data.images.rows import ImageRows, flipping
 from errorbar.data.images.settings import Images, setting
 from errorbar.data.images.survey import Survey
 from errorbar.data.inputs import ColumnInputs
-from errorbar.data.lazy import Data
+from errorbar.data.lazy import Data, Lazy
+from errorbar.data.source import Source
 from errorbar.data.sources.datasets import Redraw
+from errorbar.data.sources.opening import parts_of
+from errorbar.data.token_labels import in_places, read_token_labels
+from errorbar.data.tree_inputs import TreeInputs
 from errorbar.model.fitting.backtests import Plan, plan_backtests
 from errorbar.model.record import AnyInputs, AnyTargets
 from errorbar.training.batches import take
@@ -35,7 +40,28 @@ class Encoding:
 
     def __call__(self, x: Any, y: Array) -> tuple[Array, Array]:
         x = x[:, None] if isinstance(x, np.ndarray) and x.ndim == 1 else x
-        return self.inputs.transform(x), self.targets.encode(y)  # type: ignore[call-arg, union-attr]
+        return self.inputs.transform(x), self.answers(y, None)  # type: ignore[union-attr]
+
+    def of_batch(self, x: Any, y: Any) -> tuple[Array, Array]:
+        """Encode what a loader gives."""
+        if not isinstance(inputs := self.inputs, TreeInputs):
+            return self(to_numpy(x, "x"), to_numpy(y, "y"))
+        rows = inputs.rows([x])
+        labels = read_token_labels(y, inputs.sites(rows).tolist()) if inputs.tagging else None
+        return inputs.transform(rows), self.answers(*labels or (to_numpy(y, "y"), None))
+
+    def of_stream(self, source: Source) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        inputs: Encoder = self.inputs
+        for part in parts_of(source, 256, labelled=True):
+            y = self.answers(to_numpy(part.y, "y"), None)
+            x = [inputs.encode(block, {}).x for block in inputs.split(inputs.read(part), len(y))]
+            tensors = map(torch.from_numpy, x)
+            yield from zip(tensors, torch.from_numpy(y).split([*map(len, x)]), strict=True)
+
+    def answers(self, y: Array, known: Array | None) -> Array:
+        """Encode targets. Those of tokens become maps of one row, given their places."""
+        codes = self.targets.encode(y)  # type: ignore[call-arg]
+        return codes if known is None else in_places(codes, known, -1)[:, None]
 
 
 @final
@@ -73,11 +99,13 @@ def prepare(
     """`backtest_seed` is None if there are to be no backtests."""
     if isinstance(examples.x, Survey):
         return _of_images(examples, examples.x, encoding.targets, device, options or Images())
+    if examples.encoder is not None:
+        return _of_packed(examples, examples.encoder, encoding, device)
     features, answers = encoding(examples.x, examples.y)
     x, y = (torch.from_numpy(array).to(device) for array in (features, answers))
     own = len(features) - examples.held_out
     units = Units.find(features[:own], answers[:own], group=examples.group, time=examples.time)
-    redraw = None if examples.augmenting is None else Redraw(examples.augmenting, encoding)
+    redraw = None if examples.augmenting is None else Redraw(examples.augmenting, encoding.of_batch)
     units, plans = units.counting(first_copies(features[:own], answers[:own])), []
     inputs, plain = encoding.inputs, own == len(x) and redraw is None
     if backtest_seed is not None and isinstance(inputs, ColumnInputs) and plain:
@@ -97,6 +125,36 @@ def prepare(
 
 def _given(own: int, rows: int) -> Split | None:
     return Split(np.arange(own), np.arange(own, rows)) if own < rows else None
+
+
+def _of_packed(
+    examples: Examples, inputs: TreeInputs, encoding: Encoding, device: torch.device
+) -> Prepared:
+    rows: Any = examples.x
+    width, own, seen = (
+        inputs.packing.width_for(rows),
+        len(rows) - examples.held_out,
+        inputs.keys(rows),
+    )
+    x = Lazy(lambda row: inputs.transform(rows[row : row + 1], width)[0], np.arange(len(rows)))
+    answers, places = encoding.answers(examples.y, examples.known), examples.known
+    y, labels = (
+        torch.from_numpy(answers).to(device),
+        answers[:own] if places is None else seen[:own],
+    )
+    units = Units.find(
+        seen[:own], labels * (places is None), group=examples.group, time=examples.time
+    )
+    return Prepared(
+        x.loaded(device),
+        y,
+        units.counting(first_copies(seen[:own], labels)),
+        _given(own, len(rows)),
+        examples.augmenting and Redraw(examples.augmenting, encoding.of_batch),
+        answers if places is None else answers[answers >= 0],
+        seen,
+        None if places is None else places.sum(1),
+    )
 
 
 def _of_images(

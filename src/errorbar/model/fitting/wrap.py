@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from errorbar._keywords import explains_keywords
 from errorbar.data.examples import (
     Examples,
     gather,
-    open_examples,
+    is_stream,
     open_held_out,
     table_targets,
     with_held_out,
@@ -22,8 +22,10 @@ from errorbar.data.examples import (
 from errorbar.data.folds import Split
 from errorbar.data.images.maps import PixelTargets
 from errorbar.data.images.settings import Images
+from errorbar.data.images.survey import Survey
 from errorbar.data.inputs import RawInputs, matrix_of
 from errorbar.data.sources.tables import TableSource
+from errorbar.data.stream import sampled
 from errorbar.data.tables import Columns, infer_schema, without_index
 from errorbar.data.targets import ClassTarget, NumberTargets, fit_targets
 from errorbar.data.tasks import choose_task, task_of_rows
@@ -35,15 +37,26 @@ from errorbar.inference.posterior import Networks
 from errorbar.inference.tuning import judged
 from errorbar.metrics.sample import overlap_of
 from errorbar.model.fingerprints import Fingerprints, input_hashes
-from errorbar.model.fitting.class_order import in_network_order
 from errorbar.model.fitting.image_examples import ImageRequest, gather_images
-from errorbar.model.fitting.problem import Choices, Posed, pose, takes_tokens, target_labels
+from errorbar.model.fitting.network_classes import classes_for, stated_classes
+from errorbar.model.fitting.network_inputs import NetworkInputs
+from errorbar.model.fitting.problem import (
+    Choices,
+    Posed,
+    example_of,
+    pose,
+    reading_logits,
+    takes_tokens,
+    target_labels,
+)
 from errorbar.model.fitting.retrained_copies import retrained_centres
+from errorbar.model.fitting.self_check import check_network, in_numeric_order
 from errorbar.model.fitting.solve import announce, isolated, solve
 from errorbar.model.fitting.tensors import Encoding
 from errorbar.model.model import Model
 from errorbar.model.record import AnyInputs
 from errorbar.nets.factory import Factory
+from errorbar.nets.surgery.feature_cache import recalling
 from errorbar.nets.trial import trial_output
 from errorbar.prediction.draws import NumberDraws
 from errorbar.training.loop import Train
@@ -68,6 +81,10 @@ def wrap(
     images: Images | None = None,
     bounds: Any = None,
     calibrate: bool = True,
+    classes: Sequence[Any] | None = None,
+    output: str | int | Sequence[str | int] | None = None,
+    tokenizer: Any = None,
+    check: bool = True,
     seed: int = 0,
 ) -> Model:
     """Add uncertainty to a trained network, which stays untouched.
@@ -78,17 +95,22 @@ def wrap(
     Args:
         net: A module, or for an ensemble several of one architecture.
         x, y: What it was trained on, or a large sample of that, in any form that `fit` takes. A
-            table's columns must be numbers, in the network's order.
+            table's columns must be numbers, in the network's order. Of a long stream, "laplace"
+            and "single" keep only a sample in memory.
         method: One that can start from a trained network. By default "laplace", or "ensemble" for
             several networks. Methods that train further do so on a copy.
-        head: What its outputs mean. By default one number for each target, or logits. Class i is
-            output i if the labels are numbers, and otherwise the i-th in sorted order.
+        head: What its outputs mean. By default one number for each target, or logits or
+            probabilities.
         held_out: Examples that it was not trained on, as `(x, y)` or data with targets. They
             calibrate the model. Without them, copies of a small network are trained again in
             folds to show its errors, and a large one is refused.
         training: For the methods that train further.
         images: The labels to ignore and the size of tiles, or how to prepare image files.
-        task, bounds, calibrate, seed: As in `fit`.
+        classes: The label of each output. By default those of a Hugging Face model's `id2label`;
+            or else class i is output i if the labels are numbers, and the i-th in sorted order.
+        check: Refuse a network that clearly has no skill on these labels, or does clearly better
+            with the classes in another order. With `calibrate=False` the first is a warning.
+        task, bounds, calibrate, output, tokenizer, seed: As in `fit`.
     """
     return announce(wrap_quietly(**locals(), train=Train()))
 
@@ -106,6 +128,10 @@ def wrap_quietly(
     images: Any,
     bounds: Any,
     calibrate: bool,
+    classes: Any,
+    output: Any,
+    tokenizer: Any,
+    check: bool,
     seed: int,
     train: Train,
 ) -> Model:
@@ -115,7 +141,7 @@ def wrap_quietly(
             f"net must be a trained torch.nn.Module, or a list of them, not {net!r:.60}."
         )
     method = method or ("laplace" if len(nets) == 1 else "ensemble")
-    choices = Choices.read(method, head, task, training, seed, images, calibrate, bounds)
+    choices = Choices.read(method, head, task, training, seed, images, calibrate, bounds, output)
     if _is_ensemble(choices.method) != (len(nets) > 1):
         raise InputError(
             f"{choices.method.name} cannot wrap {count(len(nets), 'network')}. An ensemble takes a "
@@ -123,32 +149,36 @@ def wrap_quietly(
         )
 
     with isolated(choices):
+        examples, inputs, example = _gather(nets[0], x, y, held_out, tokenizer, choices)
+        factory = Factory(nets[0], 0, 0, output=choices.output, packed=examples.encoder)
         # Gradients are often switched off for deployment, which does not ask us to freeze anything.
-        copies = [Factory(one, 0, 0).make(1)[0].requires_grad_() for one in nets]
-        examples, inputs, example = _gather(copies[0], x, y, held_out, choices)
-        choices = replace(
-            choices, device=choices.device_for(copies[0], inputs.shape, len(examples.x))
-        )
-    with isolated(choices):
-        copies = [one.to(choices.device) for one in copies]
-        width = trial_output(copies[0], example.to(choices.device), raw=False).shape[1]
-        head, targets = _as_trained(examples, choices, width)
+        copies = [replace(factory, source=one).make(1)[0].requires_grad_() for one in nets]
+        device = choices.device_for(copies[0], inputs.shape, len(examples.x))
+    with isolated(choices := replace(choices, device=device)), recalling():
+        copies, example = [one.to(device) for one in copies], example.to(device)
+        width = trial_output(copies[0], example, raw=False).shape[1]
+        stated = stated_classes(copies[0], classes, max(width, 2))
+        head, targets, examples = _as_trained(examples, choices, width, stated, classes is not None)
+        if not targets.floor:
+            choices = replace(choices, output=reading_logits(copies, example, factory))
         if examples.reading is not None:
             targets = PixelTargets(**examples.reading.model_dump(), rows=targets)
         posed = _pose(examples, choices, copies, head, Encoding(inputs, targets))
-        if isinstance(targets, ClassTarget) and targets != (
-            ordered := in_network_order(targets, posed.problem)
-        ):
-            posed = _pose(examples, choices, copies, head, Encoding(inputs, ordered))
-        problem = posed.problem
-        if problem.holds_out:
+        guessed = isinstance(targets, ClassTarget) and not stated
+        if guessed and targets != (targets := in_numeric_order(targets, posed.problem)):
+            posed = _pose(examples, choices, copies, head, Encoding(inputs, targets))
+        if (problem := posed.problem).holds_out:
             _require_new(posed)
-        else:
+        score, caveats = check_network(problem, targets, check=check)
+        notes = [*examples.notes, score]
+        if not problem.holds_out:
             retrained = retrained_centres(problem, train) if choices.calibrate else None
             how = "the training examples" if retrained is None else "copies trained again in folds"
-            notes = [*examples.notes, f"Nothing was held out, so {how} set the spread."]
-            posed = replace(posed, examples=replace(examples, notes=notes), retrained=retrained)
-        return solve(replace(posed, caveats=tuple(_caveats(problem))), train, Columns())
+            notes.append(f"Nothing was held out, so {how} set the spread.")
+            posed = replace(posed, retrained=retrained)
+        found = (*caveats, *_caveats(problem))
+        posed = replace(posed, examples=replace(examples, notes=notes), caveats=found)
+        return solve(posed, train, Columns())
 
 
 def _pose(
@@ -160,25 +190,38 @@ def _pose(
 
 
 def _gather(
-    net: nn.Module, x: Any, y: Any, held_out: Any, choices: Choices
+    net: nn.Module, x: Any, y: Any, held_out: Any, tokenizer: Any, choices: Choices
 ) -> tuple[Examples, AnyInputs, torch.Tensor]:
     """Return the examples, how they reach the network, and an input with which to try it."""
-    source, show = open_examples(x, y, Columns()), choices.training.progress
+    own, show, stream = NetworkInputs(net, tokenizer), choices.training.progress, None
+    if is_stream(source := own.open(x, y, Columns(), collect=not choices.method.streams)):
+        source, stream = sampled(source)
     more = open_held_out(held_out, source)
     request = ImageRequest(source, net, choices.task, choices.images, None, None, more, True, show)
-    if request.is_for_images:
-        examples = replace(gather_images(request)[0], label_names=source.label_names)
-        survey: Any = examples.x
-        return examples, survey.inputs, torch.zeros(2, *survey.inputs.shape)
-    if isinstance(source, TableSource) and source.y is not None:
-        examples = _as_numbers(source, choices.task)
+    inputs: Any
+    if (found := own.packed(request)) is None:
+        examples = gather_images(request)[0]
+        inputs = cast(Survey, examples.x).inputs
+        example = torch.zeros(2, *inputs.shape)
+    elif isinstance(found, Examples):
+        examples, inputs = found, found.encoder
+        example = example_of(torch.from_numpy(inputs.transform(cast(Any, found.x)[:256])), inputs)
     else:
-        examples = gather(source, task=choices.task, group=None, time=None)
-    examples = with_held_out(examples, more, choices.task)
-    assert isinstance(examples.x, np.ndarray)
-    tokens = takes_tokens(net, examples.x)
-    inputs = RawInputs(shape=examples.x.shape[1:], tokens=tokens, layout=examples.schema)
-    return examples, inputs, torch.from_numpy(inputs.transform(examples.x[:2]))
+        if isinstance(source, TableSource) and source.y is not None:
+            examples = _as_numbers(source, choices.task)
+        else:
+            examples = gather(source, found, task=choices.task, group=None, time=None)
+        examples = with_held_out(examples, more, choices.task)
+        assert isinstance(examples.x, np.ndarray)
+        tokens = takes_tokens(net, examples.x)
+        inputs = RawInputs(shape=examples.x.shape[1:], tokens=tokens, layout=examples.schema)
+        example = torch.from_numpy(inputs.transform(examples.x[:2]))
+    notes = list(examples.notes)
+    if stream is not None:
+        kept = len(examples.x) - examples.held_out
+        notes.append(f"Of a stream of {stream.examples:,} examples, {kept:,} were kept in memory.")
+    examples = replace(examples, label_names=source.label_names, stream=stream, notes=notes)
+    return examples, inputs, example
 
 
 def _as_numbers(source: TableSource, task: str | None) -> Examples:
@@ -207,22 +250,37 @@ def _is_ensemble(method: Method | None) -> bool:
     )
 
 
-def _as_trained(examples: Examples, choices: Choices, outputs: int) -> tuple[Head, Any]:
+def _as_trained(
+    examples: Examples, choices: Choices, outputs: int, stated: tuple[Any, ...], insist: bool
+) -> tuple[Head, Any, Examples]:
+    """Return the head, the targets, and the examples with any names for their labels."""
     y, labels, task = examples.y, target_labels(examples), choices.task
     numbered = _numbers_below(y, max(outputs, 2))
     # As many outputs as classes leave no doubt about whole numbers.
-    task = task or ("classification" if numbered and outputs > 2 else None)
-    task = examples.reading.task if examples.reading else choose_task(y, labels, task)
+    task = task or ("classification" if (numbered and outputs > 2) or insist else None)
+    if examples.known is None:
+        task = examples.reading.task if examples.reading else choose_task(y, labels, task)
+    else:
+        task = "tokens"
     head = choices.head_for(task, Point(), *[Binary()] * (outputs == 1), wrapping=True)
-    bounds, task = choices.bounds_for(examples, task), task_of_rows(task)
-    if task == "classification" and numbered:
-        return head, ClassTarget(classes=tuple(range(max(outputs, 2))))
+    bounds = choices.bounds_for(examples, task)
+    if task_of_rows(task) == "classification":
+        own: Any = {"task": "tokens"} if task == "tokens" else {}
+        if found := classes_for(y, stated, examples.label_names, insist=insist):
+            examples = replace(examples, label_names=found[1])
+        elif numbered:
+            found = tuple(range(max(outputs, 2))), ()
+        elif head.outputs((seen := _sorted_classes(y, labels)).size) != outputs:
+            raise InputError(
+                f"net has {count(outputs, 'output')}, but the labels are {listing(seen.classes)}"
+                + f", and it calls its own {listing(stated, most=12)}" * bool(stated)
+                + ". List the label of each output, in their order, as classes=."
+            )
+        return head, ClassTarget(classes=found[0] if found else seen.classes, **own), examples
+    if insist:
+        raise InputError(f"classes is for a classifier, but this is {task}. Leave it out.")
+    task = task_of_rows(task)
     targets = fit_targets(y, labels, task, may_warp=False, counts=head.counts, bounds=bounds)
-    if isinstance(targets, ClassTarget) and head.outputs(targets.size) != outputs:
-        raise InputError(
-            f"net has {count(outputs, 'output')}, but the classes are {listing(targets.classes)}. "
-            "Give each label as the number of its output, counted from 0."
-        )
     if isinstance(targets, NumberTargets):
         if (np.abs(y).max(0) * np.finfo(np.float32).eps > 0.01 * y.std(0)).any():
             raise InputError(
@@ -234,7 +292,11 @@ def _as_trained(examples: Examples, choices: Choices, outputs: int) -> tuple[Hea
             s.model_copy(update=own_units | {"floor": 1e-6 * s.scale}) for s in targets.scales
         ]
         targets = targets.model_copy(update={"scales": tuple(scales)})
-    return head, targets
+    return head, targets, examples
+
+
+def _sorted_classes(y: Array, labels: list[str]) -> ClassTarget:
+    return cast(ClassTarget, fit_targets(y, labels, "classification", may_warp=False))
 
 
 def _numbers_below(y: Array, limit: int) -> bool:

@@ -31,7 +31,10 @@ class Batch(dict[str, Array]):
 
 def feed(predictor: Predictor, x: Any, y: Any, size: int, *, labelled: bool) -> Batches:
     """Open `x`, or `(x, y)`. Only a classifier's targets are passed on."""
-    source, labelled = predictor.open(x, y), labelled and bool(predictor.record.classes)
+    source, labelled = (
+        predictor.open(x, y),
+        labelled and predictor.record.targets.task == "classification",
+    )
     if not source.streams:
         return _at_hand(predictor, source, size, labelled=labelled)
     parts = parts_of(source, size, labelled=labelled)
@@ -63,6 +66,8 @@ def _at_hand(predictor: Predictor, source: Source, size: int, *, labelled: bool)
 
 def labels_in(record: Record, source: Source, size: int, *, labelled: bool) -> Array | None:
     """Labels that a table or a folder brings along are used if all are the model's classes."""
+    if record.tokens:
+        return None
     if source.y is not None:
         return _labels(record, source, size, labelled=labelled)
     with suppress(InputError):

@@ -1,6 +1,5 @@
 """What `eb.ood` reads of a model: its encoded inputs, one of its networks, and its logits."""
 
-import copy
 import hashlib
 from collections.abc import Mapping
 from functools import cached_property
@@ -18,9 +17,10 @@ from errorbar.data.source import Batches
 from errorbar.data.sources.arrays import batch_size_for
 from errorbar.inference.method import METHODS
 from errorbar.model.monitoring.batches import Batch, feed
+from errorbar.model.monitoring.packed import FEATURES, in_two_layers
 from errorbar.model.predictor import Predictor
 from errorbar.model.probe import probe_input
-from errorbar.nets.network import tensors_of
+from errorbar.nets.network import copy_of, tensors_of
 from errorbar.nets.torch_state import running
 from errorbar.ood.extractors.base import Extractor, Inputs, Take
 from errorbar.ood.extractors.pytorch import TorchExtractor
@@ -55,7 +55,8 @@ class ModelExtractor(Extractor):
         self._on_inputs = isinstance(record.inputs, ColumnInputs) and network.head_layer is None
         self._ends_in_features = METHODS.resolve(record.method).core.replaces_last_layer
         self.task = "classification" if record.targets.task == "classification" else "regression"
-        self.classes, self.input_std = record.classes, getattr(record.inputs, "std", (1.0,))
+        self.classes = () if record.tokens else record.classes
+        self.input_std = getattr(record.inputs, "std", (1.0,))
 
     def open(self, x: Any, y: Any, *, labelled: bool) -> Batches:
         return feed(self._predictor, x, y, self._batch_size, labelled=labelled)
@@ -79,7 +80,7 @@ class ModelExtractor(Extractor):
         layers = [layer for layer in self._member.trace(inputs) if layer.name != ENCODED]
         if self._on_inputs:
             self.features, self.stages = ENCODED, (ENCODED, *stages_of(layers, None)[-3:])
-        elif self._ends_in_features:
+        elif self._ends_in_features or [layer.name for layer in layers] == [FEATURES]:
             self.features = layers[-1].name
         encoded = Layer(ENCODED, ENCODED, inputs["0"].shape[1:], "first")
         return [encoded] * isinstance(self._predictor.record.inputs, ColumnInputs) + layers
@@ -96,6 +97,11 @@ class ModelExtractor(Extractor):
         return found | {site: takes[site](own[site]) for site in own if site in takes}
 
     def gradient(self, inputs: Inputs, site: Site, direction: Floats) -> Array:
+        if self._predictor.record.packed is not None:
+            raise InputError(
+                "This detector moves one plain input, and the model takes texts or several. "
+                "Choose another."
+            )
         return self._member.gradient(inputs, site, direction)
 
     def _logits(self, x: Array) -> Floats:
@@ -128,4 +134,7 @@ class ModelExtractor(Extractor):
                 else weights[name]
                 for name, slot in tensors_of(template).items()
             }
-            return TorchExtractor(copy.deepcopy(template, shared))
+            net, cut = copy_of(template, shared), not self._ends_in_features
+            if (packed := self._predictor.record.packed) is not None:
+                net = in_two_layers(net, stack.network.example, packed, cut=cut)
+            return TorchExtractor(net)

@@ -13,6 +13,7 @@ from errorbar._errors import InputError, count
 from errorbar.calibrators.class_sets import with_class_sets
 from errorbar.data.inputs import add_reason
 from errorbar.model.predicting.extrapolation import widen
+from errorbar.model.predicting.tokens import predict_tokens
 from errorbar.model.predictor import Predictor
 from errorbar.model.probe import probe_input
 from errorbar.nets.torch_state import running
@@ -93,7 +94,11 @@ def _alike(
     for index, reach in reaches.items():
         if (stand_ins := record.shifts[index].stand_ins) is not None:
             posterior = stand_ins.around(posterior, reach)
+    sets = section(predictor.learnt, f"shifts.{max(reaches)}.sets." if reaches else "sets.")
     with running(predictor.device):
+        if record.tokens:
+            p: Any = predict_tokens(posterior, x.to(predictor.device), record.targets)
+            return with_class_sets(sets, p) if sets else p
         draws = posterior(x)
     if broken := count_broken(draws):
         raise InputError(
@@ -107,9 +112,7 @@ def _alike(
     targets: Any = record.targets
     copula = predictor.learnt.get("copula")
     p = targets.decode(draws) if copula is None else targets.decode(draws, copula)
-    if sets := section(predictor.learnt, f"shifts.{max(reaches)}.sets." if reaches else "sets."):
-        p = with_class_sets(sets, p)
-    return annotate(p, names=record.names)
+    return annotate(with_class_sets(sets, p) if sets else p, names=record.names)
 
 
 def section(arrays: Mapping[str, Array], prefix: str) -> dict[str, Array]:

@@ -14,6 +14,7 @@ from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables.table import match_column
 from errorbar.model.predicting.encoded import examples_at_once, predict_block
 from errorbar.model.predicting.shifts import nested_units, unit_hashes
+from errorbar.model.predicting.tokens import token_truth
 from errorbar.model.predicting.truth import in_own_classes, names_columns, truth_in
 from errorbar.model.predictor import Predictor
 from errorbar.prediction import Prediction, annotate, concatenate
@@ -65,10 +66,11 @@ def with_truth(
 ) -> tuple[Prediction, Any, Array | None]:
     """Return the predictions, true values and groups of the examples that have true values."""
     ps, ys, labels = list[Prediction](), list[Any](), list[Any]()
+    read = token_truth if (tokens := predictor.record.tokens) else truth_in
     for part in parts_of(source, TOGETHER, labelled=True):
-        y, found = truth_in(predictor.record, part), groups_in(part, groups)
+        y, found = read(predictor.record, part), groups_in(part, groups)
         p = predict_rows(predictor, part)
-        if names_columns(part):
+        if names_columns(part) and not tokens:
             if not (rows := ~pd.isna(y).any(axis=1)).all():
                 warn(f"Left out {count(int((~rows).sum()), 'row')} with no target.")
             p, y = p[rows], y[rows].reshape(-1, *p.shape[1:])
@@ -78,8 +80,11 @@ def with_truth(
         labels.append(found)
     if not ps:
         raise InputError("x must give batches of (inputs, targets), but it gave none.")
-    y = ys[0] if len(ys) == 1 else np.concatenate(ys)
-    y = in_own_classes(predictor.record, y, source)
+    if tokens:
+        y = [text for part in ys for text in part]
+    else:
+        y = ys[0] if len(ys) == 1 else np.concatenate(ys)
+        y = in_own_classes(predictor.record, y, source)
     return concatenate(ps), y, None if groups is None else np.concatenate(labels)
 
 

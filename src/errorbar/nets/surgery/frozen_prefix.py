@@ -3,10 +3,10 @@
 An `nn.Sequential` is sliced. In any other network, the modules that end before the first varying
 weight or random number are replaced by stand-ins that hand out what those modules gave. The user's
 own `forward` still runs, so skip connections and steps in place stay right. Every use is checked
-against a plain pass.
+against a plain pass. Where the inputs' sizes vary, only a last layer can be taken off.
 """
 
-import copy
+from collections import OrderedDict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, final
@@ -15,11 +15,18 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from errorbar.nets.network import Network, Weights, is_plain, tensors_of
+from errorbar.data.lazy import Data
+from errorbar.data.packing import SITES
+from errorbar.nets.network import Network, Weights, is_plain, tensors_of, with_same_weights
 from errorbar.nets.seeding import has_drawn, other_generators, random_state, seeded
 from errorbar.nets.surgery.cached_modules import Feed, Outputs, StandIn, slots_of
+from errorbar.nets.surgery.last_layer import last_layer
 from errorbar.nets.surgery.selection import is_inside
 from errorbar.nets.surgery.tracing import copied, hooked, rows_of, tensors_in, with_module
+
+
+class OtherPath(Exception):
+    """A cut does not hold for some examples."""
 
 
 @final
@@ -32,9 +39,15 @@ class Cut:
     start: Network | None = None
     feed: Feed | None = None
 
+    def size(self, x: Data) -> int:
+        """Return how many features each of these examples has."""
+        one = self.rest.example[0]
+        tokens = self.whole.packing and self.whole.packing.sites and len(x)
+        return len(one) * int(x[:1][0, SITES]) if tokens else one.numel()
+
     @torch.no_grad()
-    def features(self, weights: Weights, x: Tensor) -> Tensor | None:
-        """Return the input of `rest`, or None if the shortcut does not hold for these examples."""
+    def features(self, weights: Weights, x: Tensor) -> Tensor:
+        """Return the input of `rest`, or raise `OtherPath`."""
         if self.start is not None:
             self.start.set_mode(False)
             return self.start.run(weights, x.clone())
@@ -44,9 +57,11 @@ class Cut:
             expected, outputs = _record(self.whole, weights, x, self.feed.stand_ins)
         try:
             features = self.feed.pack(x, outputs)
-        except (RuntimeError, ValueError):
-            return None
-        return features if _gives(self.rest, weights, features, expected, False) else None
+        except (RuntimeError, ValueError) as error:
+            raise OtherPath from error
+        if not _gives(self.rest, weights, features, expected, False):
+            raise OtherPath
+        return features
 
 
 @torch.no_grad()
@@ -55,11 +70,19 @@ def find_cut(whole: Network, varying: Collection[str], *, training: bool) -> Cut
     weights = {name: tensor.detach().clone() for name, tensor in whole.template.named_buffers()}
     weights = tensors_of(whole.template) | weights
     x = rows_of(whole.example, 3)
+    if cut := _last(whole, varying):  # Dropout before it counts as frozen.
+        training = False
     fixed = _fixed_modules(whole, weights, varying, training)
     if not any(list(whole.template.get_submodule(name).parameters()) for name in fixed):
         return None
-    cut = _slice(whole, fixed) or _replace(whole, weights, fixed)
-    if cut is None or (features := cut.features(weights, x)) is None:
+    cut = cut or _slice(whole, fixed)
+    if cut is None and not whole.has_shapes(x.shape[1]):
+        cut = _replace(whole, weights, fixed)
+    if cut is None:
+        return None
+    try:
+        features = cut.features(weights, x)
+    except OtherPath:
         return None
     whole.set_mode(training)
     with seeded(0, x.device):
@@ -117,12 +140,40 @@ def _slice(whole: Network, fixed: list[str]) -> Cut | None:
     features = net[:first].eval()(whole.example.clone())
     if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != len(whole.example):
         return None
-    return Cut(whole, _part(whole, net[first:], features), Network(net[:first], whole.example))
+    start = Network(net[:first], whole.example, packing=whole.packing)
+    return Cut(whole, _part(whole, net[first:], features), start)
+
+
+def _last(whole: Network, varying: Collection[str]) -> Cut | None:
+    """Take the last layer off a network of packed rows, if nothing else varies."""
+    last = whole.packing and not whole.awake and last_layer(whole.template, whole.example)
+    if not (last and last.name and all(is_inside(name, [last.name]) for name in varying)):
+        return None
+    body = with_module(with_same_weights(whole.template), last.name, nn.Identity())
+    rest = last.module
+    for name in reversed(last.name.split(".")):
+        rest = nn.Sequential(OrderedDict({name: rest}))
+    try:
+        features = body.eval()(whole.example.clone())
+    except Exception:  # The user's forward can object in any way.
+        return None
+    if not {*tensors_of(body), *tensors_of(rest)} <= {*tensors_of(whole.template)}:
+        return None
+    start = Network(body, whole.example, packing=whole.packing)
+    return Cut(
+        whole, _part(whole, _AtEachSite(OrderedDict(rest.named_children())), features), start
+    )
+
+
+@final
+class _AtEachSite(nn.Sequential):
+    def forward(self, input: Tensor) -> Tensor:
+        return self[0](input.movedim(1, -1)).movedim(-1, 1)
 
 
 def _part(whole: Network, net: nn.Module, example: Tensor) -> Network:
     awake = whole.awake & {name for name, _ in net.named_modules()}
-    return replace(whole, template=net, example=example, awake=awake)
+    return replace(whole, template=net, example=example, awake=awake, packing=None)
 
 
 def _replace(whole: Network, weights: Weights, fixed: list[str]) -> Cut | None:
@@ -141,7 +192,7 @@ def _replace(whole: Network, weights: Weights, fixed: list[str]) -> Cut | None:
     kept = [index for index, (name, _) in enumerate(of_three) if name in outermost]
     outputs = [of_three[index] for index in kept]
 
-    net = copy.deepcopy(whole.template, {id(t): t for t in tensors_of(whole.template).values()})
+    net = with_same_weights(whole.template)
     stand_ins = {name: StandIn(net.get_submodule(name)) for name in outermost}
     for name, stand_in in stand_ins.items():
         with_module(net, name, stand_in)

@@ -9,26 +9,30 @@ from torch.nn.functional import pad, unfold
 from errorbar._errors import InputError
 from errorbar.nets.surgery.tracing import (
     Call,
+    feeding_output,
     gives_pixels,
     output_layer,
     weighted_calls,
     with_module,
 )
+from errorbar.nets.wiring import packing_of
 
 
 def last_layer(net: nn.Module, x: Tensor) -> Call | None:
     """Return the linear layer that gives the outputs, or for pixels the last convolution."""
-    if not gives_pixels(net, x):
+    if not (packed := packing_of(net)) and not gives_pixels(net, x):
         return output_layer(net, x)
     calls = weighted_calls(net, x)
-    layer = calls[-1].module if calls else None
+    names = feeding_output(net, x, {call.name for call in calls})
+    calls = [call for call in calls if call.name in names[-1:]]
+    layer = calls[0].module if len(calls) == 1 else None
     plain = isinstance(layer, nn.Conv2d) and layer.groups == 1
-    return calls[-1] if plain and sum(call.module is layer for call in calls) == 1 else None
+    return calls[0] if (isinstance(layer, nn.Linear) if packed else plain) else None
 
 
 def require_last_layer(net: nn.Module, x: Tensor, method: str) -> Call:
     if (last := last_layer(net, x)) is None:
-        kind = "nn.Conv2d" if gives_pixels(net, x) else "nn.Linear"
+        kind = "nn.Conv2d" if x.ndim > 2 and gives_pixels(net, x) else "nn.Linear"
         raise InputError(
             f"{method} takes the place of the last layer, but net does not end in an {kind} "
             "of its own. Add one, or choose another method."
@@ -44,7 +48,9 @@ def without_last_layer(net: nn.Module, x: Tensor, method: str) -> nn.Module:
     """
     whole, last = net.eval()(x.clone()), require_last_layer(net, x, method)
     layer: Any = last.module
-    net = with_module(net, last.name, _Patches(layer) if whole.ndim == 4 else nn.Identity())
+    net = with_module(
+        net, last.name, nn.Identity() if isinstance(layer, nn.Linear) else _Patches(layer)
+    )
     try:
         features = net(x.clone())
         again = features.movedim(1, -1) @ layer.weight.flatten(1).T

@@ -1,5 +1,6 @@
 """Choose part of a network by the names of its modules."""
 
+import math
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrize import is_parametrized
 
 from errorbar._errors import InputError, listing, suggest
-from errorbar.nets.surgery.tracing import trace
+from errorbar.nets.surgery.tracing import feeding_output, trace
 
 _LOOKUPS = (nn.Embedding, nn.EmbeddingBag, nn.LayerNorm)
 
@@ -23,7 +24,7 @@ Modules = Annotated[tuple[str, ...], BeforeValidator(_as_names), Field(min_lengt
 
 - "all": the whole network.
 - "layers": the linear, convolutional, recurrent and attention layers, but not normalisation.
-- "last": the last of those to run.
+- "last": the one of those that gives the output, or the linear layers that each give a part.
 """
 
 
@@ -36,7 +37,7 @@ def named_modules(net: nn.Module, x: Tensor, wanted: Sequence[str]) -> list[str]
         elif pattern == "all":
             found.append("")
         elif pattern in ("layers", "last") and (layers := _layers(net, x)):
-            found += layers if pattern == "layers" else layers[-1:]
+            found += layers if pattern == "layers" else _last(net, x, layers)
         elif matches := [name for name in known if fnmatchcase(name, pattern)]:
             found += matches
         else:
@@ -74,6 +75,13 @@ def _layers(net: nn.Module, x: Tensor) -> list[str]:
         if not isinstance(module, _LOOKUPS) and _has_matrix(module)
     ]
     return sorted(owners, key=lambda name: ended.get(name, -1))
+
+
+def _last(net: nn.Module, x: Tensor, layers: list[str]) -> list[str]:
+    names = feeding_output(net, x, layers) or layers
+    widths = [getattr(net.get_submodule(name), "out_features", math.inf) for name in names]
+    several = len(names) > 1 and trace(net, x)[-1].output.shape[1:] == (sum(widths),)
+    return names if several else names[-1:]
 
 
 def _has_matrix(module: nn.Module) -> bool:

@@ -93,11 +93,36 @@ def weighted_calls(net: nn.Module, x: Tensor) -> list[Call]:
     return [call for call in trace(net, x) if isinstance(call.module, kinds)]
 
 
+def feeding_output(net: nn.Module, x: Tensor, layers: Iterable[str]) -> list[str]:
+    """Return the `layers` whose results reach the output through no other, in their order of use.
+
+    If gradients cannot tell, because they are frozen or it has none, these are all that ran.
+    """
+    steps, used = dict[Any, str](), dict[str, None]()
+
+    def record(name: str, _: nn.Module, __: Any, output: Any) -> None:
+        used[name] = used.pop(name, None)
+        # A view that is later changed in place leaves the graph, but what it shows stays.
+        ends = [end for t in tensors_in(output) for end in (t, t._base) if end is not None]
+        steps.update({end.grad_fn: name for end in ends if end.grad_fn})
+
+    modules = ((name, net.get_submodule(name)) for name in layers)
+    with keeping_modes(net), torch.enable_grad(), hooked(modules, record):
+        waiting, seen = [t.grad_fn for t in tensors_in(net.eval()(x.clone()))], set()
+    while waiting:
+        if (step := waiting.pop()) is not None and step not in seen:
+            seen.add(step)
+            waiting += [] if step in steps else [before for before, _ in step.next_functions]
+    found = {steps[step] for step in seen & steps.keys()}
+    return [name for name in used if name in found or not found]
+
+
 def output_layer(net: nn.Module, x: Tensor) -> Call | None:
     """Return the call of the linear layer whose output is the network's, if there is one."""
     calls = trace(net, x)
-    linear = [call for call in calls if isinstance(call.module, nn.Linear)]
-    if not linear or sum(call.module is linear[-1].module for call in linear) > 1:
+    names = feeding_output(net, x, {c.name for c in calls if isinstance(c.module, nn.Linear)})
+    linear = [call for call in calls if call.name in names[-1:]]
+    if len(linear) != 1:
         return None
     last, whole = linear[-1], calls[-1].output
     same = last.output.ndim == 2 and torch.equal(last.output.flatten(), whole.flatten())
@@ -116,7 +141,7 @@ def inner_calls(net: nn.Module, x: Tensor) -> list[Call]:
     at the two lowest resolutions (Kendall et al., 2017), as masks near either end spoil detail.
     """
     later = weighted_calls(net, x)[1:]
-    if not gives_pixels(net, x):
+    if x.ndim == 2 or not gives_pixels(net, x):
         return [call for call in later if isinstance(call.module, nn.Linear)]
     later = [call for call in later if isinstance(call.module, nn.Conv2d)]
     later = [call for call in later if call.module.weight.requires_grad]

@@ -14,6 +14,7 @@ from errorbar.data.sources.contents import texts_in
 from errorbar.nets.pretrained import hf_config
 from errorbar.nets.pretrained.named import CLASSIFIER
 from errorbar.nets.pretrained.processors import processor_of
+from errorbar.nets.pretrained.tokenizers import most_tokens
 from errorbar.ood.extractors.base import Inputs, as_inputs, copied
 from errorbar.ood.extractors.pytorch import TorchExtractor
 from errorbar.ood.extractors.recipes import of_processor
@@ -65,7 +66,7 @@ class HuggingFaceExtractor(TorchExtractor):
     def prepare(self, parts: dict[str, Any]) -> Inputs:
         x = {_PIXELS if self._two_towers else self._main: parts["0"]} if "0" in parts else parts
         if self.tokenises and (sides := texts_in(parts)):
-            x = tokenised(self._tokenizer, sides, self._longest)
+            x = tokenised(self._tokenizer, sides, most_tokens(self.net, self._config))
         elif "1" in parts:
             raise InputError(f"Give several inputs as a dictionary, with the key {self._main!r}.")
         elif self._two_towers and _PIXELS in x:
@@ -120,14 +121,6 @@ class HuggingFaceExtractor(TorchExtractor):
     @property
     def _pad(self) -> int | None:
         return getattr(self._config, "pad_token_id", None)
-
-    @property
-    def _longest(self) -> int | None:
-        """Return the most tokens that have a position. RoBERTa's start after that of padding."""
-        most = getattr(self._config.get_text_config(), "max_position_embeddings", None) or 0
-        tables = (m for name, m in self._modules.items() if name.endswith("position_embeddings"))
-        skipped = getattr(next(tables, None), "padding_idx", None)
-        return most - (0 if skipped is None else skipped + 1) if most > 0 else None
 
     @cached_property
     def _tokenizer(self) -> Any:
