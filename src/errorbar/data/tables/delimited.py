@@ -28,7 +28,7 @@ Record = tuple[int, list[Any]]
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 500, 2_000_000
 _FEWEST_SAMPLED = 30
-_CELLS_AT_ONCE = 400_000
+_CELLS_AT_ONCE = 100_000  # So few that the allocator reuses the buffers.
 # Older releases of pandas may be a digit off unless they are told otherwise.
 _EXACT = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}
 
@@ -191,7 +191,7 @@ def ends_with_newline(path: Path) -> bool:
 def _is_regular(lines: list[str], width: int, dialect: Dialect) -> bool:
     """Say whether each line is plainly one whole row of data."""
     text, separator = "".join(lines), dialect.separator
-    if dialect.padded or "\0" in text or text.count("\r") > text.count("\r\n"):
+    if dialect.padded or "\0" in text or any(line[-1] == "\r" for line in lines):
         return False
     if max(map(len, lines)) > _limits.CELL.most:
         return False
