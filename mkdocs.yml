@@ -78,6 +78,7 @@ nav:
           - methods.md
           - training.md
           - wrap.md
+          - networks.md
           - extending.md
       - Images:
           - images.md

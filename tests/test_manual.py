@@ -130,6 +130,11 @@ def test_a_trained_network(follow):
     assert again.probs == pytest.approx(page.p.probs, abs=1e-6)
 
 
+def test_a_network_of_point_clouds(follow):
+    page = follow("docs/networks.md", trains=True)
+    assert page.model.evaluate(page.test)["accuracy"].value > 0.75
+
+
 def test_the_audit_tutorial(follow):
     page = follow("docs/tutorials/audit.md", trains=True)
     assert "too narrow" in page.before.headline
