@@ -6,6 +6,7 @@ import pytest
 
 import errorbar as eb
 from errorbar.data.tables import Columns, read_table, stream_table
+from errorbar.data.tables.totals import find_totals
 
 SUMMED = ["units", "sales"]
 
@@ -97,6 +98,12 @@ def test_chance_makes_no_totals(tmp_path, kind):
         frame = pd.DataFrame(DRAWS[kind](rng, shape)).add_prefix("x")
         frame.to_csv(path, index=False)
         assert len(read_table(path, Columns())) == len(frame), shape
+
+
+def test_terms_that_cancel_make_no_totals():
+    """Their running sum stays as small as one term, so it often equals the next by chance."""
+    for values in np.random.default_rng(0).normal(0, 10, size=(400, 180, 2)).round():
+        assert not find_totals([read_table(pd.DataFrame(values), Columns())], Columns(), ()).any()
 
 
 def test_a_second_mark_for_no_data_is_no_total(tmp_path):

@@ -97,11 +97,11 @@ def _labelled(
 
 def _by_sums(values: Floats, labelled: set[int]) -> set[int]:
     """Return the rows that add up others. `values` has shape `(column, row)`, and 0 for blanks."""
-    size, steps = values.shape[1], _steps(values)
+    size, scales = values.shape[1], _scales(values)
     # A pivot table puts each subtotal above its group, and the grand total at the end.
-    found = _subtotals(values, steps)
-    found = found or {size - 1 - row for row in _subtotals(values[:, ::-1], steps)}
-    found = found or {size - 2 - row for row in _subtotals(values[:, -2::-1], steps)}
+    found = _subtotals(values, scales)
+    found = found or {size - 1 - row for row in _subtotals(values[:, ::-1], scales)}
+    found = found or {size - 2 - row for row in _subtotals(values[:, -2::-1], scales)}
     data = values.copy() if found or labelled else values
     data[:, list(found | labelled)] = 0
     filled = data != 0
@@ -110,15 +110,15 @@ def _by_sums(values: Floats, labelled: set[int]) -> set[int]:
         own, others = (np.s_[:, row:], np.s_[:, :row]) if row else (np.s_[:, :1], np.s_[:, 1:])
         sums = whole - data[own].sum(1, keepdims=True)
         counts = terms - filled[own].sum(1, keepdims=True)
-        if counts.max() > 2 and _evidence(values[:, [row]], sums, counts, steps)[0] >= _SURE:
+        if counts.max() > 2 and _evidence(values[:, [row]], sums, counts, scales)[0] >= _SURE:
             # One vast value, such as a mark for no data, is its own sum.
             counts *= ~np.isclose(data[others], sums, 1e-4, 0).any(1, keepdims=True)
-            if _evidence(values[:, [row]], sums, counts, steps)[0] >= _SURE:
+            if _evidence(values[:, [row]], sums, counts, scales)[0] >= _SURE:
                 found.add(row)
     return found
 
 
-def _subtotals(values: Floats, steps: Floats) -> set[int]:
+def _subtotals(values: Floats, scales: Floats) -> set[int]:
     """Follow the groups that end with their sums, if these take up the whole table."""
     size, start, span, found, weights = values.shape[1], 0, 32, set[int](), list[float]()
     # At the end of each group: the sum of all the data so far, and how many terms it has.
@@ -126,7 +126,7 @@ def _subtotals(values: Floats, steps: Floats) -> set[int]:
     while start < size and len(ends) < 20 * (len(weights) + 1):  # Or else rows are just repeated.
         rows = values[:, start : start + span]
         sums, counts = (np.cumsum(part, axis=1) - part for part in (rows, rows != 0))
-        evidence = _evidence(rows, sums, counts, steps)
+        evidence = _evidence(rows, sums, counts, scales)
         # A group of one row is repeated as its subtotal.
         second = rows[:, 1:2]
         evidence[1:2] = second.any() and ((second == rows[:, :1]) | (second == 0)).all()
@@ -142,7 +142,7 @@ def _subtotals(values: Floats, steps: Floats) -> set[int]:
         start, span = start + end + 1, 32
         while start < size:  # The totals of several groups may follow.
             sums, counts = (ends[-1] - ends[-_MOST_SIBLINGS:-1]).transpose(1, 2, 0)
-            if _evidence(values[:, [start]], sums, counts, steps).max() < _LIKELY:
+            if _evidence(values[:, [start]], sums, counts, scales).max() < _LIKELY:
                 break
             found.add(start)
             start += 1
@@ -150,30 +150,31 @@ def _subtotals(values: Floats, steps: Floats) -> set[int]:
     return found if sure and size - start <= min(_CLOSING_ROWS, size / 3) else set()
 
 
-def _evidence(rows: Floats, sums: Floats, counts: Array, steps: Floats) -> Floats:
+def _evidence(rows: Floats, sums: Floats, counts: Array, scales: Floats) -> Floats:
     """Say in powers of ten how unlikely each row is to equal its sums by chance.
 
     It is 0 unless half of the row's numbers are sums or means. The arguments are shaped like
     `(column, row)`, and `counts` are of the terms that are not zero.
     """
-    size = np.abs(sums)
+    size, (steps, usual) = np.abs(sums), scales
     # The terms may have been rounded after they were added up, but whole numbers seldom are.
     rounding = steps * np.sqrt(counts)
     slack = np.where(steps < 1, rounding, np.minimum(rounding, 1e-3 * size)) + 1e-7 * size
     adds_up = (np.abs(rows - sums) <= slack) & (rows != 0)
     averages = (np.abs(rows - sums / counts) <= steps) & (rows != 0)
-    # A sum is the more telling for its digits, and for the terms that it outgrows.
-    chance = np.maximum(2 * slack, steps) / size
-    each = np.log10(np.minimum(counts, 1 / chance) / chance / 2).clip(0)
+    # A sum is the more telling for its digits, and for the terms that it outgrows. Terms of
+    # both signs cancel, and leave a sum that any ordinary row may equal.
+    chance, outgrown = np.maximum(2 * slack, steps) / size, np.fmin(counts, size / usual)
+    each = np.log10(np.minimum(outgrown.clip(1), 1 / chance) / chance / 2).clip(0)
     most = 2 * (adds_up | averages).sum(0) >= (rows != 0).sum(0)
     return np.where(adds_up & (counts > 1), each, 0).sum(0) * most
 
 
-def _steps(values: Floats) -> Floats:
-    """Return, as shape `(column, 1)`, the power of ten to which each column seems rounded."""
-    steps = np.full((len(values), 1), 1e-12)
+def _scales(values: Floats) -> Floats:
+    """Return, as shape `(2, column, 1)`, each column's step of rounding and its median size."""
+    steps, first = np.full((len(values), 1), 1e-12), values[:, :200]
     for step in 10.0 ** np.arange(-8, 7):
-        scaled = values[:, :200] / step
+        scaled = first / step
         whole = np.isclose(scaled, scaled.round(), rtol=1e-12, atol=0).all(1)
         steps[whole & scaled.any(1)] = step
-    return steps
+    return np.stack([steps, np.median(np.abs(first), axis=1, keepdims=True)])
