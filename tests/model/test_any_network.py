@@ -9,11 +9,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from network_cases import HELD_OUT, NEW, TRAIN, Recurrent, case_of, with_lengths
+from network_cases import HELD_OUT, NEW, TRAIN, Recurrent, case_of, probs_of, with_lengths
 from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import errorbar as eb
+from errorbar.cli import main
 from errorbar.data import stream
 from errorbar.data.source import Needs
 from errorbar.data.sources.trees import TreeSource
@@ -297,3 +299,72 @@ def test_a_longer_stream_takes_no_more_memory(monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.2 * peaks[1]
+
+
+class Attending(Recurrent):
+    """It needs the longest sequence first, and no padding beyond that one."""
+
+    def forward(self, tokens, lengths):
+        packed = pack_padded_sequence(self.embed(tokens), lengths, batch_first=True)
+        states = pad_packed_sequence(self.lstm(packed)[0], batch_first=True)[0]
+        return self.out((states * (tokens > 0)[..., None]).sum(1) / lengths[:, None])
+
+
+def test_a_network_that_needs_its_batches_sorted():
+    tokens = [torch.randint(1, 12, (int(length),)) for length in torch.randint(2, 30, (200,))]
+    examples, net = [(one, (one.float().mean() > 6).long()) for one in tokens], Attending()
+
+    def longest_first(batch):
+        return with_lengths(sorted(batch, key=lambda one: -len(one[0])))
+
+    loader = DataLoader(examples, 16, collate_fn=longest_first)
+    expected = torch.cat([net(*batch[:2]).softmax(1) for batch in loader]).detach()
+    np.testing.assert_allclose(eb.wrap(net, loader, **RAW).predict(loader).probs, expected, 1e-5)
+    model = eb.fit(loader, net=Attending, method="laplace", training=eb.Training(epochs=20))
+    assert model.evaluate(loader)["accuracy"].value > 0.8
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        ("a good film", "If it is a text, put it in a list"),
+        (pd.Series(["good", None]), "nan among its texts|None among its texts"),
+        (np.zeros((2, 3)) + 0.5, "must hold whole numbers"),
+    ],
+)
+def test_what_is_no_text_is_refused(x, message):
+    case = case_of("distilbert")
+    model = eb.wrap(case.net, *case.data(TRAIN), **case.options | RAW)
+    assert len(model.predict([])) == 0
+    with pytest.raises(eb.InputError, match=message):
+        model.predict(x)
+
+
+def test_a_pipeline_brings_its_tokenizer():
+    hf, case = pytest.importorskip("transformers"), case_of("distilbert")
+    pipeline = hf.pipeline("text-classification", case.net, **case.options)
+    p = eb.wrap(pipeline, *case.data(TRAIN), **RAW).predict(case.x(NEW))
+    np.testing.assert_allclose(
+        p.probs.max(1), [one["score"] for one in pipeline(case.x(NEW))], 1e-5
+    )
+
+
+@pytest.mark.parametrize("name", ["distilbert", "tagger"])
+def test_the_command_opens_a_stock_model(name, tmp_path, monkeypatch, capsys):
+    case, join = case_of(name), str if name == "distilbert" else " ".join
+    model = eb.wrap(case.net, *case.data(TRAIN), held_out=case.data(HELD_OUT), **case.options)
+    monkeypatch.chdir(tmp_path)
+    model.save("model.errorbar")
+    texts, labels = case.data(NEW)
+    pd.DataFrame({"text": map(join, texts), "truth": map(join, labels)}).to_csv(
+        "new.csv", index=False
+    )
+    assert main(["predict", "model.errorbar", "new.csv", "--out", "out.csv"]) == 0
+    expected = probs_of(model.predict(texts), case, NEW)
+    np.testing.assert_allclose(pd.read_csv("out.csv").filter(like="prob_"), expected, atol=1e-6)
+    capsys.readouterr()
+    assert (
+        main(["evaluate", "model.errorbar", "new.csv", "--target", "truth", "--report", "r.html"])
+        == 0
+    )
+    assert f"{model.evaluate(texts, labels)['accuracy'].value:.4f}" in capsys.readouterr().out

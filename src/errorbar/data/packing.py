@@ -12,7 +12,7 @@ from typing import Any, Literal, Self, final
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from errorbar._arrays import Array, to_numpy
+from errorbar._arrays import Array, refuse, to_numpy
 from errorbar._errors import InputError, count, listing
 from errorbar._settings import Settings
 
@@ -68,6 +68,8 @@ class Part(Settings):
                 f"{_name(self.path)} has shape {array.shape}, but in training an example had "
                 f"shape {self.shape}. Give batches of the same form."
             )
+        if array.dtype.kind == "f":
+            refuse(np.isnan(array), _name(self.path), "NaN value", "Fill them in, and pad with 0.")
         if self.dtype != "float32":
             if array.dtype.kind == "f" and (array % 1).any():
                 raise InputError(f"{_name(self.path)} must hold whole numbers, as in training.")

@@ -36,7 +36,7 @@ class Tokenizer(Settings):
 
     def tokens(self, texts: Sequence[Any]) -> list[dict[str, Array]]:
         """Return a batch of one, with no padding, for each text or pair of texts."""
-        found = self._encode([one if isinstance(one, str) else tuple(one) for one in texts])
+        found = self._encode([tuple(one) if np.ndim(one) else one for one in texts])
         if any(one.overflowing for one in found):
             warn(
                 f"Some texts are longer than the {self.limit:,} tokens that the network takes, so "
@@ -46,7 +46,9 @@ class Tokenizer(Settings):
 
     def words(self, texts: Sequence[Any]) -> list[tuple[dict[str, Array], Array]]:
         """Also return the place of each word's first token. A string is split at its spaces."""
-        split = [text.split() if isinstance(text, str) else [*text] for text in texts]
+        split = [
+            text.split() if isinstance(text, str) else np.ravel(text).tolist() for text in texts
+        ]
         _require_strings([word for words in split for word in words])
         batches = []
         for words, found in zip(split, self._encode([*map(" ".join, split)]), strict=True):

@@ -77,6 +77,10 @@ def _labelled(
         return replace(found, x=x[labelled], encoder=inputs)
     keys = key_arrays(source, group, time, len(x))
     if not inputs.tagging:
+        if np.ndim(next(iter(source.y), 0)) > 1:
+            raise InputError(
+                "A target for each pixel needs one tensor of images. Stack the inputs as its bands."
+            )
         return Examples(x, *target_array(source.y, len(x)), *keys, encoder=inputs)
     y, known = read_token_labels(tags_in(source), inputs.sites(x).tolist())
     names = tuple(source.target_names) if isinstance(source, TableSource) else ()

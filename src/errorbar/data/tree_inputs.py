@@ -128,7 +128,7 @@ def batches_of(source: Source, column: str | None) -> list[Any]:
         return [source.cells(str(column))]
     if isinstance(source, FileSource):
         raise InputError("This network takes tensors or texts, but x is a list of image files.")
-    return source.x if isinstance(source, TreeSource) else [source.x]
+    return source.x if isinstance(source, TreeSource) else [source.x] * bool(len(source.x))
 
 
 def with_sites(values: Array, sites: int) -> Array:

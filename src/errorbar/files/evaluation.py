@@ -96,6 +96,14 @@ def evaluate(
         given |= {"names": pixels.column(names, "name")} if names else {}
         verdict, scores = review_pixels(p, y, report, title=f"Pixels of {named}", **given)
         notes, flagged, unlabelled = _unit_notes(fitted, pixels.units, noun), pixels.flagged, 0
+    elif predictor and predictor.record.tokens:
+        from errorbar.model.predicting.rows import groups_in, with_truth
+
+        texts = predictor.open(data, target, columns)
+        tagged, y, given["groups"] = with_truth(predictor, texts, groups)
+        given |= {"units": groups_in(texts, units), "names": groups_in(texts, names)}
+        verdict, scores = review_pixels(tagged, y, report, title=f"Tokens of {named}", **given)
+        notes, flagged, unlabelled = (), int((tagged.flags != "").sum()), 0
     else:
         found = read_labelled(source, data, target, level, columns)
         given |= {"groups": found._filled(groups, "group"), "units": found._filled(units, "unit")}

@@ -126,7 +126,7 @@ class Laplace(Method):
 
     def _form(self, problem: Problem, weights: int) -> Form:
         if self.curvature == "auto":
-            rows = problem.observations / thinning(problem)
+            rows = max(problem.observations / thinning(problem), problem.streamed)
             products = rows * problem.blueprint.factory.outputs * weights**2
             cheap = weights <= _MOST_FULL_WEIGHTS and products <= _MOST_FULL_PRODUCTS
             return "full" if cheap else "kronecker"

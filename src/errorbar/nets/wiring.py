@@ -54,6 +54,16 @@ class Wired:
         return torch.cat(outs)[torch.cat(groups).argsort()] if len(groups) > 1 else outs[0]
 
     def _run(self, values: dict[Path, Any], sites: int, examples: int) -> Tensor:
+        try:
+            return self._call(values, sites, examples)
+        except RuntimeError:
+            assert self.inputs is not None
+            for order, others in _as_collated(self.inputs.packing, values):
+                with suppress(RuntimeError):
+                    return self._call(others, sites, examples)[order.argsort()]
+            raise
+
+    def _call(self, values: dict[Path, Any], sites: int, examples: int) -> Tensor:
         assert self.inputs is not None
         batch, places = tree_of(values) if self.inputs.tagging else (tree_of(values), None)
         if self.spread and isinstance(batch, dict):
@@ -112,6 +122,25 @@ def _unpacked(packing: Packing, x: Tensor, header: list[int]) -> dict[Path, Any]
     return values
 
 
+def _as_collated(packing: Packing, values: dict[Path, Any]) -> Iterator[tuple[Tensor, Any]]:
+    """Yield sequences as a network may expect them: longest first, and then padded no further.
+
+    Our batches are not the loader's, so they need be neither. Each comes with its order.
+    """
+    parts = [part for part in packing.parts if part.axis is not None]
+    sequences = [(part.path, 1 - (part.axis or 0)) for part in parts if part.shape]
+    for lengths in (
+        values[p.path] for p in parts if not p.shape and "int" in p.dtype and sequences
+    ):
+        order = lengths.argsort(descending=True, stable=True)
+        batch = values | {p.path: values[p.path].index_select(p.axis, order) for p in parts}
+        yield order, batch
+        width, longest = values[sequences[0][0]].shape[sequences[0][1]], int(lengths.max())
+        padded = [(path, axis) for path, axis in sequences if batch[path].shape[axis] == width]
+        if 0 < longest < width:
+            yield order, batch | {k: batch[k].narrow(axis, 0, longest) for k, axis in padded}
+
+
 def _padded(batches: list[dict[Path, Any]], path: Path, filler: int) -> Tensor:
     return pad_sequence([row for batch in batches for row in batch[path]], True, filler)
 
@@ -123,7 +152,7 @@ def _as_map(out: Tensor, places: Tensor, sites: int) -> Tensor:
             f"For token labels, net must give shape (text, token, class), here "
             f"{tuple(places.shape)} and the classes, but gave {tuple(out.shape)}."
         )
-    places = pad(places.clamp(min=0), (0, sites - places.shape[1]))
+    places = pad(places.clamp(0, out.shape[1] - 1), (0, sites - places.shape[1]))
     return out.gather(1, places[..., None].expand(-1, -1, out.shape[2])).mT[:, :, None]
 
 

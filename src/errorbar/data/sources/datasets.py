@@ -1,6 +1,6 @@
 """Torch's data sets and loaders."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import tee
@@ -65,6 +65,11 @@ class TorchSource(Source):
         """Return a batch of one item, or None if collating only lists or stacks them."""
         collate = self.loader.collate_fn
         batch = [item] if collate is data.default_collate else collate([item])
+        if not (isinstance(batch, Mapping | list | tuple) or hasattr(batch, "shape")):
+            raise InputError(
+                f"The loader's batches are of type {type(batch).__name__}. Let its collate "
+                "function give a dictionary or a tuple of tensors."
+            )
         return None if isinstance(batch, list) and len(batch) == 1 and batch[0] is item else batch
 
     def _is_plain(self) -> bool:

@@ -197,7 +197,11 @@ def _of_path(given: Any, y: Any, needs: Needs) -> Source:
     path = Path(os.path.expanduser(given))  # noqa: PTH111, as Path.expanduser fails on "~text".
     # Path.exists fails on a long text.
     if not (os.path.lexists(path) or is_npz(path)):
-        fix = "If it is a text, put it in a list." if needs.foreign else "Check the path."
+        fix = (
+            "If it is a text, put it in a list."
+            if needs.foreign or needs.form
+            else "Check the path."
+        )
         raise InputError(f"There is no file or folder {given!s:.200}. {fix}")
     found: Source
     if is_table_path(path):

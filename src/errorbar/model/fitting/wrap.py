@@ -93,7 +93,8 @@ def wrap(
     targets' own units.
 
     Args:
-        net: A module, or for an ensemble several of one architecture.
+        net: A module or a Hugging Face pipeline, or for an ensemble several modules of one
+            architecture.
         x, y: What it was trained on, or a large sample of that, in any form that `fit` takes. A
             table's columns must be numbers, in the network's order. Of a long stream, "laplace"
             and "single" keep only a sample in memory.
@@ -135,6 +136,8 @@ def wrap_quietly(
     seed: int,
     train: Train,
 ) -> Model:
+    if type(net).__module__.startswith("transformers.pipelines"):
+        net, tokenizer = net.model, tokenizer or net.tokenizer
     nets = list(net) if isinstance(net, list | tuple) else [net]
     if not nets or not all(isinstance(one, nn.Module) for one in nets):
         raise InputError(
@@ -156,7 +159,12 @@ def wrap_quietly(
         device = choices.device_for(copies[0], inputs.shape, len(examples.x))
     with isolated(choices := replace(choices, device=device)), recalling():
         copies, example = [one.to(device) for one in copies], example.to(device)
-        width = trial_output(copies[0], example, raw=False).shape[1]
+        _, width, *sites = trial_output(copies[0], example, raw=False).shape
+        if len(sites) == 1 and examples.encoder is not None:
+            raise InputError(
+                "net gives outputs for each token, but y has one label for each example. Wrap a "
+                "network with a head, such as AutoModelForSequenceClassification, or label tokens."
+            )
         stated = stated_classes(copies[0], classes, max(width, 2))
         head, targets, examples = _as_trained(examples, choices, width, stated, classes is not None)
         if not targets.floor:

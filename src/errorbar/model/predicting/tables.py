@@ -1,11 +1,13 @@
 """Predictions beside the table that they belong to, for results that are written as tables."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from errorbar._arrays import Array
+from errorbar._errors import InputError
 from errorbar.data.source import Source
 from errorbar.data.sources.files import FileSource
 from errorbar.data.sources.opening import collected
@@ -14,7 +16,7 @@ from errorbar.data.tables import Columns, Table, read_table
 from errorbar.model.predicting.rows import predict_rows
 from errorbar.model.predicting.truth import in_own_classes, names_columns, target_columns, truth_in
 from errorbar.model.predictor import Predictor
-from errorbar.prediction import Prediction
+from errorbar.prediction import Prediction, annotate
 
 
 def predict_tables(
@@ -24,7 +26,26 @@ def predict_tables(
     done = 0
     for part in parts:
         p = predict_rows(predictor, part)
-        yield _table_of(predictor, part, range(done, done := done + len(p))), p
+        numbers = range(done, done := done + len(p))
+        if predictor.record.tokens:
+            yield _by_word(predictor, part, p, numbers)
+        else:
+            yield _table_of(predictor, part, numbers), p
+
+
+def _by_word(
+    predictor: Predictor, source: Source, p: Prediction, numbers: range
+) -> tuple[Table, Prediction]:
+    """Give each token or word a row, with the number of its text."""
+    inputs: Any = predictor.record.inputs
+    sizes = inputs.sites(inputs.read(source))
+    texts, places = np.nonzero(np.arange(p.shape[1]) < sizes[:, None])
+    frame = pd.DataFrame({"text": texts + numbers.start, "place": places})
+    if isinstance(source, TableSource):
+        cells = source.cells(source.text_column(inputs.column))
+        frame["word"] = [word for cell in cells for word in cell.split()]
+    words = p._map(lambda array: array[texts, places])
+    return read_table(frame, Columns()), annotate(words, flags=p.flags[texts])
 
 
 def predict_labelled(
@@ -32,6 +53,8 @@ def predict_labelled(
 ) -> tuple[Table, list[str], Prediction, Array]:
     """Return that table, its columns that are no features, the prediction and the true values."""
     source, record = collected(source), predictor.record
+    if record.tokens:
+        raise InputError("A model of token labels is calibrated in Python, by model.calibrate.")
     y = in_own_classes(record, truth_in(record, source), source)
     p = predict_rows(predictor, source)
     table, y = _table_of(predictor, source, range(len(p))), np.asarray(y).reshape(len(p), -1)
