@@ -36,7 +36,8 @@ class CVEnsemble(Method):
         repeats: How many times the rows are split into folds. Each row is held out by this many
             members, and it takes two to disagree.
         rotate: If False, there are only `repeats` members, and all hold out the same fold, which
-            calibrates them. That is the default for images and tokens, which are slow to learn.
+            calibrates them. That is the default for what is slow to learn: images, tokens, and
+            language models that are tuned.
         folds: The parts into which the rows are split.
     """
 
@@ -55,7 +56,7 @@ class CVEnsemble(Method):
     def fit(self, problem: Problem, train: Train) -> Fitted:
         rng = np.random.default_rng(problem.seed)
         folds = min(self.folds, len(problem.units))
-        slow = problem.x.ndim > 3 or problem.dense
+        slow = problem.x.ndim > 3 or problem.dense or problem.blueprint.tuning
         if rotate := not slow if self.rotate is None else self.rotate:
             splits = problem.units.splits(folds * self.repeats, folds, rng)
             rows = rng.permutation(np.concatenate([split.held_out for split in splits[:folds]]))

@@ -21,7 +21,7 @@ from errorbar.inference.posterior import Stream
 from errorbar.inference.tuning import first_harmless, loss_of
 from errorbar.inference.weights import WeightDraws, size_of
 from errorbar.nets.devices import require_memory
-from errorbar.nets.surgery.selection import Modules
+from errorbar.nets.surgery.selection import Modules, adapters_in
 from errorbar.prediction.draws import Draws
 from errorbar.training.loop import Train
 from errorbar.training.members import Members, State, section
@@ -39,7 +39,8 @@ class Laplace(Method):
     The curvature is the generalised Gauss-Newton matrix, plus the prior's precision.
 
     Args:
-        modules: The weights that are uncertain.
+        modules: The weights that are uncertain. By default "last", and any LoRA "adapters" (Yang
+            et al., 2024), except for pixels and tokens.
         curvature: With "kronecker", weights outside linear and convolutional layers get the
             diagonal. "auto" is "full" where that is cheap, and otherwise "kronecker".
         predictive: "linearised" carries the distribution through the network's Jacobian (Immer et
@@ -58,14 +59,15 @@ class Laplace(Method):
     wraps = streams = True
     sets_noise = True
 
-    modules: Modules = ("last",)
+    modules: Modules | None = None
     curvature: Literal["auto", "diagonal", "kronecker", "full"] = "auto"
     predictive: Literal["linearised", "sampled"] = "linearised"
     prior_std: PositiveFloat | None = None
     samples: PositiveInt = 50
 
     def fit(self, problem: Problem, train: Train) -> Fitted:
-        names = problem.blank.select(self.modules)
+        adapted = not problem.dense and adapters_in(problem.blank.stack.network.template)
+        names = problem.blank.select(self.modules or ["last", *["adapters"] * bool(adapted)])
         form = self._form(problem, size_of(problem.blank, names))
         if problem.dense and not set(names) <= {*split_last(problem.blank, self.name)[2].values()}:
             raise InputError(

@@ -2,9 +2,10 @@
 
 from errorbar.nets.cnn import CNN
 from errorbar.nets.mlp import MLP
+from errorbar.nets.pretrained.hf_text import HuggingFaceText
 from errorbar.nets.pretrained.hugging_face import HuggingFace
 from errorbar.nets.pretrained.smp import SMP
 from errorbar.nets.pretrained.timm import Timm
 from errorbar.nets.unet import UNet
 
-__all__ = ["CNN", "MLP", "SMP", "HuggingFace", "Timm", "UNet"]
+__all__ = ["CNN", "MLP", "SMP", "HuggingFace", "HuggingFaceText", "Timm", "UNet"]

@@ -18,12 +18,14 @@ class Architecture(Named):
 
     Attributes:
         takes_images: Inputs are `(example, band, height, width)`, not rows.
+        takes_texts: Inputs are tokens, which go to its `backbone` as keywords.
         dense: Outputs are `(example, output, height, width)`, not `(example, output)`.
     """
 
     registry = NETS
 
     takes_images: ClassVar[bool] = False
+    takes_texts: ClassVar[bool] = False
     dense: ClassVar[bool] = False
 
     @abstractmethod

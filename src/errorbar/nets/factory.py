@@ -49,17 +49,22 @@ class Factory:
         One copy of a module keeps its weights. Several would be identical, so the trainable
         layers of each start afresh, once `freeze` has had its say.
         """
-        nets = [self._make_one() for _ in range(members)]
-        for net in nets:
+        nets: list[nn.Module] = []
+        for _ in range(members):
+            nets.append(net := self._make_one())
             if freeze is not None:
                 freeze(net)
             if (members > 1 or self.afresh) and isinstance(self.source, nn.Module):
                 _reinitialise(net)
+            _share_frozen(net, nets[0])
         return nets
 
     def _make_one(self) -> nn.Module:
         if isinstance(self.source, Architecture):
-            return self._build(self.source)
+            built = self._build(self.source)
+            if self.source.takes_texts:
+                wire(built.get_submodule("backbone"), self.output, self.packed)
+            return built
         net: object = self.source
         if not isinstance(net, nn.Module):
             net = self.source(*self._arguments())
@@ -130,6 +135,13 @@ def _parse(text: str) -> Architecture:
         f"There is no net {text!r}. {'' if name in NETS.classes else f'{near} '}Name a pretrained "
         "one as in 'timm:resnet18', 'smp:unet/resnet18' or 'hf:microsoft/resnet-50'."
     )
+
+
+def _share_frozen(net: nn.Module, first: nn.Module) -> None:
+    """Keep one copy of a frozen backbone in memory, however many members there are."""
+    for own, other in zip(net.parameters(), first.parameters(), strict=False):
+        if not (own.requires_grad or nn.parameter.is_lazy(own)) and own.equal(other):
+            own.data = other.data
 
 
 def _reinitialise(net: nn.Module) -> None:

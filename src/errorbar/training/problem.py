@@ -19,6 +19,7 @@ from errorbar.data.lazy import Data, subset
 from errorbar.data.packing import USED
 from errorbar.heads.base import HEADS, Head
 from errorbar.nets.factory import Factory
+from errorbar.nets.pretrained.tuning import FEWEST_TO_TUNE, Tuning
 from errorbar.nets.seeding import seeded, substream
 from errorbar.nets.stack import Stack
 from errorbar.nets.trial import trial_output
@@ -45,6 +46,7 @@ class Blueprint:
         start: The head's constants that depend on the targets.
         dense: Each pixel of an input has outputs of its own.
         edges: Shape `(2, target)`, if targets have bounds: where those lie in standard units.
+        tuning: What trains of a large language model, if more than its last layer does.
     """
 
     factory: Factory
@@ -59,6 +61,7 @@ class Blueprint:
     start: State = field(default_factory=dict)
     dense: bool = False
     edges: Array | None = None
+    tuning: Tuning | None = None
 
     def members(self, number: int) -> Members:
         """Draw new members from torch's global generator."""
@@ -197,6 +200,10 @@ class Problem:
         return self.split.held_out is not self.split.train
 
     def schedule(self, *, rows: int, weights: int) -> Schedule:
+        # A stage that trains only what follows the language model has few weights.
+        if self.blueprint.tuning and weights > FEWEST_TO_TUNE:
+            whole = self.blueprint.tuning == "whole"
+            return Schedule.for_tuning(self.training, rows=rows, weights=weights, whole=whole)
         if self.x.ndim < 4 and not self.dense:
             return Schedule.choose(self.training, rows=rows, weights=weights)
         pixels = math.prod(self.y.shape[1:3] if self.dense else self.x.shape[2:])

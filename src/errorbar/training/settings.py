@@ -86,6 +86,16 @@ class Schedule:
         rate = 3e-4 if weights > 5e6 else plan.peak_rate
         return cls(steps, batch, training.learning_rate or rate, checks=20)
 
+    @classmethod
+    def for_tuning(cls, training: Training, *, rows: int, weights: int, whole: bool) -> "Schedule":
+        """Plan a few gentle epochs for a language model: the `whole` of it, or new parts only."""
+        batch = min(training.batch_size or (16 if rows < 4000 else 32), rows)
+        per_epoch = math.ceil(rows / batch)
+        usual = max(3 * per_epoch, min(10 * per_epoch, 200))
+        steps = training.epochs * per_epoch if training.epochs else usual
+        rate = min(1e-4 * (2e7 / weights) ** 0.5, 1e-4) * (1 if whole else 10)
+        return cls(steps, batch, training.learning_rate or rate, checks=6)
+
     def rate(self, step: int) -> float:
         """Return the learning rate of a step, counted from 1."""
         warm_up = math.ceil(0.05 * self.steps)

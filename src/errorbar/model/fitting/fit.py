@@ -13,11 +13,12 @@ from errorbar.heads.base import Head
 from errorbar.inference.method import Method
 from errorbar.methods import GP
 from errorbar.model.fitting.image_examples import ImageRequest, gather_images
-from errorbar.model.fitting.network_inputs import NetworkInputs
+from errorbar.model.fitting.network_inputs import NetworkInputs, or_default, settled
 from errorbar.model.fitting.problem import Choices, pose, settings, standardise, target_labels
 from errorbar.model.fitting.solve import announce, isolated, solve
 from errorbar.model.model import Model
 from errorbar.nets.factory import Net, resolve_net
+from errorbar.nets.pretrained.hf_text import for_texts
 from errorbar.training.loop import Train
 from errorbar.training.settings import Training
 
@@ -50,8 +51,8 @@ def fit(
     Args:
         x: An array or tensor with one example in each row, a DataFrame, the path of a table, or
             a torch data set or loader of `(inputs, targets)`. Images may also be a folder, a list
-            of files, a table of file names or an .npz file. A network of your own may take texts,
-            or batches that are dictionaries or tuples of tensors, of any sizes.
+            of files, a table of file names or an .npz file. Texts are a list of strings or pairs.
+            A network of your own may take dictionaries or tuples of tensors, of any sizes.
         y: Targets shaped `(n,)` or `(n, targets)`. For a table, also the name of a column or a
             list of names; rows in which they are missing are left out, with a warning. For pixels,
             a folder or an array of masks or maps. A folder with a folder for each class needs none.
@@ -108,7 +109,8 @@ def fit_quietly(
 ) -> Model:
     """Do what `fit` does, for a caller who will show the model's description."""
     choices = Choices.read(method, head, task, training, seed, images, calibrate, bounds, output)
-    source, columns = resolve_net(net), settings(columns, Columns)
+    net = or_default(net, x, y, choices.task)
+    source, columns = for_texts(resolve_net(net)), settings(columns, Columns)
     with isolated(choices):  # Data sets and factories may draw random numbers too.
         named, show = None if net is None else source, choices.training.progress
         inputs = NetworkInputs(source, tokenizer)
@@ -120,7 +122,7 @@ def fit_quietly(
         if (found := inputs.packed(request)) is None:
             examples, source = gather_images(request)
         elif isinstance(found, Examples):
-            examples = found
+            examples, source = settled(found, source)
         else:
             examples = gather(data, found, task=choices.task, group=group, time=time)
             examples = with_held_out(examples, more, choices.task)

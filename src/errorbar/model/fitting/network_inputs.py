@@ -1,8 +1,10 @@
-"""Read examples as the user's own network takes them."""
+"""Read examples as the user's own network takes them, or a built-in one for texts."""
 
 import inspect
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import islice
 from typing import Any, final
 
 import numpy as np
@@ -12,8 +14,9 @@ from errorbar._errors import InputError
 from errorbar.data.examples import Examples, open_examples
 from errorbar.data.source import Source
 from errorbar.data.sources.arrays import ArraySource
-from errorbar.data.sources.batches import is_tree
+from errorbar.data.sources.batches import are_texts, is_tree
 from errorbar.data.sources.datasets import TorchSource
+from errorbar.data.sources.files import is_image_name
 from errorbar.data.sources.opening import collected
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.sources.trees import TreeSource
@@ -24,8 +27,11 @@ from errorbar.data.tree_examples import gather_trees
 from errorbar.model.fitting.image_examples import ImageRequest
 from errorbar.nets.base import Architecture
 from errorbar.nets.factory import Factory
+from errorbar.nets.pretrained.hf_text import HuggingFaceText, tokenizer_for
 from errorbar.nets.pretrained.tokenizers import tokenizer_of
 from errorbar.nets.wiring import form_of
+
+_PROSE = re.compile(r"[^\W\d]\W* \W*\w|[^\W\x00-\u0dff]")  # Words, or a script with no spaces.
 
 
 @final
@@ -42,11 +48,11 @@ class NetworkInputs:
     given: Any = None
 
     def __post_init__(self) -> None:
-        if self.given is not None and isinstance(self.source, Architecture):
-            raise InputError("tokenizer is for a network of your own. Pass that as net=.")
+        if self.given is not None and not self._takes_any:
+            raise InputError("tokenizer is for a network of texts. Pass that as net=.")
 
     def open(self, x: Any, y: Any, columns: Columns, *keys: Any, collect: bool = True) -> Source:
-        form = None if isinstance(self.source, Architecture) else cache(lambda: form_of(self._net))
+        form = cache(lambda: form_of(self._net)) if self._takes_any else None
         return open_examples(x, y, columns, *keys, form=form, collect=collect)
 
     def packed(self, request: ImageRequest) -> Examples | Source | None:
@@ -61,28 +67,56 @@ class NetworkInputs:
             return whole
         numbered = isinstance(whole, ArraySource) and _are_whole(whole.x)
         texts = numbered or (isinstance(whole, TableSource) and not self._needs_widths)
-        if isinstance(whole, TreeSource) or (texts and self._tokenizer) or numbered:
+        if isinstance(whole, TreeSource) or (texts and self.tokenizer) or numbered:
             tagger = type(getattr(self._net, "get_base_model", lambda: self._net)()).__name__
             if task is None and (are_token_labels(whole.y) or "TokenClassification" in tagger):
                 task = "tokens"
-        if not (isinstance(whole, TreeSource) or task == "tokens" or (texts and self._tokenizer)):
+        if not (isinstance(whole, TreeSource) or task == "tokens" or (texts and self.tokenizer)):
             return whole
         keys = {"task": task, "group": request.group, "time": request.time}
-        return gather_trees(source, whole, request.held_out, self._tokenizer, **keys)
+        return gather_trees(source, whole, request.held_out, self.tokenizer, **keys)
+
+    @property
+    def _takes_any(self) -> bool:
+        return not isinstance(self.source, Architecture) or self.source.takes_texts
 
     @property
     def _needs_widths(self) -> bool:
-        return not isinstance(self.source, nn.Module) and bool(
+        return not isinstance(self.source, nn.Module | Architecture) and bool(
             inspect.signature(self.source).parameters
         )
 
     @cached_property
     def _net(self) -> nn.Module:
-        return Factory(self.source, 1, 1).make(1)[0]
+        net = Factory(self.source, 1, 1).make(1)[0]
+        return net.get_submodule("backbone") if isinstance(self.source, Architecture) else net
 
     @cached_property
-    def _tokenizer(self) -> Tokenizer | None:
-        return tokenizer_of(self._net, self.given)
+    def tokenizer(self) -> Tokenizer | None:
+        if isinstance(self.source, HuggingFaceText):
+            return tokenizer_for(self.source, self.given)
+        return tokenizer_of(self._net, self.given) if self._takes_any else None
+
+
+def or_default(net: Any, x: Any, y: Any, task: str | None) -> Any:
+    """Choose the default language model for sentences, or pairs of them, that come with no net."""
+    if net is not None or y is None or isinstance(x, str) or not are_texts(x):
+        return net
+    cells = np.array([*islice(x, 100)], dtype=object).ravel()
+    prose = [isinstance(c, str) and not is_image_name(c) and _PROSE.search(c) for c in cells]
+    return HuggingFaceText() if task == "tokens" or sum(map(bool, prose)) > len(cells) / 2 else None
+
+
+def settled(examples: Examples, source: Any) -> tuple[Examples, Any]:
+    """Give a built-in language model outputs for tokens if those have labels, and describe it."""
+    if not isinstance(source, HuggingFaceText):
+        return examples, source
+    column = examples.encoder and examples.encoder.column
+    what = f"The only input, {column!r}, is" if column else "The texts are"
+    how = "tuned" if source.tune else "tuned through adapters" if source.lora else "frozen"
+    note = f"{what} read by {source.model}, which is {how}."
+    source = source.model_copy(update={"pooled": examples.known is None})
+    return replace(examples, notes=[*examples.notes, note]), source
 
 
 def _are_whole(x: Any) -> bool:

@@ -34,6 +34,7 @@ from errorbar.nets.base import Architecture
 from errorbar.nets.devices import choose_device, is_small
 from errorbar.nets.factory import Factory
 from errorbar.nets.outputs import Output
+from errorbar.nets.pretrained.tuning import tuning_of
 from errorbar.nets.sequential import describe
 from errorbar.nets.surgery.selection import named_parameters
 from errorbar.nets.surgery.tracing import rows_of
@@ -246,11 +247,12 @@ def pose(
     frozen = network.frozen | _to_freeze(
         network.template, network.example, choices.training, source
     )
+    tuning = tuning_of(network.template, network.example, frozen)
     problem = Problem(
         x=data.x,
         y=data.y,
         units=data.units,
-        blueprint=replace(blueprint, frozen=frozen, adapt=core.adapt),
+        blueprint=replace(blueprint, frozen=frozen, adapt=core.adapt, tuning=tuning),
         training=choices.training,
         seed=choices.seed,
         given=data.given,
@@ -307,6 +309,8 @@ def _fit_inputs(examples: Examples, source: Any) -> AnyInputs:
     x = examples.x
     if examples.encoder is not None:
         return examples.encoder
+    if isinstance(source, Architecture) and source.takes_texts:
+        raise InputError("This network takes texts, but x has none. Name another, or no net.")
     if isinstance(x, Survey):
         return x.inputs
     if isinstance(x, pd.DataFrame):

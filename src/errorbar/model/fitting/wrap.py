@@ -56,6 +56,7 @@ from errorbar.model.fitting.tensors import Encoding
 from errorbar.model.model import Model
 from errorbar.model.record import AnyInputs
 from errorbar.nets.factory import Factory
+from errorbar.nets.pretrained.tuning import unfrozen
 from errorbar.nets.surgery.feature_cache import recalling
 from errorbar.nets.trial import trial_output
 from errorbar.prediction.draws import NumberDraws
@@ -154,11 +155,11 @@ def wrap_quietly(
     with isolated(choices):
         examples, inputs, example = _gather(nets[0], x, y, held_out, tokenizer, choices)
         factory = Factory(nets[0], 0, 0, output=choices.output, packed=examples.encoder)
-        # Gradients are often switched off for deployment, which does not ask us to freeze anything.
-        copies = [replace(factory, source=one).make(1)[0].requires_grad_() for one in nets]
+        copies = [replace(factory, source=one).make(1)[0] for one in nets]
         device = choices.device_for(copies[0], inputs.shape, len(examples.x))
     with isolated(choices := replace(choices, device=device)), recalling():
-        copies, example = [one.to(device) for one in copies], example.to(device)
+        example = example.to(device)
+        copies = [unfrozen(one.to(device), example) for one in copies]
         _, width, *sites = trial_output(copies[0], example, raw=False).shape
         if len(sites) == 1 and examples.encoder is not None:
             raise InputError(

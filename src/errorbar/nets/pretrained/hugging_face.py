@@ -33,6 +33,8 @@ from errorbar.nets.surgery.tracing import with_module
 class HuggingFace(Architecture):
     """An image classifier from transformers, with a new last layer.
 
+    A model of texts is taken as `HuggingFaceText`.
+
     Args:
         model: A repository on the hub, such as "microsoft/resnet-50", or a folder written by
             `save_pretrained`.

@@ -1,6 +1,7 @@
 """Find the tokenizer of a network of texts, and take from it what can be saved as data."""
 
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 from torch import nn
@@ -19,11 +20,14 @@ def most_tokens(net: nn.Module, config: Any) -> int | None:
     return most - (0 if skipped is None else skipped + 1) if most > 0 else None
 
 
+def language_models_in(net: nn.Module) -> Iterator[nn.Module]:
+    return (module for module in net.modules() if getattr(module, "main_input_name", "") == IDS)
+
+
 def tokenizer_of(net: nn.Module, given: Any = None) -> Tokenizer | None:
     """Return None unless one is given, or `net` takes the tokens of a Hugging Face model in it."""
     takes = inspect.signature(own_forward(net)).parameters
-    inner = (module for module in net.modules() if getattr(module, "main_input_name", "") == IDS)
-    config: Any = getattr(next(inner, None), "config", None)
+    config: Any = getattr(next(language_models_in(net), None), "config", None)
     open_ended = any(one.kind is one.VAR_KEYWORD for one in takes.values())
     if given is None and (config is None or not (IDS in takes or open_ended)):
         return None

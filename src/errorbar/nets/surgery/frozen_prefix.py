@@ -131,7 +131,7 @@ def _fixed_modules(
 
 def _slice(whole: Network, fixed: list[str]) -> Cut | None:
     net = whole.template
-    if type(net) is not nn.Sequential or not is_plain(net):
+    if type(net) is not nn.Sequential or not (is_plain(net) or _has_wired_part(whole)):
         return None
     names = list(net._modules)
     first = next((i for i, name in enumerate(names) if name not in fixed), len(names))
@@ -144,9 +144,15 @@ def _slice(whole: Network, fixed: list[str]) -> Cut | None:
     return Cut(whole, _part(whole, net[first:], features), start)
 
 
+def _has_wired_part(whole: Network) -> bool:
+    """Whether a backbone unpacks the rows, as in the built-in network for texts."""
+    return whole.packing is not None and "forward" not in vars(whole.template)
+
+
 def _last(whole: Network, varying: Collection[str]) -> Cut | None:
     """Take the last layer off a network of packed rows, if nothing else varies."""
-    last = whole.packing and not whole.awake and last_layer(whole.template, whole.example)
+    wanted = whole.packing and not (whole.awake or _has_wired_part(whole))
+    last = wanted and last_layer(whole.template, whole.example)
     if not (last and last.name and all(is_inside(name, [last.name]) for name in varying)):
         return None
     body = with_module(with_same_weights(whole.template), last.name, nn.Identity())

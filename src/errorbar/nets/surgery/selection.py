@@ -25,6 +25,7 @@ Modules = Annotated[tuple[str, ...], BeforeValidator(_as_names), Field(min_lengt
 - "all": the whole network.
 - "layers": the linear, convolutional, recurrent and attention layers, but not normalisation.
 - "last": the one of those that gives the output, or the linear layers that each give a part.
+- "adapters": those that peft added for LoRA.
 """
 
 
@@ -38,12 +39,19 @@ def named_modules(net: nn.Module, x: Tensor, wanted: Sequence[str]) -> list[str]
             found.append("")
         elif pattern in ("layers", "last") and (layers := _layers(net, x)):
             found += layers if pattern == "layers" else _last(net, x, layers)
+        elif pattern == "adapters" and (adapters := adapters_in(net)):
+            found += adapters
         elif matches := [name for name in known if fnmatchcase(name, pattern)]:
             found += matches
         else:
             names = [*filter(None, known), "all"]
             raise InputError(f"net has no module {pattern!r}. {suggest(pattern, names)}")
     return list(dict.fromkeys(found))
+
+
+def adapters_in(net: nn.Module) -> list[str]:
+    ours = ("lora_A", "lora_B", "lora_embedding_A", "lora_embedding_B", "lora_magnitude_vector")
+    return [name for name, _ in net.named_modules() if name.rpartition(".")[2] in ours]
 
 
 def is_inside(name: str, modules: Iterable[str]) -> bool:
