@@ -75,6 +75,7 @@ nav:
           - default-model.md
           - related-rows.md
           - targets.md
+          - rows.md
           - methods.md
           - training.md
           - wrap.md

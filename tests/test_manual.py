@@ -74,6 +74,11 @@ def test_the_readme(follow):
     )
 
 
+def test_the_page_on_rows(follow):
+    page = follow("docs/rows.md", trains=True)
+    assert page.above.mean() == pytest.approx(np.mean(page.y > 4), abs=0.03)
+
+
 def test_the_table_tutorial(follow):
     page = follow("docs/tutorials/table.md", trains=True)
     first, second, scored = page.said[1], page.said[2], page.said[5]

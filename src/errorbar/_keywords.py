@@ -13,7 +13,10 @@ T = TypeVar("T")
 _GROUPING = ("group", "groups", "unit", "units")
 # The function's own keyword, how to write it, and the guesses that belong inside it.
 _NESTED = {
-    "training": ("Training", ("epochs", "batch_size", "learning_rate", "device", "freeze")),
+    "training": (
+        "Training",
+        ("epochs", "batch_size", "learning_rate", "device", "freeze", "optimiser", "class_weights"),
+    ),
     "columns": ("Columns", ("drop", "categorical", "numeric", "missing", "dates", "decimal")),
     "images": ("Images", ("size", "tile", "normalise", "augment")),
 }

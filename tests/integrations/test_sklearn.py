@@ -17,7 +17,12 @@ SMALL = {
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::errorbar._errors.ErrorbarWarning")
-@parametrize_with_checks([eb.sklearn.Regressor(**SMALL), eb.sklearn.Classifier(**SMALL)])
+@parametrize_with_checks(
+    [eb.sklearn.Regressor(**SMALL), eb.sklearn.Classifier(**SMALL)],
+    expected_failed_checks=lambda _: {
+        "check_sample_weight_equivalence_on_dense_data": "Weights are not counts of repeats"
+    },
+)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 

@@ -12,7 +12,7 @@ from errorbar.cli.common import Device, Reading, split_names
 
 Task = Literal["regression", "classification", "multilabel", "segmentation", "pixel_regression"]
 _Names = Annotated[list[str] | None, Parameter(group="Choosing columns")]
-_Name = Annotated[str | None, Parameter(group="Choosing columns")]
+Name = Annotated[str | None, Parameter(group="Choosing columns")]
 
 
 @final
@@ -42,8 +42,8 @@ class Targets:
     drop: _Names = None
     categorical: _Names = None
     numeric: _Names = None
-    group: _Name = None
-    time: _Name = None
+    group: Name = None
+    time: Name = None
 
     def arguments(self, data: Path, reading: Reading) -> dict[str, Any]:
         """Return them as `fit` takes them."""
@@ -76,6 +76,8 @@ class TrainingFlags:
         epochs: The most passes over the rows. By default, chosen from their number.
         batch_size: Rows in each step.
         learning_rate: The peak rate of AdamW.
+        optimiser: One of torch's in its place, as in "SGD(lr=0.1, momentum=0.9)".
+        class_weights: Train on every class equally often. Probabilities stay those of the data.
         calibrate: Correct the method on held-out rows, and look for units, dates and bounds.
     """
 
@@ -86,6 +88,8 @@ class TrainingFlags:
     epochs: int | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
+    optimiser: str | None = None
+    class_weights: Literal["balanced"] | None = None
     calibrate: Annotated[bool, Parameter(negative="--no-calibrate")] = True
     device: Device = "auto"
 
@@ -96,6 +100,8 @@ class TrainingFlags:
             epochs=self.epochs,
             batch_size=self.batch_size,
             learning_rate=self.learning_rate,
+            optimiser=self.optimiser,
+            class_weights=self.class_weights,
             device=self.device,
             freeze=tuple(self.freeze_module or ()) or self.freeze,
         )

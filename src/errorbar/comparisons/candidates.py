@@ -52,7 +52,7 @@ class Recipe:
         """Every setting that can change its results."""
         if isinstance(self.method, Code):
             return {"method": self.method.spec}
-        training = self.training.model_dump(mode="json", exclude={"device", "progress"})
+        training = self.training._spec()
         parts = {"method": self.method, "net": self.net, "head": self.head}
         return {name: spec_of(part) for name, part in parts.items()} | {"training": training}
 

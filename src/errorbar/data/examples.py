@@ -58,6 +58,8 @@ class Examples:
         encoder: That of packed rows, which `x` then holds.
         known: For token labels, a mask `(text, token)` of the places of `y`.
         stream: If these are a sample of a longer stream, what is known of that.
+        per_row: Any "weights", "noise" and "censored" of all the rows. Weights average 1.
+        per_row_columns: The column that gave each of those, or None.
     """
 
     x: "Array | pd.DataFrame | Survey"
@@ -79,6 +81,13 @@ class Examples:
     encoder: "TreeInputs | None" = None
     known: Array | None = None
     stream: "Stream | None" = None
+    per_row: dict[str, Array] = field(default_factory=dict)
+    per_row_columns: dict[str, str | None] = field(default_factory=dict)
+
+    @property
+    def inexact(self) -> list[str]:
+        """The arguments by which `y` is not just the true target."""
+        return [role for role in self.per_row if role != "weights"]
 
 
 def open_examples(
@@ -199,7 +208,7 @@ def table_targets(
 ) -> tuple[Array, Examples]:
     """Return a mask of a table's rows that have targets, and those as examples with no `x`."""
     table, y, named, columns = source.table, source.y, source.target_names, source.needs.columns
-    group, time = _as_name(group, source), _as_name(time, source)
+    group, time = as_name(group, source.x), as_name(time, source.x)
     source.refuse_totals()
     names: tuple[str, ...] | None
     if named:
@@ -227,7 +236,7 @@ def _from_table(source: TableSource, task: str | None, group: Any, time: Any) ->
     table, columns, named = source.table, source.needs.columns, source.target_names
     labelled, found = table_targets(source, task, group, time)
     require_rows(len(found.y), unlabelled=found.unlabelled)
-    group, time = _as_name(group, source), _as_name(time, source)
+    group, time = as_name(group, source.x), as_name(time, source.x)
     schema, values = infer_schema(
         table,
         columns,
@@ -252,9 +261,9 @@ def _may_name_units(column: Column) -> bool:
     return bool(column.is_guessed_useless or dropped or column.description.endswith("an index"))
 
 
-def _as_name(key: Any, source: TableSource) -> Any:
+def as_name(key: Any, frame: Any) -> Any:
     """Treat `frame.patient` as "patient"."""
-    if not (isinstance(key, pd.Series) and isinstance(frame := source.x, pd.DataFrame)):
+    if not (isinstance(key, pd.Series) and isinstance(frame, pd.DataFrame)):
         return key
     return str(key.name) if key.name in frame.columns and key.equals(frame[key.name]) else key
 

@@ -131,6 +131,13 @@ class Units:
         return folds - 1 - np.searchsorted(cuts, np.arange(len(sizes)), side="right")
 
 
+def in_proportion(weights: NDArray[Any], rng: np.random.Generator) -> Rows:
+    """Return as many positions as weights, by systematic resampling: equal ones come once each."""
+    ends = np.cumsum(weights if weights.any() else weights + 1)
+    points = (np.arange(len(ends)) + rng.random()) * (ends[-1] / len(ends))
+    return ends.searchsorted(points, "right").clip(max=len(ends) - 1)
+
+
 def _require_several(units: Rows, role: str) -> Rows:
     if (distinct := units.max() + 1) < FEWEST_UNITS:
         raise InputError(

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, final
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, StrictBool, StrictFloat, StrictInt, StrictStr
 
@@ -59,8 +60,10 @@ class Scale(Settings):
     usual: tuple[float, float] | None = None
 
     @classmethod
-    def fit(cls, y: Floats, *, may_warp: bool, within: Range | None = None) -> Self:
-        """Only a target that is given a range is rid of its strays."""
+    def fit(
+        cls, y: Floats, *, may_warp: bool, within: Range | None = None, log: bool = False
+    ) -> Self:
+        """Only a target that is given a range is rid of its strays. `log` settles the warp."""
         if y.min() == y.max():  # So high a floor leaves the network nothing to learn.
             return cls(warp=None, shift=y[0], scale=1, floor=1, range=Range(low=y[0], high=y[0]))
         ends = y.min(), y.max()
@@ -71,6 +74,8 @@ class Scale(Settings):
             warp = _plain_if_as_good(warp, y)
         if warp is not None and _gain(LogWarp(*warp), y) < _LEAST_GAIN:
             warp = None
+        if log:  # Censored values lie beyond those seen.
+            warp = float(y.min() / 100), float(y.max() * 10), 0.0
         z = y if warp is None else LogWarp(*warp).forward(y)
         low, median, high = np.quantile(z, [0.025, 0.5, 0.975])
         # A few wild values must not shrink all the others to nothing.
@@ -138,6 +143,30 @@ def _plain_if_as_good(warp: tuple[float, float, float], y: Floats) -> tuple[floa
     plain = float(y.min() / 100), float(y.max()), 0.0
     loss = _gain(LogWarp(*warp), y) - _gain(LogWarp(*plain), y)
     return plain if loss < max(2 / len(y), 0.01) else warp
+
+
+def _suits_log(y: Floats, censored: Floats) -> bool:
+    """Whether censored targets are clearly nearer to log-normal than to normal."""
+
+    def loss(z: Floats) -> float:
+        def of(theta: Floats) -> float:
+            u = ((z - z.mean()) / z.std() - theta[0]) / np.exp(theta[1])
+            exact = 0.5 * u**2 + theta[1] + np.log(z.std())
+            return float(np.where(censored, -scipy.special.log_ndtr(-censored * u), exact).sum())
+
+        return float(scipy.optimize.minimize(of, np.zeros(2)).fun)
+
+    return bool(y.min() > 0 and loss(np.log(y)) + np.log(y[censored == 0]).sum() + 2 < loss(y))
+
+
+def _censored_scale(
+    y: Floats, censored: Floats, name: str, stated: Bounds | None, *, may_warp: bool
+) -> Scale:
+    """Values that pile up where they are censored show neither a bound nor the skew."""
+    log, seen = may_warp and _suits_log(y, censored), Range.of(y, name, None)
+    low = 0.0 if log else None if censored.min() < 0 else seen.low
+    within = Range.of(y, name, stated or (low, None if censored.max() > 0 else seen.high))
+    return Scale.fit(y, may_warp=False, within=within, log=log)
 
 
 def _gain(warp: LogWarp, y: Floats) -> float:
@@ -280,6 +309,7 @@ def fit_targets(
     may_warp: bool,
     counts: bool = False,
     bounds: Sequence[Bounds | None] = (),
+    censored: Floats | None = None,
 ) -> Targets:
     """Check `y`, shaped `(example,)` or `(example, target)`, and learn how to encode it.
 
@@ -287,6 +317,7 @@ def fit_targets(
         counts: Numeric targets must be counts, and are left as they are.
         bounds: For each numeric target, its stated bounds, or None to recognise them. Without
             this list, no target has a range.
+        censored: For a single numeric target, as in `fit`.
     """
     columns, constant = _as_columns(y), (y == y[0]).reshape(len(y), -1).all(0)
     if constant.all() or (constant.any() and task != "regression"):
@@ -310,8 +341,11 @@ def fit_targets(
     if task == "regression":
         scales = []
         for index, (name, column) in enumerate(zip(names, columns.astype(np.float64), strict=True)):
-            within = Range.of(column, name, bounds[index]) if bounds else None
-            scales.append(Scale.fit(column, may_warp=may_warp, within=within))
+            if censored is not None and censored.any():
+                scales.append(_censored_scale(column, censored, name, bounds[0], may_warp=may_warp))
+            else:
+                within = Range.of(column, name, bounds[index]) if bounds else None
+                scales.append(Scale.fit(column, may_warp=may_warp, within=within))
             _require_tame(name, column, scales[-1])
         return NumberTargets(scales=tuple(scales), flat=y.ndim == 1)
     if not np.isin(y, (0, 1)).all():

@@ -35,7 +35,9 @@ class Head(Named):
         counts: Whether the targets are counts. They are then checked, and not standardised.
         pixels: Whether it also serves for each pixel of an image.
         censors: Whether it heeds the constant "edges", `(member, 2, target)`, which targets with
-            bounds have: a target at or beyond an edge stands for all values beyond it.
+            bounds have: a target at or beyond an edge stands for all values beyond it. Such
+            a head also takes one inexact target as three columns of `y`: its value, the standard
+            deviation of its error, and 1 or -1 if the truth is only known to be above or below.
     """
 
     registry = HEADS

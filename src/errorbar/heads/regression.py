@@ -114,7 +114,8 @@ class _LocationScale(Head):
     def _each_nll(
         self, loc: Tensor, scale: Tensor, constants: dict[str, Tensor], y: Tensor
     ) -> Tensor:
-        y, sides = _at_edges(y, constants)
+        y, noise, sides = _observed(y, constants)
+        scale = scale if noise is None else scale.hypot(noise)
         z = (y - loc) / scale
         nll = self._standard_nll(z, constants) + scale.log()
         return nll if sides is None else _censored(nll, self._normal_score(z, constants), sides)
@@ -133,7 +134,7 @@ class _LocationScale(Head):
         self, out: Tensor, constants: dict[str, Tensor], y: Tensor, share: Tensor
     ) -> Tensor:
         loc, scale = self._split(out, constants)
-        if "edges" in constants:  # The best factor on the scales has no formula then.
+        if "edges" in constants or y.shape[-1] > loc.shape[-1]:  # The best factor has no formula.
             each = [self._each_nll(loc, 1.3**k * scale, constants, y) for k in range(6)]
             return (torch.stack(each) * share[..., None]).sum(2).amin(0).sum(1)
         # The loss of a t distribution with 4 degrees of freedom, at the best common factor on the
@@ -149,6 +150,8 @@ class _LocationScale(Head):
         # In a symmetric distribution, the scores of the location and of the scale are uncorrelated.
         of_loc, of_scale = self._standard_information(constants)
         scale, slope = self._split(out, constants)[1], self._slope(out.chunk(2, dim=-1)[1])
+        if (noise := _observed(y, constants)[1]) is not None:
+            slope, scale = slope * scale / scale.hypot(noise), scale.hypot(noise)
         return torch.cat([of_loc / scale**2, of_scale * (slope / scale) ** 2], -1).diag_embed()
 
 
@@ -281,7 +284,8 @@ class Mixture(Head):
 
     def nll(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
         loc, scale, log_weight = self._components(out, constants)
-        y, sides = _at_edges(y, constants)
+        y, noise, sides = _observed(y, constants)
+        scale = scale if noise is None else scale.hypot(noise[..., None])
         z = (y[..., None] - loc) / scale
         each = 0.5 * z.square() + scale.log() + _LOG_ROOT_2PI
         if sides is not None:
@@ -307,20 +311,26 @@ def _df(constants: dict[str, Tensor]) -> Tensor:
     return 2.05 + constants["tails"].clamp(max=5).exp()
 
 
-def _at_edges(y: Tensor, constants: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
-    """Move each target on a bound to its edge, since a count of 0 stands for all below 0.5.
+def _observed(
+    y: Tensor, constants: dict[str, Tensor]
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """Return the targets, their errors, and 1 or -1 for those that stand for all above or below.
 
-    Also return 1 for a target on its lower bound, -1 for one on its upper bound, and else 0.
+    A target on a bound moves to its edge, since a count of 0 stands for all below 0.5.
     """
+    noise = sides = None
+    if y.shape[-1] > constants["floor"].shape[-1]:
+        y, noise, sides = y.split(1, dim=-1)
     if "edges" not in constants:
-        return y, None
+        return y, noise, sides
     low, high = constants["edges"][:, None].unbind(2)
-    return y.clamp(low, high), (y <= low).to(y.dtype) - (y >= high).to(y.dtype)
+    beyond = (y >= high).to(y.dtype) - (y <= low).to(y.dtype)
+    return y.clamp(low, high), noise, beyond if sides is None else sides.where(sides != 0, beyond)
 
 
 def _censored(nll: Tensor, z: Tensor, sides: Tensor) -> Tensor:
     """Give a target on a bound the probability of all beyond it (Tobin, 1958)."""
-    return torch.where(sides == 0, nll, -log_normal_cdf(sides * z))
+    return torch.where(sides == 0, nll, -log_normal_cdf(-sides * z))
 
 
 def _edges(constants: dict[str, Tensor]) -> Floats | None:

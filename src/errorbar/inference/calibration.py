@@ -37,7 +37,16 @@ def held_out_of(
     known = problem.units.of_row
     units = np.append(known, len(known) + np.arange(len(problem.x) - len(known)))[rows]
     shared = None if len(np.unique(units)) == len(units) else units
-    return HeldOut(draws, to_floats(y), shared, members, np.array(problem.blueprint.floor))
+    floor, weights = np.array(problem.blueprint.floor), problem.weights
+    held = HeldOut(draws, to_floats(y), shared, members, floor)
+    held = held if weights is None else replace(held, weights=weights[rows] + 1e-12)
+    return replace(held, floor=np.maximum(floor, _least_seen(held))) if problem.noisy else held
+
+
+def _least_seen(held: HeldOut) -> float:
+    """Return the spread that the targets' errors could hide: one standard error of its square."""
+    variances = held.y[:, 1] ** 2 + np.median(held.draws.widths, axis=0)[:, 0] ** 2
+    return float((2 / (held.efficiency * np.sum(variances**-2))) ** 0.25)
 
 
 def held_out_by(posterior: Posterior, problem: Problem) -> tuple[Rows, HeldOut]:
@@ -60,7 +69,7 @@ def correction_for(problem: Problem, held: HeldOut) -> Correction:
     freedom = Freedom(
         noise=getattr(problem.head, "noise", None) is None,
         disagreement=not problem.dense or held.members is not None,
-        tails=not problem.dense,
+        tails=not (problem.dense or problem.noisy),
         edges=None if problem.head.censors else problem.blueprint.edges,
     )
     return fit_correction(held, freedom)

@@ -69,6 +69,8 @@ class Method(Named):
         sets_noise: Whether it sees to the noise of the point head. If not, that is estimated on
             held-out rows, as what the method's own spread leaves unexplained.
         widens: Whether the model adds epistemic uncertainty outside the training range.
+        takes_inexact: Whether it reads the targets only through the head's loss, so that they may
+            be censored or have known errors.
         cross_validates: Whether it calibrates itself on all the rows. Any other method holds out
             one split, on which the model calibrates it.
     """
@@ -87,6 +89,7 @@ class Method(Named):
     replaces_last_layer: ClassVar[bool] = False
     sets_noise: ClassVar[bool] = False
     widens: ClassVar[bool] = False
+    takes_inexact: ClassVar[bool] = True
     cross_validates: ClassVar[bool] = False
 
     @model_validator(mode="after")

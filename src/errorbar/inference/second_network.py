@@ -66,7 +66,8 @@ def as_members(net: nn.Module, inputs: int, base: Members) -> Members:
 
 
 def second_problem(problem: Problem, x: Tensor, y: Tensor) -> Problem:
-    return replace(problem.reseeded(1).trained_with(spectral_norm=None), x=x, y=y, redraw=None)
+    plain = problem.reseeded(1).trained_with(spectral_norm=None, optimiser=None)
+    return replace(plain, x=x, y=y, redraw=None)
 
 
 def expected_target(members: Members, out: Tensor) -> Tensor:

@@ -32,6 +32,10 @@ def fit(
     images: Any = None,
     group: Any = None,
     time: Any = None,
+    held_out: Any = None,
+    weights: Any = None,
+    noise: Any = None,
+    censored: Any = None,
     bounds: Any = None,
     calibrate: bool = True,
     seed: int = 0,
@@ -45,8 +49,8 @@ def fit(
     Args:
         trainer: A `lightning.Trainer` that has not been used. Its `max_epochs` or `max_steps` is
             the length of one training, unless `training` gives the epochs.
-        x: As for `eb.fit`, or a `LightningDataModule`. Its validation set is then what a method
-            holds out, and its batch size is that of one process.
+        x: As for `eb.fit`, or a `LightningDataModule`. Its validation set is then the default
+            `held_out`, and its batch size is that of one process.
         ckpt_path: A checkpoint of this same call, from which to go on.
     """
     import_extra("lightning", extra="lightning", purpose="Training under a Trainer")
@@ -60,9 +64,9 @@ def fit(
     changes: dict[str, Any] = {"progress": False, "epochs": training.epochs or engine.epochs}
     if training.device == "auto":
         changes["device"] = engine.device
-    held_out = None
     if isinstance(x, LightningDataModule):
-        x, held_out = _loaders(x, trainer)
+        x, validation = _loaders(x, trainer)
+        held_out = validation if held_out is None else held_out
         if training.batch_size is None and x.batch_size:
             changes["batch_size"] = x.batch_size * engine.shares
     model = fit_quietly(
@@ -81,6 +85,9 @@ def fit(
         calibrate=calibrate,
         seed=seed,
         held_out=held_out,
+        weights=weights,
+        noise=noise,
+        censored=censored,
         train=Train(engine, engine.steps),
     )
     return announce(model)

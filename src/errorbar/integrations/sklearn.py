@@ -10,7 +10,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from errorbar._arrays import Array
 from errorbar.data.examples import FEWEST_ROWS
+from errorbar.metrics.sample import check_weights
 from errorbar.model import Model, fit
+from errorbar.model.model import predictor_of
 from errorbar.prediction import Continuous, Prediction, centre_of
 
 __all__ = ["Classifier", "Regressor"]
@@ -49,24 +51,24 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return self.model_.predict(validate_data(self, X, reset=False))
 
-    def _fit(self, X: Array, y: Any, task: str, groups: Any) -> None:
+    def _fit(self, X: Array, y: Any, task: str, groups: Any, weights: Any) -> None:
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
         choices = self.get_params(deep=False)
         del choices["random_state"]
-        self.model_ = fit(X, y, task=task, group=groups, seed=seed, **choices)
+        self.model_ = fit(X, y, task=task, group=groups, weights=weights, seed=seed, **choices)
 
 
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """`eb.fit` for numbers, as a scikit-learn estimator. `model_` is the fitted `eb.Model`."""
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> "Regressor":
-        """Rows of one of the `groups` are held out together."""
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> "Regressor":
+        """`groups` and `sample_weight` are the `group` and `weights` of `eb.fit`."""
         X, y = validate_data(
             self, X, y, multi_output=True, y_numeric=True, ensure_min_samples=FEWEST_ROWS
         )
-        self._fit(X, y, "regression", groups)
+        self._fit(X, y, "regression", groups, sample_weight)
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -85,14 +87,16 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """`eb.fit` for classes, as a scikit-learn estimator. `model_` is the fitted `eb.Model`."""
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> "Classifier":
-        """Rows of one of the `groups` are held out together."""
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> "Classifier":
+        """`groups` and `sample_weight` are the `group` and `weights` of `eb.fit`."""
         X, y = validate_data(self, X, y, ensure_min_samples=FEWEST_ROWS)
         check_classification_targets(y)
-        self.classes_ = np.unique(y)
-        if len(self.classes_) < 2:
+        counted = y if sample_weight is None else y[check_weights(sample_weight, len(y)) > 0]
+        if len(np.unique(counted)) == 1:
             raise ValueError("y has only 1 class, so there is nothing to learn.")
-        self._fit(X, y, "classification", groups)
+        self._fit(X, y, "classification", groups, sample_weight)
+        # A class whose rows all have no weight is left out.
+        self.classes_ = np.array(predictor_of(self.model_).record.classes, dtype=y.dtype)
         return self
 
     def predict_proba(self, X: Any) -> Array:

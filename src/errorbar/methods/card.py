@@ -54,6 +54,7 @@ class CARD(Method):
     heads = ("normal", "student_t", "point", "categorical", "binary", "multilabel")
     wraps = True
     sets_noise = True
+    takes_inexact = False
 
     samples: int = Field(default=64, ge=4, multiple_of=2)
     steps: PositiveInt = 16

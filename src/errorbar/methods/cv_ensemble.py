@@ -68,6 +68,8 @@ class CVEnsemble(Method):
         every = train(problem, BeforeCalibration(), splits=[*splits, *more])
         members, others = every[: len(splits)].map(torch.clone), every[len(splits) :]
 
+        if len(aside := problem.set_aside):  # All the members held these out.
+            rows, splits = rng.permutation(aside), [s._replace(held_out=aside) for s in splits]
         rows = rows[: _MOST_TILES if problem.dense else _MOST_CALIBRATION_ROWS]
         held = held_out_draws(members, problem, splits, rows)
         correction = correction_for(problem, held)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from errorbar import _limits
 from errorbar._errors import InputError
 from errorbar.calibrators.held_out.corrections import read_correction
-from errorbar.data.folds import Rows
+from errorbar.data.folds import Rows, Split
 from errorbar.inference.calibration import Corrected, correction_for, held_out_of
 from errorbar.inference.deep_kernel import Kernel
 from errorbar.inference.gaussian_process import Process, fourier_features, noise_of
@@ -63,7 +63,9 @@ class GP(Method):
         return nn.Sequential(nn.Identity())
 
     def fit(self, problem: Problem, train: Train) -> Fitted:
-        every = np.arange(len(problem.x))
+        if problem.weights is not None:
+            raise InputError("gp counts all rows alike. For weights, use cv_ensemble or dkl.")
+        every = np.arange(len(problem.units.of_row))
         _limits.GP_ROWS.check(len(every), "The table", "Use a method with a network, such as dkl.")
         state = self._condition(problem, every, None)
         theta = state["hyperparameters"]
@@ -76,12 +78,13 @@ class GP(Method):
 
         def without(train: Rows) -> Posterior:
             """So many rows hardly move the hyperparameters, but a few do."""
-            kept = theta if len(every) > _MOST_SAMPLED_ROWS else None
+            kept = theta if len(every) > _MOST_SAMPLED_ROWS or len(train) == len(every) else None
             return self._predictor(self._condition(problem, train, kept))
 
         folds = min(_FOLDS, len(problem.units))
         splits = problem.units.splits(folds, folds, np.random.default_rng(problem.seed))
         splits = list({split.held_out.tobytes(): split for split in splits}.values())
+        splits = [Split(every, problem.set_aside)] if len(problem.set_aside) else splits
         draws = one_after_another([without(s.train)(problem.x[s.held_out]) for s in splits])
         rows = np.concatenate([split.held_out for split in splits])
         correction = correction_for(problem, held_out_of(problem, draws, problem.y[rows], rows))

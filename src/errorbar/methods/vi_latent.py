@@ -71,7 +71,7 @@ class VILatent(MeanField):
     captures = "aleatoric of any shape; epistemic around one optimum"
     tasks = ("regression",)
     heads = ("student_t", "normal", "point")
-    wraps = False
+    wraps = takes_inexact = False
     objective = _LatentElbo
 
     samples: PositiveInt = 10

@@ -37,6 +37,7 @@ class ZigZag(Method):
     captures = "aleatoric; a heuristic for epistemic"
     tasks = ROW_TASKS
     heads = ("normal", "student_t", "point", "categorical", "binary", "multilabel")
+    takes_inexact = False
 
     def adapt(self, net: nn.Module, x: Tensor) -> nn.Module:
         # No head has fewer outputs than it has targets or classes, bar one. Spare inputs stay 0.

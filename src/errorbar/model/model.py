@@ -14,10 +14,12 @@ from errorbar._keywords import explains_keywords
 from errorbar.calibrators.calibrator import Calibrator, MethodChoice, calibrate, resolve_method
 from errorbar.data.tables import Columns
 from errorbar.metrics import Scores, evaluate
+from errorbar.metrics.inexact import inexact_scores
 from errorbar.model.monitoring.monitor import ModelMonitor
 from errorbar.model.predicting import image_results, rows
 from errorbar.model.predicting.tiler import Result, Wanted
 from errorbar.model.predicting.totals import total_names
+from errorbar.model.predicting.truth import per_row_in, require_exact
 from errorbar.model.predictor import Predictor
 from errorbar.model.saving import save_predictor
 from errorbar.prediction import Continuous, Prediction, Samples, annotate, concatenate
@@ -121,6 +123,7 @@ class Model:
         source = self._predictor.open(x, y, columns)
         if not self._is_dense(ignore):
             p, y, labels = rows.with_truth(self._predictor, source, groups)
+            require_exact(self._predictor.record, source, len(p))
             return calibrated(self, p, y, method, groups, labels)[0]
         if groups is not None:
             raise InputError("A model of pixels cannot keep groups. Calibrate one for each.")
@@ -146,6 +149,9 @@ class Model:
         y: Any = None,
         *,
         level: float = 0.9,
+        weights: Any = None,
+        noise: Any = None,
+        censored: Any = None,
         ignore: Any = None,
         columns: Columns | None = None,
     ) -> Scores:
@@ -153,16 +159,28 @@ class Model:
 
         Masks are read as they were in training, and one image is in memory at a time. If a table
         has the `group` column of fitting, that gives the `units`.
+
+        Args:
+            weights, noise, censored: As in `fit`, whose columns are the default for the last two.
+                Those leave only the scores that inexact targets allow.
         """
-        source = self._predictor.open(x, y, columns)
-        if self._is_dense(ignore):
+        given = {"weights": weights, "noise": noise, "censored": censored}
+        record, source = self._predictor.record, self._predictor.open(x, y, columns)
+        if self._is_dense(ignore) or record.tokens:
+            for role in (role for role, values in given.items() if values is not None):
+                raise InputError(f"{role} is for rows, not for pixels or tokens.")
+        if record.dense:
+            own: Any = {}
             units = rows.units_in(self._predictor, source)
             p, y = image_results.labelled_pixels(self._predictor, source, ignore)
         else:
             p, y, _ = rows.with_truth(self._predictor, source)
-            units = p._units
-        scores = evaluate(p, y, level=level)
-        if (record := self._predictor.record).grouped and units is None:
+            units, own = p._units, per_row_in(record, source, len(p), **given)
+        if own.keys() - {"weights"}:
+            scores = inexact_scores(p, y, level=level, units=units, **own)
+        else:
+            scores = evaluate(p, y, level=level, **own)
+        if record.grouped and units is None:
             warn(
                 f"The model was fitted with groups, but those of these {record.example}s are "
                 "unknown, so the scores' intervals take them as independent. If they are not, use "

@@ -1,6 +1,6 @@
 """Everything about a fitted model except its tensors."""
 
-from typing import Any, final
+from typing import Any, Literal, final
 
 from pydantic import Field
 
@@ -30,6 +30,7 @@ class Record(Settings):
         label_names: What the data set or the network calls each class, if those are numbers.
         grouped: Whether groups were held out whole.
         group: The column that gave them, if one did.
+        inexact: If it was fitted with "noise" or "censored", the column that gave each, or None.
         group_correlations: How alike the errors of held-out rows in one group were.
         net: A built-in network's settings, or a description of an `nn.Sequential`. None if only
             the user's code can build the network.
@@ -54,6 +55,9 @@ class Record(Settings):
     label_names: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
     grouped: bool = False
     group: str | None = None
+    inexact: dict[Literal["noise", "censored"], str | None] = Field(
+        default_factory=dict, exclude_if=lambda inexact: not inexact
+    )
     group_correlations: Correlations = ()
     method: dict[str, Any]
     head: dict[str, Any]

@@ -94,20 +94,31 @@ class NumberDraws:
         epistemic = np.sqrt(own + variance[..., None])
         return replace(self, epistemic=np.broadcast_to(epistemic, self.loc.shape))
 
+    def _observed(self, y: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return z-scores, their scales, and 1 or -1 where `y` stands for all above or below it.
+
+        One inexact target has two more columns: the std of its error, and that side.
+        """
+        scale, side = self.total_scale, np.zeros(y.shape)
+        if y.shape[1] > self.loc.shape[2]:
+            y, scale, side = y[:, :1], np.hypot(scale, y[:, 1:2, None]), y[:, 2:]
+        if self.edges is not None:
+            side = np.where(side, side, (y >= self.edges[1]) * 1 - (y <= self.edges[0]))
+            y = y.clip(*self.edges)
+        return (y[..., None] - self.loc) / scale, scale, side
+
     def log_densities(self, y: Floats) -> Floats:
         """Return each component's log density at `y`, `(example, target)`, shaped like `loc`."""
-        scale, df = self.total_scale, None if self.df is None else self.df[:, None, :, None]
-        at = y if self.edges is None else y.clip(*self.edges)
-        z = (at[..., None] - self.loc) / scale
+        z, scale, side = self._observed(y)
+        df = None if self.df is None else self.df[:, None, :, None]
         if df is None:
             result = -0.5 * (z**2 + np.log(2 * np.pi)) - np.log(scale)
         else:
             constant = special.betaln(df / 2, 0.5) + 0.5 * np.log(df)
             result = -(df + 1) / 2 * np.log1p(z**2 / df) - constant - np.log(scale)
-        if self.edges is not None:
-            side = (y <= self.edges[0]) * 1 - (y >= self.edges[1])
+        if side.any():
             rows, targets = side.nonzero()
-            z = side[rows, targets, None] * z[:, rows, targets]
+            z = -side[rows, targets, None] * z[:, rows, targets]
             result[:, rows, targets] = (
                 special.log_ndtr(z)
                 if df is None
@@ -117,12 +128,10 @@ class NumberDraws:
 
     def cdf_bounds(self, y: Floats) -> Floats:
         """Return the least and greatest CDF of the values that `y` stands for."""
-        at = y if self.edges is None else y.clip(*self.edges)
-        z = (at[..., None] - self.loc) / self.total_scale
+        z, _, side = self._observed(y)
         each = special.ndtr(z) if self.df is None else special.stdtr(self.df[:, None, :, None], z)
         cdf = (self.weight * each).sum(-1).mean(0)
-        low, high = (-np.inf, np.inf) if self.edges is None else self.edges
-        return np.stack([np.where(y <= low, 0, cdf), np.where(y >= high, 1, cdf)])
+        return np.stack([np.where(side < 0, 0, cdf), np.where(side > 0, 1, cdf)])
 
     def _loss(self, y: Floats) -> Floats:
         each, weight = self.log_densities(y), self.weight

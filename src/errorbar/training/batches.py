@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from errorbar.data.folds import Rows
+from errorbar._arrays import Array
+from errorbar.data.folds import Rows, in_proportion
 from errorbar.data.lazy import Data
 from errorbar.training.settings import Schedule
 
 
 def batch_rows(
-    rows: Sequence[Rows], schedule: Schedule, rng: np.random.Generator
+    rows: Sequence[Rows], schedule: Schedule, rng: np.random.Generator, weights: Array | None = None
 ) -> Iterator[Tensor]:
     """Yield `(member, batch)` row numbers. Epochs run into each other, so no batch is short."""
     size, left = schedule.batch_size, schedule.steps
@@ -22,7 +23,10 @@ def batch_rows(
         for member, own in enumerate(rows):
             epochs = -((len(queues[member]) - steps * size) // len(own))
             if epochs > 0:
-                fresh = rng.permuted(np.tile(own, (epochs, 1)), axis=1)
+                fresh = np.tile(own, (epochs, 1))
+                for epoch in () if weights is None else fresh:
+                    epoch[:] = own[in_proportion(np.take(weights, own), rng)]  # type: ignore[arg-type]
+                fresh = rng.permuted(fresh, axis=1)
                 queues[member] = np.concatenate([queues[member], fresh.ravel()])
         block = np.stack([queue[: steps * size].reshape(steps, size) for queue in queues], axis=1)
         queues = [queue[steps * size :] for queue in queues]

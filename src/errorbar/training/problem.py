@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count
-from errorbar.data.folds import Rows, Split, Units
+from errorbar.data.folds import Rows, Split, Units, in_proportion
 from errorbar.data.lazy import Data, subset
 from errorbar.data.packing import USED
 from errorbar.heads.base import HEADS, Head
@@ -121,7 +121,8 @@ class Problem:
     Attributes:
         x: Inputs, ready for the network.
         y: Targets in standard units `(example, target)`, or class numbers `(example,)`. For pixels
-            an example is a tile, and the axes of height and width follow the first.
+            an example is a tile, and the axes of height and width follow the first. An inexact
+            target has three columns, as `Head.censors` says.
         units: Which rows must stay together when some are held out. Rows that the user held out
             come after them.
         given: The rows to train on and to hold out, if they are not ours to choose.
@@ -135,6 +136,8 @@ class Problem:
             rows. A method may train them along with its own.
         streamed: If the training rows are a sample of a stream, how many that has.
         again: Reads all of that stream, unless it could be read only once.
+        weights: How much each row counts, if not all alike. Rows are then drawn in proportion.
+        class_weights: How much more often each class is drawn, in stages of plain training.
     """
 
     x: Data
@@ -153,6 +156,8 @@ class Problem:
     backtests: tuple[Split, ...] = ()
     streamed: int = 0
     again: Callable[[], Iterator[tuple[Tensor, Tensor]]] | None = None
+    weights: Array | None = None
+    class_weights: Array | None = None
 
     @property
     def head(self) -> Head:
@@ -172,6 +177,23 @@ class Problem:
     @property
     def dense(self) -> bool:
         return has_pixels(self.y)
+
+    @cached_property
+    def noisy(self) -> bool:
+        """Whether the targets have known errors."""
+        inexact = self.y.shape[1:] == (3,) and len(self.blueprint.floor) == 1
+        return inexact and bool(self.y[:][:, 1].any())
+
+    @property
+    def set_aside(self) -> Rows:
+        """The rows that the user held out, which no network may train on."""
+        return np.arange(len(self.units.of_row), len(self.x))
+
+    def drawn(self, rows: Rows) -> Rows:
+        """Return as many positions among `rows`, in proportion to any weights."""
+        if self.weights is None:
+            return np.arange(len(rows))
+        return in_proportion(self.weights[rows], np.random.default_rng(self.seed))
 
     def splits(self, number: int, folds: int = 10) -> list[Split]:
         """Return so many splits into training and held-out rows, one for each member."""
@@ -213,7 +235,7 @@ class Problem:
 
     def all_training_data(self) -> tuple[Data, Data]:
         """Return the training rows, which stay unread if they are too many for memory."""
-        rows = self.split.train
+        rows = self.split.train[self.drawn(self.split.train)]
         if self.blueprint.factory.packed is not None and isinstance(self.x, Tensor):
             # Neighbours of one shape run together.
             rows = rows[self.x[rows, USED].argsort(stable=True).cpu().numpy()]
@@ -252,6 +274,7 @@ class Problem:
         return substream(self.seed, index) if number else self.seed
 
     def _data(self, rows: Rows, most: int) -> tuple[Tensor, Tensor]:
+        rows = rows[self.drawn(rows)]
         if len(rows) > (most := affordable(most, self.x, self.y)):
             rows = np.random.default_rng(self.seed).choice(rows, most, replace=False)
         index = torch.from_numpy(rows)

@@ -1,14 +1,25 @@
 """How long and how fast to train."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import final
+from typing import Annotated, Any, Literal, final
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, StrictBool, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    StrictBool,
+    WithJsonSchema,
+    field_validator,
+)
 
+from errorbar._errors import InputError
 from errorbar._settings import Settings
 from errorbar.nets.surgery.selection import Modules
+from errorbar.training.optimiser import read_optimiser
 
 
 @final
@@ -29,6 +40,11 @@ class Training(Settings):
         device: "auto", or a torch device such as "cpu", "cuda:1" or "mps".
         progress: Show a progress bar when standard error is a terminal.
         batch_size: The examples in each step.
+        class_weights: "balanced", or a weight for each of some labels, where the others have 1.
+            Training sees a class that much more often, but probabilities stay those of the data.
+        optimiser: In place of AdamW and its `weight_decay`: a class such as `torch.optim.SGD`, a
+            function from one network's parameters to an optimiser, or a text such as
+            "SGD(lr=0.1, momentum=0.9)". Its own rate is the peak, unless `learning_rate` is given.
     """
 
     epochs: PositiveInt | None = None
@@ -38,8 +54,35 @@ class Training(Settings):
     early_stopping: bool = True
     freeze: StrictBool | Modules = False
     spectral_norm: PositiveFloat | None = None
+    # The keys of a study's saved jobs hold a dump, which a setting that is unused must not change.
+    class_weights: Literal["balanced"] | dict[Any, PositiveFloat] | None = Field(
+        default=None, exclude_if=lambda weights: weights is None
+    )
+    optimiser: Annotated[str | Callable[..., Any], WithJsonSchema({"type": "string"})] | None = (
+        Field(default=None, exclude_if=lambda optimiser: optimiser is None)
+    )
     device: str = "auto"
     progress: bool = True
+
+    @field_validator("optimiser")
+    @classmethod
+    def _known_optimiser(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            read_optimiser(value)
+        return value
+
+    def _spec(self) -> dict[str, Any]:
+        """Return the JSON form of all that bears on the result."""
+        name = (
+            getattr(self.optimiser, "__name__", "") if callable(self.optimiser) else self.optimiser
+        )
+        if callable(self.optimiser) and getattr(torch.optim, str(name), None) is not self.optimiser:
+            raise InputError(
+                "A comparison knows its runs by their settings, so it cannot take an optimiser as "
+                "code. Name one of torch's, as in optimiser='SGD(lr=0.1, momentum=0.9)'."
+            )
+        named = self.model_copy(update={"optimiser": name})
+        return named.model_dump(mode="json", exclude={"device", "progress"})
 
     @field_validator("device", mode="before")
     @classmethod

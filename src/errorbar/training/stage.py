@@ -20,6 +20,7 @@ from errorbar.nets.torch_state import give_way
 from errorbar.training.batches import batch_rows, take
 from errorbar.training.members import Members, State
 from errorbar.training.objective import Objective
+from errorbar.training.optimiser import AdamW, TorchOptimisers
 from errorbar.training.problem import Problem
 from errorbar.training.settings import Schedule
 from errorbar.training.validation import Best, Validation
@@ -58,7 +59,13 @@ class Stage:
         self._rows = [split.train for split in splits]
         self._rng = np.random.default_rng(self._seed)
         self._stops_early = self._training.early_stopping and objective.stops_early
-        self._validation = Validation(self._x, self._y, [s.held_out for s in splits], self._rng)
+        self._weights, self._class_weights = problem.weights, None
+        if problem.class_weights is not None and type(objective).loss is Objective.loss:
+            own = problem.class_weights[self._y[:].cpu().numpy()]
+            self._weights = own if problem.weights is None else own * problem.weights
+            self._class_weights = torch.from_numpy(problem.class_weights).float()
+        held_out = [split.held_out[problem.drawn(split.held_out)] for split in splits]
+        self._validation = Validation(self._x, self._y, held_out, self._rng)
         self._checks = _check_steps(schedule.steps, schedule.checks)
         self._snapshots = {step: i for i, step in enumerate(objective.snapshots(schedule.steps))}
 
@@ -82,6 +89,9 @@ class Stage:
         members = self.members = _moved(self._start, device).updated(parameters)
         decay = self._training.weight_decay if self._objective.decays else 0.0
         self._optimiser = self._objective.optimiser(parameters, decay, self.schedule)
+        if (make := self._training.optimiser) and isinstance(self._optimiser, AdamW):
+            pace = None if self._training.learning_rate else self._objective.pace
+            self._optimiser = TorchOptimisers(make, parameters, self.schedule.peak_rate, pace)
         self._bound = None
         if (bound := self._training.spectral_norm) is not None:
             self._bound = SpectralBound(members.stack, bound, spare_last=self._has_last_layer)
@@ -109,7 +119,7 @@ class Stage:
         Args:
             share: Picks the parts of a step's `(member, batch)` rows that this process takes.
         """
-        every = batch_rows(self._rows, self.schedule, copy.deepcopy(self._rng))
+        every = batch_rows(self._rows, self.schedule, copy.deepcopy(self._rng), self._weights)
         parts = (part for rows in islice(every, self.step, None) for part in share(rows))
         return take(self._x, self._y, parts) if self._redraw is None else self._redraw(parts)
 
@@ -117,7 +127,15 @@ class Stage:
         device = self.members.device
         # A step's random numbers depend on nothing else, so a resumed run is an unbroken one.
         reseed(substream(self._seed, self.step), device)
-        loss = self._objective.loss(self.members, x.to(device), y.to(device))
+        if self._class_weights is None:
+            loss = self._objective.loss(self.members, x.to(device), y.to(device))
+        else:
+            # Drawing a class more often adds the log of its weight to its true logit. Adding that
+            # here leaves the network to learn the data's own probabilities (Menon et al., 2021).
+            out = self.members.stack(x.to(device), training=self._objective.training_mode)
+            shift = self._class_weights.to(device).log()
+            shift = shift.diff() if out.shape[-1] == 1 else shift - shift.mean()
+            loss = self.members.loss(out + shift, y.to(device))
         if self._objective.penalised:
             loss = loss + self.members.stack.penalty() * len(self._x) ** -0.5
         self._last_loss = loss.detach()

@@ -66,7 +66,7 @@ def fit_correction(held: HeldOut, freedom: Freedom = _ALL) -> Correction:
     if isinstance(held.draws, NumberDraws):
         return SpreadCorrection.fit(held, freedom)
     if isinstance(held.draws, ClassDraws):
-        return TemperatureCorrection.fit(held.draws, held.y)
+        return TemperatureCorrection.fit(held.draws, held.y, held.weights)
     if held.draws.laws[0]._counts:  # No stretch would leave them whole.
         return Excess.fit(held, disagreement=False)
     return StretchCorrection.fit(held, freedom)
@@ -106,7 +106,7 @@ class SpreadCorrection(Settings):
     def fit(cls, held: HeldOut, freedom: Freedom = _ALL) -> Self:
         """Maximise each target's likelihood under weak priors, and allow for having few rows."""
         fits = []
-        for target in range(held.y.shape[1]):
+        for target in range(held.targets):
             edges = None if freedom.edges is None else freedom.edges[:, [target]]
             fits.append(_fit_target(held.of_target(target), freedom._replace(edges=edges)))
         names = ("noise", "disagreement", "df", "floor", "line")
@@ -160,7 +160,7 @@ def _fit_target(held: HeldOut, freedom: Freedom) -> SpreadCorrection:
 
     best = np.zeros(5)
     if freedom.noise and (spread := draws.widths > 0).any():
-        errors = np.abs(y - draws.centres)[spread] / draws.widths[spread]
+        errors = np.abs(y[:, :1] - draws.centres)[spread] / draws.widths[spread]
         best[0] = np.log(np.clip(np.median(errors) / 0.7, 0.1, 100))
     size = held.size(corrected(best))
 
@@ -169,7 +169,7 @@ def _fit_target(held: HeldOut, freedom: Freedom) -> SpreadCorrection:
         theta[free] = values
         z = theta / (0.4, 0.5, 1.0, 1.0, 0.5)
         prior = 2 * np.log1p(z[0] ** 2 / 3) + 0.5 * z[1:] @ z[1:]
-        return float(prior / size + held_out_loss(corrected(theta), y).mean())
+        return float(prior / size + held.mean(held_out_loss(corrected(theta), y)))
 
     if free.any():
         # The guess can be poor for a distribution with several modes, whose loss has several
@@ -188,7 +188,7 @@ class TemperatureCorrection(Settings):
     temperature: PositiveFloat
 
     @classmethod
-    def fit(cls, held_out: ClassDraws, y: Floats) -> Self:
+    def fit(cls, held_out: ClassDraws, y: Floats, weights: Floats | None = None) -> Self:
         """Minimise the log loss of the members' mean probability.
 
         Args:
@@ -205,6 +205,8 @@ class TemperatureCorrection(Settings):
         else:
             yes = (y * len(y) + 1) / (len(y) + 2)
             truth = np.stack([1 - yes, yes], axis=-1)
+        if weights is not None:  # They add up to the number of equal rows that they are worth.
+            truth = (truth.T * weights).T * weights.sum() / (weights @ weights)
         log_probs = held_out.log_probs()
 
         def loss(log_temperature: float) -> float:
@@ -232,7 +234,7 @@ class StretchCorrection(Settings):
     @classmethod
     def fit(cls, held: HeldOut, freedom: Freedom = _ALL) -> Self:
         """Minimise each target's own `held_out_loss`, under a weak prior."""
-        parts = [held.of_target(target) for target in range(held.y.shape[1])]
+        parts = [held.of_target(target) for target in range(held.targets)]
         factors = tuple(_fit_factor(part, freedom) for part in parts)
         return cls(factor=factors, floor=tuple(float(part.floor) for part in parts))
 
@@ -248,7 +250,7 @@ def _fit_factor(held: HeldOut, freedom: Freedom) -> float:
     def loss(log_factor: float) -> float:
         factor, together = np.exp(log_factor), freedom.disagreement
         stretched = _stretch(held.draws, factor, held.floor, held.members, together=together)
-        mean = held_out_loss(stretched, held.y).mean()
+        mean = held.mean(held_out_loss(stretched, held.y))
         # A mean distance is the scale of a Laplace distribution, whose likelihood goes by its log.
         return 0.5 * log_factor**2 + size * (np.log(mean + 1e-300) if is_distance else mean)
 

@@ -48,11 +48,11 @@ class Excess(Settings):
         free = np.array([True, True, disagreement, reach is not None, reach is not None])
         reach = np.zeros(len(held.y)) if reach is None else reach
         if not isinstance(held.draws, ClassDraws):
-            parts = (held.of_target(target) for target in range(held.y.shape[1]))
+            parts = (held.of_target(target) for target in range(held.targets))
             return cls(terms=tuple(_fit_terms(one, reach[: len(one.y)], free, ()) for one in parts))
         y, classes = held.y, held.draws.logits.shape[-1]
         if held.draws.exclusive:
-            prior = np.log(np.bincount(y.astype(np.intp), minlength=classes) + 1)
+            prior = np.log(np.bincount(y.astype(np.intp), held.weights, classes) + 1)
         else:
             prior = special.logit((y.sum(0) + 1) / (len(y) + 2))
         return cls(terms=(_fit_terms(held, reach, free, tuple(prior)),), prior=tuple(prior))
@@ -95,7 +95,7 @@ def _widened(draws: Any, sources: Floats, terms: Floats, reach: Any, prior: Any)
 
 def _fit_terms(held: HeldOut, reach: Floats, free: Any, prior: tuple[float, ...]) -> Any:
     draws, y, sources = held.draws, held.y, _sources(held.draws)
-    typical = 1.0 if prior else np.median((draws.centres.mean(0) - y) ** 2) + 1e-12
+    typical = 1.0 if prior else np.median((draws.centres.mean(0) - y[:, :1]) ** 2) + 1e-12
     shares = typical / 3 / (np.median(sources, axis=(1, 2)) + 1e-3 * typical)
     start = np.log([*shares, _USUAL_GROWTH, 1])
     size = held.size(draws)
@@ -108,7 +108,7 @@ def _fit_terms(held: HeldOut, reach: Floats, free: Any, prior: tuple[float, ...]
 
     def loss(theta: Floats) -> float:
         penalty = 0.5 * np.sum(((theta - start) / (4, 4, 4, 3, 0.4)) ** 2) / size
-        return float(penalty + held_out_loss(widened(theta), y).clip(max=50).mean())
+        return float(penalty + held.mean(held_out_loss(widened(theta), y).clip(max=50)))
 
     bounds = [(at - 12, at + 8) for at in start[:4]] + [(np.log(0.3), np.log(2))]
     best = scipy.optimize.minimize(loss, start, method="L-BFGS-B", bounds=bounds, tol=1e-5).x
@@ -116,7 +116,7 @@ def _fit_terms(held: HeldOut, reach: Floats, free: Any, prior: tuple[float, ...]
         return tuple(terms(best))
 
     def shortfall(log_factor: float) -> float:
-        return LEVEL - coverage(widened(best, np.exp(log_factor)), y)
+        return LEVEL - coverage(widened(best, np.exp(log_factor)), y, held.weights)
 
     low, high = -6.0, 6.0
     for _ in range(10):

@@ -140,6 +140,13 @@ def in_order(source: Any) -> DataLoader[Any]:
     return DataLoader(source.dataset, sampler=list(sampler), **settings)  # It may be random.
 
 
+def without_weighted_sampler(x: Any) -> tuple[Any, Array | None]:
+    """Return a loader that reads its data set in order, and the weights that its sampler had."""
+    if not (isinstance(x, DataLoader) and isinstance(x.sampler, data.WeightedRandomSampler)):
+        return x, None
+    return DataLoader(x.dataset, x.batch_size, **_workers_of(x)), x.sampler.weights.cpu().numpy()
+
+
 def _workers_of(loader: DataLoader[Any]) -> dict[str, Any]:
     names = "collate_fn", "num_workers", "worker_init_fn", "multiprocessing_context", "timeout"
     return {name: getattr(loader, name) for name in (*names, "prefetch_factor")}

@@ -16,14 +16,16 @@ from errorbar.calibrators.class_sets import fit_class_sets
 from errorbar.calibrators.held_out.copula import fit_copula, intraclass_correlations
 from errorbar.calibrators.held_out.corrections import Correction
 from errorbar.calibrators.held_out.excess import Excess
+from errorbar.data.examples import Examples
 from errorbar.data.folds import Rows
 from errorbar.data.targets import ClassTarget, NumberTargets
 from errorbar.heads.base import to_floats
 from errorbar.inference.calibration import Corrected, correction_for, held_out_by, held_out_of
 from errorbar.inference.method import Fitted, Posterior
 from errorbar.inference.posterior import Networks
-from errorbar.metrics import evaluate
+from errorbar.metrics import Scores, evaluate
 from errorbar.metrics.evaluation import answerable
+from errorbar.metrics.inexact import inexact_scores
 from errorbar.model.fitting.backtests import Fold, Plan
 from errorbar.model.fitting.problem import Posed
 from errorbar.model.predicting.shifts import Shift, nested_periods
@@ -101,6 +103,15 @@ def calibration_of(posed: Posed, fitted: Fitted, posterior: Posterior, train: Tr
     return replace(found, shifts=tuple(shift for _, shift in shifts), arrays=arrays)
 
 
+def scores_of(examples: Examples, rows: Rows, p: Any, names: Sequence[str], units: Any) -> Scores:
+    """Give those of the named scores that these rows allow."""
+    y = examples.y[rows].reshape(p.shape)
+    own: Any = {role: values[rows] for role, values in examples.per_row.items()}
+    if examples.inexact:
+        return inexact_scores(p, y, units=units, **own)
+    return evaluate(p, y, scores=answerable(p, y, names), units=units, **own)
+
+
 def _copula(posed: Posed, rows: Rows, draws: Draws) -> dict[str, Array]:
     targets = posed.encoding.targets
     if not isinstance(targets, NumberTargets) or targets.size < 2:
@@ -138,7 +149,8 @@ def _class_sets(posed: Posed, rows: Rows, draws: Draws, prefix: str) -> dict[str
     if not isinstance(targets, ClassTarget):
         return {}
     p: Any = targets.decode(draws)
-    state = fit_class_sets(p, posed.data.answers[rows])
+    drawn = posed.problem.drawn(rows)
+    state = fit_class_sets(p[drawn], posed.data.answers[rows[drawn]])
     return {f"{prefix}sets.{name}": array for name, array in state.items()}
 
 
@@ -179,7 +191,8 @@ def _backtest(
             [predict(*pair, option) for pair in zip(folds, posteriors, strict=True)]
         )
 
-    errors = np.array([_error(tried(option), y) for option in range(len(plan.options))])
+    values = y[:, : problem.blueprint.size] if y.ndim > 1 else y
+    errors = np.array([_error(tried(option), values) for option in range(len(plan.options))])
     if plan.known is None:  # Any random walk seems to have a trend.
         errors *= [_RISK_OF_A_TREND if not one or one.reaches else 1 for one in plan.options]
     chosen = int(np.argmax(_CLEARLY_BETTER * errors <= errors.min()))
@@ -190,7 +203,7 @@ def _backtest(
         new = [~np.isin(other.blocks[f.tested], other.blocks[f.split.train]) for f in folds]
         draws = shift.excess(draws, np.where(np.concatenate(new), 0, np.nan))
 
-    persistence = 0.0 if plan.known is not None else _persistence(plan, draws, y)
+    persistence = 0.0 if plan.known is not None else _persistence(plan, draws, values)
     order = np.random.default_rng(0).permutation(len(rows))
     origin = np.repeat(np.arange(len(folds)), [len(fold.tested) for fold in folds])[order]
     rows, reach, draws, y = rows[order], reach[order], draws.at(order), y[order]
@@ -198,7 +211,7 @@ def _backtest(
     excess = Excess.fit(held, reach if reach.any() else None, disagreement=own is None)
     excess = excess.model_copy(update={"persistence": persistence})
     widened = excess(draws, reach)
-    gain = np.mean(held_out_loss(draws, held.y) - held_out_loss(widened, held.y))
+    gain = held.mean(held_out_loss(draws, held.y) - held_out_loss(widened, held.y))
     if plan.known is not None and plan.options[chosen] is None and gain < _LEAST_GAIN:
         return None
     how = f"forecasts from {count(len(folds), 'earlier time')}"
@@ -254,16 +267,15 @@ def _scores(posed: Posed, plan: Plan, rows: Rows, reach: Floats, draws: Draws) -
     some = slice(_affordable(posed))
     targets: Any = posed.encoding.targets
     p, reach = targets.decode(draws.at(some)), reach[some]
-    y = posed.examples.y[rows[some]].reshape(p.shape)
     kinds = _SCORES[3:] if isinstance(draws, ClassDraws) else _SCORES[:3]
-    names, bands = answerable(p, y, kinds), np.searchsorted([1 / 16, 1 / 4, 1 / 2], reach)
+    bands = np.searchsorted([1 / 16, 1 / 4, 1 / 2], reach)
     scores = {}
     for band in (bands == number for number in np.unique(bands)):
         label = "new units" if plan.known is not None else "later rows"
         if reach.any():
             label = f"up to {plan.fields['horizon'] * reach[band].max():,.4g}{plan.unit} ahead"
-        found = evaluate(p[band], y[band], scores=names)
+        found = scores_of(posed.examples, rows[some][band], p[band], kinds, None)
         scores[label] = {"rows": int(band.sum())} | {
-            k: found[k].value for k in names if np.isfinite(found[k].value)
+            k: found[k].value for k in kinds if k in found and np.isfinite(found[k].value)
         }
     return scores

@@ -5,16 +5,26 @@ from dataclasses import replace
 from typing import Any
 
 from errorbar._keywords import explains_keywords
-from errorbar.data.examples import Examples, gather, open_held_out, with_held_out
+from errorbar.data.examples import Examples, as_name, gather, open_held_out, with_held_out
 from errorbar.data.images.settings import Images
+from errorbar.data.per_row import with_per_row
+from errorbar.data.sources.datasets import without_weighted_sampler
 from errorbar.data.tables import Columns
 from errorbar.data.tasks import choose_task
 from errorbar.heads.base import Head
 from errorbar.inference.method import Method
 from errorbar.methods import GP
+from errorbar.model.fitting.class_weights import with_sampler
 from errorbar.model.fitting.image_examples import ImageRequest, gather_images
 from errorbar.model.fitting.network_inputs import NetworkInputs, or_default, settled
-from errorbar.model.fitting.problem import Choices, pose, settings, standardise, target_labels
+from errorbar.model.fitting.problem import (
+    Choices,
+    pose,
+    require_new,
+    settings,
+    standardise,
+    target_labels,
+)
 from errorbar.model.fitting.solve import announce, isolated, solve
 from errorbar.model.model import Model
 from errorbar.nets.factory import Net, resolve_net
@@ -40,6 +50,10 @@ def fit(
     images: Images | None = None,
     group: Any = None,
     time: Any = None,
+    held_out: Any = None,
+    weights: Any = None,
+    noise: Any = None,
+    censored: Any = None,
     bounds: Any = None,
     calibrate: bool = True,
     output: str | int | Sequence[str | int] | None = None,
@@ -72,6 +86,15 @@ def fit(
             groups. The column is not a feature.
         time: A column name or an array, in place of a table's date. Later rows get the error bars
             that forecasts from earlier times had, and rows are held out in unbroken periods.
+        held_out: Examples that are never trained on, as `(x, y)` or data with targets. They
+            calibrate the model and give its scores, in place of rows of our choice.
+        weights: A column name or an array: how much each row counts, in training, calibration and
+            scores. Only their ratios matter. Like the next two, the column is not a feature, and
+            an array may go on with the values of the held-out rows.
+        noise: A column name or an array: the standard deviation of each target's measurement
+            error. Precise rows then count more, and predictions are of the true value.
+        censored: A column name or an array: True or 1 where the true target is at least `y`, -1
+            where it is at most `y`, and False or 0 where it is `y`.
         bounds: The target's range as `(low, high)`, where None leaves an end open, or a dictionary
             of such pairs by the targets' names. By default, bounds and counts are recognised.
         calibrate: False gives the method as its paper has it: held-out rows correct nothing, and
@@ -106,14 +129,20 @@ def fit_quietly(
     tokenizer: Any = None,
     held_out: Any = None,
     train: Train | None = None,
+    **per_row: Any,
 ) -> Model:
     """Do what `fit` does, for a caller who will show the model's description."""
+    per_row = {role: as_name(v, x) for role, v in per_row.items() if v is not None}
+    task = task or ("regression" if per_row.keys() - {"weights"} else None)
     choices = Choices.read(method, head, task, training, seed, images, calibrate, bounds, output)
     net = or_default(net, x, y, choices.task)
     source, columns = for_texts(resolve_net(net)), settings(columns, Columns)
+    no_features = (*columns.drop, *(v for v in per_row.values() if isinstance(v, str)))
+    columns = columns.model_copy(update={"drop": no_features})
     with isolated(choices):  # Data sets and factories may draw random numbers too.
         named, show = None if net is None else source, choices.training.progress
         inputs = NetworkInputs(source, tokenizer)
+        x, sampled = without_weighted_sampler(x)
         data = inputs.open(x, y, columns, group, time)
         more = open_held_out(held_out, data)
         request = ImageRequest(
@@ -127,9 +156,14 @@ def fit_quietly(
             examples = gather(data, found, task=choices.task, group=group, time=time)
             examples = with_held_out(examples, more, choices.task)
         examples = replace(examples, label_names=data.label_names)
+        examples = with_per_row(examples, data, more, per_row, choices.task)
+        if sampled is not None:
+            choices = replace(choices, training=with_sampler(choices.training, examples, sampled))
         if method is None and net is None and head is None and _is_tiny(examples, choices):
             choices = replace(choices, method=GP(features=512))
         posed = pose(examples, choices, source, *standardise(examples, choices, source))
+        if examples.held_out:
+            require_new(posed)
         return solve(posed, train or Train(), columns)
 
 
@@ -137,7 +171,9 @@ def _is_tiny(examples: Examples, choices: Choices) -> bool:
     """Whether networks would learn too little, and the user has not said how to train them."""
     training = choices.training
     asked = training != Training(device=training.device, progress=training.progress)
-    if asked or getattr(examples.x, "ndim", 0) != 2 or len(examples.y) >= _FEWEST_FOR_NETWORKS:
+    if asked or examples.per_row:
+        return False
+    if getattr(examples.x, "ndim", 0) != 2 or len(examples.y) >= _FEWEST_FOR_NETWORKS:
         return False
     labels = target_labels(examples)
     return (

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from errorbar._arrays import Array
-from errorbar._errors import InputError, listing
+from errorbar._errors import InputError, argument, listing
 from errorbar.data.examples import FEWEST_TO_SPLIT, Examples, require_rows
 from errorbar.data.folds import Rows, first_copies
 from errorbar.data.images.maps import pixel_targets
@@ -27,7 +27,10 @@ from errorbar.data.tree_inputs import TreeInputs
 from errorbar.heads import Mixture, Normal, StudentT
 from errorbar.heads.base import HEADS, Head
 from errorbar.inference.method import METHODS, Method
-from errorbar.model.fitting.tensors import Encoding, Prepared, prepare
+from errorbar.metrics.sample import overlap_of
+from errorbar.model.fingerprints import Fingerprints, input_hashes
+from errorbar.model.fitting.class_weights import class_weights_of
+from errorbar.model.fitting.tensors import Encoding, Prepared, prepare, with_inexact_target
 from errorbar.model.record import AnyInputs
 from errorbar.nets import MLP
 from errorbar.nets.base import Architecture
@@ -44,6 +47,8 @@ from errorbar.training.problem import Blueprint, Problem
 from errorbar.training.settings import Training
 
 _ROWS_TO_CALIBRATE = 20
+_LIGHTNING = ("lightning.", "pytorch_lightning.")
+_MOST_REPEATED = 0.1  # Beyond chance. Public test sets often repeat a few training examples.
 # A GPU trains the 15 small networks of a cross-validation in the time that it takes for one.
 _MOST_CPU_ROWS, _MOST_CPU_ROWS_IN_FOLDS = 100_000, 2_000
 DEFAULT_METHOD = "cv_ensemble"
@@ -177,7 +182,7 @@ def target_labels(examples: Examples) -> list[str]:
 
 def standardise(examples: Examples, choices: Choices, source: Any) -> tuple[Head, Encoding]:
     """Choose the head, and the units in which a new network trains well."""
-    y, labels = examples.y, target_labels(examples)
+    y, labels, first = examples.y, target_labels(examples), np.ones(len(examples.y), bool)
     if isinstance(x := examples.x, pd.DataFrame) or (isinstance(x, np.ndarray) and x.ndim == 2):
         first = first_copies(x, y)  # Many copies of a row would pass for a peak, or a bound.
         examples = examples if first.all() else replace(examples, x=x[first], y=(y := y[first]))
@@ -192,6 +197,10 @@ def standardise(examples: Examples, choices: Choices, source: Any) -> tuple[Head
         tokens = classes.model_copy(update={"task": "tokens"})
         choices.bounds_for(examples, "tokens")
         return choices.head_for("tokens"), Encoding(inputs, tokens)
+    if examples.inexact:
+        censored = examples.per_row["censored"][first] if "censored" in examples.inexact else None
+        head, targets = _for_inexact(examples, choices, censored)
+        return head, Encoding(inputs, targets)
     task = choose_task(y, labels, choices.task)
     # A user's network has a fixed number of outputs, so its head must not depend on the data.
     piled = task == "regression" and isinstance(source, MLP) and piles_up(y)
@@ -200,6 +209,23 @@ def standardise(examples: Examples, choices: Choices, source: Any) -> tuple[Head
     bounds = choices.bounds_for(examples, task)
     targets = fit_targets(y, labels, task, may_warp=may_warp, counts=head.counts, bounds=bounds)
     return head, Encoding(inputs, targets)
+
+
+def _for_inexact(examples: Examples, choices: Choices, censored: Array | None) -> tuple[Head, Any]:
+    """Return the head and targets. Known errors are normal in the target's own units."""
+    y, noisy, what = examples.y, "noise" in examples.inexact, argument(examples.inexact[0])
+    if choices.task != "regression" or y.size > len(y):
+        raise InputError(f"{what} is for a regression with one target.")
+    head, core = choices.head_for("regression", *[Normal()] * noisy), choices.method.core
+    able = ["normal", "mixture", *["student_t"] * (not noisy)]
+    if not (core.takes_inexact and core.accepts(Normal)):
+        raise InputError(f"{core.name} needs exact targets. For {what}, use the default method.")
+    if head.name not in able:
+        raise InputError(f"The {head.name} head cannot take {what}. Use one of {listing(able)}.")
+    # Errors carry measurements across any bound that the true values have.
+    bounds = [choices.bounds_for(examples, "regression")[0] or ((None, None) if noisy else None)]
+    rest: Any = {"may_warp": getattr(head, "warp", False), "bounds": bounds, "censored": censored}
+    return head, fit_targets(y, target_labels(examples), "regression", **rest)
 
 
 def pose(
@@ -225,8 +251,11 @@ def pose(
     factory = Factory(source, inputs.shape[0], head.outputs(targets.size), inputs.continuous)
     factory = replace(factory, output=choices.output, packed=examples.encoder)
     nets = factory.make(1)
+    if not wrapping:
+        _refuse_own_training(nets[0], choices)
     device = choices.device_for(nets[0], inputs.shape, len(examples.x))
     data = prepare(examples, encoding, device, choices.images, seed)
+    data = with_inexact_target(data, examples, targets) if examples.inexact else data
     example = example_of(data.x[:256] if examples.encoder else data.x, examples.encoder).to(device)
     if not (wrapping or targets.floor or isinstance(source, Architecture)):
         factory = replace(factory, output=reading_logits(nets, example, factory))
@@ -259,7 +288,11 @@ def pose(
         redraw=data.redraw,
         known=data.known,
         calibrate=choices.calibrate,
+        weights=examples.per_row.get("weights"),
     )
+    if (given := choices.training.class_weights) is not None:
+        weights = class_weights_of(given, examples, targets, data.answers, head, choices.method)
+        problem = replace(problem, class_weights=weights)
     if (stream := examples.stream) is not None:
         again = None if stream.source is None else partial(encoding.of_stream, stream.source)
         problem = replace(problem, streamed=stream.examples, again=again)
@@ -271,6 +304,31 @@ def pose(
     with unwired(network.template) as own:
         net = source.saved() if isinstance(source, Architecture) else describe(own)
     return Posed(problem, choices.method, examples, encoding, net, data, data.caveats)
+
+
+def _refuse_own_training(net: nn.Module, choices: Choices) -> None:
+    """A LightningModule's steps cannot train members side by side, nor give a distribution."""
+    stated = {"training_step": choices.head, "configure_optimizers": choices.training.optimiser}
+    for hook in (hook for hook, choice in stated.items() if choice is None):
+        if not getattr(getattr(net, hook, None), "__module__", "lightning.").startswith(_LIGHTNING):
+            raise InputError(
+                f"fit would ignore {type(net).__name__}.{hook}, since it trains copies by a head's "
+                "loss. To keep your training, run it with a Trainer and then call eb.wrap. Or say "
+                "what takes its place, as in head='categorical' and "
+                "training=eb.Training(optimiser=torch.optim.AdamW)."
+            )
+
+
+def require_new(posed: Posed) -> None:
+    """Refuse held-out examples that are training examples."""
+    parts = [posed.data.seen, *[posed.data.answers] * (not posed.problem.dense)]
+    keys, held_out = np.column_stack([input_hashes(a) for a in parts]), posed.examples.held_out
+    seen = Fingerprints.of(keys[:-held_out]).seen(keys[-held_out:])
+    if overlap_of([seen]) and (share := np.nanmean(seen[:, 0])) > seen[0, 1] + _MOST_REPEATED:
+        raise InputError(
+            f"About {share:.0%} of held_out is also among the training examples, so the error bars "
+            "would be too narrow. Give examples that the network has not seen, or no held_out."
+        )
 
 
 def example_of(x: Data, packed: TreeInputs | None) -> torch.Tensor:

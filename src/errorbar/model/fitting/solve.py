@@ -13,11 +13,9 @@ from errorbar.data.tables import Columns
 from errorbar.inference.calibration import Corrected
 from errorbar.inference.posterior import Networks
 from errorbar.inference.tuning import judged
-from errorbar.metrics import evaluate
-from errorbar.metrics.evaluation import answerable
 from errorbar.model.fingerprints import Fingerprints
 from errorbar.model.fitting import caveats
-from errorbar.model.fitting.calibration import calibration_of
+from errorbar.model.fitting.calibration import calibration_of, scores_of
 from errorbar.model.fitting.pixel_calibration import calibrate_pixels
 from errorbar.model.fitting.problem import Choices, Posed, target_labels
 from errorbar.model.model import Model, predictor_of
@@ -81,6 +79,7 @@ def _solve(posed: Posed, train: Train, columns: Columns) -> Model:
         label_names=tuple(examples.label_names[int(k)] for k in classes) if numbered else (),
         grouped=examples.group is not None,
         group=examples.group_column,
+        inexact={role: examples.per_row_columns[role] for role in examples.inexact},
         group_correlations=calibration.group_correlations,
         method=method.spec(),
         head=problem.head.spec(),
@@ -132,11 +131,12 @@ def _score(posed: Posed, rows: Rows, draws: Draws) -> tuple[dict[str, object], l
     truth = examples.y[rows].reshape(p.shape)
     wanted = _NUMBER_SCORES if isinstance(p, Continuous) else _LABEL_SCORES
     few = len(draws.centres) <= _MOST_PAIRED
-    names = answerable(p, truth, [name for name in wanted if name != "crps" or few])
+    names = [name for name in wanted if name != "crps" or few]
     apart = examples.group is None and examples.time is None
     units = None if apart or examples.held_out else posed.problem.units.of_row[rows]
-    scores = evaluate(p, truth, scores=names, units=units).to_dict()
-    if not (isinstance(p, Continuous) and "coverage" in names):
+    found = scores_of(examples, rows, p, names, units)
+    scores = found.to_dict()
+    if examples.per_row or not (isinstance(p, Continuous) and "coverage" in found):
         return scores, []
     head = posed.problem.head.name if posed.problem.trained is None else None
     notices = list(caveats.of_predictions(p, truth, examples, head, units))

@@ -1,8 +1,9 @@
 """Turn examples into the tensors that a problem holds."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import tee
 from typing import Any, final
 
 import numpy as np
@@ -121,6 +122,19 @@ def prepare(
             if plan.known is not None:
                 units = units.counting(np.bincount(plan.blocks)[plan.blocks] > 1)
     return Prepared(x, y, units, _given(own, len(x)), redraw, answers, features, plans=plans)
+
+
+def with_inexact_target(data: Prepared, examples: Examples, targets: Any) -> Prepared:
+    """Put each target's error, in standard units, and its censoring beside it."""
+    noise, side = (examples.per_row.get(k, np.zeros(len(data.y))) for k in ("noise", "censored"))
+    y = data.y[:]
+    y = torch.cat([y, y.new_tensor(np.column_stack([noise / targets.scales[0].scale, side]))], 1)
+
+    def redraw(batches: Iterable[torch.Tensor]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        batches, rows = tee(batches)
+        return ((x, y[own]) for (x, _), own in zip(data.redraw(batches), rows, strict=True))
+
+    return replace(data, y=y, redraw=data.redraw and redraw)
 
 
 def _given(own: int, rows: int) -> Split | None:

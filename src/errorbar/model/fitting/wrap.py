@@ -35,8 +35,6 @@ from errorbar.inference.ensembles import Repeating
 from errorbar.inference.method import Composite, Method
 from errorbar.inference.posterior import Networks
 from errorbar.inference.tuning import judged
-from errorbar.metrics.sample import overlap_of
-from errorbar.model.fingerprints import Fingerprints, input_hashes
 from errorbar.model.fitting.image_examples import ImageRequest, gather_images
 from errorbar.model.fitting.network_classes import classes_for, stated_classes
 from errorbar.model.fitting.network_inputs import NetworkInputs
@@ -46,6 +44,7 @@ from errorbar.model.fitting.problem import (
     example_of,
     pose,
     reading_logits,
+    require_new,
     takes_tokens,
     target_labels,
 )
@@ -64,8 +63,6 @@ from errorbar.training.loop import Train
 from errorbar.training.problem import Problem, freeze
 from errorbar.training.settings import Training
 from errorbar.training.validation import Validation
-
-_MOST_REPEATED = 0.1  # Beyond chance. Public test sets often repeat a few training examples.
 
 
 @explains_keywords()
@@ -177,7 +174,7 @@ def wrap_quietly(
         if guessed and targets != (targets := in_numeric_order(targets, posed.problem)):
             posed = _pose(examples, choices, copies, head, Encoding(inputs, targets))
         if (problem := posed.problem).holds_out:
-            _require_new(posed)
+            require_new(posed)
         score, caveats = check_network(problem, targets, check=check)
         notes = [*examples.notes, score]
         if not problem.holds_out:
@@ -240,17 +237,6 @@ def _as_numbers(source: TableSource, task: str | None) -> Examples:
     others = tuple(n for n in without_index(table, table.names, Columns()) if n not in targets)
     schema = infer_schema(table, Columns(numeric=others), exclude=targets, keep=others)[0]
     return replace(found, x=matrix_of(source, schema)[labelled], schema=schema)
-
-
-def _require_new(posed: Posed) -> None:
-    parts = [posed.data.seen, *[posed.data.answers] * (not posed.problem.dense)]
-    keys, held_out = np.column_stack([input_hashes(a) for a in parts]), posed.examples.held_out
-    seen = Fingerprints.of(keys[:-held_out]).seen(keys[-held_out:])
-    if overlap_of([seen]) and (share := np.nanmean(seen[:, 0])) > seen[0, 1] + _MOST_REPEATED:
-        raise InputError(
-            f"About {share:.0%} of held_out is also among the training examples, so the error bars "
-            "would be too narrow. Give examples that the network has not seen, or no held_out."
-        )
 
 
 def _is_ensemble(method: Method | None) -> bool:

@@ -14,7 +14,13 @@ from errorbar.data.sources.opening import collected
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables import Columns, Table, read_table
 from errorbar.model.predicting.rows import predict_rows
-from errorbar.model.predicting.truth import in_own_classes, names_columns, target_columns, truth_in
+from errorbar.model.predicting.truth import (
+    in_own_classes,
+    names_columns,
+    require_exact,
+    target_columns,
+    truth_in,
+)
 from errorbar.model.predictor import Predictor
 from errorbar.prediction import Prediction, annotate
 
@@ -56,6 +62,7 @@ def predict_labelled(
     if record.tokens:
         raise InputError("A model of token labels is calibrated in Python, by model.calibrate.")
     y = in_own_classes(record, truth_in(record, source), source)
+    require_exact(record, source, len(y))
     p = predict_rows(predictor, source)
     table, y = _table_of(predictor, source, range(len(p))), np.asarray(y).reshape(len(p), -1)
     if not isinstance(source, TableSource):

@@ -6,13 +6,15 @@ import numpy as np
 import pandas as pd
 
 from errorbar._arrays import to_numpy
-from errorbar._errors import InputError, count, option
+from errorbar._errors import InputError, argument, count, option, warn
 from errorbar.data.image_files import class_folders
 from errorbar.data.labels import as_classes
+from errorbar.data.per_row import read_per_row
 from errorbar.data.source import Source
 from errorbar.data.sources.files import FileSource
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables import find_column, read_column, read_labels
+from errorbar.data.tables.table import match_column
 from errorbar.data.targets import ClassTarget
 from errorbar.model.record import Record
 
@@ -51,6 +53,37 @@ def truth_in(record: Record, source: Source) -> Any:
     if not (isinstance(source, FileSource) and source.folder):
         raise InputError("This needs the true values: pass y.")
     return np.array(class_folders(source.folder)[1], dtype=object)
+
+
+def per_row_in(record: Record, source: Source, rows: int, **given: Any) -> dict[str, Any]:
+    """Read weights, errors and censoring for the `rows` that have true values.
+
+    The last two are looked for in the columns that gave them in training.
+    """
+    table = source.table if isinstance(source, TableSource) else None
+    for role, column in record.inexact.items():
+        if given.get(role) is None and column and table and match_column(table, column):
+            given[role] = column
+        elif given.get(role) is None:
+            warn(
+                f"The model was fitted with {argument(role)}, but these targets count as exact. "
+                f"If they are not, use model.evaluate(x, y, {role}=...)."
+            )
+    given = {role: values for role, values in given.items() if values is not None}
+    labelled = np.ones(rows, bool)
+    if given and names_columns(source):
+        labelled = ~pd.isna(truth_in(record, source)).any(axis=1)
+    return {role: read_per_row(source, role, values, labelled) for role, values in given.items()}
+
+
+def require_exact(record: Record, source: Source, rows: int) -> None:
+    for role, values in per_row_in(record, source, rows).items():
+        if values.any():
+            raise InputError(
+                f"This needs exact targets, but the column of {argument(role)} says that "
+                f"{np.count_nonzero(values):,} are not. To calibrate on them, fit with "
+                f"{argument('held_out')}. That scores them too, as does model.evaluate."
+            )
 
 
 def in_own_classes(record: Record, y: Any, source: Source) -> Any:
