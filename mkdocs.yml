@@ -84,6 +84,7 @@ nav:
       - Images:
           - images.md
           - pixels.md
+          - maps.md
           - instances.md
       - Use and check predictions:
           - predictions.md

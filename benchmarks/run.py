@@ -14,7 +14,7 @@ HERE = Path(__file__).parent
 GROUPS = {
     "speed": [
         *("waiting", "ensemble_speed", "beside_uq_box", "dropout_speed", "analysis_speed"),
-        *("frozen_backbone", "pixel_memory", "ood_speed", "read_speed"),
+        *("frozen_backbone", "pixel_memory", "large_scene", "ood_speed", "read_speed"),
     ],
     "agreement": ["beside_laplace", "ood_agreement"],
     "accuracy": ["defaults", "messy_numbers", "messy_classes", "uci"],

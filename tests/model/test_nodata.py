@@ -91,8 +91,9 @@ def test_areas_leave_nodata_out(tmp_path, calibrate):
     for index, row in summary.iterrows():
         with rasterio.open(x / f"{index}.tif") as source:
             valid = source.dataset_mask() > 0
-        assert row["area_0_upper"] <= valid.sum()
-        assert row["area_0"] + row["area_1"] == pytest.approx(valid.sum(), abs=calibrate + 1e-9)
+        assert row["area_0_upper"] <= 100 * valid.sum()  # Square metres.
+        pixels = (row["area_0"] + row["area_1"]) / 100
+        assert pixels == pytest.approx(valid.sum(), abs=calibrate + 1e-9)
         entropy = tifffile.imread(tmp_path / f"maps/total/{index}.tif")[valid]
         assert_allclose(row["total_uncertainty"], entropy.mean() if index else np.nan, rtol=1e-5)
 

@@ -15,7 +15,7 @@ import errorbar as eb
 from errorbar._container import read_file, write_file
 from errorbar.data.images.maps import PixelTargets
 from errorbar.data.targets import ClassTarget, NumberTargets, Scale
-from errorbar.model.predicting.totals import fit_totals, sums_of, total_law
+from errorbar.model.predicting.totals import fit_totals, sums_in, sums_of, total_law
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*errors are")
 
@@ -177,7 +177,7 @@ def test_sums_cover_on_average_however_few_the_independent_images(units, copies)
         sums = np.tile(sums_of(SUMS, p), (units * copies, 1, 1))
         sums[:, 3, 0] = rng.normal(105, 10, units).repeat(copies)
         state = fit_totals(SUMS, sums, np.arange(units).repeat(copies))
-        ends = np.ravel(total_law(state, SUMS, p).interval(0.9))
+        ends = np.ravel(total_law(state, SUMS, sums_in(SUMS, p)).interval(0.9))
         chances.append(np.diff(special.ndtr((ends - 105) / 10))[0])
     # Taking the errors' own mean and spread as known would give 0, 0.48, 0.70 and 0.85.
     assert 0.9 - 3 * np.std(chances) / trials**0.5 < np.mean(chances) < 0.98
@@ -195,10 +195,12 @@ def test_images_without_a_class_do_not_narrow_its_area_in_those_that_have_it():
     for pairs in (seen, seen + [((0, 0), (0, 0))] * 40):
         sums = np.array([sums_of(AREAS, painted(a)[0], painted(b)[1]) for a, b in pairs])
         state = fit_totals(AREAS, sums, np.arange(len(pairs)))
-        laws.append(total_law(state, AREAS, painted((100, 50))[0]))
+        laws.append(total_law(state, AREAS, sums_in(AREAS, painted((100, 50))[0])))
     assert_array_equal(*(law[:, 1].interval(0.9) for law in laws))
     assert np.ptp(laws[1][:, 2].interval(0.9)) > 40  # No image had class 2.
-    assert not np.any(total_law(state, AREAS, painted((0, 0))[0])[:, 1:].interval(0.9))
+    assert not np.any(
+        total_law(state, AREAS, sums_in(AREAS, painted((0, 0))[0]))[:, 1:].interval(0.9)
+    )
 
 
 AREA_PAIRS = st.tuples(*[st.sampled_from([0, 1, 50, 200])] * 2)
@@ -208,7 +210,9 @@ AREA_PAIRS = st.tuples(*[st.sampled_from([0, 1, 50, 200])] * 2)
 @given(st.lists(st.tuples(AREA_PAIRS, AREA_PAIRS), min_size=1, max_size=4), AREA_PAIRS)
 def test_an_area_lies_within_its_image(pairs, new):
     sums = np.array([sums_of(AREAS, painted(a)[0], painted(b)[1]) for a, b in pairs])
-    law = total_law(fit_totals(AREAS, sums, np.arange(len(pairs))), AREAS, painted(new)[0])
+    law = total_law(
+        fit_totals(AREAS, sums, np.arange(len(pairs))), AREAS, sums_in(AREAS, painted(new)[0])
+    )
     ends = law.quantile([0.001, 0.5, 0.999])
     assert (np.diff(ends, axis=0, prepend=0, append=400) >= 0).all()
 

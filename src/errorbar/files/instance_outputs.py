@@ -24,8 +24,10 @@ from errorbar._keywords import explains_keywords
 from errorbar._progress import progress_bar
 from errorbar.calibrators.choice import MethodChoice
 from errorbar.data.image_files import write_tiff
+from errorbar.data.image_files.place import Place, place_of
+from errorbar.data.image_files.read import read_scene
 from errorbar.data.tables import write_frame
-from errorbar.files.instance_inputs import Reader, blaming, find_cases
+from errorbar.files.instance_inputs import Case, Reader, blaming, find_cases
 from errorbar.files.summary import Summary, path_text
 from errorbar.instances import Calibrator, Instances, Match, calibrate, evaluate, match
 from errorbar.instances.calibration import check_score, resolve_method
@@ -102,8 +104,9 @@ def write_instances(
             with blaming(case):
                 found, image, mask = reader.read(case)
                 matched = None if mask is None else match(found, mask, iou=threshold)
-                _write_image(out, case.name, found, image, calibrator or score)
-            tables.append(_tables_of(case.name, found, matched, calibrator))
+                place = place_of(case.passes[0]) or (place_of(case.image) if case.image else None)
+                _write_image(out, case, found, image, calibrator or score, place)
+            tables.append(_tables_of(case.name, found, matched, calibrator, place))
             matches += [] if matched is None else [matched]
             total, agreed = total + len(found), agreed + int(found.in_consensus.sum())
             advance(done)
@@ -122,12 +125,19 @@ def write_instances(
 
 
 def _write_image(
-    out: Path, name: str, found: Instances, image: Array | None, score: str | Calibrator
+    out: Path,
+    case: Case,
+    found: Instances,
+    image: Array | None,
+    score: str | Calibrator,
+    place: Place | None,
 ) -> None:
     """Write one image's overlay, consensus mask and outlines."""
     from matplotlib.figure import Figure
 
     from errorbar import plots
+
+    name = case.name
 
     def path(folder: str, suffix: str) -> Path:
         (out / folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -140,13 +150,27 @@ def _write_image(
     plots.instance_overlay(found, image, score=score, ax=figure.add_axes((0, 0, 1, 1)))
     _save(figure, path("overlays", ".png"))
     dtype = np.uint16 if found.labels.max() < 2**16 else np.int32
-    write_tiff(path("consensus", ".tif"), found.labels[None].astype(dtype))
+    # In other masks, nodata often is the background.
+    missing = read_scene(case.passes[0]).missing if case.of_classes else None
+    write_tiff(path("consensus", ".tif"), found.labels[None].astype(dtype), missing, place)
+    outlines = found.to_geojson()
+    if place is not None and place.transform is None:
+        warn(f"{name} has no transform, so its outlines are in pixels. Warp it onto a grid first.")
+    elif place is not None:
+        drawn = [feature for feature in outlines["features"] if feature["geometry"]]
+        moved = place.geometries([feature["geometry"] for feature in drawn])
+        for feature, geometry in zip(drawn, moved, strict=True):
+            feature["geometry"] = geometry
     with replacing(path("outlines", ".geojson"), _OUTLINES) as temporary:
-        temporary.write_text(json.dumps(found.to_geojson(), separators=(",", ":")))
+        temporary.write_text(json.dumps(outlines, separators=(",", ":")))
 
 
 def _tables_of(
-    name: str, found: Instances, matched: Match | None, calibrator: Calibrator | None
+    name: str,
+    found: Instances,
+    matched: Match | None,
+    calibrator: Calibrator | None,
+    place: Place | None,
 ) -> dict[str, pd.DataFrame]:
     """Return one image's rows of each table."""
     instances, counts = found.to_frame(), found.counts
@@ -155,6 +179,10 @@ def _tables_of(
         "instances": instances,
         "counts": pd.DataFrame([{"consensus": found.in_consensus.sum()} | spread]),
     }
+    if place is not None and place.transform is not None:
+        rows, columns = found.centroid.T
+        instances["map_area"] = found.area * place.area_at(rows, columns)
+        instances["area_unit"] = place.area_unit
     if calibrator:
         instances["probability"] = calibrator(found)
     if matched is not None:

@@ -3,12 +3,12 @@
 import math
 import os
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,11 @@ from errorbar._files import IMAGE, require_replaceable
 from errorbar._progress import progress_bar
 from errorbar.data import image_files as files
 from errorbar.data.image_files.folders import names_of
+from errorbar.data.image_files.place import Place
+from errorbar.data.image_files.preview import Thumbnail
+from errorbar.data.image_files.write import tiff_writer
 from errorbar.data.images.opening import paths_of
+from errorbar.data.images.sets import Picture
 from errorbar.data.tables import Columns, headed, write_frame
 from errorbar.files.summary import Summary, warn_of_flags
 from errorbar.model.predicting.image_results import results_of
@@ -30,6 +34,13 @@ from errorbar.prediction import Categorical, Continuous, UnanswerableError
 
 _DOUBTS = ("total", "aleatoric", "epistemic")
 _FOLDERS = ("label", "probability", "mask", "mean", "median", "lower", "upper", "draws", *_DOUBTS)
+_PREVIEWS: dict[str, Any] = {
+    "label": "labels",
+    "mask": "labels",
+    "mean": "values",
+    "median": "values",
+}
+_PREVIEWS |= dict.fromkeys(_DOUBTS, "uncertainty")
 _SUMMARY = headed("maps' totals", r"image,(area_|sum).*,flag")
 _WRITTEN = {"summary.csv": _SUMMARY, "previews/**/*.png": IMAGE}
 _WRITTEN |= {f"{folder}/**/*.tif": IMAGE for folder in _FOLDERS}
@@ -38,7 +49,7 @@ _WRITTEN |= {f"{folder}/**/*.tif": IMAGE for folder in _FOLDERS}
 def write_maps(
     predictor: Predictor, data: Any, out: Any, level: float, draws: bool, columns: Columns
 ) -> Summary:
-    """One image is in memory at a time."""
+    """One image is in memory at a time, or of a large scene one window."""
     record: Any = predictor.record
     paths = paths_of(source := predictor.open(data, None, columns), record.inputs.column)
     out = check_folder(out, data, *paths)
@@ -46,14 +57,22 @@ def write_maps(
         warn(f"{out} holds earlier maps. Those that are not written again will stay among the new.")
     names, keys = iter(names_of(paths)), total_names(record.targets)
     rows, guarantee, raw = list[dict[str, Any]](), None, False
+    wanted = {"prediction", "totals", "places", "windows", *["draws"] * draws}
     with progress_bar("Predicting", None) as report:
-        for result in results_of(predictor, source, {"prediction", "totals", *["draws"] * draws}):
+        for result in (results := results_of(predictor, source, wanted)):
             name = next(names, None) or f"{len(rows):06}"
+            with _Maps(result.picture, record.targets.layout, out, name) as maps:
+                maps.add(result, level)
+                while not result.is_last:
+                    maps.add(result := next(results), level)
             row = {"image": name} | _totals(result.totals, keys, level)
-            rows.append(row | _write(result, record.targets.layout, out, name, level))
+            rows.append(row | maps.finish(result.p))
             guarantee, raw = result.p.guarantee, isinstance(result.totals, np.ndarray)
             report(len(rows))
-    write_frame(out / "summary.csv", frame := pd.DataFrame(rows), _SUMMARY)
+    frame = pd.DataFrame(rows)
+    if "area_unit" in frame and (frame["area_unit"] == "pixel").all():
+        del frame["area_unit"]
+    write_frame(out / "summary.csv", frame, _SUMMARY)
     flagged = warn_of_flags(Counter(frame["flag"]), "image", "summary.csv")
     lines = [f"Wrote the maps of {count(len(rows), 'image')} to {out}."]
     if raw and any(str(key).endswith("_lower") for key in frame):
@@ -74,42 +93,76 @@ def check_folder(out: Any, *inputs: object) -> Path:
     return folder
 
 
-def _write(result: Result, layout: str, out: Path, name: str, level: float) -> dict[str, Any]:
-    """Write one image's maps, and return what they add to its row of the summary."""
-    p, row = result.p, dict[str, Any]()
-    missing = result.picture.missing
-    known = np.s_[:] if missing is None else ~missing
+@final
+class _Maps(ExitStack):
+    """The files of one image, which are open while its windows come."""
 
-    def path(folder: str, file: str) -> Path:
-        (whole := out / folder / file).parent.mkdir(parents=True, exist_ok=True)
-        return whole
+    def __init__(self, picture: Picture, layout: str, out: Path, name: str) -> None:
+        super().__init__()
+        self._picture, self._layout, self._out, self._name = picture, layout, out, name
+        self._size, self._writers = picture.pixels.shape[:-1], dict[str, Any]()
+        self._previews = defaultdict[str, Thumbnail](partial(Thumbnail, self._size))
+        self._sums, self._known = defaultdict[str, float](float), 0
 
-    for kind, values in (
-        _of_labels(p, level) if isinstance(p, Categorical) else _of_numbers(p, level)
-    ):
-        values = values[0].transpose(1, 2, 0) if layout == "first" else values[0]
-        files.write_tiff(path(kind, f"{name}.tif"), values[None], missing)
-        preview = path("previews", f"{name}_{kind}.png")
-        show = partial(files.write_preview, preview, values, missing=missing)
-        if kind in _DOUBTS:
-            row[f"{kind}_uncertainty"] = float(values[known].mean()) if values[known].size else None
-            whole = isinstance(p, Categorical) and kind != "epistemic"
-            limits = (0, math.log(len(p.classes))) if whole else None
-            show(kind="uncertainty", limits=limits)
-        elif kind in ("label", "mask"):
-            row |= {"mask_area": int(values[known].sum())} if kind == "mask" else {}
-            show(kind="labels")
-        elif kind in ("mean", "median"):
-            show(kind="values")
-    if result.draws is not None:
-        size = result.picture.pixels.shape[:2]
-        pages = np.moveaxis(result.draws, -1, 1) if layout == "last" else result.draws
-        files.write_tiff(path("draws", f"{name}.tif"), pages.reshape(-1, *size), missing)
-    return row | {"flag": p.flags[0]}
+    def add(self, result: Result, level: float) -> None:
+        p, window, missing = result.p, result.window, result.missing
+        known, labels = np.s_[...] if missing is None else ~missing, isinstance(p, Categorical)
+        # Every window gets the same type, with room for nodata.
+        whole = np.min_scalar_type(int(p.classes.max()) + (missing is not None)) if labels else None
+        size = [part.stop - part.start for part in window]
+        self._known += math.prod(size) if missing is None else int(np.sum(~missing))
+        if missing is not None:
+            self._previews["missing"].add(window, missing)
+        for kind, values in _of_labels(p, level, whole) if labels else _of_numbers(p, level):
+            values = np.moveaxis(values[0], 0, -1) if self._layout == "first" else values[0]
+            self._writer(kind)(window, values[None], missing)
+            if kind in _PREVIEWS:
+                self._previews[kind].add(window, values)
+            if kind in _DOUBTS:
+                self._sums[kind] += values[known].sum(dtype=float) / (values.size / math.prod(size))
+            elif kind == "mask":
+                areas = result.areas
+                self._sums[kind] += (values if areas is None else values * areas)[known].sum()
+        if result.draws is not None:
+            pages = np.moveaxis(result.draws, -1, 1) if self._layout == "last" else result.draws
+            pages = pages.reshape(-1, *size).astype(whole or np.float32, copy=False)
+            self._writer("draws")(window, pages, missing)
+
+    def finish(self, p: Any) -> dict[str, Any]:
+        """Write the previews, and return what the maps add to the image's row of the summary."""
+        labels, gaps = isinstance(p, Categorical), self._previews.pop("missing", None)
+        for kind, small in self._previews.items():
+            bounded = labels and kind in ("total", "aleatoric")
+            files.write_preview(
+                self._path("previews", f"_{kind}.png"),
+                small.values,
+                kind=_PREVIEWS[kind],
+                limits=(0, math.log(len(p.classes))) if bounded else None,
+                missing=gaps and gaps.values,
+            )
+        row: dict[str, Any] = {
+            f"{kind}_uncertainty": self._sums[kind] / self._known if self._known else None
+            for kind in _DOUBTS
+            if kind in self._sums
+        }
+        place = self._picture.place or Place()
+        if "mask" in self._sums:
+            row["mask_area"] = (int if place.transform is None else float)(self._sums["mask"])
+        return row | ({"area_unit": place.area_unit} if labels else {}) | {"flag": p.flags[0]}
+
+    def _writer(self, kind: str) -> Any:
+        if kind not in self._writers:
+            writer = tiff_writer(self._path(kind, ".tif"), self._size, self._picture.place)
+            self._writers[kind] = self.enter_context(writer)
+        return self._writers[kind]
+
+    def _path(self, folder: str, end: str) -> Path:
+        (path := self._out / folder / (self._name + end)).parent.mkdir(parents=True, exist_ok=True)
+        return path
 
 
-def _of_labels(p: Any, level: float) -> Iterator[tuple[str, Array]]:
-    yield "label", p.label.astype(np.min_scalar_type(p.classes.max()))
+def _of_labels(p: Any, level: float, dtype: Any) -> Iterator[tuple[str, Array]]:
+    yield "label", p.label.astype(dtype)
     if len(p.classes) == 2:
         yield "probability", p.probs[..., 1]
     total, epistemic = p.entropy, p.mutual_information

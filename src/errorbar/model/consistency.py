@@ -9,13 +9,12 @@ from errorbar._container import require_numbers
 from errorbar.calibrators.load_check import read_off, rehearsing
 from errorbar.data.images.inputs import ImageInputs
 from errorbar.data.images.maps import PixelTargets
-from errorbar.data.images.sets import Picture
 from errorbar.data.inputs import ColumnInputs
 from errorbar.data.targets import ClassTarget
 from errorbar.inference.posterior import Outputs
-from errorbar.model.predicting.encoded import predict_encoded
-from errorbar.model.predicting.image_results import as_learnt
-from errorbar.model.predicting.tiler import Result
+from errorbar.model.predicting.encoded import predict_encoded, section
+from errorbar.model.predicting.image_results import with_sets
+from errorbar.model.predicting.totals import sums_in, total_law
 from errorbar.model.predictor import Predictor
 from errorbar.model.probe import probe_input
 from errorbar.model.record import Record
@@ -94,6 +93,6 @@ def _require_learnt(predictor: Predictor) -> None:
     ones, classes = np.ones((1, 1, 1, targets.size)), predictor.record.classes
     with rehearsing():
         p = Categorical(logits=ones, classes=classes) if classes else Point(targets.arranged(ones))
-        result = as_learnt(predictor, Result(Picture("", ones[0]), p), totals=True)
-        read_off(result.p)
-        read_off(result.totals)
+        read_off(with_sets(predictor, p))
+        if totals := section(predictor.learnt, "totals."):
+            read_off(total_law(totals, targets, sums_in(targets, p)))

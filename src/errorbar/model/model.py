@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, final
 from numpy.typing import ArrayLike
 
 from errorbar._arrays import Array, floats
-from errorbar._errors import InputError, warn
+from errorbar._errors import InputError, listing, warn
 from errorbar._files import StrPath
 from errorbar._keywords import explains_keywords
 from errorbar.calibrators.calibrator import Calibrator, MethodChoice, calibrate, resolve_method
+from errorbar.data.image_files.place import Place
 from errorbar.data.tables import Columns
 from errorbar.metrics import Scores, evaluate
 from errorbar.metrics.inexact import inexact_scores
@@ -201,12 +202,17 @@ class Model:
 
         Args:
             function: By default each class's area or each channel's sum, as calibrated on the
-                held-out images. Your own takes one of an image's `draws`, and returns a number or
-                several. That gives `Samples`, which differ too little until `eb.calibrate` has
-                compared them with true values.
+                held-out images. Areas are in pixels, or for georeferenced images in the map's
+                units. Your own takes one of an image's `draws`, and returns a number or several.
+                That gives `Samples`, which differ too little until `eb.calibrate` has compared them
+                with true values.
         """
-        parts = []
-        for result in self._pixels(x, None, ["draws" if function else "totals"]):
+        parts, units = [], set()
+        areas = ["places", "windows"] * (self.task == "segmentation")
+        for result in self._pixels(x, None, ["draws"] if function else ["totals", *areas]):
+            if not result.is_last:
+                continue
+            units.add((result.picture.place or Place()).area_unit)
             values = [*map(function, result.draws)] if function else result.totals
             if not isinstance(values, Continuous):
                 if len(values) < 2:
@@ -218,6 +224,11 @@ class Model:
             parts.append(values)
         if not parts:
             raise InputError("x holds no images.")
+        if len(units) > 1:
+            raise InputError(
+                f"These images' areas differ in their unit: {listing(sorted(units))}. Measure "
+                "each kind apart."
+            )
         targets: Any = self._predictor.record.targets
         return annotate(concatenate(parts), names=None if function else total_names(targets))
 

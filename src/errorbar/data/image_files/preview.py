@@ -1,6 +1,6 @@
 """Turn a map of labels or numbers into a small picture that any viewer shows."""
 
-from typing import Literal
+from typing import Any, Literal, final
 
 import numpy as np
 from PIL import Image, PngImagePlugin
@@ -52,13 +52,33 @@ def write_preview(
         image.save(temporary, "PNG", compress_level=1, pnginfo=info)
 
 
+@final
+class Thumbnail:
+    """Gathers, window by window, the pixels of a map that its preview shows."""
+
+    def __init__(self, size: tuple[int, ...]) -> None:
+        self._kept = _nearest(size)
+        self.values: Any = None
+
+    def add(self, window: tuple[slice, ...], values: Pixels) -> None:
+        if self.values is None:
+            self.values = np.empty((*map(len, self._kept), *values.shape[2:]), values.dtype)
+        pairs = [*zip(self._kept, window, strict=True)]
+        into = [slice(*kept.searchsorted([part.start, part.stop])) for kept, part in pairs]
+        own = (kept[run] - part.start for (kept, part), run in zip(pairs, into, strict=True))
+        self.values[*into] = values[np.ix_(*own)]
+
+
 def _shrunk(values: Pixels) -> Pixels:
+    small = max(values.shape[:2]) <= _LONG_SIDE
+    return values if small else values[np.ix_(*_nearest(values.shape[:2]))]
+
+
+def _nearest(size: tuple[int, ...]) -> list[Pixels]:
     """Take the nearest pixels, since averaging would invent labels and spread NaN."""
-    scale = _LONG_SIDE / max(values.shape[:2])
-    if scale >= 1:
-        return values
-    sizes = [(side, max(1, round(side * scale))) for side in values.shape[:2]]
-    return values[np.ix_(*((2 * np.arange(new) + 1) * old // (2 * new) for old, new in sizes))]
+    scale = min(_LONG_SIDE / max(size), 1)
+    sizes = [(side, max(1, round(side * scale))) for side in size]
+    return [(2 * np.arange(new) + 1) * old // (2 * new) for old, new in sizes]
 
 
 def _limits(values: Pixels, *, from_zero: bool) -> tuple[float, float]:

@@ -125,6 +125,11 @@ def looks_like_bands(length: int, *sides: int) -> bool:
     return length <= 32 and 2 * length <= min(sides)
 
 
+def thinning(shape: Sequence[int], most: int) -> int:
+    """Return a step that leaves about `most` pixels. It is odd, to suit a colour filter too."""
+    return int((shape[0] * shape[1] / most) ** 0.5) | 1
+
+
 def plain(values: Pixels) -> Pixels:
     """Return real numbers in native byte order, with 0 and 1 for booleans."""
     if values.dtype.kind not in "buif":

@@ -42,14 +42,14 @@ def read_scene(path: StrPath) -> Scene:
     It keeps the file's dtype, unless that has a scale. Depths under 8 bits are stretched to 255.
     """
     with opened(path) as file:
-        raster = _decode(file)
-        _warn_if_data(path, file, raster.alpha)
-        return _scene(raster)
+        raster = decode(file)
+        warn_if_data(path, file, raster.alpha)
+        return picture_of(raster)
 
 
 def scene_of(image: Image) -> Scene:
     """Return a Pillow image as `read_scene` would its file, but not turned by its EXIF tag."""
-    return _scene(pillow.in_memory(image))
+    return picture_of(pillow.in_memory(image))
 
 
 def read_image(path: StrPath) -> Pixels:
@@ -59,8 +59,8 @@ def read_image(path: StrPath) -> Pixels:
 def read_map(path: StrPath) -> Pixels:
     """Return `(H, W, C)` in float32, with NaN where pixels are missing or fully transparent."""
     with opened(path) as file:
-        raster = _decode(file)
-        _warn_if_data(path, file, raster.alpha)
+        raster = decode(file)
+        warn_if_data(path, file, raster.alpha)
         values, alpha = _shown(raster)
         if raster.missing is not None:
             values = np.where(raster.missing, np.float32("nan"), values)
@@ -82,7 +82,7 @@ def read_mask(path: StrPath, *, coloured: bool = False, nodata: int = -1) -> Pix
         nodata: The label of NaN, and of what the file declares to be missing.
     """
     with opened(path) as file:
-        raster = _decode(file)
+        raster = decode(file)
         labels, missing = _labels(raster)
         unknown = np.all(missing, -1)
         if coloured and (raster.palette is not None or raster.bits):
@@ -111,7 +111,7 @@ def read_mask(path: StrPath, *, coloured: bool = False, nodata: int = -1) -> Pix
 def read_stack(path: StrPath) -> Pixels:
     """Return label images `(N, H, W)` from a TIFF's pages or an .npy file, with 0 for nodata."""
     with opened(path) as file:
-        raster = _decode(file, stack=True)
+        raster = decode(file, stack=True)
         labels, missing = _labels(raster)
         return np.moveaxis(raster.upright(np.where(missing, 0, labels)), -1, 0).copy()
 
@@ -123,7 +123,7 @@ def _magic(file: BinaryIO) -> bytes:
     return magic
 
 
-def _decode(file: BinaryIO, *, stack: bool = False) -> Raster:
+def decode(file: BinaryIO, *, stack: bool = False) -> Raster:
     magic = _magic(file)
     if magic in tiff.MAGIC:
         return tiff.decode(file, stack=stack)
@@ -147,23 +147,30 @@ def _npy(path: str, *, stack: bool) -> Raster:
     return Raster(np.atleast_3d(values), bits=1 if mapped.dtype.kind == "b" else None)
 
 
-def _scene(raster: Raster) -> Scene:
+def picture_of(raster: Raster, sums: Pixels | None = None) -> Scene:
+    """Where a band has no data, put the mean of the rest, so that the marker leaves no trace.
+
+    Args:
+        sums: If this is a window, the `known_sums` of the whole.
+    """
     values, alpha = _shown(raster)
     values, empty = _scaled(values, raster), None
     if raster.missing is not None and raster.missing.any():
-        values, empty = _filled(values, raster.missing), np.all(raster.missing, -1)
+        totals, counts = known_sums(raster) if sums is None else sums
+        means, empty = totals / counts.clip(1), np.all(raster.missing, -1)
+        means = means if values.dtype.kind == "f" else means.round()
+        values = np.where(raster.missing, means.astype(values.dtype), values)
     if raster.blends and not raster.premultiplied and alpha is not None:
         values = _over_black(values, alpha)
     missing = raster.upright(empty) if empty is not None and empty.any() else None
     return Scene(raster.upright(values), missing)
 
 
-def _filled(values: Pixels, missing: Pixels) -> Pixels:
-    """Put each band's mean in its gaps, so that the marker leaves no trace."""
-    known = np.broadcast_to(~missing, values.shape)
-    means = values.sum((0, 1), np.float64, where=known) / known.sum((0, 1)).clip(1)
-    means = means if values.dtype.kind == "f" else means.round()
-    return np.where(known, values, means.astype(values.dtype))
+def known_sums(raster: Raster) -> Pixels:
+    """Return the sum and the number of the known values in each band of its picture, `(2, C)`."""
+    values = _scaled(_shown(raster)[0], raster)
+    known = np.broadcast_to(raster.missing is None or ~raster.missing, values.shape)
+    return np.stack([values.sum((0, 1), np.float64, where=known), known.sum((0, 1))])
 
 
 def _scaled(values: Pixels, raster: Raster) -> Pixels:
@@ -195,7 +202,7 @@ def _over_black(values: Pixels, alpha: Pixels) -> Pixels:
     return (blended if values.dtype.kind == "f" else blended.round()).astype(values.dtype)
 
 
-def _warn_if_data(path: StrPath, file: BinaryIO, alpha: Pixels | None) -> None:
+def warn_if_data(path: StrPath, file: BinaryIO, alpha: Pixels | None) -> None:
     """GDAL and tifffile both mark a fourth band as alpha unless they are told otherwise."""
     if alpha is None or _magic(file) not in tiff.MAGIC:
         return

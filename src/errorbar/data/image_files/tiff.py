@@ -47,7 +47,7 @@ def decode(file: BinaryIO, *, stack: bool = False) -> Raster:
     # Without the last argument, OME metadata could lead to files that were not asked for.
     with muted(), TiffFile(file, _multifile=False) as tiff:
         check_pages(tiff)
-        parts = _main_series(tiff)
+        parts = main_series(tiff)
         page = parts[0].keyframe
         check_size((len(parts), *parts[0].shape))
         if page.compression not in TIFF.DECOMPRESSORS:
@@ -59,25 +59,38 @@ def decode(file: BinaryIO, *, stack: bool = False) -> Raster:
         for part in parts:
             fill_sparse_with_nodata(part.keyframe)
         values = plain(_bands_last(np.stack([whole_array(part) for part in parts]), parts[0]))
-        raster = Raster(
-            values,
-            missing=nodata_of(page, values),
-            bits=page.bitspersample if page.bitspersample < 8 * values.itemsize else None,
-            lossy=page.compression in _LOSSY,
-            orientation=int(page.tags.valueof("Orientation", 1)),
-        )
-        for series in tiff.series:  # GDAL can mark the valid pixels in a page of their own.
-            if series.keyframe.is_mask and series.shape == values.shape[:2]:
-                raster = raster.without(whole_array(series)[..., None] == 0)
+        masks = [  # GDAL can mark the valid pixels in a page of their own.
+            whole_array(series)
+            for series in tiff.series
+            if series.keyframe.is_mask and series.shape == values.shape[:2]
+        ]
         if not stack:
-            return _coloured(page, _without_alpha(page, with_scaling(page, raster)))
+            return interpret(page, values, masks)
         # tifffile saves an array of three or four images as planar RGB unless told otherwise.
         if page.photometric == PHOTOMETRIC.RGB and not planar:
             raise UnusableError("it is a colour picture. Save one page for each label image.")
-        return raster
+        return _stored(page, values, masks)
 
 
-def _main_series(tiff: TiffFile) -> list[TiffPageSeries]:
+def interpret(page: TiffPage, values: Pixels, masks: list[Pixels]) -> Raster:
+    """Take the samples of a page, or of a window in it. `masks` are 0 where it has no data."""
+    return _coloured(page, _without_alpha(page, with_scaling(page, _stored(page, values, masks))))
+
+
+def _stored(page: TiffPage, values: Pixels, masks: list[Pixels]) -> Raster:
+    raster = Raster(
+        values,
+        missing=nodata_of(page, values),
+        bits=page.bitspersample if page.bitspersample < 8 * values.itemsize else None,
+        lossy=page.compression in _LOSSY,
+        orientation=int(page.tags.valueof("Orientation", 1)),
+    )
+    for mask in masks:
+        raster = raster.without(mask[..., None] == 0)
+    return raster
+
+
+def main_series(tiff: TiffFile) -> list[TiffPageSeries]:
     """Return the series with the largest pages: several if the pages were saved one by one."""
 
     def area(series: TiffPageSeries) -> int:

@@ -1,35 +1,94 @@
 """Write TIFFs whole or not at all, with the same bytes for the same array."""
 
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
 import numpy as np
-from tifffile import TiffWriter
+from tifffile import TiffFile, TiffWriter
 
 from errorbar._files import IMAGE, SIGNATURE, StrPath, replacing
-from errorbar.data.image_files.raster import Pixels
+from errorbar.data.image_files.place import Place, Window, gdal
+from errorbar.data.image_files.raster import Pixels, opened
+from errorbar.data.image_files.tiff_damage import check_pages, muted
 
 # Offsets in a classic TIFF end at 4 GiB, and noise grows a little when compressed.
 _CLASSIC_BYTES = 2**32 - 2**26
 _GDAL_NODATA = 42113
+_GEOTIFF = {"tiled": True, "compress": "deflate", "zlevel": 1, "bigtiff": "if_safer"}
 
 
-def write_tiff(path: StrPath, pages: Pixels, missing: Pixels | None = None) -> None:
+def write_tiff(
+    path: StrPath, pages: Pixels, missing: Pixels | None = None, place: Place | None = None
+) -> None:
     """Write `(page, H, W)` or `(page, H, W, C)`, with floats as float32.
 
     Args:
         missing: Shape `(H, W)`. These pixels get a nodata value: NaN, or else the largest integer
             of the type, which is widened if a label has that.
+        place: It makes a GeoTIFF, whose pages are bands.
     """
-    pages, tags = _storable(pages.reshape(*pages.shape[:3], -1)), []
-    if missing is not None:
-        if pages.dtype.kind != "f" and pages.max() == np.iinfo(pages.dtype).max:
-            pages = pages.astype(f"{pages.dtype.kind}{2 * pages.itemsize}")
-        nodata = np.nan if pages.dtype.kind == "f" else np.iinfo(pages.dtype).max
-        pages = np.where(missing[..., None], nodata, pages)
-        tags = [(_GDAL_NODATA, "s", 0, str(nodata), False)]
+    with tiff_writer(path, size := pages.shape[1:3], place) as write:
+        write(tuple(slice(0, side) for side in size), pages, missing)
+
+
+@contextmanager
+def tiff_writer(
+    path: StrPath, size: tuple[int, ...], place: Place | None
+) -> Iterator[Callable[[Window, Pixels, Pixels | None], None]]:
+    """Yield a function that does as `write_tiff` for a window. With no `place`, it is the whole."""
+    with replacing(path, IMAGE) as temporary, ExitStack() as stack:
+        file: Any = None
+
+        def write(window: Window, pages: Pixels, missing: Pixels | None) -> None:
+            nonlocal file
+            pages, nodata = _with_nodata(_storable(pages.reshape(*pages.shape[:3], -1)), missing)
+            if place is None:
+                return _write_pages(temporary, pages, nodata)
+            bands = np.moveaxis(pages, -1, 1).reshape(-1, *pages.shape[1:3])
+            if file is None:
+                options = {"count": len(bands), "dtype": bands.dtype, "nodata": nodata}
+                options |= {"interleave": "band" if len(pages) > 1 else "pixel", **vars(place)}
+                file = stack.enter_context(_geotiff(temporary, Path(path), size, options))
+            return file.write(bands, window=tuple((part.start, part.stop) for part in window))
+
+        yield write
+
+
+@contextmanager
+def _geotiff(temporary: Path, path: Path, size: tuple[int, ...], options: Any) -> Iterator[Any]:
+    beside = Path(f"{temporary}.aux.xml")  # GDAL puts a CRS there if GeoTIFF has no words for it.
+    options = options | _GEOTIFF | {"height": size[0], "width": size[1]}
+    try:
+        with (
+            gdal() as rasterio,
+            rasterio.open(temporary, "w", "GTiff", photometric="minisblack", **options) as file,
+        ):
+            file.update_tags(TIFFTAG_SOFTWARE=SIGNATURE)
+            yield file
+        # GDAL only logs a failure to write its last blocks, as on a full disk.
+        with opened(temporary) as written, muted(), TiffFile(written) as tiff:
+            check_pages(tiff)
+        with suppress(FileNotFoundError):
+            beside.replace(f"{path.expanduser()}.aux.xml")
+    finally:
+        beside.unlink(missing_ok=True)
+
+
+def _with_nodata(pages: Pixels, missing: Pixels | None) -> tuple[Pixels, float | None]:
+    if missing is None:
+        return pages, None
+    if pages.dtype.kind != "f" and pages.max() == np.iinfo(pages.dtype).max:
+        pages = pages.astype(f"{pages.dtype.kind}{2 * pages.itemsize}")
+    nodata = np.nan if pages.dtype.kind == "f" else np.iinfo(pages.dtype).max
+    return np.where(missing[..., None], nodata, pages), nodata
+
+
+def _write_pages(path: Path, pages: Pixels, nodata: float | None) -> None:
+    tags = [] if nodata is None else [(_GDAL_NODATA, "s", 0, str(nodata), False)]
     bands, big = pages.shape[-1], pages.nbytes > _CLASSIC_BYTES
-    with (
-        replacing(path, IMAGE) as temporary,
-        TiffWriter(temporary, bigtiff=big, byteorder="<") as writer,
-    ):
+    with TiffWriter(path, bigtiff=big, byteorder="<") as writer:
         for page in pages:
             writer.write(
                 page if bands > 1 else page[..., 0],

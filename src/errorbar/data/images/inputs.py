@@ -16,6 +16,8 @@ from errorbar._errors import InputError, count
 from errorbar._threads import WORTH_A_THREAD, spread
 from errorbar.data.encoder import Encoded, Encoder
 from errorbar.data.image_files.geotiff import as_stored
+from errorbar.data.image_files.raster import thinning
+from errorbar.data.image_files.windows import OVERVIEW
 from errorbar.data.images.opening import open_images
 from errorbar.data.images.preprocessing import CropMode, centred, resampled, size_before_crop
 from errorbar.data.images.sets import DEPTHS, LUMINANCE, Channels, ImageSet, Picture, fingerprint
@@ -132,7 +134,7 @@ class ImageInputs(Encoder):
     def exposure(self, pixels: Array) -> Exposure:
         if not self.each:
             return Exposure(0.0, DEPTHS.get(pixels.dtype, self.depth) if self.depth > 1 else 1.0)
-        low, high = np.percentile(self._with_bands(thinned(pixels, 2**18)), _STRETCH)
+        low, high = np.percentile(self._with_bands(thinned(pixels, OVERVIEW)), _STRETCH)
         return Exposure(float(low), float(high - low) or 1.0)
 
     def standardise(self, pixels: Array, exposure: Exposure) -> Array:
@@ -183,6 +185,6 @@ class ImageInputs(Encoder):
 
 
 def thinned(pixels: Array, most: int) -> Array:
-    """Return about `most` pixels or fewer, on a grid whose odd step suits a colour filter too."""
-    step = int((pixels.shape[0] * pixels.shape[1] / most) ** 0.5) | 1
+    """Return about `most` pixels or fewer, on a grid."""
+    step = thinning(pixels.shape, most)
     return pixels[::step, ::step]

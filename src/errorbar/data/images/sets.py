@@ -15,9 +15,12 @@ from errorbar._arrays import Array, to_numpy
 from errorbar._errors import InputError, count
 from errorbar._threads import WORTH_A_THREAD, in_threads
 from errorbar.data import image_files as files
+from errorbar.data.image_files.place import Place, place_within
+from errorbar.data.image_files.windows import OnDisk, read_placed
 from errorbar.data.images.settings import setting
 
 if TYPE_CHECKING:
+    from errorbar.data.source import Source
     from errorbar.data.sources.datasets import TorchSource
 
 Layout = Literal["flat", "first", "last"]
@@ -37,6 +40,8 @@ class Picture(NamedTuple):
         layout: Where the user's own map has its axis of channels.
         decoded: It comes from a file or from Pillow, so nobody has prepared it for a network.
         missing: `(height, width)`, true where its file has no data. `map` is NaN there.
+        place: Its georeference, if that was asked for. Only then may `pixels` and `missing` be
+            `OnDisk`.
     """
 
     name: str
@@ -46,6 +51,16 @@ class Picture(NamedTuple):
     layout: Layout = "flat"
     decoded: bool = False
     missing: Array | None = None
+    place: Place | None = None
+
+    @property
+    def on_disk(self) -> bool:
+        return isinstance(self.pixels, OnDisk)
+
+    @property
+    def overview(self) -> Array:
+        """Its pixels, or of a scene on disk enough of them to judge its exposure."""
+        return getattr(self.pixels, "overview", self.pixels)
 
 
 @final
@@ -127,6 +142,24 @@ def of_files(
 
     images = ImageSet(len(paths), load, threads=True, paths=paths)
     return images if maps is None else with_files(images, maps, masks=masks)
+
+
+def with_places(images: ImageSet, source: "Source") -> ImageSet:
+    """Give the images of files their georeference, and the patches of a TorchGeo loader theirs."""
+
+    def of_file(index: int) -> Picture:
+        pixels, missing, place = read_placed(path := images.paths[index])
+        return Picture(str(path), pixels, decoded=True, missing=missing, place=place)
+
+    if images.paths:
+        return replace(images, load=of_file)
+    crs = getattr(source, "crs", None)
+    return images if crs is None else replace(images, load=partial(_patch, images, source, crs))
+
+
+def _patch(images: ImageSet, source: Any, crs: Any, index: int) -> Picture:
+    picture = images[index]
+    return picture._replace(place=place_within(crs, source.rectangle(index), picture.pixels.shape))
 
 
 def with_files(images: ImageSet, maps: Sequence[Path], *, masks: bool) -> ImageSet:

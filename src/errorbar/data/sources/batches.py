@@ -20,6 +20,7 @@ PREPARED_KEYS = ("input_ids", "pixel_values")
 _ARRAY_KEYS = ("x", "input", "inputs", "image", "img")
 _MODEL_KEYS = (*_ARRAY_KEYS, "pixel_values", "features")
 _INPUT_KEYS = (*_ARRAY_KEYS, "text", "sentence")
+_PLACE_KEYS = {"crs", "bounds", "transform"}  # TorchGeo says two of these of each patch.
 _TEXT_PAIRS = (
     *(("text", "text_pair"), ("sentence1", "sentence2"), ("premise", "hypothesis")),
     *(("question1", "question2"), ("question", "sentence")),
@@ -76,6 +77,8 @@ def are_several(x: Sequence[Any], y: Sequence[Any]) -> bool:
 
 
 def _split_mapping(batch: Mapping[str, Any], needs: Needs) -> tuple[Any, Any]:
+    if len(_PLACE_KEYS & {*batch}) > 1:
+        batch = {k: v for k, v in batch.items() if k not in _PLACE_KEYS or k in needs.keywords}
     if needs.form and (found := _split_tree(batch, needs)):
         return found
     if not needs.foreign:

@@ -7,6 +7,7 @@ from itertools import tee
 from typing import Any, final
 
 import numpy as np
+import scipy
 from torch import Tensor, from_numpy
 from torch.utils import data
 from torch.utils.data import DataLoader, Dataset
@@ -42,7 +43,7 @@ class TorchSource(Source):
         return in_order(self.x)
 
     @cached_property
-    def order(self) -> list[int]:
+    def order(self) -> list[Any]:
         """The data set's number for each example, or nothing if they cannot be read singly."""
         dataset = self.loader.dataset
         single = not isinstance(dataset, data.IterableDataset) and hasattr(dataset, "__len__")
@@ -55,6 +56,29 @@ class TorchSource(Source):
             return split_example(item, self.needs)
         x, y = split_batch(batch, self.needs)
         return x if is_tree(x) else x[0], None if y is None else y[0]
+
+    @property
+    def crs(self) -> Any:
+        """That of a TorchGeo data set, whose sampler asks for rectangles and not for numbers."""
+        placed = self.order and isinstance(self.order[0], Iterable)
+        return getattr(self.loader.dataset, "crs", None) if placed else None
+
+    def rectangle(self, row: int) -> tuple[float, float, float, float]:
+        """Return the left, bottom, right and top of such an example. A batch rounds them."""
+        if hasattr(query := self.order[row], "minx"):  # Before TorchGeo 0.8.
+            return query.minx, query.miny, query.maxx, query.maxy
+        x, y, *_ = query
+        return x.start, y.start, x.stop, y.stop
+
+    @property
+    def overlap(self) -> float:
+        """The share of such examples whose centre lies within another."""
+        if self.crs is None:
+            return 0.0
+        low, high = np.split(np.array([*map(self.rectangle, range(len(self.order)))]), 2, axis=1)
+        centres = (low + high) / np.median(high - low, 0)  # In halves of a side.
+        nearest = scipy.spatial.KDTree(centres).query(centres, [2], p=np.inf)[0]
+        return float(np.mean(nearest < 1 + 1e-6))
 
     @property
     def collates(self) -> bool:
@@ -118,7 +142,15 @@ def label_names_of(x: Any) -> tuple[str, ...]:
 def in_order(source: Any) -> DataLoader[Any]:
     """Return a loader of every example in the data set's order."""
     if isinstance(source, Dataset):
+        if hasattr(source, "crs") and hasattr(source, "index"):
+            raise InputError(
+                "A TorchGeo data set has no examples until a sampler cuts them. Pass "
+                "DataLoader(dataset, sampler=GridGeoSampler(...), collate_fn=stack_samples)."
+            )
         return DataLoader(source, batch_size=256)
+    if source.batch_size is None and source.batch_sampler and hasattr(source.dataset, "crs"):
+        patches = [patch for batch in source.batch_sampler for patch in batch]
+        return DataLoader(source.dataset, sampler=patches, **_workers_of(source))
     if source.batch_size is None:
         return source
     sampler: Any = source.sampler

@@ -7,7 +7,7 @@ from typing import Any, final
 import numpy as np
 
 from errorbar._arrays import Array
-from errorbar._errors import InputError, count, option
+from errorbar._errors import InputError, count, option, warn
 from errorbar.data.examples import Examples, key_arrays, require_rows, target_array
 from errorbar.data.image_files import COLOUR
 from errorbar.data.images import defaults, opening
@@ -28,6 +28,7 @@ from errorbar.nets.pretrained.timm_source import preprocessing_of
 
 _PIXEL_TASK = {of_rows: task for task, of_rows in PIXEL_TASKS.items()}
 _SMALL_TILE, _LARGE_TILE, _WRAPPED_TILE = 64, 256, 512
+_MOST_OVERLAP = 0.25
 
 
 @final
@@ -79,6 +80,13 @@ def survey_images(request: ImageRequest, found: Any, task: Any) -> tuple[Example
     if not dense:
         require_rows(len(images))
     labels, held_out = found.y, 0
+    overlap = getattr(request.source, "overlap", 0)
+    if overlap > _MOST_OVERLAP and request.held_out is None and request.group is None:
+        warn(
+            f"{overlap:.0%} of the loader's patches overlap others, so those that are held out are "
+            "not new, and error bars will be too narrow. Give a loader of another region as "
+            "held_out=, or sample a grid with no overlap."
+        )
     if request.held_out is not None:
         other = replace(request, source=request.held_out, group=None, time=None)
         more = _examples(other, options, masks=task == "segmentation")

@@ -11,7 +11,7 @@ from errorbar._errors import InputError, listing, option
 from errorbar.calibrators.class_sets import with_class_sets
 from errorbar.data.images.inputs import ImageInputs
 from errorbar.data.images.maps import PixelTargets
-from errorbar.data.images.sets import Picture, fingerprint
+from errorbar.data.images.sets import Picture, fingerprint, with_places
 from errorbar.data.images.settings import Images
 from errorbar.data.source import Source
 from errorbar.data.sources.opening import parts_of
@@ -19,18 +19,22 @@ from errorbar.metrics.pixels.images import other_foreground
 from errorbar.model.predicting.encoded import section
 from errorbar.model.predicting.rows import units_in
 from errorbar.model.predicting.tiler import Result, Tiler, Wanted
-from errorbar.model.predicting.totals import total_law
+from errorbar.model.predicting.totals import sums_in, total_law
 from errorbar.model.predictor import Predictor
 from errorbar.prediction import Prediction, annotate, concatenate
 
 
-def pictures_of(predictor: Predictor, source: Source, *, labelled: bool) -> Iterator[Picture]:
+def pictures_of(
+    predictor: Predictor, source: Source, *, labelled: bool, places: bool = False
+) -> Iterator[Picture]:
     """Read images as they are needed, and if `labelled` their masks or maps too."""
     inputs: Any = predictor.record.inputs
     targets: Any = predictor.record.targets
     options, seen = {"masks": targets.task == "segmentation", "labelled": labelled}, 0
-    for part in parts_of(source, 1, labelled=labelled) if source.streams else [source]:
+    streams = source.streams and not (places and getattr(source, "crs", None))
+    for part in parts_of(source, 1, labelled=labelled) if streams else [source]:
         images = inputs.read(part, first=seen, **options)
+        images = with_places(images, part) if places else images
         yield from inputs.pictures(images.in_colour() if targets.coloured else images)
         seen += len(images)
 
@@ -39,11 +43,13 @@ def results_of(
     predictor: Predictor, source: Source, wanted: Wanted, *, labelled: bool = False
 ) -> Iterator[Result]:
     """Yield each image's result. Its prediction knows the image's unit, and its file or row."""
-    pictures = pictures_of(predictor, source, labelled=labelled)
+    pictures = pictures_of(predictor, source, labelled=labelled, places="places" in wanted)
     index, units = None if labelled else source.index, units_in(predictor, source)
-    for row, result in enumerate(pixels(predictor, pictures, wanted, units=units)):
+    row = 0
+    for result in pixels(predictor, pictures, wanted, units=units):
         if result.p is not None and index is not None:
             result = result._replace(p=annotate(result.p, index=index[row : row + 1]))
+        row += result.is_last
         yield result
 
 
@@ -54,31 +60,46 @@ def pixels(
     *,
     units: Array | None = None,
 ) -> Iterator[Result]:
-    """Yield each image's result. Its prediction is calibrated, and knows its unit."""
+    """Yield each image's result. Its prediction is calibrated, and knows its unit.
+
+    Of an image's windows, the last has the totals of all.
+    """
     inputs, targets = predictor.record.inputs, predictor.record.targets
     assert isinstance(inputs, ImageInputs)
     assert isinstance(targets, PixelTargets)
-    totals = "totals" in wanted and bool(section(predictor.learnt, "totals."))
-    wanted = {*wanted, "prediction"} - {"totals"} if totals else wanted
-    tiler = Tiler(inputs, targets, predictor.posterior, wanted, predictor.device)
-    for row, result in enumerate(tiler(pictures)):
-        if result.p is not None:
-            image, result = result.picture.pixels, as_learnt(predictor, result, totals=totals)
-            seen = predictor.fingerprints.seen(np.array([[fingerprint(image)]], np.int64))
-            p = annotate(result.p, flags=[inputs.flag(image)])._with(_seen=seen)
+    learnt = "totals" in wanted and section(predictor.learnt, "totals.")
+    wanted = {*wanted, "prediction"} - {"totals"} if learnt else {*wanted}
+    if any(getattr(step.method, "adaptive", False) for step, _ in predictor.calibrators):
+        wanted -= {"windows"}  # Its threshold comes from the whole image.
+    row, totals, marks = 0, np.zeros((), int), None
+    for result in Tiler(inputs, targets, predictor.posterior, wanted, predictor.device)(pictures):
+        own = sums_in(targets, result.p, result.missing, result.areas) if learnt else result.totals
+        p, totals = result.p, totals + own
+        if p is not None:
+            flag, seen = marks = marks or _marks(predictor, inputs, result.picture)
+            p = annotate(with_sets(predictor, p), flags=[flag])._with(_seen=seen)
             for calibrator, _ in predictor.calibrators:
                 p = calibrator(p)
-            result = result._replace(p=p if units is None else p._with(_units=units[[row]]))
+            p = p if units is None else p._with(_units=units[[row]])
+        result = result._replace(p=p, totals=None)
+        if result.is_last:
+            result = result._replace(
+                totals=total_law(learnt, targets, totals) if learnt else totals
+            )
+            row, totals, marks = row + 1, np.zeros((), int), None
         yield result
 
 
-def as_learnt(predictor: Predictor, result: Result, *, totals: bool) -> Result:
-    """Add what held-out images taught: sets that cover each class, and the error of the totals."""
-    targets: Any = predictor.record.targets
-    if totals and (state := section(predictor.learnt, "totals.")):
-        result = result._replace(totals=total_law(state, targets, result.p, result.picture.missing))
+def _marks(predictor: Predictor, inputs: ImageInputs, picture: Picture) -> tuple[str, Array]:
+    """Return an image's flag, and whether the model has seen it."""
+    seen = predictor.fingerprints.seen(np.array([[fingerprint(picture.overview)]], np.int64))
+    return inputs.flag(picture.overview), seen
+
+
+def with_sets(predictor: Predictor, p: Any) -> Any:
+    """Add the sets that cover each class, if held-out images taught them."""
     sets = section(predictor.learnt, "sets.")
-    return result._replace(p=with_class_sets(sets, result.p)) if sets else result
+    return with_class_sets(sets, p) if sets else p
 
 
 def labelled_pixels(predictor: Predictor, source: Source, ignore: Any) -> Any:

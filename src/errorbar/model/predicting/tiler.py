@@ -14,6 +14,7 @@ from torch import Tensor
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError
+from errorbar.data.image_files.place import Window
 from errorbar.data.images.inputs import Exposure, ImageInputs
 from errorbar.data.images.maps import PixelTargets
 from errorbar.data.images.sets import Picture
@@ -27,7 +28,10 @@ from errorbar.prediction import Prediction, affine, concatenate
 from errorbar.training.pixels import at_rows, output_rows
 
 Wanted = Collection[str]
-"""Some of "prediction", "totals" and "draws"."""
+"""Some of "prediction", "totals" and "draws".
+
+"places" adds each image's georeference, and makes areas those of its map. With "windows" too, a
+scene that stays on disk gives a result for each window."""
 
 MARGIN = 1 / 8
 _PIXELS_AT_ONCE = 2**17
@@ -41,12 +45,27 @@ class Result(NamedTuple):
         totals: Shape `(draw, class or channel)`: each draw's areas or sums. A calibrated model
             puts their distribution in its place.
         draws: Shape `(draw, ...)`: each draw's labels or means.
+        window: The part of the image that it is about.
     """
 
     picture: Picture
     p: Any = None
     totals: Any = None
     draws: Any = None
+    window: Window = ()
+
+    @property
+    def is_last(self) -> bool:
+        return tuple(part.stop for part in self.window) == self.picture.pixels.shape[:-1]
+
+    @property
+    def missing(self) -> Array | None:
+        return None if self.picture.missing is None else self.picture.missing[self.window]
+
+    @property
+    def areas(self) -> Array | None:
+        """Those of its pixels, if it has a place."""
+        return self.picture.place and self.picture.place.areas(self.window)
 
 
 @final
@@ -70,7 +89,8 @@ class Tiler:
         for batch in map(self._run, self._batches(pictures)):
             while batch:
                 pieces.append(batch.pop(0))
-                if pieces[-1][0].end == pieces[-1][1].picture.pixels.shape[:2]:
+                last = pieces[-1][1]
+                if last.is_last or (last.picture.on_disk and "windows" in self.wanted):
                     yield self._finish(pieces)
 
     def _batches(self, pictures: Iterable[Picture]) -> Iterator[list[_Part]]:
@@ -78,8 +98,8 @@ class Tiler:
         tile = self.inputs.shape[1:]
         size, batch = max(_PIXELS_AT_ONCE // math.prod(tile), 1), list[_Part]()
         for picture in pictures:
-            self.inputs.check(picture)
-            exposure = self.inputs.exposure(picture.pixels)
+            self.inputs.check(picture._replace(pixels=picture.overview))
+            exposure = self.inputs.exposure(picture.overview)
             grids = TileGrid.of(picture.pixels.shape, tile, margin=MARGIN).split(size)
             if batch and len(grids[0]) + sum(len(part.grid) for part in batch) > size:
                 yield batch
@@ -95,7 +115,10 @@ class Tiler:
         """Return the result for each part's own pixels, row by row."""
         tiles, own = list[Tensor](), list[Tensor]()
         for picture, exposure, grid in batch:
-            area = torch.from_numpy(self.inputs.standardise(grid.area(picture.pixels), exposure))
+            values: Any = grid.area(picture.pixels)
+            if picture.on_disk:
+                self.inputs.check(picture._replace(pixels=values))
+            area = torch.from_numpy(self.inputs.standardise(values, exposure))
             own.append(grid.own(self.device) + sum(map(len, tiles)) * math.prod(grid.size))
             tiles.append(grid.tiles(area.to(self.device)))
         x, pixels = torch.cat(tiles), torch.cat(own)
@@ -108,6 +131,10 @@ class Tiler:
         summary = (ClassSummary if isinstance(rows, ClassTarget) else NumberSummary)(rows)
         kept: list[Array] = []
         totals: list[list[Array]] = [[] for _ in batch]
+        blanks = [Result(part.picture, window=part.grid.outside) for part in batch]
+        grounds = [
+            (one.missing, one.areas) for one in blanks if {"totals", "draws"} & {*self.wanted}
+        ]
         corners = np.concatenate([part.grid.corners for part in batch])
         with running(self.device):
             for part in each(self.posterior, x, corners):
@@ -117,17 +144,22 @@ class Tiler:
                 if {"totals", "draws"} & {*self.wanted}:
                     values = self._values(part, pixels, baseline)
                     kept += [values] * ("draws" in self.wanted)
-                    for found, run, one in zip(totals, runs, batch, strict=True):
-                        found.append(self._totals(values[:, run], one))
+                    for found, run, ground in zip(totals, runs, grounds, strict=True):
+                        found.append(self._totals(values[:, run], *ground))
             p: Any = summary.result(pixels) if "prediction" in self.wanted else None
         if p is not None and self.targets.baseline:
             p = affine(p, baseline, 1)
         results = []
-        for (picture, _, grid), run, found in zip(batch, runs, totals, strict=True):
+        for (_, _, grid), one, run, found in zip(batch, blanks, runs, totals, strict=True):
             piece = None if p is None else p._map(itemgetter(run))
             draws = np.concatenate([values[:, run] for values in kept]) if kept else None
             results.append(
-                (grid, Result(picture, piece, np.concatenate(found) if found else 0, draws))
+                (
+                    grid,
+                    one._replace(
+                        p=piece, totals=np.concatenate(found) if found else 0, draws=draws
+                    ),
+                )
             )
         return results
 
@@ -143,18 +175,20 @@ class Tiler:
             return shift + unit * part.draws().centres + baseline
         return codes.astype(np.min_scalar_type(rows.size))[..., None]
 
-    def _totals(self, values: Array, part: _Part) -> Array:
+    def _totals(self, values: Array, missing: Array | None, areas: Array | None) -> Array:
         """Leave out the pixels that have no data."""
-        if part.picture.missing is not None:
-            values = values[:, ~part.picture.missing[part.grid.outside].ravel()]
+        known = np.s_[:] if missing is None else ~missing.ravel()
         if self.targets.task == "pixel_regression":
-            return values.sum(1)
-        return np.stack([np.bincount(one[:, 0], minlength=self.targets.size) for one in values])
+            return values[:, known].sum(1)
+        weights = None if areas is None else areas.ravel()[known]
+        return np.stack([np.bincount(one[known, 0], weights, self.targets.size) for one in values])
 
     def _finish(self, pieces: list[tuple[TileGrid, Result]]) -> Result:
         """Join the pieces of one image, and let go of them."""
         totals: Any = sum(piece.totals for _, piece in pieces)
         picture, ps, draws = pieces[0][1].picture, [], []
+        ends = zip(pieces[0][1].window, pieces[-1][1].window, strict=True)
+        window = tuple(slice(first.start, last.stop) for first, last in ends)
         for _, row in groupby(pieces, lambda piece: piece[0].end[0]):
             grids, parts = zip(*row, strict=True)
             order = side_by_side(grids) if len(grids) > 1 else None
@@ -165,7 +199,10 @@ class Tiler:
                 strip = concatenate(part.p for part in parts)
                 ps.append(strip if order is None else strip._take(order))
         pieces.clear()
-        result, size = Result(picture, None, totals), picture.pixels.shape[:2]
+        result, size = (
+            Result(picture, None, totals, None, window),
+            [w.stop - w.start for w in window],
+        )
         if draws:
             maps = self.targets.arranged(np.concatenate(draws, 1).reshape(len(totals), *size, -1))
             if isinstance(rows := self.targets.rows, ClassTarget):

@@ -21,7 +21,7 @@ from errorbar.calibrators.base import State
 from errorbar.data.image_files import COLOUR
 from errorbar.data.images.maps import PixelTargets
 from errorbar.data.targets import ClassTarget
-from errorbar.prediction import Continuous, Mixture, StudentT, centre_of
+from errorbar.prediction import Continuous, Mixture, StudentT, affine, centre_of
 from errorbar.prediction.bounded import Bounded
 from errorbar.prediction.indexing import flatten
 
@@ -95,11 +95,26 @@ def _fit(sums: Floats, units: Array, least: float) -> dict[str, Any]:
     }
 
 
-def total_law(state: State, targets: PixelTargets, p: Any, missing: Any = None) -> Continuous:
-    """Return the distribution of the totals of the one image in `p`, `(1, class or channel)`."""
+def sums_in(targets: PixelTargets, p: Any, missing: Any = None, areas: Any = None) -> Floats:
+    """Return what `total_law` needs of an image or a window. Those of its windows add up.
+
+    They are its `sums_of`, with the area of each class's likeliest pixels in place of the truth.
+    """
     unknown = False if missing is None else targets.arranged(missing[None, ..., None])
     truth = np.ma.masked_array(np.zeros(p.shape, bool), np.broadcast_to(unknown, p.shape))
-    estimate, size, pixels, _ = sums_of(targets, p, truth)[:, None]
+    sums = sums_of(targets, p, truth)
+    sums[3] = sums[0]
+    if areas is not None and isinstance(targets.rows, ClassTarget):
+        weights = areas if missing is None else areas * ~missing
+        sums[3] = np.bincount(
+            p.classes.searchsorted(p.label.ravel()), weights.ravel(), targets.size
+        )
+    return sums
+
+
+def total_law(state: State, targets: PixelTargets, sums: Floats) -> Continuous:
+    """Return the distribution of one image's totals `(1, class or channel)`, from its `sums_in`."""
+    estimate, size, pixels, area = sums[:, None]
     power, floor, bias, spread, weight = (
         state[name][:, None] for name in ("power", "floor", "bias", "spread", "weight")
     )
@@ -111,4 +126,8 @@ def total_law(state: State, targets: PixelTargets, p: Any, missing: Any = None) 
     exact = state["rightly_missing"] * ((estimate == 0) | (estimate == pixels))
     weight = np.concatenate([weight * (1 - exact), exact[None]])
     law = Mixture([*laws, StudentT(estimate, 1e-3, 30)], weight, epistemic=False)
-    return Bounded(law, 0, pixels, 1)
+    # A class errs by pixels of the size of its own, or if it has none of the image's.
+    usual = np.full_like(area, area.sum() / estimate.sum() if estimate.any() else 1)
+    return affine(
+        Bounded(law, 0, pixels, 1), 0, np.divide(area, estimate, usual, where=estimate > 0)
+    )
