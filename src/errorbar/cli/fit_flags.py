@@ -30,6 +30,8 @@ class Targets:
         drop: Columns to leave out.
         categorical: Columns whose numbers are codes.
         numeric: Columns to read as numbers, even if they look like IDs or dates.
+        text: Columns of free text, which a frozen language model turns into numbers.
+        encoder: That model, as a name on the Hugging Face hub or a folder.
         group: A column, such as a patient, whose rows are held out together. By default, such
             units are found automatically.
         time: A column of dates or numbers, by which later rows are told. By default, a date.
@@ -42,6 +44,8 @@ class Targets:
     drop: _Names = None
     categorical: _Names = None
     numeric: _Names = None
+    text: _Names = None
+    encoder: Name = None
     group: Name = None
     time: Name = None
 
@@ -49,13 +53,14 @@ class Targets:
         """Return them as `fit` takes them."""
         if self.target and self.masks:
             raise InputError("Give --target or --masks, but not both.")
-        targets, drop, categorical, numeric = (
-            split_names(names or [], data, reading)
-            for names in (self.target, self.drop, self.categorical, self.numeric)
-        )
+        kinds = {
+            name: split_names(getattr(self, name) or [], data, reading)
+            for name in ("target", "drop", "categorical", "numeric", "text")
+        }
+        targets = kinds.pop("target")
         return {
             "y": targets[0] if len(targets) == 1 else targets or self.masks,
-            "columns": reading.columns(drop=drop, categorical=categorical, numeric=numeric),
+            "columns": reading.columns(**kinds, encoder=self.encoder),
             **{name: getattr(self, name) for name in ("task", "group", "time", "bounds")},
         }
 
@@ -70,7 +75,7 @@ class TrainingFlags:
         head: For numbers: student_t, normal, laplace, mixture, point, quantile, evidential,
             multivariate_normal or negative_binomial. By default, chosen for you.
         net: For images: cnn, unet, or a pretrained one as in timm:resnet18, smp:unet/resnet18 or
-            hf:microsoft/resnet-50. A folder can take the place of a timm or hf name.
+            hf:microsoft/resnet-50. For texts alone: hf:NAME. A folder can take the place of a timm or hf name.
         freeze: Train the last layer only.
         freeze_module: A part that is not trained, such as backbone. Can be repeated.
         epochs: The most passes over the rows. By default, chosen from their number.

@@ -245,9 +245,10 @@ def _from_table(source: TableSource, task: str | None, group: Any, time: Any) ->
     )
     if not schema.used:
         reasons = "; ".join(f"{c.name!r} was {c.description}" for c in schema.columns[:5])
+        kind = "text" if "free text" in reasons else "numeric"
         raise InputError(
             f"{table.origin.name} has no column to predict from ({reasons or 'it has no others'}). "
-            f"Add one, or keep one with {option('numeric', 'NAME', within='Columns')}."
+            f"Add one, or keep one with {option(kind, 'NAME', within='Columns')}."
         )
     if not named:
         _require_separate(values, found.y)

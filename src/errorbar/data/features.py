@@ -1,5 +1,6 @@
 """Turn one column into the numbers that a network reads, and say how novel its values are."""
 
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self, final
 
 import numpy as np
@@ -18,6 +19,10 @@ _FEWEST_SINGLETONS = 10
 _WIDE_HOLE, _STEPS_IN_A_HOLE = 0.15, 8  # A share of the range, and a multiple of the mean step.
 _DAYS_IN_YEAR = 365.2425
 _UNKNOWN = 3**0.5  # The distance that adds as much uncertainty as not knowing the column at all.
+# With more variance, a network memorises rows by their texts before it has learnt the other columns.
+_TEXT_VARIANCE, _MOST_EMBEDDED = 0.05, 10_000
+
+Embed = Callable[[Sequence[str]], NDArray[np.float32]]
 
 
 class Novelty(NamedTuple):
@@ -238,4 +243,45 @@ def _factorise(values: NDArray[Any]) -> tuple[NDArray[np.intp], list[str | None]
     return codes, [None if pd.isna(level) else str(level) for level in found]
 
 
-Feature = Annotated[NumberFeature | CategoryFeature, Field(discriminator="kind")]
+@final
+class TextFeature(Settings):
+    """A text's embedding, less the mean one. No value of it counts as outside the training range.
+
+    Attributes:
+        scale: One for all its dimensions, which gives them a small variance in all.
+        gaps: Whether training had missing texts. They become the mean, and set an indicator.
+    """
+
+    kind: Literal["text"] = "text"
+    name: str
+    mean: tuple[float, ...] = Field(repr=False)
+    scale: PositiveFloat
+    gaps: bool
+    _embed: Any = None  # It has tensors, which a model's file keeps beside these settings.
+
+    @classmethod
+    def fit(cls, name: str, values: NDArray[Any], embed: Embed) -> Self:
+        known = values[~pd.isna(values)]
+        some = embed([*known[:: len(known) // _MOST_EMBEDDED + 1]] or [name])
+        scale = (float(some.var(0).sum()) / _TEXT_VARIANCE) ** 0.5 or 1.0
+        own = cls(name=name, mean=some.mean(0).tolist(), scale=scale, gaps=len(known) < len(values))
+        own._embed = embed
+        return own
+
+    @property
+    def width(self) -> int:
+        return len(self.mean) + self.gaps
+
+    def encode(self, values: NDArray[Any], out: NDArray[np.float32]) -> None:
+        missing = pd.isna(values)
+        out[:] = 0
+        out[~missing, : len(self.mean)] = (self._embed([*values[~missing]]) - self.mean) / self.scale
+        if self.gaps:
+            out[:, -1] = missing
+
+    def novelty(self, values: NDArray[Any]) -> Novelty:
+        new = pd.isna(values) & (not self.gaps)
+        return Novelty(new * _UNKNOWN, [(f"missing {self.name}, which training always had", new)])
+
+
+Feature = Annotated[NumberFeature | CategoryFeature | TextFeature, Field(discriminator="kind")]

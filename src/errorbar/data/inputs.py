@@ -12,7 +12,7 @@ from pydantic import PositiveInt
 from errorbar import _limits
 from errorbar._errors import InputError, count, listing, warn
 from errorbar.data.encoder import Encoded, Encoder
-from errorbar.data.features import CategoryFeature, Feature, NumberFeature
+from errorbar.data.features import CategoryFeature, Feature, NumberFeature, TextFeature
 from errorbar.data.source import Source
 from errorbar.data.sources.arrays import ArraySource
 from errorbar.data.sources.tables import TableSource
@@ -37,10 +37,12 @@ class ColumnInputs(Encoder):
         return cls(features=tuple(map(NumberFeature.fit, names, _columns_of(x))))
 
     @classmethod
-    def of_table(cls, schema: Schema, values: pd.DataFrame) -> Self:
+    def of_table(cls, schema: Schema, values: pd.DataFrame, embed: Any = None) -> Self:
         features = [
             CategoryFeature.fit(column.name, data)
             if column.kind == "category"
+            else TextFeature.fit(column.name, data, embed)
+            if column.kind == "text"
             else NumberFeature.fit(column.name, data, column.kind)
             for column, data in zip(schema.used, _columns_of(values), strict=True)
         ]
@@ -97,7 +99,20 @@ class ColumnInputs(Encoder):
                 add_reason(flags, rows, reason)
         for name in getattr(values, "columns", ())[len(self.features) :]:
             add_reason(flags, values[name].to_numpy(), f"another {name} than training always had")
-        return Encoded(x := self.transform(values), distance, flags, x)
+        return Encoded(x := self.transform(values), distance, flags, self.keys(values, x))
+
+    @property
+    def texts(self) -> list[TextFeature]:
+        return [feature for feature in self.features if isinstance(feature, TextFeature)]
+
+    def keys(self, values: Any, x: NDArray[Any]) -> NDArray[Any]:
+        """Put hashes in the place of embeddings, whose last digits depend on their batch."""
+        keys = x.copy() if self.texts else x
+        for feature, block in zip(self.features, self.blocks, strict=True):
+            if isinstance(feature, TextFeature):
+                hashes = pd.util.hash_array(values[feature.name].to_numpy(), categorize=False)
+                keys[:, block] = hashes[:, None] % (2**24 - np.arange(feature.width, dtype="u8"))
+        return keys
 
     def _own(self, values: Any) -> Iterator[NDArray[Any]]:
         return islice(_columns_of(values), len(self.features))

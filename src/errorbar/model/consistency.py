@@ -46,8 +46,9 @@ def require_consistent(record: Record, content: dict[str, Any], arrays: dict[str
     if record.packed is not None and agreeing["inputs"]:
         agreeing["inputs"] = record.packed.packing.is_usual(arrays["probe.x"])
     if isinstance(inputs, ColumnInputs) and inputs.layout is not None:
-        read = [(column.name, column.kind == "category") for column in inputs.layout.used]
-        agreeing["columns"] = read == [(f.name, f.kind == "category") for f in inputs.features]
+        own = ("category", "text")
+        read = [(c.name, c.kind if c.kind in own else "number") for c in inputs.layout.used]
+        agreeing["columns"] = read == [(f.name, f.kind) for f in inputs.features]
     if isinstance(targets, PixelTargets):
         agreeing["channels"] = targets.channels == columns and len(targets.baseline) in (0, columns)
     names = {f.name for f in getattr(inputs, "features", ()) if f.kind == "number"}

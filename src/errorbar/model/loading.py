@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,6 +27,7 @@ from errorbar.model.size_guard import Allowance
 from errorbar.nets.base import Architecture, restore
 from errorbar.nets.devices import choose_device, is_small
 from errorbar.nets.factory import Factory, Net, resolve_net
+from errorbar.nets.pretrained.embedder import Embedder
 from errorbar.nets.seeding import seeded
 from errorbar.nets.sequential import rebuild
 from errorbar.nets.torch_state import running
@@ -63,6 +65,12 @@ def _assemble(
     inputs, targets = record.inputs, record.targets
     probe = probe_input(record) if record.example == "image" else tensors["probe.x"]
     require_consistent(record, content, arrays)
+    if texts := getattr(inputs, "texts", ()):
+        with Allowance(arrays):
+            embedder = Embedder.unpack(content, arrays)
+        for text in texts:
+            text._embed = embedder
+            text.encode(np.array(["a"], object), np.empty((1, text.width), np.float32))
     source = None if net is None else resolve_net(net)
     # A saved architecture knows the image size, and needs no download.
     described = source is None or (record.net is not None and isinstance(source, Architecture))

@@ -74,7 +74,7 @@ class Predictor:
 def _merged(kept: Columns, columns: Columns | None) -> Columns:
     if columns is None:
         return kept
-    if columns.drop or columns.categorical or columns.numeric:
-        raise InputError("drop, categorical and numeric are fixed by fit. Leave them out here.")
+    if columns.drop or columns.categorical or columns.numeric or columns.text:
+        raise InputError("drop, text, categorical and numeric are fixed by fit. Leave them out.")
     missing = tuple(dict.fromkeys(kept.missing + columns.missing))
     return kept.model_copy(update=columns.model_dump(exclude_defaults=True) | {"missing": missing})

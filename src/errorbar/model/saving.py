@@ -30,4 +30,6 @@ def save_predictor(predictor: Predictor, path: StrPath) -> None:
         "calibrators": steps,
     }
     watched, state = predictor.monitoring.pack() if predictor.monitoring else ({}, {})
-    write_file(path, content | watched, arrays | state)
+    texts = getattr(predictor.record.inputs, "texts", ())
+    embedder, weights = texts[0]._embed.pack() if texts else ({}, {})
+    write_file(path, content | watched | embedder, arrays | state | weights)

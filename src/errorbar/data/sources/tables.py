@@ -90,14 +90,18 @@ class TableSource(Source):
         return _cells(self.table, find_column(self.table, name, role="input"))
 
     def text_column(self, known: str | None) -> str:
-        """Return the `known` one, or the only one but the targets, or one with a usual name."""
+        """Return the `known` one or the user's, the only one there is, or one with a usual name."""
+        if len(named := self.needs.columns.text) > 1:
+            raise InputError(f"This network reads one text, not {listing(named)}. Leave net out.")
+        known = known or next(iter(named), None)
         targets = [find_column(self.table, name, role="target") for name in self.target_names]
         others = {fold(name): name for name in self.table.names if name not in targets}
         found = known or (next(iter(others.values())) if len(others) == 1 else inputs_in(others))
         if not isinstance(found, str):
             raise InputError(
                 f"It is unclear which of {listing(others.values(), most=12)} holds the texts. Call "
-                "it 'text', or pass that column alone as x."
+                "it 'text', pass that column alone as x, or name it to fit with "
+                f"{option('text', 'NAME', within='Columns')}."
             )
         return found
 

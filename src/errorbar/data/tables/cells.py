@@ -85,6 +85,11 @@ class Cells:
                 rows[text] += n
         return rows
 
+    def texts(self) -> NDArray[np.object_]:
+        """Return each cell's text, or None if it is missing."""
+        texts = [None if text.casefold() in MISSING else text for text in self.distinct]
+        return np.array(texts, dtype=object)[self.codes]
+
     @cached_property
     def mark(self) -> str | None:
         """The decimal mark of this column's text, or None if nothing settles it."""

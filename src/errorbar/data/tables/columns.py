@@ -1,5 +1,7 @@
 """What the user says about a table's columns, and what we learn about each."""
 
+from itertools import combinations
+from os import PathLike, fspath
 from typing import Literal, Self, final
 
 import numpy as np
@@ -11,7 +13,7 @@ from errorbar._settings import Settings
 
 Order = Literal["day-first", "month-first", "year-first"]
 _ZONE = r"^(none|whole days|[-+\w]+(/[-+\w]+)+|([-+]\d\d:\d\d ?)+)$"
-Kind = Literal["number", "category", "boolean", "date", "time", "ignored"]
+Kind = Literal["number", "category", "boolean", "date", "time", "text", "ignored"]
 
 
 @final
@@ -22,6 +24,9 @@ class Columns(Settings):
         drop: Columns to leave out.
         categorical: Columns to read as categories, such as numeric codes.
         numeric: Columns to read as numbers, even if they look like IDs or dates.
+        text: Columns of free text, which a frozen language model turns into numbers.
+        encoder: That model, as a name on the Hugging Face hub or a folder. The default is for
+            English: "sentence-transformers/all-MiniLM-L6-v2".
         missing: More marks for a missing value. -200 also matches "-200.0" and "-200,0".
         dates: How to read 03/04/2020 or 21/03/15 when no date in its column settles the order.
         decimal: How to read 1.234 and 1,234 when no number in their column settles the mark.
@@ -40,15 +45,22 @@ class Columns(Settings):
     sheet: str | int | None = None
     # The keys of a study's saved jobs hold a dump, which a setting that is unused must not change.
     keep_totals: bool = Field(default=False, exclude_if=lambda keep: not keep)
+    text: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    encoder: str | None = Field(default=None, min_length=1, exclude_if=lambda name: name is None)
 
     def for_later_files(self) -> "Columns":
         """Return these settings without those that describe how one file was saved."""
         return self.model_copy(update=dict.fromkeys(["dates", "decimal", "encoding", "sheet"]))
 
-    @field_validator("drop", "categorical", "numeric", mode="before")
+    @field_validator("drop", "categorical", "numeric", "text", mode="before")
     @classmethod
     def _names(cls, value: object) -> list[str]:
         return [str(name) for name in as_list(value)]
+
+    @field_validator("encoder", mode="before")
+    @classmethod
+    def _folder(cls, value: object) -> object:
+        return fspath(value) if isinstance(value, PathLike) else value
 
     @field_validator("missing", mode="before")
     @classmethod
@@ -70,8 +82,11 @@ class Columns(Settings):
 
     @model_validator(mode="after")
     def _one_kind_each(self) -> Self:
-        if both := sorted(set(self.categorical) & set(self.numeric)):
-            raise InputError(f"{listing(both)} cannot be both categorical and numeric. Choose one.")
+        for one, other in combinations(("categorical", "numeric", "text"), 2):
+            if both := sorted({*getattr(self, one)} & {*getattr(self, other)}):
+                raise InputError(f"{listing(both)} cannot be both {one} and {other}. Choose one.")
+        if self.encoder and not self.text:
+            raise InputError(f"encoder needs a column of texts, as in {override('text', 'NAME')}.")
         return self
 
 
@@ -90,6 +105,7 @@ class Column(Settings):
             constant column has its kind here.
         zone: The time zone of dates, as `zones.zone_of` gives it. Format 1 has None, and read them
             in UTC.
+        encoder: The language model for a column of texts, if the user named one.
     """
 
     name: str
@@ -100,6 +116,7 @@ class Column(Settings):
     description: str = ""
     spelling: str = ""
     zone: str | None = Field(default=None, pattern=_ZONE, exclude_if=lambda zone: zone is None)
+    encoder: str | None = Field(default=None, exclude_if=lambda name: name is None)
 
     @property
     def is_guessed_useless(self) -> bool:

@@ -78,6 +78,8 @@ def _forced_kinds(table: Table, columns: Columns) -> dict[str, Kind]:
     forced: dict[str, Kind] = dict.fromkeys(_find(table, columns.numeric, "numeric"), "number")
     for name in _find(table, columns.categorical, "categorical"):
         forced[name] = "category"
+    for name in _find(table, columns.text, "text"):
+        forced[name] = "text"
     return forced
 
 
@@ -98,6 +100,7 @@ def _read_feature(cells: Cells, forced: Kind | None, *, keep: bool) -> Reading:
     elif kind == "category" and not forced and not isinstance(cells.dtype, pd.CategoricalDtype):
         reason = kinds.why_not_category(cells, column.levels, len(present))
     if reason == "constant" and not keep:
+        kind = "category" if kind == "text" else kind
         value = present[0] if kind == "category" else repr(float(present[0]))
         kept = {"levels": (value,), "spelling": kind, "unit": column.unit, "zone": column.zone}
         return _left_out(cells.name, reason).model_copy(update=kept), values
@@ -124,6 +127,8 @@ def _read(cells: Cells, kind: Kind, *, feature: bool, guessed: bool) -> Reading:
         levels = find_levels(cells, feature=feature)
         values = read_categories(cells, levels)
         details.append(count(len(levels), "level"))
+    elif kind == "text":
+        values = cells.texts()
     elif kind == "boolean":
         values = cells.booleans()
     elif kind == "date":
@@ -154,6 +159,7 @@ def _read(cells: Cells, kind: Kind, *, feature: bool, guessed: bool) -> Reading:
         description=", ".join(details),
         spelling=spelling,
         zone=zone,
+        encoder=cells.columns.encoder if kind == "text" else None,
     )
     return column, values
 

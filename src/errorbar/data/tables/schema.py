@@ -30,8 +30,8 @@ class Schema(Settings):
         """Return one column for each of `used`, indexed from 0. The table's others are ignored.
 
         Numbers and booleans are float64, dates are days since 1970 and times are hours, all with
-        NaN for missing. Categories have the object dtype, with None for missing; a value that is
-        not among the levels is passed through.
+        NaN for missing. Categories and texts have the object dtype, with None for missing; a value
+        that is not among the levels is passed through.
         """
         names = _locate(table, [column.name for column in self.used], self.columns)
         for column in self.used:
@@ -127,5 +127,7 @@ def _reread(cells: Cells, column: Column) -> NDArray[Any]:
             return cells.times(dotted=column.spelling == "hh.mm")
         case "category":
             return read_categories(cells, column.levels)
+        case "text":
+            return cells.texts()
         case "ignored":
             return np.full(len(cells.table), np.nan)

@@ -111,8 +111,10 @@ def _for_units(blocks: Blocks, table: _Table, columns: Mapping[str, Array]) -> P
     known, of_row = np.unique(
         unit_hashes([columns[k] for k in blocks.columns]), return_inverse=True
     )
-    inputs = table.positions(blocks.ids, whole=True)
-    numbered = all(columns[name].dtype != object for name in blocks.ids)
+    # A new text says much, so no known one stands in for it.
+    ids = {*blocks.ids} - {text.name for text in table.inputs.texts}
+    inputs = table.positions(ids, whole=True)
+    numbered = all(columns[name].dtype != object for name in ids)
     level = table.y.reshape(len(of_row), -1)[:, 0]
 
     def options(rows: Rows) -> list[StandIns | None]:

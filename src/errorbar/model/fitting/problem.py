@@ -37,6 +37,7 @@ from errorbar.nets.base import Architecture
 from errorbar.nets.devices import choose_device, is_small
 from errorbar.nets.factory import Factory
 from errorbar.nets.outputs import Output
+from errorbar.nets.pretrained.embedder import Embedder
 from errorbar.nets.pretrained.tuning import tuning_of
 from errorbar.nets.sequential import describe
 from errorbar.nets.surgery.selection import named_parameters
@@ -373,7 +374,8 @@ def _fit_inputs(examples: Examples, source: Any) -> AnyInputs:
         return x.inputs
     if isinstance(x, pd.DataFrame):
         assert examples.schema is not None
-        return ColumnInputs.of_table(examples.schema, x)
+        texts = (Embedder.named(c.encoder) for c in examples.schema.used if c.kind == "text")
+        return ColumnInputs.of_table(examples.schema, x, next(texts, None))
     if isinstance(source, MLP) and x.ndim > 2:
         raise InputError(
             f"The mlp network takes rows of numbers, but x has shape {x.shape}. For images use "

@@ -116,7 +116,7 @@ def announce(model: Model) -> Model:
     if guessed := [column.name for column in record.table_columns if column.is_guessed_useless]:
         text = Described(
             f"Left out {listing(guessed)} as IDs or free text. In eb.Columns, confirm that with "
-            "drop=, or keep them with numeric= or categorical=."
+            "drop=, or keep them with text=, numeric= or categorical=."
         )
         warn(text)
     for caveat in record.caveats:

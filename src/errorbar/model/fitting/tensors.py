@@ -121,7 +121,8 @@ def prepare(
         for plan in plans:  # A row that is alone in its unit says nothing of known units.
             if plan.known is not None:
                 units = units.counting(np.bincount(plan.blocks)[plan.blocks] > 1)
-    return Prepared(x, y, units, _given(own, len(x)), redraw, answers, features, plans=plans)
+    seen = inputs.keys(examples.x, features) if isinstance(inputs, ColumnInputs) else features
+    return Prepared(x, y, units, _given(own, len(x)), redraw, answers, seen, plans=plans)
 
 
 def with_inexact_target(data: Prepared, examples: Examples, targets: Any) -> Prepared:
