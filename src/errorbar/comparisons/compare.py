@@ -60,11 +60,12 @@ def compare(
     actions: Any = None,
     budget: float | None = None,
     workers: int | None = 1,
+    tokenizer: Any = None,
 ) -> Comparison:
     """Cross-validate methods on the same folds and seeds, and tell which differences are real.
 
-    The data, `head`, `net`, `task`, `training`, `columns`, `images`, `bounds` and `calibrate` are
-    as in `fit`.
+    The data, `head`, `net`, `task`, `training`, `columns`, `images`, `bounds`, `calibrate` and
+    `tokenizer` are as in `fit`.
 
     Args:
         methods: Names or settings, in a list, or a dictionary that gives them labels. By default,
@@ -102,6 +103,7 @@ def compare(
         time=time,
         bounds=bounds,
         calibrate=calibrate,
+        tokenizer=tokenizer,
         progress=training.progress,
     )
     criterion.check(dataset)

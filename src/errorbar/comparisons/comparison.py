@@ -31,6 +31,7 @@ from errorbar.metrics import Score
 from errorbar.metrics.scores import aligned, spell
 from errorbar.model.fitting.solve import announce, isolated, solve
 from errorbar.model.model import Model, calibrated, predictor_of
+from errorbar.nets.surgery.feature_cache import recalling
 from errorbar.reports.page import spell_p
 from errorbar.training.loop import Train
 
@@ -184,7 +185,7 @@ def try_all(
     dataset: Dataset, trials: Sequence[Trial], engine: Engine, **options: Any
 ) -> list[Outcome]:
     """Run trials whose results are not to be kept."""
-    with tempfile.TemporaryDirectory(prefix="errorbar-") as path:
+    with tempfile.TemporaryDirectory(prefix="errorbar-") as path, recalling():
         folder = Folder(Path(path))
         execute(bundled(trials), {dataset.name: dataset}, engine, folder, **options)
         return outcomes_of(trials, folder)

@@ -11,7 +11,7 @@ from errorbar._arrays import Array
 from errorbar._errors import InputError, count, listing
 from errorbar._progress import progress_bar
 from errorbar.comparisons.candidates import Entry
-from errorbar.data.examples import Examples, gather, joined, open_examples, target_array, with_more
+from errorbar.data.examples import Examples, gather, joined, target_array, with_more
 from errorbar.data.folds import Rows, Split, Units
 from errorbar.data.images.sets import ImageSet, fingerprint
 from errorbar.data.images.settings import Images
@@ -21,7 +21,11 @@ from errorbar.heads.base import Head
 from errorbar.jobs.content_hash import Hasher
 from errorbar.jobs.user_code import Code
 from errorbar.model.fitting.image_examples import ImageRequest, open_only
+from errorbar.model.fitting.network_inputs import NetworkInputs, or_default
 from errorbar.model.fitting.problem import settings, target_labels
+from errorbar.nets.base import Architecture
+from errorbar.nets.factory import resolve_net
+from errorbar.nets.pretrained.hf_text import for_texts
 from errorbar.nets.seeding import all_seeded
 
 
@@ -35,6 +39,7 @@ class Dataset:
         images: None unless they are images.
         given: The splits, if the user chose them.
         fitting: The `bounds` and `calibrate` of `fit`, where they are not its defaults.
+        tokenizer: The user's, for every network.
         fingerprint: Differs between any two sets that could give different results.
     """
 
@@ -48,6 +53,7 @@ class Dataset:
     fingerprint: str
     caveats: tuple[str, ...] = ()
     fitting: Mapping[str, Any] = field(default_factory=dict)
+    tokenizer: Any = None
 
     def __len__(self) -> int:
         return len(self.examples.x)
@@ -61,7 +67,7 @@ class Dataset:
     def part(self, rows: Rows) -> Any:
         whole = self.examples
         x = whole.x[rows] if isinstance(whole.x, np.ndarray) else whole.x.take(rows)
-        others = {name: getattr(whole, name) for name in ("y", "group", "time")}
+        others = {name: getattr(whole, name) for name in ("y", "group", "time", "texts")}
         return replace(whole, x=x, **{k: v[rows] for k, v in others.items() if v is not None})
 
     def portable(self) -> Self:
@@ -92,12 +98,13 @@ def open_dataset(
     calibrate: Any = True,
     test: Any = None,
     splits: Sequence[Any] | None = None,
+    tokenizer: Any = None,
     progress: bool = True,
 ) -> Dataset:
     """Read and check what `fit` takes.
 
     Args:
-        net: One of the networks, which helps to tell images from other arrays.
+        net: One of the networks, which helps to tell images, texts and other arrays apart.
         test: A fixed test set in the form of `x`, or a pair of that and its `y`.
         splits: For each split, the numbers of its test rows, counted from 0.
     """
@@ -105,15 +112,20 @@ def open_dataset(
     options = None if images is None else settings(images, Images)
     if test is not None and splits is not None:
         raise InputError("Give a test set or splits, but not both.")
+    maps: Any
     with all_seeded(0):  # A data set may draw random numbers.
-        source = open_examples(x, y, reading, group, time)
-        other = None if test is None else open_examples(test, None, reading, group, time)
+        reader = NetworkInputs(resolve_net(net := or_default(net, x, y, task)), tokenizer)
+        source = reader.open(x, y, reading, group, time)
+        other = None if test is None else reader.open(test, None, reading, group, time)
         if other is not None and other.y is None and isinstance(y, str | list):
             other = replace(other, y=y)
         if other and any(key is not None and not isinstance(key, str) for key in (group, time)):
             raise InputError("With a test set, group and time must be names of columns.")
         request = ImageRequest(source, net, task, options, group, time)
-        if request.is_for_images:
+        if isinstance(found := reader.packed(replace(request, held_out=other)), Examples):
+            examples, own = _comparable(found), len(found.x) - found.held_out
+            inputs, maps = examples.encoder.keys(examples.x), None
+        elif found is None:
             examples, task, options = open_only(request)
             own = len(examples.x)
             if other is not None:
@@ -122,7 +134,7 @@ def open_dataset(
             examples, inputs, maps = _read_images(examples, progress)
         else:
             keys = {"task": task, "group": group, "time": time}
-            examples = gather(source, **keys)
+            examples = gather(source, found, **keys)
             own = len(examples.x)
             examples = examples if other is None else with_more(examples, other, "test", **keys)
             inputs, maps = _as_numbers(examples.x), None
@@ -143,19 +155,37 @@ def open_dataset(
     fitting = {"bounds": bounds} if bounds is not None else {}
     fitting |= {} if calibrate is True else {"calibrate": calibrate}
     content = [examples.x if options is None else inputs, maps if y is None else y]
+    if examples.encoder is not None:
+        content[0] = [examples.encoder, *examples.x] if examples.texts is None else examples.texts
     mark = Hasher()([described, fitting, content, units.of_row, units.ordered, tests])
     given = tuple(Split(np.delete(np.arange(size), rows), rows) for rows in tests)
     caveats = (*_caveats(examples), *_of_folds(examples, units), *_of_targets(examples.y, task))
     examples = replace(examples, augmenting=None, unlabelled=0, ids={})
-    return Dataset(name, examples, task, reading, options, units, given, mark, caveats, fitting)
+    rest = mark, caveats, fitting, tokenizer
+    return Dataset(name, examples, task, reading, options, units, given, *rest)
 
 
 def hints(nets: Sequence[Entry], head: Head | None) -> dict[str, Any]:
     """Return the `net` and `task` for `open_dataset`, as far as the candidates settle them."""
     values = [one.value.value if isinstance(one.value, Code) else one.value for one in nets]
-    kinds = {getattr(one, "takes_images", one and "own") for one in values}
+    values = [*map(for_texts, values)]
+    kinds = {_takes(one) for one in values}
     task = head.tasks[0] if head and len(head.tasks) == 1 else None
     return {"net": values[0] if len(kinds) == 1 else None, "task": task}
+
+
+def _takes(net: Any) -> str:
+    if not isinstance(net, Architecture):
+        return "default" if net is None else "any"
+    return "images" if net.takes_images else "any" if net.takes_texts else "rows"
+
+
+def _comparable(examples: Examples) -> Any:
+    if examples.known is not None:
+        raise InputError("Token labels cannot be compared. Fit each model, and evaluate it.")
+    if examples.held_out and not (examples.group is None and examples.time is None):
+        raise InputError("For texts, give a test set or else a group or a time, but not both.")
+    return replace(examples, held_out=0)
 
 
 def _read_images(examples: Any, show: bool) -> tuple[Any, Array, Any]:

@@ -39,8 +39,9 @@ def obstacles(dataset: Dataset, candidates: Sequence[Candidate]) -> dict[Candida
 
 def _check(dataset: Dataset, recipe: Recipe, tried: dict[str, str | None]) -> None:
     if isinstance(recipe.method, Code):
-        if dataset.images is not None:
-            raise InputError("A baseline takes rows. For images, give your own network as a net.")
+        packed = dataset.examples.encoder is not None and dataset.examples.texts is None
+        if dataset.images is not None or packed:
+            raise InputError("A baseline takes rows or texts. Give your own network as a net.")
         return
     choices = choices_for(dataset, recipe, 0)
     head = choices.head_for(dataset.task, *[Normal()] * dataset.kind.startswith("pixel"))

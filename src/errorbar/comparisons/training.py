@@ -18,12 +18,14 @@ from errorbar.jobs.lightning import LightningOptions
 from errorbar.jobs.user_code import Code
 from errorbar.metrics.sample import require_prediction
 from errorbar.model.fitting.image_examples import ImageRequest, survey_images
+from errorbar.model.fitting.network_inputs import NetworkInputs, settled
 from errorbar.model.fitting.problem import Choices, Posed, pose, standardise
 from errorbar.model.fitting.solve import isolated, solve
 from errorbar.model.model import Model, predictor_of
 from errorbar.model.predicting import image_results
 from errorbar.model.predicting.rows import predict_values
 from errorbar.nets.factory import resolve_net
+from errorbar.nets.pretrained.hf_text import HuggingFaceText, for_texts
 from errorbar.nets.seeding import all_seeded
 from errorbar.prediction import Prediction
 from errorbar.training.loop import Train
@@ -49,7 +51,9 @@ def choices_for(dataset: Dataset, recipe: Recipe, seed: int, *, show: bool = Fal
 def posed_on(dataset: Dataset, rows: Rows, recipe: Recipe, choices: Choices) -> Posed:
     """Learn scales, categories and sizes from these rows alone. Call it inside `isolated`."""
     net = recipe.net.value if isinstance(recipe.net, Code) else recipe.net
-    examples, source = dataset.part(rows), resolve_net(net)
+    examples, source = dataset.part(rows), for_texts(resolve_net(net))
+    source = HuggingFaceText() if net is None and examples.texts is not None else source
+    examples, source = settled(NetworkInputs(source, dataset.tokenizer).repacked(examples), source)
     if dataset.images is not None:
         unused: Any = None  # The images are open already.
         request = ImageRequest(unused, net, dataset.task, dataset.images, progress=False)
@@ -74,7 +78,7 @@ def train(
     if isinstance(recipe.method, Code):
         part = dataset.part(rows)
         with all_seeded(seed):
-            predict = recipe.method.value(part.x, part.y, seed)
+            predict = recipe.method.value(_as_given(part), part.y, seed)
         if not callable(predict):
             raise InputError(
                 f"The baseline {recipe.method.label} must return a function from new inputs to a "
@@ -126,9 +130,15 @@ def predict(model: Any, dataset: Dataset, rows: Rows) -> tuple[Prediction, Any]:
     part = dataset.part(rows)
     if not isinstance(model, Model):
         with all_seeded(0):
-            require_prediction(p := model(part.x), "Scoring a baseline")
+            require_prediction(p := model(_as_given(part)), "Scoring a baseline")
         return p, part.y
-    return predict_values(predictor_of(model), part.x), part.y
+    inputs: Any = predictor_of(model).record.inputs
+    x = part.x if part.texts is None else inputs.rows([_as_given(part)])
+    return predict_values(predictor_of(model), x), part.y
+
+
+def _as_given(part: Any) -> Any:
+    return part.x if part.texts is None else [*part.texts]
 
 
 def predict_pixels(

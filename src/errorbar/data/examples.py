@@ -57,6 +57,7 @@ class Examples:
         label_names: As `Source.label_names`.
         encoder: That of packed rows, which `x` then holds.
         known: For token labels, a mask `(text, token)` of the places of `y`.
+        texts: Those from which such rows were made, if they were.
         stream: If these are a sample of a longer stream, what is known of that.
         per_row: Any "weights", "noise" and "censored" of all the rows. Weights average 1.
         per_row_columns: The column that gave each of those, or None.
@@ -80,6 +81,7 @@ class Examples:
     label_names: tuple[str, ...] = ()
     encoder: "TreeInputs | None" = None
     known: Array | None = None
+    texts: Array | None = None
     stream: "Stream | None" = None
     per_row: dict[str, Array] = field(default_factory=dict)
     per_row_columns: dict[str, str | None] = field(default_factory=dict)

@@ -19,7 +19,7 @@ _FEWEST_SINGLETONS = 10
 _WIDE_HOLE, _STEPS_IN_A_HOLE = 0.15, 8  # A share of the range, and a multiple of the mean step.
 _DAYS_IN_YEAR = 365.2425
 _UNKNOWN = 3**0.5  # The distance that adds as much uncertainty as not knowing the column at all.
-# With more variance, a network memorises rows by their texts before it has learnt the other columns.
+# With more variance, a network memorises rows by their texts before it learns the other columns.
 _TEXT_VARIANCE, _MOST_EMBEDDED = 0.05, 10_000
 
 Embed = Callable[[Sequence[str]], NDArray[np.float32]]
@@ -275,7 +275,9 @@ class TextFeature(Settings):
     def encode(self, values: NDArray[Any], out: NDArray[np.float32]) -> None:
         missing = pd.isna(values)
         out[:] = 0
-        out[~missing, : len(self.mean)] = (self._embed([*values[~missing]]) - self.mean) / self.scale
+        out[~missing, : len(self.mean)] = (
+            self._embed([*values[~missing]]) - self.mean
+        ) / self.scale
         if self.gaps:
             out[:, -1] = missing
 

@@ -17,13 +17,14 @@ from errorbar.data.examples import (
     target_array,
 )
 from errorbar.data.source import Source
+from errorbar.data.sources.batches import are_texts
 from errorbar.data.sources.datasets import TorchSource
 from errorbar.data.sources.opening import collected
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.sources.trees import TreeSource
 from errorbar.data.token_labels import read_token_labels
 from errorbar.data.tokenizer import Tokenizer
-from errorbar.data.tree_inputs import TreeInputs, with_sites
+from errorbar.data.tree_inputs import TreeInputs, batches_of, texts_in, with_sites
 
 
 def gather_trees(
@@ -61,7 +62,8 @@ def gather_trees(
     if more.y.shape[1:] != found.y.shape[1:]:
         raise InputError("Both sets of examples must have their targets in the same form.")
     x, y = (np.concatenate([getattr(one, name) for one in (found, more)]) for name in "xy")
-    found = replace(found, x=x, y=y, held_out=len(more.x))
+    texts = None if found.texts is None or more.texts is None else np.r_[found.texts, more.texts]
+    found = replace(found, x=x, y=y, texts=texts, held_out=len(more.x))
     if found.known is None or more.known is None:
         return found
     sites = max(found.known.shape[1], more.known.shape[1])
@@ -74,17 +76,24 @@ def _labelled(
 ) -> Examples:
     if isinstance(source, TableSource) and not inputs.tagging:
         labelled, found = table_targets(source, task, group, time)
-        return replace(found, x=x[labelled], encoder=inputs)
+        return replace(found, x=x[labelled], encoder=inputs, texts=_texts(source, inputs)[labelled])
     keys = key_arrays(source, group, time, len(x))
     if not inputs.tagging:
         if np.ndim(next(iter(source.y), 0)) > 1:
             raise InputError(
                 "A target for each pixel needs one tensor of images. Stack the inputs as its bands."
             )
-        return Examples(x, *target_array(source.y, len(x)), *keys, encoder=inputs)
+        texts = _texts(source, inputs)
+        return Examples(x, *target_array(source.y, len(x)), *keys, encoder=inputs, texts=texts)
     y, known = read_token_labels(tags_in(source), inputs.sites(x).tolist())
     names = tuple(source.target_names) if isinstance(source, TableSource) else ()
     return Examples(x, y, names or None, *keys, encoder=inputs, known=known)
+
+
+def _texts(source: Source, inputs: TreeInputs) -> Any:
+    if not are_texts(batches := batches_of(source, inputs.column)):
+        return None
+    return np.fromiter((text for batch in batches for text in texts_in(batch)), object)
 
 
 def tags_in(source: Source, usual: Sequence[str] | None = None) -> Any:

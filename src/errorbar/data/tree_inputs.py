@@ -131,6 +131,11 @@ def batches_of(source: Source, column: str | None) -> list[Any]:
     return source.x if isinstance(source, TreeSource) else [source.x] * bool(len(source.x))
 
 
+def texts_in(batch: Any) -> list[Any]:
+    """Return the text of each example, or its pair of texts, or its words."""
+    return [*zip(*batch, strict=True)] if isinstance(batch, tuple) else [*batch]
+
+
 def with_sites(values: Array, sites: int) -> Array:
     """Let the outputs of all these rows be padded to so many tokens."""
     for row in values:
@@ -147,7 +152,7 @@ def _for_network(
             batch = tokenizer.completed(batch) if tokenizer else batch
             yield _with_places(batch, None) if tagging else (batch, 0)
             continue
-        texts = [*zip(*batch, strict=True)] if isinstance(batch, tuple) else [*batch]
+        texts = texts_in(batch)
         if tagging:
             yield from (_with_places(*one) for one in (tokenizer or Tokenizer()).words(texts))
         else:

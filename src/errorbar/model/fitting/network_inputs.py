@@ -12,7 +12,7 @@ from torch import nn
 
 from errorbar._errors import InputError
 from errorbar.data.examples import Examples, open_examples
-from errorbar.data.source import Source
+from errorbar.data.source import Needs, Source
 from errorbar.data.sources.arrays import ArraySource
 from errorbar.data.sources.batches import are_texts, is_tree
 from errorbar.data.sources.datasets import TorchSource
@@ -24,6 +24,7 @@ from errorbar.data.tables import Columns
 from errorbar.data.token_labels import are_token_labels
 from errorbar.data.tokenizer import Tokenizer
 from errorbar.data.tree_examples import gather_trees
+from errorbar.data.tree_inputs import TreeInputs
 from errorbar.model.fitting.image_examples import ImageRequest
 from errorbar.nets.base import Architecture
 from errorbar.nets.factory import Factory
@@ -75,6 +76,20 @@ class NetworkInputs:
             return whole
         keys = {"task": task, "group": request.group, "time": request.time}
         return gather_trees(source, whole, request.held_out, self.tokenizer, **keys)
+
+    def repacked(self, examples: Examples) -> Examples:
+        """Return examples that were gathered for another network, as this one takes them."""
+        if (old := examples.encoder) is None:
+            return examples
+        if not self._takes_any:
+            raise InputError(f"The {self.source.name} network takes no texts, and only one input.")
+        if examples.texts is not None:
+            source = TreeSource([[*examples.texts]], None, Needs())
+            new, x = TreeInputs.fit(source, (), self.tokenizer, tagging=False)
+            return replace(examples, x=x, encoder=new.model_copy(update={"column": old.column}))
+        if len({one and (one.rules, one.pad) for one in (old.tokenizer, self.tokenizer)}) > 1:
+            raise InputError("The networks' tokenizers differ, so give texts, and not tokens.")
+        return examples
 
     @property
     def _takes_any(self) -> bool:

@@ -369,7 +369,7 @@ def _fit_inputs(examples: Examples, source: Any) -> AnyInputs:
     if examples.encoder is not None:
         return examples.encoder
     if isinstance(source, Architecture) and source.takes_texts:
-        raise InputError("This network takes texts, but x has none. Name another, or no net.")
+        raise InputError("This network takes texts alone, but x was read as rows of numbers.")
     if isinstance(x, Survey):
         return x.inputs
     if isinstance(x, pd.DataFrame):
