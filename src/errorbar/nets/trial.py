@@ -1,6 +1,7 @@
 """Try a network before training, to catch what would give wrong error bars without failing."""
 
 import re
+from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,8 @@ from errorbar.nets.network import as_rows, blaming_net
 from errorbar.nets.outputs import Activation
 from errorbar.nets.wiring import packing_of
 
-_RESHAPING = re.compile("Squeeze|Unsqueeze|View|Reshape|Clone")
+_RESHAPING = re.compile("Squeeze|Unsqueeze|View|Reshape|Clone|Upsample")
+_STRIDES = range(2, 33)
 _BOUNDED = re.compile("Sigmoid|Softmax|Softplus|Relu|Tanh")
 
 
@@ -50,6 +52,20 @@ def activation_of(net: nn.Module, x: Tensor) -> Activation | None:
             return "sigmoid"
     sums = output.shape[1] > 1 and bool((output.sum(1) - 1).abs().max() < 1e-4)
     return "softmax" if sums else None
+
+
+def is_strided(net: nn.Module, x: Tensor) -> bool:
+    """Whether it maps the whole image at a fraction of its size, and not just its middle."""
+    own, sides = trial_output(net, x, raw=False).shape[2:], x.shape[2:]
+    if len(own) != len(sides) or min(own) < 2 or own == sides:
+        return False
+    pairs = [*zip(own, sides, strict=True)]
+    if not any(all(n // s <= m <= -(-n // s) for m, n in pairs) for s in _STRIDES):
+        return False
+    # Unpadded convolutions may happen to leave a half, but they take as much from any size.
+    with suppress(Exception), torch.no_grad():  # It may take only one size.
+        return net(torch.cat([x, x], -1)).shape[-1] != own[-1] + sides[-1]
+    return True
 
 
 def _last_operation(output: Tensor) -> str:

@@ -88,8 +88,8 @@ class Blueprint:
         if self.dense and (len(shape), shape[2:]) != (4, sites_of(x)):
             raise InputError(
                 f"For pixel targets, net must give shape {(len(x), needed, *x.shape[2:])} for "
-                f"inputs of shape {tuple(x.shape)}, but gave {shape}. Pad its convolutions, or "
-                "enlarge its output."
+                f"inputs of shape {tuple(x.shape)}, but gave {shape}. Pad its convolutions, so "
+                "that it keeps the size, or divides it by a whole number."
             )
         if self.checks_width and shape[: 2 if self.dense else None] != (len(x), needed):
             each = "example" if not self.dense else "pixel" if x.ndim > 2 else "token"

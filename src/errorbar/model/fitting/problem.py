@@ -42,7 +42,7 @@ from errorbar.nets.pretrained.tuning import tuning_of
 from errorbar.nets.sequential import describe
 from errorbar.nets.surgery.selection import named_parameters
 from errorbar.nets.surgery.tracing import rows_of
-from errorbar.nets.trial import activation_of
+from errorbar.nets.trial import activation_of, is_strided
 from errorbar.nets.wiring import alike_rows, unwired, wire
 from errorbar.training.problem import Blueprint, Problem
 from errorbar.training.settings import Training
@@ -258,6 +258,8 @@ def pose(
     data = prepare(examples, encoding, device, choices.images, seed)
     data = with_inexact_target(data, examples, targets) if examples.inexact else data
     example = example_of(data.x[:256] if examples.encoder else data.x, examples.encoder).to(device)
+    if examples.reading is not None and not (wrapping or isinstance(source, Architecture)):
+        factory = enlarging(nets, example, factory)
     if not (wrapping or targets.floor or isinstance(source, Architecture)):
         factory = replace(factory, output=reading_logits(nets, example, factory))
     scales = getattr(getattr(targets, "rows", targets), "scales", ())
@@ -337,6 +339,16 @@ def example_of(x: Data, packed: TreeInputs | None) -> torch.Tensor:
     if packed is None:
         return x[:2].clone()
     return rows_of(x[max(alike_rows(x[:], packed.packing), key=len)], 2)
+
+
+def enlarging(nets: list[nn.Module], example: torch.Tensor, factory: Factory) -> Factory:
+    """Wire networks whose maps are a fraction of their images' size so that they are enlarged."""
+    if not is_strided(nets[0].to(example.device), example):
+        return factory
+    factory = replace(factory, output=factory.output.model_copy(update={"enlarged": True}))
+    for net in nets:
+        wire(net, factory.output, factory.packed)
+    return factory
 
 
 def reading_logits(nets: list[nn.Module], example: torch.Tensor, factory: Factory) -> Output:

@@ -41,6 +41,7 @@ from errorbar.model.fitting.network_inputs import NetworkInputs
 from errorbar.model.fitting.problem import (
     Choices,
     Posed,
+    enlarging,
     example_of,
     pose,
     reading_logits,
@@ -157,6 +158,9 @@ def wrap_quietly(
     with isolated(choices := replace(choices, device=device)), recalling():
         example = example.to(device)
         copies = [unfrozen(one.to(device), example) for one in copies]
+        if examples.reading is not None:
+            factory = enlarging(copies, example, factory)
+            choices = replace(choices, output=factory.output)
         _, width, *sites = trial_output(copies[0], example, raw=False).shape
         if len(sites) == 1 and examples.encoder is not None:
             raise InputError(
