@@ -288,12 +288,6 @@ def test_bad_input_is_named(call, message):
         call(classifier())
 
 
-def test_a_model_of_pixels_is_refused():
-    model = eb.load(FIXTURES / "format_1" / "segmentation.errorbar")
-    with pytest.raises(eb.InputError, match="one prediction for each image"):
-        eb.ood.fit(model, squares(20, seed=0)[0])
-
-
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_monitors_open_in_every_format(version):
     folder = FIXTURES / f"format_{version}"

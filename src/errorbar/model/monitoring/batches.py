@@ -1,5 +1,6 @@
 """Read data for a monitor just as its model does, so that the network gets the same numbers."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import Any, final
@@ -15,6 +16,7 @@ from errorbar.data.sources.files import FileSource
 from errorbar.data.sources.opening import parts_of
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables import warn_of_skipped_rows
+from errorbar.model.monitoring.tiles import tile_batches
 from errorbar.model.predicting.truth import in_own_classes, truth_in
 from errorbar.model.predictor import Predictor
 from errorbar.model.record import Record
@@ -52,8 +54,7 @@ def _at_hand(predictor: Predictor, source: Source, size: int, *, labelled: bool)
 
     def pairs() -> Pairs:
         done = 0
-        for block in encoder.split(values, size):
-            x, _, _, keys = encoder.encode(block, {})
+        for x, keys in _encoded(record, values, size):
             sure = (fingerprints.seen(keys)[:, 0] == 1) | record.knows_its_rows
             rows = slice(done, done := done + len(x))
             seen = np.column_stack([fingerprints.learnt(keys), sure])  # As `Extractor.seen`.
@@ -64,9 +65,20 @@ def _at_hand(predictor: Predictor, source: Source, size: int, *, labelled: bool)
     return Batches(pairs(), len(values), labels, names, index=source.index)
 
 
+def _encoded(record: Record, values: Any, size: int) -> Iterator[tuple[Array, Array]]:
+    """Yield the network's inputs, and the keys by which the model knows its examples."""
+    encoder: Any = record.inputs
+    if record.dense:
+        yield from tile_batches(encoder, encoder.pictures(values))
+        return
+    for block in encoder.split(values, size):
+        x, _, _, keys = encoder.encode(block, {})
+        yield x, keys
+
+
 def labels_in(record: Record, source: Source, size: int, *, labelled: bool) -> Array | None:
     """Labels that a table or a folder brings along are used if all are the model's classes."""
-    if record.tokens:
+    if record.tokens or record.dense:
         return None
     if source.y is not None:
         return _labels(record, source, size, labelled=labelled)

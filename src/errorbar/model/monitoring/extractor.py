@@ -18,6 +18,7 @@ from errorbar.data.sources.arrays import batch_size_for
 from errorbar.inference.method import METHODS
 from errorbar.model.monitoring.batches import Batch, feed
 from errorbar.model.monitoring.packed import FEATURES, in_two_layers
+from errorbar.model.monitoring.tiles import TileExtractor
 from errorbar.model.predictor import Predictor
 from errorbar.model.probe import probe_input
 from errorbar.nets.network import copy_of, tensors_of
@@ -39,12 +40,6 @@ class ModelExtractor(Extractor):
 
     def __init__(self, predictor: Predictor, network: Network) -> None:
         record = predictor.record
-        if record.dense:
-            raise InputError(
-                "A monitor needs one prediction for each image, but this model does "
-                f"{record.targets.task}. Fit one on the same images with a pretrained network, "
-                "such as 'timm:resnet18'."
-            )
         if network.preprocess is not None or network.images is not None:
             raise InputError(
                 "An errorbar model prepares its own inputs. Give it no preprocessing, and no "
@@ -55,7 +50,8 @@ class ModelExtractor(Extractor):
         self._on_inputs = isinstance(record.inputs, ColumnInputs) and network.head_layer is None
         self._ends_in_features = METHODS.resolve(record.method).core.replaces_last_layer
         self.task = "classification" if record.targets.task == "classification" else "regression"
-        self.classes = () if record.tokens else record.classes
+        self.task = "embedding" if record.dense else self.task
+        self.classes = () if record.tokens or record.dense else record.classes
         self.input_std = getattr(record.inputs, "std", (1.0,))
 
     def open(self, x: Any, y: Any, *, labelled: bool) -> Batches:
@@ -80,6 +76,9 @@ class ModelExtractor(Extractor):
         layers = [layer for layer in self._member.trace(inputs) if layer.name != ENCODED]
         if self._on_inputs:
             self.features, self.stages = ENCODED, (ENCODED, *stages_of(layers, None)[-3:])
+        elif self._predictor.record.dense:  # Those of the coarsest stage see the most.
+            stages = [layer for layer in layers if layer.name in stages_of(layers, None)]
+            self.features = min(stages or layers, key=lambda layer: layer.positions).name
         elif self._ends_in_features or [layer.name for layer in layers] == [FEATURES]:
             self.features = layers[-1].name
         encoded = Layer(ENCODED, ENCODED, inputs["0"].shape[1:], "first")
@@ -115,7 +114,7 @@ class ModelExtractor(Extractor):
     @cached_property
     def _has_head(self) -> bool:
         """Whether the first member's own outputs are read, and not the whole model's."""
-        if self._on_inputs or self._ends_in_features:
+        if self._on_inputs or self._ends_in_features or self._predictor.record.dense:
             return False
         members, record = self._predictor.members, self._predictor.record
         with running(members.device):
@@ -137,4 +136,4 @@ class ModelExtractor(Extractor):
             net, cut = copy_of(template, shared), not self._ends_in_features
             if (packed := self._predictor.record.packed) is not None:
                 net = in_two_layers(net, stack.network.example, packed, cut=cut)
-            return TorchExtractor(net)
+            return (TileExtractor if self._predictor.record.dense else TorchExtractor)(net)

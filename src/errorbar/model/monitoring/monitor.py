@@ -50,6 +50,12 @@ class ModelMonitor:
         add_reason(marked, unusual, reason)
         return marked
 
+    def marked_image(self, inputs: Any, picture: Any, flag: str) -> str:
+        """Do that for one image of a model of pixels."""
+        from errorbar.model.monitoring.tiles import tiles_of
+
+        return self.marked(tiles_of(inputs, picture)[None], [flag])[0]
+
     def pack(self) -> tuple[dict[str, Any], dict[str, Array]]:
         from errorbar.ood.saving import pack
 

@@ -93,7 +93,8 @@ def pixels(
 def _marks(predictor: Predictor, inputs: ImageInputs, picture: Picture) -> tuple[str, Array]:
     """Return an image's flag, and whether the model has seen it."""
     seen = predictor.fingerprints.seen(np.array([[fingerprint(picture.overview)]], np.int64))
-    return inputs.flag(picture.overview), seen
+    flag, monitoring = inputs.flag(picture.overview), predictor.monitoring
+    return monitoring.marked_image(inputs, picture, flag) if monitoring else flag, seen
 
 
 def with_sets(predictor: Predictor, p: Any) -> Any:
