@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from rasterio import Affine, features, warp
 from rasterio.control import GroundControlPoint
+from rasterio.rpc import RPC
 from torch.utils.data import DataLoader, Dataset
 
 import errorbar as eb
@@ -83,9 +84,35 @@ def test_every_map_lies_where_its_image_does(model, tmp_path, place):
         eb.files.write_predictions(model, scene, tmp_path / "maps")
 
 
-def test_a_world_file_counts(model, tmp_path):
-    Image.fromarray(SCENE[0]).save(scene := tmp_path / "a.png")
-    (tmp_path / "a.pgw").write_text("2\n0\n0\n-2\n101\n499\n")
+def test_the_coefficients_of_a_satellites_view_are_kept(model, tmp_path):
+    axes = {
+        f"{axis}_{part}": 2.0
+        for axis in ("height", "lat", "long", "line", "samp")
+        for part in ("off", "scale")
+    }
+    terms = {
+        f"{axis}_{part}_coeff": [*range(1, 21)]
+        for axis in ("line", "samp")
+        for part in ("num", "den")
+    }
+    rpcs = RPC(**axes, **terms, err_bias=1.0, err_rand=1.0)
+    scene = write_geotiff(tmp_path / "a.tif", SCENE, crs=None, transform=None, rpcs=rpcs)
+    eb.files.write_predictions(model, scene, tmp_path / "maps")
+    with rasterio.open(tmp_path / "maps/label/a.tif") as file:
+        assert file.rpcs == rpcs
+
+
+def test_the_objects_of_our_own_draws_keep_place_and_nodata(model, tmp_path):
+    scene = write_geotiff(tmp_path / "x/a.tif", SCENE * ~GAP, nodata=0)
+    eb.files.write_predictions(model, scene, tmp_path / "maps", draws=True)
+    eb.files.write_instances(tmp_path / "maps", tmp_path / "found")
+    assert_in_place(tmp_path / "found", scene, least=1)
+
+
+@pytest.mark.parametrize(("image", "world"), [("png", "pgw"), ("jpg", "JGW"), ("gif", "wld")])
+def test_a_world_file_counts(model, tmp_path, image, world):
+    Image.fromarray(SCENE[0]).save(scene := tmp_path / f"a.{image}")
+    (tmp_path / f"a.{world}").write_text("2\n0\n0\n-2\n101\n499\n")
     eb.files.write_predictions(model, scene, tmp_path / "maps")
     assert ground(tmp_path / "maps/label/a.tif")[1] == Affine(2, 0, 100, 0, -2, 500)
 
@@ -93,6 +120,7 @@ def test_a_world_file_counts(model, tmp_path):
 def test_without_rasterio_only_a_georeference_is_refused(model, tmp_path, monkeypatch):
     scene = write_geotiff(tmp_path / "a.tif", SCENE)
     tifffile.imwrite(plain := tmp_path / "b.tif", SCENE[0])
+    (tmp_path / "b.tif.aux.xml").write_text("<PAMDataset><PAMRasterBand band='1'/></PAMDataset>")
     monkeypatch.setitem(sys.modules, "rasterio", None)
     with pytest.raises(ImportError, match=r"errorbar\[geo\]"):
         eb.files.write_predictions(model, scene, tmp_path / "maps")

@@ -113,7 +113,7 @@ def test_a_named_head_gives_the_network_as_torch_would():
     torch.manual_seed(0)
     net = nn.Sequential(nn.Linear(3, 8), nn.ReLU(), nn.Linear(8, 3))
     (x, y), new = data("classification", 100), data("classification", 50, seed=1)[0]
-    model = eb.wrap(net, x, y, method="single", task="classification")
+    model = eb.wrap(net, x, y, method="single", task="classification", check=False)
     for detector in ("vim", "odin", "energy + react"):
         ours, torchs = (
             eb.ood.fit(one, new, detector=detector, held_out=0).score(x)
@@ -197,7 +197,9 @@ def test_outliers_choose_no_detector_whose_threshold_would_be_lost():
 def test_a_wrapped_network_may_have_trained_on_rows_that_it_does_not_recognise():
     x, y = data("classification", 400)
     net = nn.Sequential(nn.Linear(3, 8), nn.ReLU(), nn.Linear(8, 3))
-    model = eb.wrap(net, x[:50], y[:50], held_out=(x[50:99], y[50:99]), task="classification")
+    model = eb.wrap(
+        net, x[:50], y[:50], held_out=(x[50:99], y[50:99]), task="classification", check=False
+    )
     with pytest.raises(eb.InputError, match="may have been trained"):
         eb.ood.fit(model, x[99:], detector="msp").flag(x)
     eb.ood.fit(model, x[99:], detector="msp", held_out=0.2).flag(x)

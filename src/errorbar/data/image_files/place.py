@@ -23,6 +23,7 @@ Window = tuple[slice, ...]
 
 # Other drivers, such as VRT, follow references to other files and to the network.
 _DRIVERS = dict.fromkeys(MAGIC, "GTiff") | {b"\x89PNG": "PNG", b"\xff\xd8": "JPEG", b"BM": "BMP"}
+_DRIVERS |= {b"GIF": "GIF", b"RIFF": "WEBP"}
 _TAGS = (33550, 33922, 34264, 34735, 50844)  # Scale, tie points, matrix, keys and RPCs.
 _CACHE = 2**28  # Bytes. GDAL would take a twentieth of the machine's memory.
 
@@ -129,6 +130,8 @@ def _is_tagged(path: Path) -> bool:
 
 
 def _has_sidecar(path: Path) -> bool:
-    own = path.suffix[1:]
-    ends = f"{own[:1]}{own[-1:]}w", f"{own}w", "wld", "tab", "rpb", f"{own}.aux.xml"
-    return any(path.with_suffix(f".{e}").exists() for end in ends for e in (end, end.upper()))
+    own, notes = path.suffix[1:], Path(f"{path}.aux.xml")  # QGIS keeps statistics there too.
+    if notes.is_file() and re.search(rb"<(SRS|GeoTransform|GCPList)|\"RPC\"", notes.read_bytes()):
+        return True
+    ends = f".{own[:1]}{own[-1:]}w", f".{own}w", ".wld", ".tab", ".rpb", "_rpc.txt"
+    return any(path.with_name(path.stem + e).exists() for end in ends for e in (end, end.upper()))

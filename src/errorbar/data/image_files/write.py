@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from tifffile import TiffFile, TiffWriter
 
+from errorbar._errors import InputError
 from errorbar._files import IMAGE, SIGNATURE, StrPath, replacing
 from errorbar.data.image_files.place import Place, Window, gdal
 from errorbar.data.image_files.raster import Pixels, opened
@@ -67,13 +68,20 @@ def _geotiff(temporary: Path, path: Path, size: tuple[int, ...], options: Any) -
         ):
             file.update_tags(TIFFTAG_SOFTWARE=SIGNATURE)
             yield file
-        # GDAL only logs a failure to write its last blocks, as on a full disk.
-        with opened(temporary) as written, muted(), TiffFile(written) as tiff:
-            check_pages(tiff)
+        _require_whole(temporary, path)
         with suppress(FileNotFoundError):
             beside.replace(f"{path.expanduser()}.aux.xml")
     finally:
         beside.unlink(missing_ok=True)
+
+
+def _require_whole(temporary: Path, path: Path) -> None:
+    """GDAL only logs a failure to write its last blocks."""
+    try:
+        with opened(temporary) as written, muted(), TiffFile(written) as tiff:
+            check_pages(tiff)
+    except InputError as error:
+        raise InputError(f"Cannot write all of {path}. Check that the disk has room.") from error
 
 
 def _with_nodata(pages: Pixels, missing: Pixels | None) -> tuple[Pixels, float | None]:
