@@ -97,6 +97,7 @@ REFUSED = {"tta": "one plain input", "gp": "no network"}
 def test_every_method_fits_and_reloads(name, method, tmp_path):
     case = case_of(name)
     options = case.options | {"method": small(method), "training": eb.Training(epochs=1)}
+    options["held_out"] = case.pair(HELD_OUT)
     if method in REFUSED:
         with pytest.raises(eb.InputError, match=REFUSED[method]):
             eb.fit(*case.data(TRAIN), net=case.net, task="classification", **options)

@@ -116,7 +116,10 @@ def test_probabilities_give_what_logits_give(method):
 def test_the_last_layer_is_the_one_that_feeds_the_output():
     case = case_of("two_heads")
     options = {"method": "single", "training": eb.Training(freeze=True, epochs=2), **case.options}
-    model = eb.fit(*case.data(TRAIN), net=case.net, task="classification", **options)
+    held_out = case.pair(HELD_OUT)
+    model = eb.fit(
+        *case.data(TRAIN), net=case.net, held_out=held_out, task="classification", **options
+    )
     frozen = model._predictor.record.frozen
     assert {name.partition(".")[0] for name in frozen} == {"body", "size"}
 

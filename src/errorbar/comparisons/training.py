@@ -19,8 +19,9 @@ from errorbar.jobs.user_code import Code
 from errorbar.metrics.sample import require_prediction
 from errorbar.model.fitting.image_examples import ImageRequest, survey_images
 from errorbar.model.fitting.network_inputs import NetworkInputs, settled
-from errorbar.model.fitting.problem import Choices, Posed, pose, standardise
+from errorbar.model.fitting.problem import Choices, Posed
 from errorbar.model.fitting.solve import isolated, solve
+from errorbar.model.fitting.starting_point import pose_from
 from errorbar.model.model import Model, predictor_of
 from errorbar.model.predicting import image_results
 from errorbar.model.predicting.rows import predict_values
@@ -58,7 +59,7 @@ def posed_on(dataset: Dataset, rows: Rows, recipe: Recipe, choices: Choices) -> 
         unused: Any = None  # The images are open already.
         request = ImageRequest(unused, net, dataset.task, dataset.images, progress=False)
         examples, source = survey_images(request, examples, dataset.task)
-    return pose(examples, choices, source, *standardise(examples, choices, source))
+    return pose_from(examples, choices, source)
 
 
 def train(

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, final
+from typing import Any, NamedTuple, Self, final
 
 import numpy as np
 
@@ -49,6 +49,10 @@ class Encoder(Settings):
         """Make up a few inputs, so that no row of the user's ends up in a file."""
         shape = self.shape  # type: ignore[attr-defined]
         return np.random.default_rng(0).normal(size=(4, *shape)).astype(np.float32)
+
+    def unscaled(self) -> Self:
+        """Return one that passes numbers on as they are, if it can, for a trained network."""
+        return self
 
     def named(self, values: Any) -> dict[str, Array]:
         """Return the values of each column."""

@@ -94,7 +94,7 @@ class NumberFeature(Settings):
     def encode(self, values: Floats, out: NDArray[np.float32]) -> None:
         """Fill `out`, shaped `(example, width)`."""
         missing = np.isnan(values)
-        columns = [self._standardise(values)]
+        columns = [self.standardise(values)]
         for period in self.periods:
             angle = 2 * np.pi * (values % period / period)
             columns += [np.sin(angle), np.cos(angle)]
@@ -122,7 +122,7 @@ class NumberFeature(Settings):
             reasons.append((f"missing {self.name}, which training always had", missing))
         return Novelty(distance, reasons)
 
-    def _standardise(self, values: Floats) -> Floats:
+    def standardise(self, values: Floats) -> Floats:
         with np.errstate(over="ignore"):
             z = np.clip((values - self.median) / self.spread, -1e300, 1e300)
         return (_squash(z) - self.mean) / self.std

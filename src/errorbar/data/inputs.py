@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, final
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from errorbar import _limits
 from errorbar._errors import InputError, count, listing, warn
@@ -18,6 +18,9 @@ from errorbar.data.sources.arrays import ArraySource
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables import Column, Schema, find_column, without_index
 
+_MOST_VALUES = 2**23
+_LEAST_CONTRAST = 1.0  # Spreads that differ by a factor of e, or levels by 1.7 spreads.
+
 
 @final
 class ColumnInputs(Encoder):
@@ -25,11 +28,13 @@ class ColumnInputs(Encoder):
 
     Attributes:
         layout: For a table, how its cells are read. A matrix has none and goes by position.
+        scaled: False if each column is one number, which reaches the network as it is.
     """
 
     kind: Literal["columns"] = "columns"
     features: tuple[Feature, ...]
     layout: Schema | None = None
+    scaled: bool = Field(default=True, exclude_if=lambda scaled: scaled)
 
     @classmethod
     def of_matrix(cls, x: NDArray[Any]) -> Self:
@@ -64,6 +69,10 @@ class ColumnInputs(Encoder):
         pairs = zip(self.features, self.blocks, strict=True)
         return [b.start for f, b in pairs if isinstance(f, NumberFeature) and f.continuous]
 
+    def unscaled(self) -> Self:
+        plain = all(isinstance(f, NumberFeature) and f.width == 1 for f in self.features)
+        return self.model_copy(update={"scaled": not plain})
+
     def read(self, source: Source) -> pd.DataFrame | NDArray[Any]:
         """After a table's values come marks of the rows that differ in a constant column."""
         if self.layout is None:
@@ -80,7 +89,10 @@ class ColumnInputs(Encoder):
     def transform(self, values: pd.DataFrame | NDArray[Any]) -> NDArray[Any]:
         x = np.empty((len(values), *self.shape), dtype=np.float32)
         for feature, block, data in zip(self.features, self.blocks, self._own(values), strict=True):
-            feature.encode(data, x[:, block])
+            if self.scaled or not isinstance(feature, NumberFeature):
+                feature.encode(data, x[:, block])
+            else:
+                x[:, block.start] = np.nan_to_num(data, nan=feature.median)
         return x
 
     def named(self, values: Any) -> dict[str, NDArray[Any]]:
@@ -120,16 +132,54 @@ class ColumnInputs(Encoder):
 
 @final
 class RawInputs(Encoder):
-    """Numbers of any shape, or token numbers, which reach the user's network as they are.
+    """Numbers of any shape, or token numbers, for the user's network.
 
     Attributes:
         layout: The columns, if a network was wrapped on a table.
+        channels: For sequences, a feature for each channel, by which it is flagged and scaled.
+        axis: That of the channels in a batch.
+        scaled: False if the numbers reach the network as they are all the same.
     """
 
     kind: Literal["raw"] = "raw"
     shape: tuple[PositiveInt, ...]
     tokens: bool
     layout: Schema | None = None
+    channels: tuple[NumberFeature, ...] = Field(default=(), exclude_if=lambda own: not own)
+    axis: Literal[1, 2] = Field(default=2, exclude_if=lambda axis: axis == 2)
+    scaled: bool = Field(default=True, exclude_if=lambda scaled: scaled)
+
+    @model_validator(mode="after")
+    def _a_feature_for_each(self) -> Self:
+        sizes = (1, self.shape[self.axis - 1]) if len(self.shape) == 2 else ()
+        if self.channels and (
+            len(self.channels) not in sizes or any(f.width > 1 for f in self.channels)
+        ):
+            raise InputError("The channels do not fit the shape of the sequences.")
+        return self
+
+    @classmethod
+    def of_sequences(cls, x: NDArray[Any]) -> Self:
+        """The channels are on the axis along which the values' level and spread differ most.
+
+        If they differ little along both, all the values count as one channel.
+        """
+        some = x[:: -(-x.size // _MOST_VALUES)].astype(np.float64)
+
+        def contrast(other: int) -> float:
+            mean, std = some.mean((0, other)), some.std((0, other))
+            std = std[std > 0] if std.any() else np.ones(1)
+            return float(np.log1p(np.ptp(mean) / np.median(std)) + np.ptp(np.log(std)))
+
+        axis: Any = 1 if contrast(2) > contrast(1) else 2
+        size = x.shape[axis] if contrast(3 - axis) > _LEAST_CONTRAST else 1
+        values = np.moveaxis(some, axis, 0).reshape(size, -1)
+        names = [f"channel {index}" for index in range(size)] if size > 1 else ["the values"]
+        features = map(NumberFeature.fit, names, values)
+        return cls(shape=x.shape[1:], tokens=False, channels=tuple(features), axis=axis)
+
+    def unscaled(self) -> Self:
+        return self.model_copy(update={"scaled": not self.channels})
 
     def read(self, source: Source) -> NDArray[Any]:
         if self.layout is not None and isinstance(source, TableSource):
@@ -140,11 +190,23 @@ class RawInputs(Encoder):
         return x
 
     def transform(self, values: Any) -> NDArray[Any]:
-        return np.array(values, dtype=np.int64 if self.tokens else np.float32, order="C")
+        x = np.array(values, dtype=np.int64 if self.tokens else np.float32, order="C")
+        for feature, place in self._places() if self.scaled else ():
+            x[place] = feature.standardise(values[place].astype(np.float64))
+        return x
+
+    def _places(self) -> Iterator[tuple[NumberFeature, tuple[slice, ...]]]:
+        for index, feature in enumerate(self.channels):
+            own = slice(index, index + 1) if len(self.channels) > 1 else slice(None)
+            yield feature, (*[slice(None)] * self.axis, own)
 
     def encode(self, values: Any, spared: object) -> Encoded:
-        x = self.transform(values)
-        return Encoded(x, np.zeros((len(x), 0)), np.full(len(x), "", dtype=object), x)
+        x, flags = self.transform(values), np.full(len(values), "", dtype=object)
+        for feature, place in self._places():
+            own = values[place].astype(np.float64)
+            for reason, found in feature.novelty(own.ravel()).reasons:
+                add_reason(flags, np.asarray(found.reshape(own.shape).any((1, 2))), reason)
+        return Encoded(x, np.zeros((len(x), 0)), flags, x)
 
     def example(self) -> NDArray[Any]:
         if self.tokens:

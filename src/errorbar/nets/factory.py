@@ -21,6 +21,8 @@ from errorbar.nets.wiring import wire
 
 Net = str | Architecture | nn.Module | Callable[..., nn.Module]
 
+_SHAKE = 0.02  # Of a matrix's own standard deviation.
+
 
 @final
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Factory:
     Attributes:
         continuous: The positions of the inputs that take many values.
         afresh: Even one copy of a module starts afresh, as it is to join an ensemble.
+        untrained: If the network is trained, the names of any layers that are not, where None is a
+            last layer that was not found.
         output, packed: How the user's network is wired.
     """
 
@@ -38,6 +42,7 @@ class Factory:
     outputs: int
     continuous: Sequence[int] = ()
     afresh: bool = False
+    untrained: tuple[str | None, ...] | None = None
     output: Output = field(default_factory=Output)
     packed: TreeInputs | None = None
 
@@ -47,14 +52,16 @@ class Factory:
         """Return networks drawn from torch's global generator.
 
         One copy of a module keeps its weights. Several would be identical, so the trainable
-        layers of each start afresh, once `freeze` has had its say.
+        layers of each start afresh, once `freeze` has had its say. Trained ones are only shaken.
         """
         nets: list[nn.Module] = []
         for _ in range(members):
             nets.append(net := self._make_one())
             if freeze is not None:
                 freeze(net)
-            if (members > 1 or self.afresh) and isinstance(self.source, nn.Module):
+            if (members > 1 or self.afresh) and self.untrained is not None:
+                _shake(net, self.untrained)
+            elif (members > 1 or self.afresh) and isinstance(self.source, nn.Module):
                 _reinitialise(net)
             _share_frozen(net, nets[0])
         return nets
@@ -142,6 +149,17 @@ def _share_frozen(net: nn.Module, first: nn.Module) -> None:
     for own, other in zip(net.parameters(), first.parameters(), strict=False):
         if not (own.requires_grad or nn.parameter.is_lazy(own)) and own.equal(other):
             own.data = other.data
+
+
+@torch.no_grad()
+def _shake(net: nn.Module, untrained: Sequence[str | None]) -> None:
+    """Move each trainable matrix by too little to undo its training, and redraw some layers."""
+    for weight in net.parameters():
+        if weight.requires_grad and weight.ndim > 1:
+            weight.add_(_SHAKE * weight.std(correction=0) * torch.randn_like(weight))
+    for layer in (net.get_submodule(name) for name in untrained if name is not None):
+        if any(weight.requires_grad for weight in layer.parameters()):
+            _reinitialise(layer)
 
 
 def _reinitialise(net: nn.Module) -> None:

@@ -29,6 +29,8 @@ from errorbar.training.settings import Schedule, Training
 
 Redraw = Callable[[Iterable[Tensor]], Iterator[tuple[Tensor, Tensor]]]
 
+_RATE_FOR_TRAINED = 1e-3  # A higher one would undo what the network has learnt.
+
 
 @final
 @dataclass(frozen=True)
@@ -222,6 +224,12 @@ class Problem:
         return self.split.held_out is not self.split.train
 
     def schedule(self, *, rows: int, weights: int) -> Schedule:
+        plan, blueprint = self._schedule(rows, weights), self.blueprint
+        if blueprint.factory.untrained is None or blueprint.frozen or self.training.learning_rate:
+            return plan
+        return replace(plan, peak_rate=min(plan.peak_rate, _RATE_FOR_TRAINED))
+
+    def _schedule(self, rows: int, weights: int) -> Schedule:
         # A stage that trains only what follows the language model has few weights.
         if self.blueprint.tuning and weights > FEWEST_TO_TUNE:
             whole = self.blueprint.tuning == "whole"

@@ -67,7 +67,7 @@ def calibration_of(posed: Posed, fitted: Fitted, posterior: Posterior, train: Tr
     problem, found = posed.problem, Calibration(fitted.held_out)
     if not problem.calibrate:
         return found
-    if not posed.method.core.cross_validates:
+    if posed.retrained is not None or not posed.method.core.cross_validates:
         correction: Correction
         if posed.retrained is None:
             rows, held = held_out_by(posterior, problem)
@@ -78,7 +78,11 @@ def calibration_of(posed: Posed, fitted: Fitted, posterior: Posterior, train: Tr
                 data[torch.from_numpy(rows)].to(problem.device) for data in (problem.x, problem.y)
             )
             held = held_out_of(problem, _centred(posterior(x), centres), y, rows)
-            correction = Excess.fit(held, disagreement=False)
+            # Copies of a few rows may know nothing, and an excess would then change the labels.
+            tuned = problem.trained is None and isinstance(held.draws, ClassDraws)
+            correction = (
+                correction_for(problem, held) if tuned else Excess.fit(held, disagreement=False)
+            )
         posterior = Corrected(posterior, correction)
         held_out = None if problem.dense else (rows, correction(held.draws))
         found = Calibration(held_out, correction.model_dump(mode="json"))

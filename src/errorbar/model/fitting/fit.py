@@ -19,13 +19,12 @@ from errorbar.model.fitting.image_examples import ImageRequest, gather_images
 from errorbar.model.fitting.network_inputs import NetworkInputs, or_default, settled
 from errorbar.model.fitting.problem import (
     Choices,
-    pose,
     require_new,
     settings,
-    standardise,
     target_labels,
 )
 from errorbar.model.fitting.solve import announce, isolated, solve
+from errorbar.model.fitting.starting_point import pose_from, with_honest_errors
 from errorbar.model.model import Model
 from errorbar.nets.factory import Net, resolve_net
 from errorbar.nets.pretrained.hf_text import for_texts
@@ -76,7 +75,7 @@ def fit(
             "mixture" for a target that piles up on one value, such as zero. For pixels: "normal".
         net: A name such as "timm:resnet18", settings from `eb.nets`, a module, or a function that
             returns one. The function takes no arguments, or the numbers of inputs (for images,
-            bands) and outputs. Only copies are trained.
+            bands) and outputs. Only copies are trained. A trained one is where they start.
         task: "regression", "classification", "multilabel", "segmentation", "pixel_regression"
             or "tokens". Needed only where whole numbers could be classes or amounts.
         columns: Overrides how a table is read.
@@ -161,10 +160,10 @@ def fit_quietly(
             choices = replace(choices, training=with_sampler(choices.training, examples, sampled))
         if method is None and net is None and head is None and _is_tiny(examples, choices):
             choices = replace(choices, method=GP(features=512))
-        posed = pose(examples, choices, source, *standardise(examples, choices, source))
+        posed = pose_from(examples, choices, source)
         if examples.held_out:
             require_new(posed)
-        return solve(posed, train or Train(), columns)
+        return solve(with_honest_errors(posed, train := train or Train()), train, columns)
 
 
 def _is_tiny(examples: Examples, choices: Choices) -> bool:

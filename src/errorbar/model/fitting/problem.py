@@ -162,7 +162,7 @@ class Posed:
 
     Attributes:
         net: The JSON form of the network, if it has one.
-        retrained: For a wrapped network with no held-out rows, what `retrained_centres` gives.
+        retrained: For a trained network with no held-out rows, what `retrained_centres` gives.
     """
 
     problem: Problem
@@ -394,13 +394,17 @@ def _fit_inputs(examples: Examples, source: Any) -> AnyInputs:
             "net='cnn'. Otherwise pass your own as net=, or flatten it with x.reshape(len(x), -1)."
         )
     tokens = not isinstance(source, MLP) and takes_tokens(source, x)
+    if x.ndim == 3 and not _has_embedding(source, x):
+        return RawInputs.of_sequences(x)
     if tokens or x.ndim > 2:
         return RawInputs(shape=x.shape[1:], tokens=tokens)
     return ColumnInputs.of_matrix(x)
 
 
 def takes_tokens(source: Any, x: Array) -> bool:
-    if x.dtype.kind not in "iu":
-        return False
+    return x.dtype.kind in "iu" and _has_embedding(source, x)
+
+
+def _has_embedding(source: Any, x: Array) -> bool:
     net = Factory(source, x.shape[1], outputs=1).make(1)[0]
     return any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in net.modules())

@@ -99,4 +99,5 @@ def _squared_error(members: Members, out: Tensor, y: Tensor) -> Tensor:
         truth = np.equal.outer(truth, np.arange(guess.shape[2]))
     elif isinstance(draws, ClassDraws):
         guess = special.expit(guess)
+    truth = truth[..., : guess.shape[2]]  # An inexact target has more columns.
     return torch.from_numpy(((guess - truth) ** 2).mean((1, 2)) + 1e-30).float()
