@@ -51,8 +51,8 @@ INTERNAL = FileKind("a file", lambda _: True)
 
 
 def archive_of(name: StrPath) -> Path:
-    """Take the split off a path such as data.npz:test."""
-    return Path(re.sub(r"(?i)(?<=\.npz):\w+$", "", os.fspath(name)))
+    """Take the split or the sheet off a path such as data.npz:test or book.xlsx:test."""
+    return Path(re.sub(r"(?i)(?<=\.npz):\w+$|(?<=\.xlsx):[^:/\\]+$", "", os.fspath(name)))
 
 
 def require_writable(

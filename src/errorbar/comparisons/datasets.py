@@ -144,6 +144,11 @@ def open_dataset(
 
     size, y = len(inputs), examples.y
     targets = maps[:, None] if y is None else _as_numbers(pd.DataFrame(y.reshape(size, -1)))
+    if test is not None and all(np.array_equal(v[:own], v[own:]) for v in (inputs, targets)):
+        raise InputError(
+            "The test set is the training set. Give other examples, or leave it out. Two sheets of "
+            "a workbook are written as book.xlsx:train and book.xlsx:test."
+        )
     strata = (
         np.unique(targets, return_inverse=True)[1].ravel() if task == "classification" else None
     )
@@ -230,6 +235,7 @@ def _caveats(examples: Any) -> list[str]:
     found = [f"Left out {count(examples.unlabelled, 'row')} with no target."] * bool(
         examples.unlabelled
     )
+    found += [note for note in examples.notes if note.startswith("Skipped the totals")]
     columns = () if examples.schema is None else examples.schema.columns
     if guessed := [column.name for column in columns if column.is_guessed_useless]:
         found.append(f"Left out {listing(guessed)} as IDs or free text.")

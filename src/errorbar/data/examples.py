@@ -24,6 +24,7 @@ from errorbar.data.tables import (
     find_column,
     infer_schema,
     read_column,
+    warn_of_skipped_rows,
 )
 
 if TYPE_CHECKING:
@@ -169,6 +170,7 @@ def with_more(examples: Examples, source: Source, what: str, **keys: Any) -> Exa
         raise InputError(f"The {what} set needs its targets. Give it as a pair, (x, y).")
     if examples.schema is not None and isinstance(whole, TableSource):
         labelled, more = table_targets(whole, **keys)
+        warn_of_skipped_rows(whole.table)
         if isinstance(own, pd.DataFrame):
             values = examples.schema.read(whole.table, whole.needs.columns)[labelled]
             return joined(examples, more, pd.concat([own, values], ignore_index=True))

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from errorbar.ood import Monitor, Network
 
 _SIGNIFICANT = 0.05
-_SCORES = headed("scores", r".*,score(_\d+)?,p_value(_\d+)?,flag(_\d+)?(,predicted(_\d+)?)?")
+_ADDED = r",score(_\d+)?,p_value(_\d+)?,flag(_\d+)?(,predicted(_\d+)?)?$"
+_SCORES = headed("scores", f".*{_ADDED}")
 _RESULTS = headed("results", "net,detector,family,shaping,.*,false_alarms,detected")
 
 
@@ -194,7 +195,8 @@ def write_scores(
     if callable(out):
         out(pd.concat([names, added], axis="columns"))
     else:
-        tables.write_table(out, [(table or tables.read_table(names, Columns()), added)], _SCORES)
+        rows = table or tables.read_table(names, Columns())
+        tables.write_table(out, [(rows, added)], _SCORES, _ADDED)
     return Summary(lines + [f"Wrote the scores to {out}."] * bool(facts["out"]), facts)
 
 

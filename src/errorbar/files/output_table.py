@@ -15,11 +15,13 @@ from errorbar._files import FileKind, StrPath
 from errorbar._keywords import explains_keywords
 from errorbar._progress import progress_bar
 from errorbar.calibrators.calibrator import Calibrator
+from errorbar.data.sources.opening import is_table_path
 from errorbar.data.tables import (
     Columns,
     Table,
     check_table_path,
     header_of,
+    read_head,
     warn_of_skipped_rows,
     write_table,
 )
@@ -35,6 +37,10 @@ if TYPE_CHECKING:
 # after. Users' own tables of forecasts can have the plain endings too.
 _TELLING_END = "<aleatoric_std><epistemic_std>|<entropy><mutual_information>(,[^,]*prob[^,]*)+"
 _PLAIN_END = "(<mean>(<std>)?|<median>)<lower><upper>|<(mean|median)>(?=<flag>)"
+_ADDED = (
+    "(<mean>(<std>)?|<median>)(<lower><upper>(<aleatoric_std><epistemic_std>)?|(?=<flag>$))|<flag>$"
+    "|<label><confidence>(<set>)?<entropy><mutual_information>(,([^,]*_)?prob(_[^,]*)?(?![^,]))+"
+)
 _CELLS_AT_ONCE = 2**21
 
 
@@ -88,27 +94,32 @@ def write_predictions(
 
 def check_output(out: Out, data: Any, options: Columns, *others: object) -> FileKind:
     """Fail now if the predictions for `data` could not be written. Return what they may replace."""
-    in_file = isinstance(data, str | os.PathLike)
 
     def ends_with(header: str, end: str) -> bool:
-        names = f"({end})(<flag>)?$".replace("<", ",([^,]*_)?").replace(">", r"(_\d+)?")
-        return bool(re.search(names, header))
+        return bool(re.search(_pattern(f"({end})(<flag>)?$"), header))
 
-    def own_header() -> str:
-        if in_file:
-            return header_of(data, options)
-        names = open_table(data, options).table.with_index().names
+    def own_header(expect: list[str]) -> str:
+        if isinstance(data, str | os.PathLike) and is_table_path(Path(data)):
+            names = read_head(data, options, expect).names
+        elif isinstance(data, str | os.PathLike):
+            names = []
+        else:
+            names = open_table(data, options).table.with_index().names
         return ",".join(re.sub(r"[,\s]", " ", name) for name in names)
 
     def recognises(path: Path) -> bool:
         header = header_of(path)
         return ends_with(header, _TELLING_END) or (
-            ends_with(header, _PLAIN_END) and header.startswith(own_header())
+            ends_with(header, _PLAIN_END) and header.startswith(own_header(header.split(",")))
         )
 
     kind = FileKind("a table of predictions", recognises)
     check_table_path(out, kind, data, *others)
     return kind
+
+
+def _pattern(names: str) -> str:
+    return names.replace("<", ",([^,]*_)?").replace(">", r"(_\d+)?")
 
 
 def _calibrated(
@@ -142,7 +153,7 @@ def write_chunks(
             for _, added in parts():
                 out(added)
         else:
-            write_table(out, parts(), kind)
+            write_table(out, parts(), kind, _pattern(_ADDED))
     facts = {"out": path_text(out), "rows": flags.total(), "level": level}
     facts["flagged"] = warn_of_flags(flags, "row", "the flag column")
     place = f" to {out}" if facts["out"] else ""

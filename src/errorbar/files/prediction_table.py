@@ -134,7 +134,7 @@ def read_predictions(
         p, rows = settled.read(table, options, drop=bool(targets))
     p = annotate(p, index=None if opened.index is None else opened.index[rows])
     if not targets:
-        notes = tuple(settled.describe())
+        notes = (*settled.describe(), *table.skipped)
         return PredictionTable(p, None, rows, notes, table, options, 0, settled.names, settled)
     y = read_truth(table, targets[0], p, options)[:, None]
     return _labelled(annotate(p, names=targets), y, rows, table, options, targets, settled)
@@ -182,7 +182,7 @@ def _labelled(
         raise InputError(f"No row of {table.origin.name} has both a target and a prediction.")
     p, unlabelled = p[labelled[predicted]], int((~labelled).sum())
     reasons = ((unlabelled, "target"), (int((labelled & ~predicted).sum()), "prediction"))
-    notes = settled.describe() if settled else []
+    notes = (settled.describe() if settled else []) + table.skipped
     notes += [f"Left out {count(n, 'row')} with no {what}." for n, what in reasons if n]
     y, used = y[rows].reshape(p.shape), targets + (settled.names if settled else [])
     return PredictionTable(p, y, rows, tuple(notes), table, options, unlabelled, used, settled)

@@ -63,7 +63,7 @@ def test_every_way_of_saving_gives_the_same_cells(saved, way, expect):
 
 
 def test_notes_say_what_was_detected_and_skipped(saved):
-    text = "Lakes\n" + (HEAD + ",m,kg\n" + BODY + "\n\nSum,1,2\n").replace(",", ";")
+    text = "Lakes\n" + (HEAD + ",m,kg\n" + BODY + "\n\nSum,2.25,95\n").replace(",", ";")
     assert read_table(saved(text, encoding="cp1252"), Columns()).notes == [
         "Cells are separated by semicolons.",
         "The text is read as cp1252. If that is wrong, name it, as in "

@@ -15,6 +15,7 @@ from PIL.Image import Image
 
 from errorbar._arrays import require_same_order, to_numpy
 from errorbar._errors import InputError, listing
+from errorbar._files import archive_of
 from errorbar.data.image_files import is_npz, read_npz
 from errorbar.data.image_files.lists import is_image_list, read_image_list
 from errorbar.data.image_files.npz import read_npy, read_npz_named
@@ -41,7 +42,7 @@ from errorbar.data.sources.keras import KerasSource, is_py_dataset, several_inpu
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.sources.tensorflow import TensorFlowSource
 from errorbar.data.sources.trees import TreeSource
-from errorbar.data.tables import Table, frame_of_rows, is_frame
+from errorbar.data.tables import Table, frame_of_rows, is_frame, warn_of_skipped_rows
 from errorbar.data.tables.parquet import is_dataset
 
 _MOST_COLOURS = 4
@@ -68,8 +69,11 @@ def parts_of(source: Source, size: int, *, labelled: bool = False) -> Iterator[S
     if source.streams:
         pairs = source.batches(size, labelled=labelled).pairs
         return (_part(source, x, y if labelled else None) for x, y in pairs)
-    chunked = isinstance(source, TableSource) and not labelled
-    return source.chunks() if chunked else iter([source])  # type: ignore[attr-defined]
+    if isinstance(source, TableSource):
+        if not labelled:
+            return source.chunks()
+        warn_of_skipped_rows(source.table)
+    return iter([source])
 
 
 def collected(source: Source, *, labelled: bool = True) -> Source:
@@ -196,7 +200,7 @@ def is_table_path(path: Path) -> bool:
 def _of_path(given: Any, y: Any, needs: Needs) -> Source:
     path = Path(os.path.expanduser(given))  # noqa: PTH111, as Path.expanduser fails on "~text".
     # Path.exists fails on a long text.
-    if not (os.path.lexists(path) or is_npz(path)):
+    if not (os.path.lexists(archive_of(path)) or is_npz(path)):
         fix = (
             "If it is a text, put it in a list."
             if needs.foreign or needs.form

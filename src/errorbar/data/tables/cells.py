@@ -1,5 +1,6 @@
 """One column's cells, read as numbers, booleans, dates or times."""
 
+import datetime
 import math
 import re
 from collections import Counter
@@ -227,6 +228,7 @@ class Cells:
                 days[np.array([not text for text in self.distinct])[self.codes]] = np.nan
         else:
             unordered = [found for text in self.distinct if (found := dates.UNORDERED.match(text))]
+            self._refuse_half_converted(unordered)
             order = self._order(unordered, learnt.spelling if learnt else "")
             spelling = dates.spelling_of(unordered, order) if unordered and order else ""
             days, offsets = self._stamps(order or "day-first", learning=not learnt)
@@ -240,6 +242,18 @@ class Cells:
                 "as with pandas' tz_localize, once they are on the same clock.",
             )
         return zones.local_clock(days, offsets, zone), spelling, zone
+
+    def _refuse_half_converted(self, unordered: list[re.Match[str]]) -> None:
+        """A spreadsheet that expects the other order swaps days up to 12, and leaves the rest."""
+        stored = [cell for cell in self._factors[1] if isinstance(cell, datetime.date)]
+        swapped = any(d.day != d.month for d in stored) and all(d.day <= 12 for d in stored)
+        if swapped and (late := [m.string for m in unordered if max(int(m[1]), int(m[3])) > 12]):
+            self._fail(
+                int((self.codes == self.distinct.index(late[0])).argmax()),
+                "dates that are all text or all true dates",
+                "Only days up to 12 are true dates, so a spreadsheet has probably swapped their "
+                "day and month. Give the original file, or import it again in the right order.",
+            )
 
     def _stamps(self, order: Order, *, learning: bool) -> tuple[Floats, Floats]:
         if (plain := dates.parse_plain(self.distinct)) is not None:
@@ -285,7 +299,8 @@ class Cells:
     def _require_mark(self, typed: dict[str, float], unit: str) -> None:
         if self.mark is not None:
             return
-        point = self._point_by_default
+        # Among cells that are stored as whole numbers, text comes from another locale.
+        point = self._point_by_default and not (typed and all(v % 1 == 0 for v in typed.values()))
         for text in self.distinct:
             if AMBIGUOUS.fullmatch(text) and text not in typed and not (point and "." in text):
                 bare = text.removesuffix(unit).rstrip()

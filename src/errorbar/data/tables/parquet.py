@@ -17,6 +17,8 @@ from errorbar.data.tables.delimited import require_narrow
 from errorbar.data.tables.text import spell
 
 _SPLIT = "Drop the columns that hardly vary, or split it into smaller files."
+_LOGS = ("_delta_log", ".hoodie")
+_NO_DATA = re.compile(r"[._]|(?i:readme|licen[cs]e)(?!.*\.parquet$)")
 _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -75,14 +77,23 @@ def to_pandas(rows: Any) -> pd.DataFrame:
 def _walk(folder: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if name[0] not in "._"]
-        yield from (Path(parent, name) for name in files if name[0] not in "._")
+        yield from (Path(parent, name) for name in files if not _NO_DATA.match(name))
 
 
 def _files(path: Path) -> list[Path]:
     def order(file: Path) -> str:  # Part 2 comes before part 10.
         return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file))
 
-    return sorted(_walk(path), key=order) if path.is_dir() else [path]
+    if not path.is_dir():
+        return [path]
+    files = sorted(_walk(path), key=order)
+    for folder in {folder for file in files for folder in file.absolute().parents}:
+        if any((folder / log).is_dir() for log in _LOGS):
+            raise InputError(
+                f"{folder} is a Delta or Hudi table, whose files also hold deleted and superseded "
+                "rows. Read it with that format's library, and pass the DataFrame."
+            )
+    return files
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import pandas as pd
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count, listing, warn
-from errorbar._files import StrPath
+from errorbar._files import StrPath, archive_of
 from errorbar.data.tables import delimited, parquet, workbook
 from errorbar.data.tables.columns import Columns, override
 from errorbar.data.tables.delimited import TextRows
@@ -128,10 +128,10 @@ def stream_table(
                 yield replace(kept, origin=origin)
 
 
-def read_head(source: StrPath, columns: Columns) -> Table:
+def read_head(source: StrPath, columns: Columns, expect: Sequence[str] = ()) -> Table:
     """Read no more of a file than it takes to name its columns."""
     with _explaining(source) as path:
-        return next(_filled(_open(path, columns, ()).chunks(1), path))
+        return next(_filled(_open(path, columns, expect).chunks(1), path))
 
 
 @contextmanager
@@ -151,6 +151,7 @@ def _explaining(source: Any) -> Iterator[Path]:
 
 def _open(path: Path, columns: Columns, expect: Sequence[str]) -> _File:
     """Make the decisions about a file once. Its first bytes tell the format; names can lie."""
+    path, sheet = (file := archive_of(path)), path.name[len(file.name) + 1 :] or columns.sheet
     origin = Origin(str(path), "row", decimal=columns.decimal)
     if path.is_dir():
         return _open_parquet(path, origin)
@@ -163,7 +164,7 @@ def _open(path: Path, columns: Columns, expect: Sequence[str]) -> _File:
         return _open_parquet(path, origin)
     records: Iterable[delimited.Record]
     if start.startswith(b"PK\x03\x04"):
-        dialect, (records, notes) = None, workbook.read_sheet(path, columns.sheet, expect)
+        dialect, (records, notes) = None, workbook.read_sheet(path, sheet, expect)
     else:
         dialect = delimited.detect_dialect(path, columns)
         records, notes = delimited.records(path, dialect), list(dialect.notes())

@@ -74,6 +74,11 @@ class Table:
     def names(self) -> list[str]:
         return list(self.places)
 
+    @property
+    def skipped(self) -> list[str]:
+        """The notes on rows that a user might count as data."""
+        return [str(note) for note in self.notes if isinstance(note, SkippedRows)]
+
     @cached_property
     def cells(self) -> pd.DataFrame:
         """All the cells, indexed from 0. For a large file, `names` and `series` are far cheaper."""
@@ -151,8 +156,8 @@ class SkippedRows(str):
 
 def warn_of_skipped_rows(table: Table) -> None:
     """Call this if each row of a file should get a prediction."""
-    if skipped := [note for note in table.notes if isinstance(note, SkippedRows)]:
-        warn(f"Not every row of {table.origin.name} has a prediction. {' '.join(skipped)}")
+    if table.skipped:
+        warn(f"Not every row of {table.origin.name} has a prediction. {' '.join(table.skipped)}")
 
 
 def unique_names(header: Sequence[str], notes: list[str]) -> dict[str, int]:

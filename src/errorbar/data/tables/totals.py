@@ -48,8 +48,12 @@ def find_totals(chunks: Iterable[Table], columns: Columns, levels: Collection[st
     found = set(range(size - _labelled(head, tail, size, levels), size))
     if amounts:
         values = np.stack([np.concatenate(parts) for parts in amounts.values()])
+        values = np.nan_to_num(values, copy=False, posinf=0, neginf=0)
         with np.errstate(all="ignore"):
-            found |= _by_sums(np.nan_to_num(values, copy=False, posinf=0, neginf=0), found)
+            summed = _by_sums(values, found)
+            if found and not _bear_out(values, found, summed):
+                found, summed = set(), _by_sums(values, set())
+        found |= summed
     return np.isin(np.arange(size), list(found))
 
 
@@ -93,6 +97,24 @@ def _labelled(
     ordinary = {fold(spell(cell)) for cell in chain(levels, *above)}
     labels = list(takewhile(lambda label: label not in ordinary, labels))
     return len(labels) if any(map(_TOTAL.fullmatch, labels)) else 0
+
+
+def _bear_out(values: Floats, labelled: set[int], summed: set[int]) -> bool:
+    """Say whether rows that are labelled as totals look like it, as a firm called Total does not.
+
+    One number must be a sum, perhaps of more rows than are shown, or half of a row must be means.
+    """
+    rows, data = values[:, list(labelled)], np.delete(values, list(labelled | summed), axis=1)
+    if labelled & summed or not (rows.any() and data.size):
+        return True
+    steps, sums = _scales(values)[0], data.sum(1, keepdims=True)
+    terms = (data != 0).sum(1, keepdims=True)
+    adds_up = np.abs(rows - sums) <= steps * np.sqrt(terms) * (steps < 1) + 1e-3 * np.abs(sums)
+    adds_up |= (rows > sums) & (terms > 2) & (data >= 0).all(1, keepdims=True)
+    slack = steps / 2 + 0.05 * data.std(1, keepdims=True)  # A mean may be shown with fewer digits.
+    means = np.fmin(*(np.abs(rows - sums / n) for n in (terms, data.shape[1]))) <= slack
+    filled = rows != 0
+    return bool((adds_up & filled).any() or (2 * (means & filled).sum(0) >= filled.sum(0)).any())
 
 
 def _by_sums(values: Floats, labelled: set[int]) -> set[int]:

@@ -20,7 +20,7 @@ from xml.etree.ElementTree import ParseError, fromstring
 import pandas as pd
 
 from errorbar import _limits
-from errorbar._errors import InputError, import_extra, listing, suggest
+from errorbar._errors import InputError, import_extra, listing, suggest, warn
 from errorbar.data.tables.columns import override
 from errorbar.data.tables.delimited import Record, require_narrow
 from errorbar.data.tables.text import fold, spell
@@ -29,6 +29,10 @@ _MOST_COLUMNS, _MOST_CHARACTERS = 16_384, 32_767
 _DAMAGE = (zipfile.BadZipFile, NotImplementedError, OverflowError, UnicodeError, ParseError)
 _TRIM = "Delete the stray cells beside and below the table, or save it as CSV."
 _FILLED = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})(\d{1,12})"[^>/]*>')
+_UNCALCULATED = re.compile(
+    rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f\b[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
+)
+_ADDITION = re.compile(r"xl/(worksheets|chartsheets|drawings)/[^/]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
@@ -36,18 +40,27 @@ def require() -> ModuleType:
     return import_extra("openpyxl", extra="tables", purpose="An xlsx file")
 
 
+def has_additions(path: Path) -> bool:
+    """Say whether a file is a workbook with a second sheet, a chart, a picture or a comment."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return sum(bool(_ADDITION.fullmatch(name)) for name in archive.namelist()) > 1
+
+
 def read_sheet(
     path: Path, given: str | int | None, expect: Sequence[str]
 ) -> tuple[list[Record], list[str]]:
-    """Return the rows of the sheet given, or else of the first with the most expected names.
+    """Return the rows of the sheet given, or else of the one with the most expected names.
 
     A formula gives the value that was last calculated for it. A note tells of any other sheets.
     """
     calamine = import_extra("python_calamine", extra="tables", purpose="An xlsx file")
     wanted, notes = {fold(name) for name in expect}, []
+    uncalculated = dict[str, list[str]]()
 
     def load(name: str) -> Any:
-        _require_compact(path, name)
+        uncalculated[name] = _survey(path, name)
         return book.get_sheet_by_name(name, load_merged_cells=True)
 
     def rank(name: str) -> tuple[int, bool, bool]:
@@ -67,28 +80,50 @@ def read_sheet(
             if name is None:
                 raise InputError(f"{path} has no sheet {given!r}. {suggest(given, sheets)}")
             if given is None and len(sheets) > 1:
-                name = max(sheets, key=rank)
+                name = _best({one: rank(one) for one in sheets}, path)
                 others = [other for other in sheets if other != name]
                 choose = override("sheet", others[0])
                 notes = [f"Read the sheet {name!r}, not {listing(others)}; see {choose}."]
-            return _records(load(name), path), notes
+            records = _records(load(name), path)
     except (calamine.CalamineError, *_DAMAGE) as error:
         raise InputError(
             f"{path} is not an xlsx workbook, or was cut short or damaged. Save it again as "
             "xlsx or CSV; if it is a zip archive, unpack it first."
         ) from error
+    if cells := uncalculated[name]:
+        warn(
+            f"{path} has formulas that were never calculated, in {listing(cells, most=3)}, so they "
+            "are read as empty. Open it in a spreadsheet program, and save it again."
+        )
+    return records, notes
 
 
-def _require_compact(path: Path, name: str) -> None:
+def _best(ranks: dict[str, tuple[int, bool, bool]], path: Path) -> str:
+    """Choose a sheet by the names that it has. Never do so silently between equals."""
+    first, *rivals = (name for name, rank in ranks.items() if rank == max(ranks.values()))
+    if rivals and ranks[first][1]:
+        fix = f"Choose one, as in '{path}:{rivals[0]}'."
+        if ranks[first][0]:
+            raise InputError(
+                f"The sheets {listing([first, *rivals])} of {path} suit equally well. {fix}"
+            )
+        warn(f"Read the sheet {first!r} of {path}, not {listing(rivals)}. {fix}")
+    return first
+
+
+def _survey(path: Path, name: str) -> list[str]:
     """Measure a sheet by its cells' addresses, since calamine builds the whole grid between them.
 
     The size that a sheet declares is no guide, as it counts cells that only have a style.
+    Return the addresses of the formulas that have no value.
     """
-    filled, rows, columns = 0, list[int](), set[int]()
+    filled, rows, columns, uncalculated = 0, list[int](), set[int](), list[str]()
     with zipfile.ZipFile(path) as archive:
         for part in _parts_of(archive, name):
             with archive.open(part) as file:
                 while piece := file.read(1 << 22):
+                    if b"</f>" in piece:
+                        uncalculated += map(bytes.decode, _UNCALCULATED.findall(piece))
                     if found := _FILLED.findall(piece):
                         letters, digits = zip(*found, strict=True)
                         numbers, filled = [*map(int, {*digits})], filled + len(found)
@@ -100,6 +135,7 @@ def _require_compact(path: Path, name: str) -> None:
         grid = (max(rows) - min(rows) + 1) * (max(columns) - min(columns) + 1)
         blanks = grid - (1 + _limits.BLANKS_PER_CELL) * filled
         _limits.BLANKS.check(blanks, subject, _TRIM, exact=False)
+    return uncalculated
 
 
 def _parts_of(archive: zipfile.ZipFile, sheet: str) -> Iterator[str]:

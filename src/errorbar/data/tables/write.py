@@ -13,7 +13,7 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
-from errorbar._errors import InputError, printable
+from errorbar._errors import InputError, listing, printable, silenced
 from errorbar._files import FileKind, StrPath, replacing, require_writable
 from errorbar.data.tables import parquet, workbook
 from errorbar.data.tables.columns import Columns
@@ -21,7 +21,7 @@ from errorbar.data.tables.delimited import Dialect, TextRows
 from errorbar.data.tables.numerals import decimal_mark, parse_either
 from errorbar.data.tables.read import read_head, read_table
 from errorbar.data.tables.table import Table
-from errorbar.data.tables.text import fold, spell
+from errorbar.data.tables.text import clean, fold, spell
 
 Chunks = Iterable[tuple[Table, pd.DataFrame]]
 """Parts of a table, each with the columns that go after its own."""
@@ -39,12 +39,27 @@ def headed(noun: str, pattern: str) -> FileKind:
     return FileKind(f"a table of {noun}", lambda path: bool(re.fullmatch(pattern, header_of(path))))
 
 
-def header_of(path: Path, columns: Columns | None = None) -> str:
-    """Join a file's column names with commas. It has none if it cannot be read as a table."""
-    with suppress(InputError):
-        names = read_head(path, columns or Columns()).names
-        return ",".join(re.sub(r"[,\s]", " ", name) for name in names)
+def header_of(path: Path) -> str:
+    """Join a file's column names with commas. It has none unless it is a table and nothing more."""
+    with suppress(InputError), silenced():
+        return "" if workbook.has_additions(path) else _joined(read_head(path, Columns()).names)
     return ""
+
+
+def _joined(names: Iterable[str]) -> str:
+    return ",".join(re.sub(r"[,\s]", " ", clean(name)).lstrip("'") for name in names)
+
+
+def _keeping_columns(path: StrPath, chunks: Chunks, ours: str) -> Chunks:
+    """Refuse to replace a table that has columns which neither the input nor errorbar supplies."""
+    old = set(re.sub(ours, "", "," + header_of(Path(path))).split(",")) - {""}
+    for table, added in chunks:
+        if old and (old := old - {*_joined([*table.names, *added.columns]).split(",")}):
+            raise InputError(
+                f"Cannot write {path}: it exists, and has {listing(sorted(old))}, which would be "
+                "lost. Choose another path, or remove the file first."
+            )
+        yield table, added
 
 
 def check_table_path(path: object, kind: FileKind = _NONE, *inputs: object) -> None:
@@ -52,6 +67,9 @@ def check_table_path(path: object, kind: FileKind = _NONE, *inputs: object) -> N
     if not isinstance(path, str | os.PathLike):
         return
     require_writable(path, kind, *inputs)
+    for one in (Path(one).expanduser() for one in inputs if isinstance(one, str | os.PathLike)):
+        if one.resolve() in Path(path).expanduser().resolve().parents and parquet.is_dataset(one):
+            raise InputError(f"{path} would become a part of the input {one}. Write it elsewhere.")
     suffix = Path(path).suffix.lower()
     if suffix == ".parquet":
         parquet.require()
@@ -64,20 +82,24 @@ def check_table_path(path: object, kind: FileKind = _NONE, *inputs: object) -> N
         )
 
 
-def write_table(path: StrPath | None, chunks: Chunks, kind: FileKind = _NONE) -> None:
+def write_table(
+    path: StrPath | None, chunks: Chunks, kind: FileKind = _NONE, ours: str = ".*"
+) -> None:
     """Write a file, which appears only once it is whole.
 
     Args:
         path: Its suffix chooses the format. None writes CSV to standard output.
         chunks: An added name that the table already has gets a suffix, as in "mean_2".
         kind: What it may replace. By default, nothing.
+        ours: Finds the columns of an older file that errorbar added, each after its comma. Its
+            others must be in the new one.
     """
     chunks = ((table, _renamed(added, table)) for table, added in chunks)
     if path is None:
         _write_text(None, chunks, None)
         return
     check_table_path(path, kind)
-    suffix = Path(path).suffix.lower()
+    suffix, chunks = Path(path).suffix.lower(), _keeping_columns(path, chunks, ours)
     with replacing(path, kind) as temporary:
         if suffix == ".parquet":
             whole = ((t.cells.join(added), t.origin.metadata) for t, added in chunks)
