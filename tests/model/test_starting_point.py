@@ -133,6 +133,13 @@ class Recurrent(nn.Module):
         return self.last(self.gru(x.mT if self.first else x)[0][:, -1])
 
 
+def test_sequences_that_are_prepared_keep_their_padding():
+    x = np.random.default_rng(0).normal(size=(60, 5, 2)) * (np.arange(5) < 3)[:, None]
+    model = eb.fit(x, x[:, 0, 0], net=Recurrent, method="single", training=STILL)
+    np.testing.assert_array_equal(predictor_of(model).record.inputs.transform(x), x.astype("f"))
+    assert "far above" in model.predict(x + 50).flags[0]
+
+
 @pytest.mark.parametrize("first", [False, True])
 def test_sequences_are_scaled_and_flagged_by_channel(first, tmp_path):
     rng = np.random.default_rng(0)

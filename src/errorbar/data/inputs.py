@@ -162,7 +162,8 @@ class RawInputs(Encoder):
     def of_sequences(cls, x: NDArray[Any]) -> Self:
         """The channels are on the axis along which the values' level and spread differ most.
 
-        If they differ little along both, all the values count as one channel.
+        If they differ little along both, all the values count as one channel. Sequences that
+        are near standard units already are not scaled, so that zeros which pad them stay zeros.
         """
         some = x[:: -(-x.size // _MOST_VALUES)].astype(np.float64)
 
@@ -176,7 +177,11 @@ class RawInputs(Encoder):
         values = np.moveaxis(some, axis, 0).reshape(size, -1)
         names = [f"channel {index}" for index in range(size)] if size > 1 else ["the values"]
         features = map(NumberFeature.fit, names, values)
-        return cls(shape=x.shape[1:], tokens=False, channels=tuple(features), axis=axis)
+        mean, std = values.mean(1), values.std(1)
+        scaled = bool(((np.abs(mean) > 2) | (std > 5) | ((std < 0.2) & (std > 0))).any())
+        return cls(
+            shape=x.shape[1:], tokens=False, channels=tuple(features), axis=axis, scaled=scaled
+        )
 
     def unscaled(self) -> Self:
         return self.model_copy(update={"scaled": not self.channels})
