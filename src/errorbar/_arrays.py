@@ -1,5 +1,6 @@
 """Arrays at the public boundary: convert them, check them, and keep shared values shared."""
 
+import re
 from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any, TypeAlias
@@ -7,11 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from errorbar._errors import InputError, count
+from errorbar._errors import InputError, count, listing
 
 Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.float64]
 Shape: TypeAlias = tuple[int, ...]
+
+_IMAGE_TYPE = re.compile(r"\.(png|jpe?g|tiff?|bmp|gif|webp|npy)$")
 
 
 def to_numpy(values: Any, name: str) -> Array:
@@ -27,6 +30,8 @@ def to_numpy(values: Any, name: str) -> Array:
             f"{name} has {count(int(values.mask.sum()), 'masked value')}. "
             "Fill them in, or leave those examples out."
         )
+    elif type(values).__name__ == "LazyFrame":
+        values = values.collect()
     try:
         return np.asarray(values)
     except ValueError as error:
@@ -194,6 +199,12 @@ def require_same_order(index: Any, y: Any, owner: str, name: str = "y") -> None:
         return
     if (len(index), index.nlevels) != (len(y), other.nlevels):
         return
+    rows = places_of_files(index, y, name) if index.name == "file" else None
+    if rows is not None and (rows != np.arange(len(rows))).any():
+        raise InputError(
+            f"{name} is indexed by the files of {owner}, in another order. Put it in theirs, which "
+            f"starts {listing(index, most=3)}, or pass {name}.to_numpy() to match them by position."
+        )
     if (shared := index.isin(other)).all() or (shared.mean() > 0.5 and _crossed(index, other)):
         wanted = owner if owner.isidentifier() else "x"
         raise InputError(
@@ -201,6 +212,38 @@ def require_same_order(index: Any, y: Any, owner: str, name: str = "y") -> None:
             f"another order. Pass {name}.loc[{wanted}.index] to match rows by label, or "
             f"{name}.to_numpy() to match them by position."
         )
+
+
+def places_of_files(files: Iterable[Any], y: Any, name: str = "y") -> Array | None:
+    """Find each file in the index of `y`, with or without its folders and its type.
+
+    Return None if that index does not name them. Numbers do only in an index with a name.
+    """
+    if not (texts := y.index.dtype.kind in "OU") and not (y.index.dtype.kind in "iu" and y.index.name):
+        return None
+    ours, theirs = (
+        [tuple(_IMAGE_TYPE.sub("", str(one).lower()).replace("\\", "/").split("/")) for one in side]
+        for side in (files, y.index)
+    )
+    # The fewest folders that tell the files apart.
+    depth = next(d for d in range(1, 10**6) if len({k[-d:] for k in ours}) == len({*ours}))
+    wanted, given = ([key[-depth:] for key in side] for side in (ours, theirs))
+    if [key[-1] for key in ours] == [key[-1] for key in theirs] and (
+        wanted == given or min(map(len, given), default=0) < depth
+    ):
+        return np.arange(len(given))
+    depth = max(depth, min(map(len, [*ours, *theirs]), default=1) * (len({*given}) < len(given)))
+    places = {key[-depth:]: row for row, key in enumerate(theirs)}
+    rows = np.array([places.get(key[-depth:], -1) for key in ours], dtype=np.intp)
+    if (rows >= 0).all() and len(places) == len(theirs):
+        return rows
+    if not texts or not {k[-1] for k in ours} & {k[-1] for k in theirs}:
+        return None
+    raise InputError(
+        f"The index of {name} names some of the files, but not each just once: see "
+        f"{'/'.join(ours[rows.argmin()])!r}. Correct it, or pass {name}.to_numpy() to match them "
+        "by position."
+    )
 
 
 def _crossed(first: Any, second: Any) -> bool:

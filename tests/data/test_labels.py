@@ -9,7 +9,7 @@ ANIMALS, FOLDERS = ("ant", "bee", "cat"), ("0", "1", "10", "2")
 @pytest.mark.parametrize(
     ("y", "classes", "called", "names", "expected"),
     [
-        (["cat", "Ant", "emu"], ANIMALS, (), (), ["cat", "Ant", "emu"]),
+        (["cat", "Ant", "emu"], ANIMALS, (), (), ["cat", "ant", "emu"]),
         (["cat", "ANT", "emu", 1], range(3), ANIMALS, (), [2, 0, "emu", 1]),
         (["2", "01", 1.0, "3"], range(3), (), (), [2, 1, 1, "3"]),
         (["True", 0], (False, True), (), (), [True, False]),

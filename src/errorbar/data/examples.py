@@ -1,7 +1,7 @@
 """Gather the user's inputs, targets, groups and times, in whatever form they came."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, final
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from errorbar._arrays import Array, refuse, require_same_order, to_numpy
-from errorbar._errors import InputError, count, listing, on_command_line, option
+from errorbar._errors import InputError, count, listing, on_command_line, option, warn
 from errorbar.data.inputs import matrix_of
 from errorbar.data.source import Form, Needs, Source
 from errorbar.data.sources.arrays import ArraySource
@@ -23,9 +23,13 @@ from errorbar.data.tables import (
     Table,
     find_column,
     infer_schema,
+    is_frame,
     read_column,
+    require_same_unit,
+    unit_in,
     warn_of_skipped_rows,
 )
+from errorbar.data.tables.categories import in_one_spelling
 
 if TYPE_CHECKING:
     from errorbar.data.images.maps import MapReading
@@ -48,6 +52,7 @@ class Examples:
         y: Shape `(example,)` or `(example, target)`. For pixels, a sample of theirs, which
             `reading` has read, and `pixel_inputs` go with.
         names: The names of the targets, if they had any.
+        target_units: Their units, if they are columns of numbers and any shows one.
         unlabelled: How many rows of a table were left out because they had no target.
         notes: What was detected about the file.
         held_out: How many rows at the end the user held out.
@@ -86,6 +91,7 @@ class Examples:
     stream: "Stream | None" = None
     per_row: dict[str, Array] = field(default_factory=dict)
     per_row_columns: dict[str, str | None] = field(default_factory=dict)
+    target_units: tuple[str, ...] = ()
 
     @property
     def inexact(self) -> list[str]:
@@ -119,6 +125,10 @@ def is_stream(source: Source) -> bool:
 def open_held_out(held_out: Any, training: Source) -> Source | None:
     if held_out is None:
         return None
+    first = held_out[0] if isinstance(held_out, list) and held_out else held_out
+    if isinstance(training, TableSource) and isinstance(first, Mapping):
+        if {*training.target_names} & {*first} and not any(map(is_frame, first.values())):
+            held_out = pd.DataFrame(held_out)
     more = open_examples(held_out, None, training.needs.columns, form=training.needs.form)
     ours, theirs = training.label_names, more.label_names
     if {*ours} & {*theirs} and theirs != ours[: len(theirs)]:
@@ -147,7 +157,7 @@ def gather(
     if isinstance(whole, TableSource):
         return _from_table(whole, task, group, time)
     if whole.needs.columns != Columns() or any(isinstance(v, str) for v in (whole.y, group, time)):
-        raise InputError("Column names and columns= need a table, but x is an array.")
+        raise InputError(f"Column names and columns= need a table, but x is {whole.noun}.")
     if not isinstance(whole, ArraySource):
         raise InputError("This network takes rows of numbers, but x is a list of image files.")
     inputs = whole.numbers()
@@ -204,6 +214,10 @@ def joined(first: Examples, second: Examples, x: Any) -> Examples:
     if len({None if y is None else y.shape[1:] for y in parts["y"]}) > 1:
         raise InputError("Both sets of examples must have their targets in the same form.")
     arrays: Any = {k: np.concatenate(both) for k, both in parts.items() if both[0] is not None}
+    if first.y is not None:
+        arrays["y"] = in_one_spelling(arrays["y"])
+    for ours, theirs in zip(first.target_units, second.target_units, strict=False):
+        require_same_unit({"The target of training": ours, "that of the other set": theirs})
     return replace(first, x=x, unlabelled=first.unlabelled + second.unlabelled, **arrays)
 
 
@@ -233,6 +247,8 @@ def table_targets(
     )
     left_out, notes = len(table) - len(targets), [*map(str, table.notes), *readings]
     found = Examples(np.empty(0), targets, names, groups, times, None, left_out, notes)
+    units = tuple(unit_in(table, name, columns) for name in named if targets.dtype.kind != "O")
+    found = replace(found, target_units=units if any(units) else ())
     return labelled, replace(found, group_column=group if isinstance(group, str) else None)
 
 
@@ -294,9 +310,8 @@ def _target_columns(
             # Labels come back as the user wrote them: "yes", not 1.
             values = read_column(table, name, columns, kind="category")[1]
             if in_memory:
-                values = np.where(
-                    pd.isna(values), values, table.series(name).to_numpy(dtype=object)
-                )
+                own = table.series(name).to_numpy(dtype=object)
+                values = in_one_spelling(np.where(pd.isna(values), values, own))
         elif one_class and (task or np.nanmax(np.abs(values), initial=0) >= 2**53):
             values = _exact_classes(values, read_column(table, name, columns, kind="category")[1])
         found.append(values)
@@ -322,6 +337,7 @@ def _exact_classes(numbers: Array, codes: Array) -> Array:
 
 
 def target_array(y: Any, rows: int) -> tuple[Array, tuple[str, ...] | None]:
+    y = pd.DataFrame(y) if isinstance(y, Mapping) else y
     # Categories stay objects, which marks them as classes even if they are numbers.
     categorical = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
     array = y.to_numpy(dtype=object) if categorical else to_numpy(y, "y")
@@ -337,6 +353,10 @@ def target_array(y: Any, rows: int) -> tuple[Array, tuple[str, ...] | None]:
         raise InputError(f"y must hold real numbers or labels, but has type {array.dtype}.")
     if array.dtype.kind == "f":
         refuse(np.isinf(array), "y", "infinite value", "Only finite numbers can be used.")
+    if (merged := in_one_spelling(array)) is not array:
+        odd = pd.unique(array[merged != array])
+        warn(f"y has {listing(odd)}, which count as other spellings of its commoner labels.")
+        array = merged
     labels = y.columns if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]
     usable = all(isinstance(label, str) for label in labels) and len(set(labels)) == len(labels)
     return array, tuple(map(str, labels)) if usable else None

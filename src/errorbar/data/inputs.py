@@ -79,8 +79,8 @@ class ColumnInputs(Encoder):
             return _require_shape(source, (len(self.features),))
         if not isinstance(source, TableSource):
             raise InputError(
-                "This model was fitted on a table and matches columns by name, but x is an array. "
-                "Pass a DataFrame or the path of a file."
+                "This model was fitted on a table and matches columns by name, but x is "
+                f"{source.noun}. Pass a DataFrame or the path of a file."
             )
         values = self.layout.read(source.table, source.needs.columns)
         departures = self.layout.departures(source.table, source.needs.columns)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from errorbar._arrays import Array
+from errorbar.data.tables.categories import by_spelling
 
 
 def as_classes(
@@ -15,7 +16,7 @@ def as_classes(
     """Return the class that each label stands for. Any other label stays as it is.
 
     A label stands for the class that is so `called`, in any case of letters; or else for the one
-    that it equals or spells. Numbers go by their `names` if one of those is another class.
+    that it equals or spells, as in a table. Numbers go by their `names` if one is another class.
 
     Args:
         called: What the data set of training, or the network's own files, call each class.
@@ -26,6 +27,7 @@ def as_classes(
     named = {label: label for label in classes if isinstance(label, str)}
     named |= {_folded(name): label for name, label in pairs} | dict(pairs)
     spelt = {str(label): label for label in classes} | _numerals(labels, classes)
+    spelt = by_spelling(labels, classes) | spelt
     others = {label: label for label in classes} | ({} if {*called} & {*spelt} else spelt)
 
     def by_name(label: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, final
 
 from errorbar._arrays import Array
-from errorbar.data.tables import Columns
+from errorbar.data.tables import Columns, Schema
 
 Pairs = Iterator[tuple[Any, Any]]
 """Batches of inputs as the user gave them, each with its targets or None."""
@@ -62,6 +62,7 @@ class Batches(NamedTuple):
         names: Those of the examples' files.
         folders: The targets are only the names of folders, which need not be the network's classes.
         columns: The names of the inputs, if they are a table's.
+        layout: How those were read, if they are features from elsewhere.
         index, label_names: As those of `Source`.
     """
 
@@ -71,6 +72,7 @@ class Batches(NamedTuple):
     names: Sequence[str] | None = None
     folders: bool = False
     columns: Sequence[str] = ()
+    layout: Schema | None = None
     index: Any = None
     label_names: Sequence[str] = ()
 
@@ -84,6 +86,7 @@ class Source(ABC):
             bring their own or have none.
         label_names: What the targets 0, 1 and so on are called, if a data set says.
         streams: Whether its examples come only as batches, and are not all at hand.
+        noun: What errors call it.
     """
 
     x: Any
@@ -92,6 +95,7 @@ class Source(ABC):
     label_names: tuple[str, ...] = ()
 
     streams: ClassVar[bool] = False
+    noun: ClassVar[str] = "an array"
 
     @property
     def index(self) -> Any:

@@ -8,19 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple, final
 
 from errorbar._arrays import Array
-from errorbar._errors import InputError, argument, import_extra, listing, warn
+from errorbar._errors import InputError, argument, import_extra
 from errorbar.data.image_files import is_npz
 from errorbar.data.image_files.npz import read_arrays, read_npy, read_npz
-from errorbar.data.inputs import matrix_of
 from errorbar.data.source import Needs
 from errorbar.data.sources.opening import is_table_path
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables import (
     Columns,
-    Schema,
     Table,
-    infer_schema,
-    read_column,
     warn_of_skipped_rows,
 )
 
@@ -79,23 +75,6 @@ def read_head(path: Path) -> tuple[Array, Array | None] | None:
     return (arrays["weight"], arrays.get("bias")) if "weight" in arrays else None
 
 
-def _layout_of(table: Table, options: Columns, target: str | None) -> Schema:
-    """Decide which columns are the features."""
-    schema = infer_schema(table, options, exclude=[target] if target else [])[0]
-    net, drop = argument("net"), argument("drop")
-    if others := [c.name for c in schema.used if c.kind not in ("number", "boolean")]:
-        raise InputError(
-            f"With no {net}, features must be numbers, unlike {listing(others)}. Leave those out "
-            f"with {drop}, name the labels with {argument('target')}, or give a model of this "
-            f"table as {net}."
-        )
-    if not schema.used:
-        raise InputError(f"{table.origin.name} has no column of features. Give {net} for images.")
-    if guessed := [column.name for column in schema.columns if column.is_guessed_useless]:
-        warn(f"Left out {listing(guessed)} as IDs or free text. Confirm that with {drop}.")
-    return schema
-
-
 @final
 class Data(NamedTuple):
     """Examples, or a pair of them and their labels; and the table that they come from, if any."""
@@ -111,13 +90,13 @@ class Opener:
 
     Attributes:
         column: That of file names or texts, if the user names it.
-        layout: The columns of such features. The first table decides them.
+        expect: The columns of the table that the monitor was fitted on.
     """
 
     nets: Sequence[Any]
     options: Columns
     column: str | None = None
-    layout: Schema | None = None
+    expect: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         self.nets = [None if isinstance(net, tuple) else net for net in self.nets] or [None]
@@ -148,23 +127,17 @@ class Opener:
         return Data(read_npy(path) if suffix == ".npy" else read_npz(path)[0] if rows else path)
 
     def _table(self, path: Path, target: str | None) -> Data:
-        needs = Needs(foreign=True, columns=self.options, column=self.column)
+        needs = Needs(foreign=True, columns=self.options, expect=self.expect, column=self.column)
         source: Any = TableSource(path, target, needs)
         if by_model := all(map(is_model, self.nets)) and self.column is None:
             source = _predictor(self.nets[0]).open(source)
         warn_of_skipped_rows(table := source.table)
-        source = TableSource(table, target, needs)
-        x: Any
-        if by_model:
+        if by_model or self.nets[0] is None:
             x = TableSource(table, None, needs)
             return Data(x if target is None else (x, target), table)
-        if self.nets[0] is not None:
-            return Data(source.inputs(labelled=target is not None)[:2], table)
-        self.layout = self.layout or _layout_of(table, self.options, target)
-        x = matrix_of(source, self.layout)
-        if target is not None:
-            x = x, read_column(table, target, self.options, role="target")[1]
-        return Data(x, table)
+        return Data(
+            TableSource(table, target, needs).inputs(labelled=target is not None)[:2], table
+        )
 
 
 def _predictor(model: Any) -> Any:

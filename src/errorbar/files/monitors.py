@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from errorbar._arrays import check_share, json_rows
-from errorbar._container import read_file, require_kind, require_savable, write_file
+from errorbar._container import read_file, require_kind, require_savable
 from errorbar._errors import ErrorbarWarning, InputError, argument, count, option, warn
 from errorbar._files import HTML_REPORT, StrPath, archive_of, require_writable
 from errorbar._keywords import explains_keywords
 from errorbar.data import tables
-from errorbar.data.tables import Columns, Schema, check_table_path, headed
+from errorbar.data.tables import Columns, check_table_path, headed
 from errorbar.files.monitor_inputs import Opener, is_model, open_net, read_head
 from errorbar.files.output_table import Out
 from errorbar.files.summary import Summary, path_text
@@ -47,8 +47,6 @@ def fit_monitor(
 ) -> Summary:
     """Run `eb.ood.fit` on files and save the monitor, as `errorbar ood fit` does.
 
-    A monitor of a table of features remembers its columns, for `write_scores`.
-
     ```python
     eb.files.fit_monitor(None, "features.csv", "monitor.errorbar", held_out=0.2)
     ```
@@ -71,7 +69,6 @@ def fit_monitor(
     from errorbar import ood
     from errorbar.ood.monitor import DEFAULT_RATE
     from errorbar.ood.network import as_network
-    from errorbar.ood.saving import pack
 
     key = "record" if inside else "monitor"
     require_savable(out, key, data, held_out, outliers, as_network(net).net)
@@ -100,19 +97,16 @@ def fit_monitor(
         outliers=strange and read(strange).examples,
         seed=seed,
     )
-    history = monitor._history
+    history, layout = monitor._history, monitor._reader.anatomy.layout
     if inside:
         own.with_monitor(monitor, rate).save(out)
     else:
-        content, arrays = pack(monitor)
-        layout = {"layout": read.layout.model_dump(mode="json")} if read.layout else {}
-        missing = {"missing": list(read.options.missing)} if read.layout else {}
-        write_file(out, {"monitor": content} | layout | missing, arrays)
+        monitor.save(out)
         if history.caveat:
             warn(history.caveat)
     lines = [
         f"Fitted {history.label} on {monitor._sizes}.",
-        *([f"The features are {count(len(read.layout.used), 'column')}."] if read.layout else []),
+        *([f"The features are {count(len(layout.used), 'column')}."] if layout else []),
         f"Saved the {'model with its ' * inside}monitor to {out}.",
     ]
     facts = {"out": str(out), "detector": history.label, "examples": history.size}
@@ -309,10 +303,8 @@ def _load(
     if net is not None and content["monitor"]["precomputed"]:
         raise InputError(f"{path} was fitted on features, with no network. Leave out {name}.")
     net = open_net(str(net), device) if isinstance(net, str | os.PathLike) else net
-    missing = (*options.missing, *content.get("missing", ()))
-    monitor, layout = ood.load(path, net), content.get("layout")
-    images = monitor._reader.network.images
+    monitor = ood.load(path, net)
+    images, anatomy = monitor._reader.network.images, monitor._reader.anatomy
     column = column or (images.column if images else None)
-    options = options.model_copy(update={"missing": missing})
-    read = Opener([as_network(net).net], options, column, layout and Schema(**layout))
+    read = Opener([as_network(net).net], anatomy.reading.updated(options), column, anatomy.columns)
     return monitor, read, DEFAULT_RATE

@@ -1,6 +1,5 @@
 """The columns of a table that hold another model's predictions."""
 
-import os
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -12,7 +11,15 @@ from pydantic import field_validator, model_validator
 from errorbar._arrays import Array, as_list
 from errorbar._errors import InputError, argument, count, listing, option, warn
 from errorbar._settings import Settings
-from errorbar.data.tables import Columns, Table, find_column, read_bounds, read_column
+from errorbar.data.tables import (
+    Columns,
+    Table,
+    find_column,
+    read_bounds,
+    read_column,
+    require_same_unit,
+    unit_in,
+)
 from errorbar.prediction import (
     Bernoulli,
     Categorical,
@@ -22,6 +29,7 @@ from errorbar.prediction import (
     Quantiles,
     Samples,
 )
+from errorbar.prediction.labels import classes_in, require_agreement
 
 _KINDS = ("mean", "members", "quantiles", "lower", "probs", "logits")
 _LISTS = ("members", "quantiles", "probs", "logits")
@@ -119,7 +127,8 @@ class PredictionColumns(Settings):
         elif self.lower:
             levels = levels or [f"{(1 + side * level) / 2:.15g}" for side in (-1, 1)]
         elif len(each := changes.get("probs") or changes.get("logits") or ()) > 1:
-            classes = classes or _classes_in(each)
+            require_agreement(each, classes)
+            classes = classes or classes_in(each)
         settled = type(self)(**dict(self) | changes | {"levels": levels, "classes": classes})
         if target in settled.names:
             raise InputError(f"{target!r} cannot be both the target and the prediction.")
@@ -146,6 +155,13 @@ class PredictionColumns(Settings):
                 return read_bounds(table, name, options)
             return read_column(table, name, options, kind="number", role="predicted")[1]
 
+        units = {repr(name): unit_in(table, name, options) for name in self.names}
+        require_same_unit(units)
+        if self.std and units[repr(self.std)] == "%" != units[repr(self.mean)]:
+            raise InputError(
+                f"{self.std!r} is in %, but {self.mean!r} is not. Give the standard deviation in "
+                "the units of the mean."
+            )
         values = np.array([column(name) for name in self.names])
         gaps = np.isnan(values)
         lacking = gaps.all(0) if self.members and self.skip_missing else gaps.any(0)
@@ -226,13 +242,3 @@ def _level_in(name: str) -> str:
             return f"{level:.15g}"
     example = option("levels", "0.05,0.95")
     raise InputError(f"The name {name!r} does not show its level. Give {example} or the like.")
-
-
-def _classes_in(names: Sequence[str]) -> list[str]:
-    """Strip the words that all the names share, as in prob_cat and prob_cow, or p0 and p1."""
-    start = os.path.commonprefix(names)  # noqa: RUF071
-    end = os.path.commonprefix([name[::-1] for name in names])  # noqa: RUF071
-    if all(name.removeprefix(start).isdigit() for name in names):
-        return [name.removeprefix(start.rstrip("0123456789")) for name in names]
-    head, tail = (len(re.sub(r"[^\W_]+$", "", shared)) for shared in (start, end))
-    return [name[head : len(name) - tail] or name for name in names]

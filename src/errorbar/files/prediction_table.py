@@ -12,11 +12,18 @@ from errorbar._errors import InputError, argument, count
 from errorbar._keywords import explains_keywords
 from errorbar.calibrators.calibrator import Calibrator
 from errorbar.data.sources.tables import TableSource
-from errorbar.data.tables import Columns, Table, find_column, infer_schema
+from errorbar.data.tables import (
+    Columns,
+    Table,
+    find_column,
+    infer_schema,
+    require_same_unit,
+    unit_in,
+)
 from errorbar.files.input_table import open_table
 from errorbar.files.prediction_columns import PredictionColumns, matching
 from errorbar.files.saved_columns import SavedColumns, filled_column, read_truth
-from errorbar.prediction import Prediction, annotate
+from errorbar.prediction import Categorical, Prediction, annotate
 
 if TYPE_CHECKING:
     from errorbar.model import Model
@@ -136,6 +143,10 @@ def read_predictions(
     if not targets:
         notes = (*settled.describe(), *table.skipped)
         return PredictionTable(p, None, rows, notes, table, options, 0, settled.names, settled)
+    if not isinstance(p, Categorical):
+        require_same_unit(
+            {repr(n): unit_in(table, n, options) for n in (settled.names[0], *targets)}
+        )
     y = read_truth(table, targets[0], p, options)[:, None]
     return _labelled(annotate(p, names=targets), y, rows, table, options, targets, settled)
 

@@ -208,6 +208,7 @@ class Model:
                 with true values.
         """
         parts, units = [], set()
+        x = self._predictor.open(x) if self._predictor.record.dense else x
         areas = ["places", "windows"] * (self.task == "segmentation")
         for result in self._pixels(x, None, ["draws"] if function else ["totals", *areas]):
             if not result.is_last:
@@ -230,7 +231,8 @@ class Model:
                 "each kind apart."
             )
         targets: Any = self._predictor.record.targets
-        return annotate(concatenate(parts), names=None if function else total_names(targets))
+        names = None if function else total_names(targets)
+        return annotate(concatenate(parts), names=names, index=x.index)
 
     def save(self, path: StrPath) -> None:
         """Write one file. If writing is interrupted, an older file at `path` stays whole."""

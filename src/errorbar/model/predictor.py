@@ -76,5 +76,4 @@ def _merged(kept: Columns, columns: Columns | None) -> Columns:
         return kept
     if columns.drop or columns.categorical or columns.numeric or columns.text:
         raise InputError("drop, text, categorical and numeric are fixed by fit. Leave them out.")
-    missing = tuple(dict.fromkeys(kept.missing + columns.missing))
-    return kept.model_copy(update=columns.model_dump(exclude_defaults=True) | {"missing": missing})
+    return kept.updated(columns)

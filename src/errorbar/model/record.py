@@ -27,6 +27,7 @@ class Record(Settings):
     Attributes:
         columns: The user's overrides that also hold for later tables.
         names: The names of the targets, if they had any.
+        target_units: As `Examples.target_units`.
         label_names: What the data set or the network calls each class, if those are numbers.
         grouped: Whether groups were held out whole.
         group: The column that gave them, if one did.
@@ -53,6 +54,7 @@ class Record(Settings):
     columns: Columns = Field(default_factory=Columns)
     names: tuple[str, ...] | None
     label_names: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    target_units: tuple[str, ...] = Field(default=(), exclude_if=lambda units: not units)
     grouped: bool = False
     group: str | None = None
     inexact: dict[Literal["noise", "censored"], str | None] = Field(

@@ -6,6 +6,8 @@ import numpy as np
 
 from errorbar._arrays import Floats
 from errorbar._errors import InputError, warn
+from errorbar._keywords import explains_keywords
+from errorbar.data.tables import Columns
 from errorbar.ood.detectors.base import Detector
 from errorbar.ood.detectors.catalogue import built_in, grid_of, variants
 from errorbar.ood.detectors.combined import Auto
@@ -24,6 +26,7 @@ _FEWEST_TO_CHOOSE = 10
 _FEWEST_FOR_A_RATE = 19  # Of 5%.
 
 
+@explains_keywords()
 def fit(
     net: Any,
     x: Any,
@@ -32,6 +35,7 @@ def fit(
     detector: Choice = "auto",
     held_out: Any = None,
     outliers: Any = None,
+    columns: Columns | None = None,
     seed: int = 0,
     progress: bool = True,
 ) -> Monitor:
@@ -48,10 +52,11 @@ def fit(
             which sets a threshold only if it is known to be new to the network.
         outliers: Example outliers. "auto" then chooses among all detectors that need one pass and
             keep no single example, and any other detector among its own grid.
+        columns: How to read these tables, and which of their columns are no inputs.
         seed: For which examples are held out and sampled.
     """
     wanted = resolve(detector)
-    reader, data = Reader.examining(as_network(net), x, y)
+    reader, data = Reader.examining(as_network(net), x, y, columns)
     others = [] if outliers is None else _candidates(wanted, reader.anatomy)
     fit_pass = FitPass(reader, [(wanted, True), *((other, False) for other in others)])
     strange = None if outliers is None else reader.open(outliers, filled="outliers")
@@ -85,6 +90,7 @@ def fit(
         doubtful |= held_out is None and not known_to_be_new(held, reader)
     calibration = np.zeros(0) if trained or doubtful else scores_of([chosen], held._blocks())[0]
     history = History(label=name, size=fit_pass.size, trained=trained, doubtful=doubtful)
+    reader.options = reader.anatomy.reading
     return Monitor(reader, chosen, np.sort(calibration), history, probe(reader))
 
 

@@ -10,6 +10,7 @@ from errorbar._container import opening, read_file, require_kind, require_number
 from errorbar._errors import InputError
 from errorbar._files import StrPath
 from errorbar.calibrators.load_check import ROWS, rehearsing
+from errorbar.data.tables import Schema
 from errorbar.ood.detectors.base import DETECTORS
 from errorbar.ood.detectors.plans import State
 from errorbar.ood.extractors import extractor_for
@@ -35,6 +36,14 @@ def load(path: StrPath, net: Any = None) -> Monitor:
     content, arrays = read_file(path)
     require_kind(content, "monitor", path)
     with opening(path, "monitor"):
+        if layout := content.get("layout"):  # The command of format 1 kept it here.
+            names = [column.name for column in Schema(**layout).used]
+            table = {
+                "columns": names,
+                "layout": layout,
+                "reading": {"missing": content.get("missing", ())},
+            }
+            content["monitor"]["anatomy"] |= table
         return unpack(content["monitor"], arrays, net)
 
 

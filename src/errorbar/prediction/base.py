@@ -1,5 +1,6 @@
 """What every prediction shares: a shape, names and flags, indexing and joining."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -38,6 +39,10 @@ _ROW_NOTES = ("_flags", "_index", "_seen", "_units", "_effects")
 
 class UnanswerableError(InputError):
     """This kind of prediction does not hold what was asked of it."""
+
+
+class _ColumnName(str):
+    """A target's name that only comes from a DataFrame, whose truth may be named otherwise."""
 
 
 class Prediction(ABC):
@@ -223,7 +228,10 @@ class Prediction(ABC):
                 rows[name] = values if len(values) == len(self) else None
             if len(self.shape) == 2:  # Then a Series has a value for each target.
                 targets |= {f"{name}.T": values.iloc[:0].T} if values.ndim == 2 else {name: values}
-        common_index(**targets)
+        columns = common_index(**targets)
+        named = columns is not None and all(isinstance(name, str) for name in columns)
+        if named and columns.is_unique and len(columns) == self.shape[1] > 1 and not self._sites:
+            self._names = tuple(map(_ColumnName, columns))
         self._index = common_index(**rows)
 
     def _keep_index_of_stack(self, stack: Any, name: str) -> None:
@@ -235,9 +243,19 @@ class Prediction(ABC):
 
     def _by_name(self, y: Any) -> Any:
         """Pick this prediction's targets out of a DataFrame."""
+        if isinstance(y, str | os.PathLike) and os.path.isfile(y):  # noqa: PTH113
+            raise InputError(
+                f"y must be the true values, not the file {y}. Read it with pandas, or use "
+                "eb.files.evaluate or model.evaluate, which take files."
+            )
+        if isinstance(y, dict) and self.names and {*self.names} <= {*y}:
+            return np.column_stack([to_numpy(y[name], "y") for name in self.names])
         require_same_order(self._index, y, "the prediction")
+        y = y.collect() if type(y).__name__ == "LazyFrame" else y
         columns = {str(c): c for c in getattr(y, "column_names", getattr(y, "columns", ()))}
         if not self.names or not columns or len(columns) == len(self.names) == 1:
+            return y
+        if isinstance(self.names[0], _ColumnName) and not {*self.names} & {*columns}:
             return y
         for name in self.names:
             if name not in columns:

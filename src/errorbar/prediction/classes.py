@@ -32,7 +32,7 @@ from errorbar.prediction.class_arrays import (
     total_of,
 )
 from errorbar.prediction.indexing import fill, flatten, runs
-from errorbar.prediction.labels import check_classes, encode, label_array
+from errorbar.prediction.labels import check_classes, classes_of, encode, label_array
 from errorbar.prediction.sites import TOKENS
 
 # Wide enough for half precision.
@@ -183,7 +183,8 @@ class Categorical(Discrete):
         probs: Shape `(n, ..., classes)`, summing to 1 over the last axis, but for rounding to
             two or more decimals.
         logits: Instead of `probs`: scores that a softmax turns into them.
-        classes: The label of each class, in the order of the last axis. By default 0, 1, ...
+        classes: The label of each class, in the order of the last axis. By default a
+            DataFrame's columns, without a prefix such as "p_"; or else 0, 1, ...
         tokens: The shape is `(texts, tokens, classes)`, and not that of separate targets. Labels
             that hold -100, are masked or differ in length show that too.
     """
@@ -205,6 +206,7 @@ class Categorical(Discrete):
             _require_classes(self._held, "probs", layout, least_axes=2)
             self._held = _unrounded(self._held)
         self._information = np.broadcast_to(0.0, self._held.shape[:-1])
+        classes = classes_of(probs if logits is None else logits, classes)
         self._classes = check_classes(classes, self._held.shape[-1])
         if tokens:
             if self._held.ndim != 3:

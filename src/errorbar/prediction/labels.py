@@ -1,11 +1,16 @@
 """Match the user's labels to the classes of a prediction."""
 
+import os
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from errorbar._arrays import Array, is_missing, refuse, to_numpy
 from errorbar._errors import InputError, count, listing
+
+_SCORE_NAME = re.compile(r"(p|prob[a-z]*|pred[a-z]*|logits?|scores?)[\W_\d]", re.IGNORECASE)
 
 
 def label_array(labels: Any, name: str) -> Array:
@@ -28,6 +33,44 @@ def check_classes(classes: Any, n: int) -> Array:
             f"but got {listing(labels.flat)}."
         )
     return labels
+
+
+def classes_in(names: Sequence[str]) -> list[str]:
+    """Strip the words that all the names share, as in prob_cat and prob_cow, or p0 and p1."""
+    start = os.path.commonprefix(names)  # noqa: RUF071
+    end = os.path.commonprefix([name[::-1] for name in names])  # noqa: RUF071
+    if all(name.removeprefix(start).isdigit() for name in names):
+        return [name.removeprefix(start.rstrip("0123456789")) for name in names]
+    head, tail = (len(re.sub(r"[^\W_]+$", "", shared)) for shared in (start, end))
+    return [name[head : len(name) - tail] or name for name in names]
+
+
+def require_agreement(names: Sequence[Any], classes: Sequence[Any]) -> None:
+    """Refuse classes that the names of their columns show to be in another order."""
+    texts, given = [*map(str, names)], [str(label).casefold() for label in classes]
+    for shown in ([one.casefold() for one in side] for side in (texts, classes_in(texts))):
+        # Columns may count from 1 and classes from 0.
+        known = {*given} if {*given} == {*shown} else {one for one in given if not one.isdigit()}
+        for name, own, stated in zip(names, shown, given, strict=False):
+            if own != stated and own in known:
+                raise InputError(
+                    f"The column {name!r} would be the class {stated!r}. Give the classes in the "
+                    f"order of the columns, which is {listing(names)}."
+                )
+
+
+def classes_of(scores: Any, classes: Any) -> Any:
+    """Take the classes from the columns of a DataFrame, or check them against those."""
+    names = list(getattr(scores, "columns", ()))
+    if names == list(range(len(names))):
+        return classes
+    if classes is not None:
+        require_agreement(names, np.ravel(classes).tolist())
+        return classes
+    if all(isinstance(name, str) for name in names):
+        names = classes_in(names) if all(map(_SCORE_NAME.match, names)) else names
+        return [*map(int, names)] if all(map(str.isdecimal, names)) else names
+    return names
 
 
 def encode(labels: Array, classes: Array) -> Array:

@@ -110,6 +110,8 @@ def _by_content(given: Any, network: Network, *, labelled: bool) -> Any:
         return replace(source, x=list(source.x)) if isinstance(source.x, Iterator) else source
     if isinstance(source, FileSource) and not source.folder:
         files, y = source.paths, source.y
+    elif network.net is None or isinstance(network.net, tuple):
+        return given
     elif isinstance(source, TableSource) and not is_model(network.net):
         x, y, names = source.inputs(labelled=labelled)
         files = x if names else None

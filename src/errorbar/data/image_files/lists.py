@@ -22,7 +22,10 @@ def is_image_list(path: Path) -> bool:
     """Tell a list from a table, which may have the same ending, by its first line."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         first = _LINE.fullmatch(next(filter(str.strip, file.read(4096).splitlines()), "").strip())
-    return first is None or is_image(first[1])
+    if first is None or is_image(first[1]):
+        return True
+    # A name and a word make a faulty list, whose reader says what is wrong. A table has a header.
+    return is_image(first[1].rpartition(" ")[0])
 
 
 def read_image_list(path: StrPath, root: StrPath | None = None) -> Listed:

@@ -21,6 +21,8 @@ from errorbar.data.sources.arrays import sliced
 class FileSource(Source):
     """Its `x` is the `Path` of a folder, or a list or Series of the names of files."""
 
+    noun = "a list of images, or a folder that holds more than Parquet files"
+
     @property
     def folder(self) -> Path | None:
         return self.x if isinstance(self.x, Path) else None

@@ -1,5 +1,6 @@
 """The one place that looks at the type of what a user gives as data."""
 
+import io
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,13 +8,13 @@ from dataclasses import replace
 from itertools import chain
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from PIL.Image import Image
 
-from errorbar._arrays import require_same_order, to_numpy
+from errorbar._arrays import places_of_files, require_same_order, to_numpy
 from errorbar._errors import InputError, listing
 from errorbar._files import archive_of
 from errorbar.data.image_files import is_npz, read_npz
@@ -56,10 +57,17 @@ def open_source(x: Any, y: Any, needs: Needs) -> Source:
         x, y = x
     elif y is None and needs.form and type(x) is tuple and is_tree(x):
         x, y = split_batch(x, needs)
+    if isinstance(y, str | os.PathLike) and os.fspath(y).lower().endswith(".npy"):
+        y = read_npy(Path(y).expanduser()) if _is_array(x) else y
     source = _open(x, y, needs)
     if source.streams and y is not None and not isinstance(source, HuggingFaceSource):
         raise InputError("A data set, loader or iterator brings its own targets, so leave y out.")
     if isinstance(y, pd.Series | pd.DataFrame):
+        # Numbers in an index may only happen to be those of the files, so they can only refuse.
+        named = isinstance(source, FileSource) and y.index.dtype.kind in "OU"
+        if named and not y.index.equals(source.index):
+            if (rows := places_of_files(cast(FileSource, source).names, y)) is not None:
+                return replace(source, y=y.iloc[rows].set_axis(source.index))
         require_same_order(source.index, y, "x")
     return source
 
@@ -119,11 +127,19 @@ def _open(x: Any, y: Any, needs: Needs) -> Source:
         return HuggingFaceSource(x, y, needs, class_names(x, column))
     if isinstance(x, str | os.PathLike):
         return _of_path(x, y, needs)
+    if isinstance(x, io.IOBase):
+        raise InputError("x is an open file. Give its path, or read it with pandas.read_csv.")
     if isinstance(x, Mapping) and any(map(is_frame, x.values())):
         x, own = split_batch(x, Needs())
         return _open(x, own if y is None else y, needs)
     first = x[0] if isinstance(x, list) and x else x
     named = isinstance(first, Mapping) and isinstance(y, str) and y in first
+    if needs.features and isinstance(first, Mapping) and not {"features", "logits"} & {*first}:
+        named |= all(np.ndim(values) == (first is x) for values in first.values())
+    if isinstance(first, str | os.PathLike) and _is_table_file(os.fspath(first)):
+        raise InputError(
+            "x lists several tables' files. Read them, and join them with pandas.concat."
+        )
     if isinstance(first, Mapping) and first is not x and (named or needs.by_name):
         x = pd.DataFrame(x)
     if isinstance(x, Table) or is_frame(x := frame_of_rows(x) if needs.by_name or named else x):
@@ -226,6 +242,16 @@ def _of_path(given: Any, y: Any, needs: Needs) -> Source:
     if isinstance(y, str) and needs.foreign:
         raise InputError(f"y={y!r} names a column, but {given} is not a table. Leave y out.")
     return found if y is None else replace(found, y=y)
+
+
+def _is_table_file(name: str) -> bool:
+    return name.lower().endswith((".csv", ".tsv", ".xlsx", ".parquet")) and os.path.isfile(name)  # noqa: PTH113
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, np.ndarray) or (
+        isinstance(x, str | os.PathLike) and os.fspath(x).lower().endswith(".npy")
+    )
 
 
 def _is_column(x: Any) -> bool:

@@ -28,6 +28,7 @@ from errorbar.data.tables import (
     warn_of_skipped_rows,
     without_index,
 )
+from errorbar.data.tables.table import match_column
 from errorbar.data.tables.text import fold, spell
 
 
@@ -106,11 +107,25 @@ class TableSource(Source):
         return found
 
     def batches(self, size: int | None, *, labelled: bool) -> Batches:
-        if labelled and not self.needs.ordered:
-            self.refuse_totals()
+        self._mind_totals(labelled=labelled)
         x, y, names = self.inputs(labelled=labelled)
         columns = [*map(str, getattr(x, "columns", ()))]
         return sliced(x, y, size)._replace(names=names, columns=columns)
+
+    def labels(self, *, labelled: bool) -> Any:
+        """Return those that were given or named, for a reader that takes the columns itself."""
+        self._mind_totals(labelled=labelled)
+        if not self.target_names:
+            return self.y
+        return (
+            _labels_of(self.table, self.target_names[0], self.needs.columns) if labelled else None
+        )
+
+    def _mind_totals(self, *, labelled: bool) -> None:
+        if labelled and not self.needs.ordered:
+            self.refuse_totals()
+        if not isinstance(self.x, Table):
+            warn_of_skipped_rows(self.table)
 
     def inputs(self, *, labelled: bool) -> tuple[Any, Any, Sequence[str] | None]:
         """Return what a network takes as it is, the labels, and the names of any files.
@@ -118,8 +133,6 @@ class TableSource(Source):
         That is a column of files or texts, or else a DataFrame of all the columns but the target.
         """
         table, y, column = self.table, self.y, self.needs.column
-        if not isinstance(self.x, Table):
-            warn_of_skipped_rows(table)
         target = next((find_column(table, n, role="target") for n in self.target_names), None)
         numbers = None if column or _holds_text(table) else self._numbers(but=target)
         if numbers is None and not target:
@@ -134,7 +147,8 @@ class TableSource(Source):
     def _numbers(self, but: str | None) -> pd.DataFrame | None:
         """Match the columns with any earlier ones by name. Only a DataFrame may hold others."""
         table, known = self.table, self.needs.expect
-        names = [name for name in table.names if name != but]
+        gone = {but, *(match_column(table, name) for name in self.needs.columns.drop)}
+        names = [name for name in table.names if name not in gone]
         if {*known} & {*names}:
             names = [find_column(table, name, role="input") for name in known]
         else:

@@ -5,7 +5,13 @@ and the `Schema` reads any later table to the same values, however that one was 
 """
 
 from errorbar.data.tables.columns import Column, Columns
-from errorbar.data.tables.infer import infer_schema, read_column, without_index
+from errorbar.data.tables.infer import (
+    infer_schema,
+    read_column,
+    require_same_unit,
+    unit_in,
+    without_index,
+)
 from errorbar.data.tables.read import frame_of_rows, is_frame, read_head, read_table, stream_table
 from errorbar.data.tables.schema import Schema, read_bounds, read_labels
 from errorbar.data.tables.table import Table, find_column, warn_of_skipped_rows
@@ -30,7 +36,9 @@ __all__ = [
     "read_labels",
     "read_table",
     "refuse_totals",
+    "require_same_unit",
     "stream_table",
+    "unit_in",
     "warn_of_skipped_rows",
     "without_index",
     "write_frame",

@@ -2,14 +2,15 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from errorbar.data.tables.cells import Cells
 from errorbar.data.tables.numerals import parse_number
-from errorbar.data.tables.text import BOOLEANS, MISSING, fold, spell
+from errorbar.data.tables.text import BOOLEANS, MISSING, clean, fold, spell
 
 _WORDS = ("none", "missing")
 
@@ -62,6 +63,33 @@ def read_categories(cells: Cells, levels: Sequence[str]) -> NDArray[np.object_]:
         return own if value and value % 1 and level in present else level
 
     return np.array([level_of(text) for text in cells.distinct], dtype=object)[cells.codes]
+
+
+def in_one_spelling(labels: NDArray[Any]) -> NDArray[Any]:
+    """Give the texts that a table would read as one level their commonest spelling."""
+    if labels.dtype.kind not in "OU":
+        return labels
+    rows = Counter(label for label in labels.ravel().tolist() if isinstance(label, str))
+    cleaned, own = Counter[str](), dict[str, str]()
+    for text, n in rows.most_common():
+        cleaned[clean(text)] += n
+        own.setdefault(clean(text), text)
+    kept = _commonest_spellings(cleaned)
+    near = {_key(level, None): level for level in kept}
+    usual = {t: own[clean(t) if clean(t) in kept else near[_key(t, None)]] for t in rows}
+    if len({*usual.values()}) == len(usual):
+        return labels
+    merged = [usual.get(label, label) for label in labels.ravel().tolist()]
+    return np.array(merged, dtype=labels.dtype).reshape(labels.shape)
+
+
+def by_spelling(labels: Iterable[Any], classes: Iterable[Any]) -> dict[Any, Any]:
+    """Match texts with the classes that they spell in another case, or with other spaces."""
+    keys = {label: _key(label, None) for label in classes if isinstance(label, str)}
+    uses = Counter(keys.values())
+    near = {key: label for label, key in keys.items() if uses[key] == 1}
+    texts = (label for label in labels if isinstance(label, str))
+    return {text: near[key] for text in texts if (key := _key(text, None)) in near}
 
 
 def _commonest_spellings(rows: Counter[str]) -> set[str]:

@@ -291,6 +291,8 @@ class Cells:
             row = int(unreadable.argmax())
             text = self.distinct[self.codes[row]]
             fix = f"Correct it, or read it as missing with {override('missing', [text[:60]])}."
+            if unreadable.all():
+                fix += f" To leave the column out of fitting, pass {override('drop', [self.name])}."
             if learning:
                 fix += f" If the values are labels, pass {override('categorical', [self.name])}."
             self._fail(row, needs, fix)

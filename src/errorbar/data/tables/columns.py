@@ -52,6 +52,13 @@ class Columns(Settings):
         """Return these settings without those that describe how one file was saved."""
         return self.model_copy(update=dict.fromkeys(["dates", "decimal", "encoding", "sheet"]))
 
+    def updated(self, given: "Columns") -> "Columns":
+        """Add the settings that were given for a later file."""
+        missing = tuple(dict.fromkeys(self.missing + given.missing))
+        return self.model_copy(
+            update=given.model_dump(exclude_defaults=True) | {"missing": missing}
+        )
+
     @field_validator("drop", "categorical", "numeric", "text", mode="before")
     @classmethod
     def _names(cls, value: object) -> list[str]:

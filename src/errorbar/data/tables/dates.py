@@ -131,6 +131,7 @@ def is_spelt(found: re.Match[str], spelling: str) -> bool:
 @lru_cache(maxsize=1 << 15)
 def _day(text: str, order: Order) -> tuple[int, bool] | None:
     """Return days since 1970, and whether the century is in doubt."""
+    text = re.sub(r"^(\d\d?)([A-Za-z]{3})(\d{4})$", r"\1 \2 \3", text)  # As SAS and Stata have it.
     words = re.sub(r"[-/.,\s]+", " ", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", text.casefold()))
     year, month, day = "", "", ""
     if found := UNORDERED.fullmatch(text):

@@ -1,21 +1,23 @@
 """Decide how to read each column of a training table."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from errorbar._errors import count
+from errorbar._errors import InputError, count
 from errorbar.data.tables import kinds, zones
 from errorbar.data.tables.categories import find_levels, read_categories
 from errorbar.data.tables.cells import Cells
 from errorbar.data.tables.columns import Column, Columns, Kind
 from errorbar.data.tables.schema import Schema, as_frame
 from errorbar.data.tables.table import Table, find_column
-from errorbar.data.tables.text import MISSING
+from errorbar.data.tables.text import MISSING, fold
+
+_SAME_UNIT = {"usd": "$", "eur": "€", "gbp": "£", "lbs": "lb"}
 
 Reading = tuple[Column, NDArray[Any]]
 
@@ -63,6 +65,26 @@ def read_column(
     cells = Cells(table, find_column(table, name, role=role), columns)
     chosen = kind or _forced_kinds(table, columns).get(cells.name)
     return _read(cells, chosen or kinds.guess_kind(cells), feature=False, guessed=not chosen)
+
+
+def unit_in(table: Table, name: str, columns: Columns) -> str:
+    """Return the unit that a column of numbers shows, in its cells or below its name, or ""."""
+    cells = Cells(table, find_column(table, name, role="requested"), columns)
+    if stated := table.origin.units.get(cells.name):
+        return stated
+    percent = cells.plain is None and any(text.endswith("%") for text in cells.tally)
+    return "%" if percent else kinds.shared_unit(cells) or cells.currency
+
+
+def require_same_unit(units: Mapping[str, str]) -> None:
+    """Refuse amounts in two units, given by what has them. One with no unit suits any."""
+    shown = {_SAME_UNIT.get(fold(unit), fold(unit)): what for what, unit in units.items() if unit}
+    if len(shown) > 1:
+        one, other, *_ = shown.values()
+        raise InputError(
+            f"{one} is in {units[one]}, but {other} is in {units[other]}. Convert one of them, or "
+            "spell the units alike."
+        )
 
 
 def without_index(table: Table, names: Collection[str], columns: Columns) -> list[str]:
@@ -127,6 +149,8 @@ def _read(cells: Cells, kind: Kind, *, feature: bool, guessed: bool) -> Reading:
         levels = find_levels(cells, feature=feature)
         values = read_categories(cells, levels)
         details.append(count(len(levels), "level"))
+        if merged := len(cells.tally) - sum(one.casefold() not in MISSING for one in levels):
+            details.append(f"{count(merged, 'other spelling')} merged")
     elif kind == "text":
         values = cells.texts()
     elif kind == "boolean":

@@ -12,10 +12,11 @@ from errorbar.data.tables.text import UNIT, fold
 AMBIGUOUS = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
 """A number whose one mark could start the decimals or a group of thousands."""
 
-CURRENCIES = "$€£¥₹"
+_SYMBOLS, _CODES = "$€£¥₹", "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL"
+CURRENCIES = (*_SYMBOLS, *_CODES.split("|"))
 OTHER_MARK = {".": ",", ",": "."}
 _SEARCHED_BLOCKS = 20
-_CURRENCY = re.compile(rf"^([-+(]?) ?[{CURRENCIES}] ?| ?[{CURRENCIES}]$")
+_CURRENCY = re.compile(rf"^([-+(]?) ?(?:[{_SYMBOLS}] ?|(?:{_CODES}) )| ?[{_SYMBOLS}]$")
 _PLAIN = re.compile(r"-?[0-9]+([.,])[0-9]+")
 _SIGNS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
 

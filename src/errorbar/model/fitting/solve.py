@@ -76,6 +76,7 @@ def _solve(posed: Posed, train: Train, columns: Columns) -> Model:
         targets=posed.encoding.targets,
         columns=columns.for_later_files(),
         names=examples.names,
+        target_units=examples.target_units,
         label_names=tuple(examples.label_names[int(k)] for k in classes) if numbered else (),
         grouped=examples.group is not None,
         group=examples.group_column,

@@ -46,6 +46,7 @@ from errorbar.model.fitting.problem import (
     pose,
     reading_logits,
     require_new,
+    settings,
     takes_tokens,
     target_labels,
 )
@@ -78,6 +79,7 @@ def wrap(
     held_out: Any = None,
     training: Training | None = None,
     images: Images | None = None,
+    columns: Columns | None = None,
     bounds: Any = None,
     calibrate: bool = True,
     classes: Sequence[Any] | None = None,
@@ -106,6 +108,7 @@ def wrap(
             folds to show its errors, and a large one is refused.
         training: For the methods that train further.
         images: The labels to ignore and the size of tiles, or how to prepare image files.
+        columns: How to read a table, and which of its columns to `drop`.
         classes: The label of each output. By default those of a Hugging Face model's `id2label`;
             or else class i is output i if the labels are numbers, and the i-th in sorted order.
         check: Refuse a network that clearly has no skill on these labels, or does clearly better
@@ -126,6 +129,7 @@ def wrap_quietly(
     held_out: Any,
     training: Any,
     images: Any,
+    columns: Any,
     bounds: Any,
     calibrate: bool,
     classes: Any,
@@ -150,8 +154,9 @@ def wrap_quietly(
             "list of two or more, and its base= gives each a method. Other methods take one."
         )
 
+    columns = settings(columns, Columns)
     with isolated(choices):
-        examples, inputs, example = _gather(nets[0], x, y, held_out, tokenizer, choices)
+        examples, inputs, example = _gather(nets[0], x, y, held_out, tokenizer, columns, choices)
         factory = Factory(nets[0], 0, 0, output=choices.output, packed=examples.encoder)
         copies = [replace(factory, source=one).make(1)[0] for one in nets]
         device = choices.device_for(copies[0], inputs.shape, len(examples.x))
@@ -188,7 +193,7 @@ def wrap_quietly(
             posed = replace(posed, retrained=retrained)
         found = (*caveats, *_caveats(problem))
         posed = replace(posed, examples=replace(examples, notes=notes), caveats=found)
-        return solve(posed, train, Columns())
+        return solve(posed, train, columns)
 
 
 def _pose(
@@ -200,11 +205,17 @@ def _pose(
 
 
 def _gather(
-    net: nn.Module, x: Any, y: Any, held_out: Any, tokenizer: Any, choices: Choices
+    net: nn.Module,
+    x: Any,
+    y: Any,
+    held_out: Any,
+    tokenizer: Any,
+    columns: Columns,
+    choices: Choices,
 ) -> tuple[Examples, AnyInputs, torch.Tensor]:
     """Return the examples, how they reach the network, and an input with which to try it."""
     own, show, stream = NetworkInputs(net, tokenizer), choices.training.progress, None
-    if is_stream(source := own.open(x, y, Columns(), collect=not choices.method.streams)):
+    if is_stream(source := own.open(x, y, columns, collect=not choices.method.streams)):
         source, stream = sampled(source)
     more = open_held_out(held_out, source)
     request = ImageRequest(source, net, choices.task, choices.images, None, None, more, True, show)
@@ -238,8 +249,15 @@ def _as_numbers(source: TableSource, task: str | None) -> Examples:
     """Take all of a table's columns but the targets, in its order and as they are."""
     table, (labelled, found) = source.table, table_targets(source, task, None, None)
     targets = found.names if source.target_names and found.names else ()
-    others = tuple(n for n in without_index(table, table.names, Columns()) if n not in targets)
-    schema = infer_schema(table, Columns(numeric=others), exclude=targets, keep=others)[0]
+    given = source.needs.columns
+    if given.categorical or given.text:
+        raise InputError(
+            "A wrapped network gets numbers as they are. Leave out categorical and text."
+        )
+    others = tuple(n for n in without_index(table, table.names, given) if n not in targets)
+    schema = infer_schema(
+        table, given.updated(Columns(numeric=others)), exclude=targets, keep=others
+    )[0]
     return replace(found, x=matrix_of(source, schema)[labelled], schema=schema)
 
 

@@ -13,7 +13,7 @@ from errorbar.data.per_row import read_per_row
 from errorbar.data.source import Source
 from errorbar.data.sources.files import FileSource
 from errorbar.data.sources.tables import TableSource
-from errorbar.data.tables import find_column, read_column, read_labels
+from errorbar.data.tables import find_column, read_column, read_labels, require_same_unit, unit_in
 from errorbar.data.tables.table import match_column
 from errorbar.data.targets import ClassTarget
 from errorbar.model.record import Record
@@ -46,6 +46,9 @@ def truth_in(record: Record, source: Source) -> Any:
         table, names, options = source.table, target_columns(record, source), source.needs.columns
         if record.classes:
             return read_labels(table, names[0], record.classes, options)[:, None]
+        for name, unit in zip(names, record.target_units, strict=False):
+            shown = unit_in(table, name, options)
+            require_same_unit({"The target of training": unit, repr(name): shown})
         each = (read_column(table, name, options, kind="number", role="target") for name in names)
         return np.stack([values for _, values in each], axis=1)
     if source.y is not None:

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, final
 
 import numpy as np
+from pydantic import Field
 
 from errorbar._errors import InputError, count, listing, suggest
 from errorbar._settings import Settings
+from errorbar.data.tables import Columns, Schema
 from errorbar.ood.wording import in_python
 
 Task = Literal["classification", "regression", "embedding"]
@@ -70,6 +72,8 @@ class Anatomy(Settings):
         differentiable: Whether the inputs can be moved along a gradient.
         inputs: The name, the shape for one example and the type of each input.
         columns: If the inputs were a table's columns, their names.
+        layout: How those are read, if they are features from elsewhere.
+        reading: The user's settings that also hold for later tables.
     """
 
     task: Task
@@ -83,6 +87,8 @@ class Anatomy(Settings):
     differentiable: bool
     inputs: tuple[tuple[str, tuple[int, ...], str], ...]
     columns: tuple[str, ...] = ()
+    layout: Schema | None = Field(default=None, exclude_if=lambda layout: layout is None)
+    reading: Columns = Field(default=Columns(), exclude_if=lambda given: given == Columns())
 
     def lacks(self, needs: Sequence[str]) -> str:
         """Say which of a detector's needs is not met, and how to meet it; or return ""."""

@@ -1,6 +1,6 @@
 """From the user's data, through the network, to rows."""
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any, Self, final
@@ -10,15 +10,18 @@ import numpy as np
 from errorbar._arrays import Array, Floats, read_only, to_numpy
 from errorbar._errors import InputError, count
 from errorbar._progress import progress_bar
-from errorbar.data.source import Batches, Needs
+from errorbar.data.source import Batches, Needs, Source
 from errorbar.data.sources.arrays import batch_size_for
 from errorbar.data.sources.opening import open_source
+from errorbar.data.sources.tables import TableSource
+from errorbar.data.tables import Columns
 from errorbar.ood.extractors import extractor_for
 from errorbar.ood.extractors.arrays import Precomputed
 from errorbar.ood.extractors.base import Extractor, Inputs, Take, copied, size_of
 from errorbar.ood.network import Network, Pooling
 from errorbar.ood.reading.anatomy import OUTPUT, Anatomy, Site, find_layer
 from errorbar.ood.reading.examine import examine
+from errorbar.ood.reading.features import features_in
 from errorbar.ood.reading.labels import is_classes, numbering_for
 from errorbar.ood.reading.pooling import gram_sums, pooled
 from errorbar.ood.reading.preparer import Preparer
@@ -34,25 +37,32 @@ class Reader:
 
     Attributes:
         head: A classifier's last weights, as they were when it was examined.
+        options: How it reads tables.
     """
 
     def __init__(self, network: Network, extractor: Extractor, anatomy: Anatomy) -> None:
         self.network, self.extractor, self.anatomy = network, extractor, anatomy
         self.last_layer = None if anatomy.head is None else extractor.linear(anatomy.head)
         self.head = _two_logits(self.last_layer) if self.last_layer and anatomy.classes else None
-        self.classes = anatomy.classes
+        self.classes, self.options = anatomy.classes, anatomy.reading
         self._layers = {layer.name: layer for layer in anatomy.layers}
         for name in network.pool if isinstance(network.pool, Mapping) else ():
             find_layer(anatomy.layers, name)
 
     @classmethod
-    def examining(cls, network: Network, x: Any, y: Any) -> tuple[Self, Batches]:
+    def examining(
+        cls, network: Network, x: Any, y: Any, columns: Columns | None = None
+    ) -> tuple[Self, Batches]:
         """Examine a network on the first batch, and return all the batches for `read`."""
-        extractor = extractor_for(network)
-        (inputs, own), data = _peeked(_open(extractor, network, x, y, labelled=True), "x")
+        extractor, options = extractor_for(network), _options(x, columns or Columns())
+        (inputs, own), data = _peeked(_open(extractor, network, x, y, options, labelled=True), "x")
         anatomy = examine(extractor, network, inputs, own if data.targets is None else data.targets)
-        anatomy = anatomy.model_copy(update={"columns": tuple(data.columns)})
-        return cls(network, extractor, anatomy), data
+        kept = Columns(missing=options.missing, keep_totals=options.keep_totals)
+        kept = Columns() if _reads_itself(network) else kept
+        table = {"columns": tuple(data.columns), "layout": data.layout, "reading": kept}
+        reader = cls(network, extractor, anatomy.model_copy(update=table))
+        reader.options = options
+        return reader, data
 
     @cached_property
     def input_std(self) -> tuple[float, ...]:
@@ -67,10 +77,8 @@ class Reader:
         now = None if self.anatomy.head is None else self.extractor.linear(self.anatomy.head)
         if now and not all(map(np.array_equal, now, self.last_layer or ())):
             raise InputError("net has been trained since the monitor was fitted. Fit it again.")
-        columns, ordered = self.anatomy.columns, not filled
-        data = _open(
-            self.extractor, self.network, x, None, columns, labelled=labelled, ordered=ordered
-        )
+        given = self.extractor, self.network, x, None, _options(x, self.options), self.anatomy
+        data = _open(*given, labelled=labelled, ordered=not filled)
         data = _peeked(data, filled)[1] if filled else data
         return data if labelled else data._replace(pairs=((one, None) for one, _ in data.pairs))
 
@@ -189,22 +197,22 @@ def _open(
     network: Network,
     x: Any,
     y: Any,
-    columns: Sequence[str] = (),
+    options: Columns,
+    fitted: Anatomy | None = None,
     *,
     labelled: bool,
     ordered: bool = False,
 ) -> Batches:
-    """Open any data, as batches of the network's arguments.
-
-    Args:
-        columns: Those of the table that the monitor was fitted on, if it was.
-    """
+    """Open any data, as batches of the network's arguments."""
+    if options != Columns() and _reads_itself(network):  # It takes the settings from a source.
+        x, y = open_source(x, y, Needs(by_name=True, columns=options)), None
     if (data := extractor.open(x, y, labelled=labelled)) is not None:
         return data
-    direct = network.preprocess is None
+    direct, columns = network.preprocess is None, fitted.columns if fitted else ()
     needs = Needs(
         foreign=True,
         by_name=bool(columns),
+        columns=options,
         expect=columns,
         column=network.images.column if network.images else None,
         keywords=extractor.keywords if direct else (),
@@ -212,11 +220,26 @@ def _open(
         features=isinstance(extractor, Precomputed),
         ordered=ordered,
     )
-    data = (source := open_source(x, y, needs)).batches(network.batch_size, labelled=labelled)
+    source, size = open_source(x, y, needs), network.batch_size
+    if needs.features and direct and isinstance(source, TableSource):
+        layout, every = fitted.layout if fitted else None, network.net is not None
+        data = features_in(source, layout, size, labelled=labelled, every=every)
+    else:
+        data = source.batches(size, labelled=labelled)
     data = data._replace(index=source.index, label_names=source.label_names)
     prepare = Preparer(extractor, network)
     pieces = (prepare(x, None if y is None else to_numpy(y, "y")) for x, y in data.pairs)
     return data._replace(pairs=chain.from_iterable(pieces))
+
+
+def _reads_itself(network: Network) -> bool:
+    return hasattr(type(network.net), "_ood_extractor")
+
+
+def _options(x: Any, kept: Columns) -> Columns:
+    """Add those with which a table was opened already."""
+    first = x[0] if type(x) is tuple and x else x
+    return kept.updated(first.needs.columns) if isinstance(first, Source) else kept
 
 
 def _peeked(data: Batches, name: str) -> tuple[tuple[Inputs, Array | None], Batches]:
