@@ -219,7 +219,9 @@ def places_of_files(files: Iterable[Any], y: Any, name: str = "y") -> Array | No
 
     Return None if that index does not name them. Numbers do only in an index with a name.
     """
-    if not (texts := y.index.dtype.kind in "OU") and not (y.index.dtype.kind in "iu" and y.index.name):
+    if not (texts := y.index.dtype.kind in "OU") and not (
+        y.index.dtype.kind in "iu" and y.index.name
+    ):
         return None
     ours, theirs = (
         [tuple(_IMAGE_TYPE.sub("", str(one).lower()).replace("\\", "/").split("/")) for one in side]

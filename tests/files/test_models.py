@@ -129,7 +129,7 @@ def test_messages_speak_python(rows, pixels):
         (lambda: eb.files.evaluate(pixels, "images"), "with masks= alone"),
         (lambda: eb.files.evaluate(rows, "new.csv", ignore=0), "need a model of pixels"),
         (lambda: eb.files.calibrate(rows, "new.csv", weights="a"), "cannot keep weights="),
-        (lambda: eb.files.fit_monitor(None, "new.csv", "m"), "name the labels with target="),
+        (lambda: eb.files.fit_monitor(None, "new.csv", "m"), "name the labels as the target"),
         (lambda: eb.files.fit_monitor(None, "new.csv", "m", inside=True), "model as net="),
         (lambda: eb.files.fit_monitor(None, T, "m"), "use eb.ood.fit"),
     ]:

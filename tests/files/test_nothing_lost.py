@@ -51,15 +51,15 @@ def test_a_workbook_with_another_sheet_is_not_replaced(model):
 @pytest.mark.parametrize("name", ["checked", "label"])
 def test_an_inserted_column_is_not_lost(model, place, name):
     eb.ood.fit(None, DATA, held_out=0.5).save("monitor")
-    for out, write in {
+    for out, again in {
         "p.csv": lambda: write_predictions(model, "data.csv", "p.csv"),
         "s.csv": lambda: eb.files.write_scores("monitor", "data.csv", "s.csv"),
     }.items():
-        write()
+        again()
         (edited := pd.read_csv(out)).insert(place, name, "yes")
         edited.to_csv(out, index=False)
         with pytest.raises(eb.InputError, match="it exists"):
-            write()
+            again()
         assert name in pd.read_csv(out)
 
 

@@ -126,9 +126,9 @@ def open_held_out(held_out: Any, training: Source) -> Source | None:
     if held_out is None:
         return None
     first = held_out[0] if isinstance(held_out, list) and held_out else held_out
-    if isinstance(training, TableSource) and isinstance(first, Mapping):
-        if {*training.target_names} & {*first} and not any(map(is_frame, first.values())):
-            held_out = pd.DataFrame(held_out)
+    keys = {*first} if isinstance(first, Mapping) and not any(map(is_frame, first.values())) else ()
+    if isinstance(training, TableSource) and {*training.target_names}.intersection(keys):
+        held_out = pd.DataFrame(held_out)
     more = open_examples(held_out, None, training.needs.columns, form=training.needs.form)
     ours, theirs = training.label_names, more.label_names
     if {*ours} & {*theirs} and theirs != ours[: len(theirs)]:

@@ -93,11 +93,13 @@ def encode(labels: Array, classes: Array) -> Array:
         missing = np.array([is_missing(label) for label in unknown])
         refuse(missing, "y", "NaN value", "Fill them in, or leave those examples out.")
         spelt = {*map(str, unknown)} <= {*classes.tolist()}
+        placed = classes.dtype.kind in "OU" and {*unknown} <= {*range(len(classes))}
         raise InputError(
             f"y has {count(len(unknown), 'label')} that the prediction does not know: "
             f"{_shown(list(dict.fromkeys(unknown)))}. Its classes are {_shown(classes.tolist())}."
             + " If the numbers are those names, and not their positions, pass them as text."
             * spelt
+            + " If they are positions, pass p.classes[y]." * (placed and not spelt)
         )
     return codes.reshape(labels.shape)
 

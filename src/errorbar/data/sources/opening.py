@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import chain
 from numbers import Real
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -64,10 +64,10 @@ def open_source(x: Any, y: Any, needs: Needs) -> Source:
         raise InputError("A data set, loader or iterator brings its own targets, so leave y out.")
     if isinstance(y, pd.Series | pd.DataFrame):
         # Numbers in an index may only happen to be those of the files, so they can only refuse.
-        named = isinstance(source, FileSource) and y.index.dtype.kind in "OU"
-        if named and not y.index.equals(source.index):
-            if (rows := places_of_files(cast(FileSource, source).names, y)) is not None:
-                return replace(source, y=y.iloc[rows].set_axis(source.index))
+        named = y.index.dtype.kind in "OU" and not y.index.equals(source.index)
+        files = source.names if named and isinstance(source, FileSource) else None
+        if files and (rows := places_of_files(files, y)) is not None:
+            return replace(source, y=y.iloc[rows].set_axis(source.index))
         require_same_order(source.index, y, "x")
     return source
 
