@@ -27,7 +27,7 @@ T = forecasts(400, seed=0)
             eb.Categorical(T[["p_cow", "p_cat"]], classes=["cow", "cat"]),
             "pet",
         ),
-        ("--probs p_cow", eb.Categorical(T[["p_cat", "p_cow"]]), "is_cow"),
+        ("--probs p_cow", eb.Categorical(T[["p_cat", "p_cow"]], classes=[0, 1]), "is_cow"),
         (
             "--logits odds --classes cat,cow",
             eb.Categorical(T[["p_cat", "p_cow"]], classes=["cat", "cow"]),

@@ -62,7 +62,8 @@ def require_agreement(names: Sequence[Any], classes: Sequence[Any]) -> None:
 def classes_of(scores: Any, classes: Any) -> Any:
     """Take the classes from the columns of a DataFrame, or check them against those."""
     names = list(getattr(scores, "columns", ()))
-    if names == list(range(len(names))):
+    telling = len({*names}) == len(names) and len({*map(type, names)}) == 1
+    if not telling or names == list(range(len(names))) or isinstance(names[0], tuple):
         return classes
     if classes is not None:
         require_agreement(names, np.ravel(classes).tolist())
