@@ -115,7 +115,7 @@ def test_the_index_of_a_dataframe_is_kept_and_checked(wave):
 
 
 @pytest.mark.parametrize(
-    ("last", "kept"), [("Average,1", True), ("Total,1", False), (",\nGood,1", True)]
+    ("last", "kept"), [("Average,1", True), ("Total,0.5", False), (",\nGood,1", True)]
 )
 def test_no_row_of_a_file_goes_without_a_word(tmp_path, last, kept):
     table = pd.DataFrame({"state": ["Good", "Average"] * 10, "x": np.sin(np.arange(20))})

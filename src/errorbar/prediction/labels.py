@@ -98,8 +98,7 @@ def encode(labels: Array, classes: Array) -> Array:
         raise InputError(
             f"y has {count(len(unknown), 'label')} that the prediction does not know: "
             f"{_shown(list(dict.fromkeys(unknown)))}. Its classes are {_shown(classes.tolist())}."
-            + " If the numbers are those names, and not their positions, pass them as text."
-            * spelt
+            + " If the numbers are those names, and not their positions, pass them as text." * spelt
             + " If they are positions, pass p.classes[y]." * (placed and not spelt)
         )
     return codes.reshape(labels.shape)
