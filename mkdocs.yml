@@ -66,6 +66,7 @@ nav:
       - tutorials/table.md
       - tutorials/audit.md
       - tutorials/segmentation.md
+      - tutorials/fields.md
       - tutorials/answers.md
       - command.md
       - migrating.md

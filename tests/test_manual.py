@@ -140,6 +140,11 @@ def test_a_network_of_point_clouds(follow):
     assert page.model.evaluate(page.test)["accuracy"].value > 0.75
 
 
+def test_the_tutorial_on_fields(follow):
+    page = follow("docs/tutorials/fields.md", trains=True)
+    assert 0.78 < page.whole.mean() < 0.98
+
+
 def test_the_audit_tutorial(follow):
     page = follow("docs/tutorials/audit.md", trains=True)
     assert "too narrow" in page.before.headline

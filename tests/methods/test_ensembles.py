@@ -29,7 +29,7 @@ RAW = {"head": eb.heads.Point(noise=NOISE), "calibrate": False}
 def test_trained_networks_give_their_exact_mixture():
     known, slopes = conjugate(), np.array([0.5, 1.0, 3.0])
     nets = [linear_net(np.array([slope, 0, 0])) for slope in slopes]
-    p = eb.wrap(nets, known.x, known.y, **RAW).predict([[2.0, 0.0]])
+    p = eb.wrap(nets, known.x, known.y, check=False, **RAW).predict([[2.0, 0.0]])
     assert p.cdf([1.5])[0] == pytest.approx(stats.norm.cdf(1.5, 2 * slopes, NOISE).mean())
     assert p.std[0] ** 2 == pytest.approx(NOISE**2 + np.var(2 * slopes))
 

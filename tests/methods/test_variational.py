@@ -125,7 +125,13 @@ def test_every_weight_is_random_and_at_no_noise_the_layer_is_the_original(layer,
     expected = net(x).detach().numpy()
     still = eb.Training(epochs=1, learning_rate=1e-12)
     model = eb.wrap(
-        net, x, expected + 0.1, method=VI(kl_weight=1e-14), training=still, calibrate=False
+        net,
+        x,
+        expected + 0.1,
+        method=VI(kl_weight=1e-14),
+        training=still,
+        calibrate=False,
+        check=False,
     )
     assert_allclose(model.predict(x).mean, expected, atol=1e-5)
     assert set(model._predictor.members.extras) == {

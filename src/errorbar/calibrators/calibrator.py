@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, final
+from typing import Any, Self, cast, final
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,7 @@ from errorbar.calibrators.choice import CONFIDENCE, check_extras, kind_of
 from errorbar.calibrators.choice import MethodChoice as MethodChoice
 from errorbar.calibrators.choice import resolve_method as resolve_method
 from errorbar.calibrators.confidence import knots_of, ranked
+from errorbar.calibrators.conformal.bands import band_state, learns_bands, with_bands
 from errorbar.calibrators.conformal.predictions import ConformalIntervals
 from errorbar.calibrators.facts import (
     Facts,
@@ -49,6 +50,7 @@ from errorbar.prediction import (
     annotate,
     side_by_side,
 )
+from errorbar.prediction.bands import band_scores
 from errorbar.prediction.bounded import Bounded, bounded
 from errorbar.prediction.sites import TOKENS
 
@@ -135,6 +137,8 @@ def calibrate(
         chosen.fit(part, column, given) | knots
         for part, column in zip(each_target(p), columns, strict=True)
     ]
+    if learns_bands(chosen, p) and weights is None:
+        states[0] = states[0] | band_state(band_scores(cast(Continuous, p), truth), given.group)
     return Calibrator(facts, tuple(states))
 
 
@@ -199,8 +203,11 @@ class Calibrator:
         common_index(first._index, **folds, **{name: value for name, (value, _) in used.items()})
         given = gather(facts, first, groups, weights, features, seed)
         if first._sites:
-            return apply_to_images(method, self._states[0], first, given)._with(
-                **first._row_notes()
+            whole = apply_to_images(method, self._states[0], first, given)
+            return with_bands(
+                whole._with(_stated_sites=first._stated_sites, **first._row_notes()),
+                self._states[0],
+                given,
             )
         outcomes, known = outcomes_of(first, y)
         parts = [
@@ -212,7 +219,8 @@ class Calibrator:
         result: Any = side_by_side(parts) if len(first.shape) > 1 else parts[0]
         if isinstance(first, Bounded) and not isinstance(result, ConformalIntervals):
             result = bounded(result, first._low, first._high, first._step)
-        return result._with(_names=first.names, **first._row_notes())
+        result = result._with(_names=first.names, **first._row_notes())
+        return with_bands(result, self._states[0], given)
 
     def _members(self, p: Any) -> list[Prediction]:
         facts, members = self._facts, [p]

@@ -12,7 +12,7 @@ from errorbar.prediction import Continuous, Prediction
 MethodChoice = str | CalibrationMethod | Mapping[str, Any]
 _ALIASES = {"normalized": "normalised"}
 CONFIDENCE = "confidence scores"
-_AS = {"token labels": "pixel labels"}
+_AS = {"token labels": "pixel labels", "site numbers": "pixel numbers"}
 _CONFORMAL = {
     "numbers": "absolute",
     "labels": "lac",
@@ -22,7 +22,7 @@ _CONFORMAL = {
 
 
 def kind_of(p: Prediction) -> Any:
-    """Return "numbers" or "labels", after "pixel " or "token " for such sites, or `CONFIDENCE`."""
+    """Return "numbers" or "labels", after the name of any sites, or `CONFIDENCE`."""
     if is_confidence(p):
         return CONFIDENCE
     values = "numbers" if isinstance(p, Continuous) else "labels"

@@ -27,7 +27,13 @@ class Facts(Settings):
 
     method: dict[str, Any]
     kind: Literal[
-        "numbers", "labels", "pixel numbers", "pixel labels", "token labels", "confidence scores"
+        "numbers",
+        "labels",
+        "pixel numbers",
+        "pixel labels",
+        "token labels",
+        "site numbers",
+        "confidence scores",
     ]
     n: int
     sites: tuple[int, ...]

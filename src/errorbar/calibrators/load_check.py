@@ -27,7 +27,7 @@ def rehearsing() -> Iterator[None]:
 
 def read_off(p: Any) -> None:
     """Ask a prediction for its main answers, which many compute only when asked."""
-    for name, arguments in (("probs", None), ("interval", [0.5]), ("sets", [0.5])):
+    for name, arguments in (("probs", None), ("interval", [0.5]), ("band", [0.5]), ("sets", [0.5])):
         with rehearsing():
             if (answer := getattr(p, name, None)) is None:
                 continue

@@ -11,11 +11,13 @@ from errorbar._arrays import Array, compact, is_missing
 from errorbar._errors import InputError, warn
 from errorbar.calibrators.base import CalibrationMethod, Given, State, warn_of_shared_units
 from errorbar.calibrators.choice import kind_of
+from errorbar.calibrators.conformal.bands import band_state, learns_bands
 from errorbar.calibrators.conformal.per_image import PerImage
 from errorbar.calibrators.facts import Facts, class_names, label_text
 from errorbar.metrics.pixels.images import Image
 from errorbar.metrics.sample import overlap_of
 from errorbar.prediction import Discrete, Prediction, UnanswerableError, concatenate
+from errorbar.prediction.bands import band_scores
 from errorbar.prediction.indexing import fill
 
 _MOST_PIXELS, _MOST_PROBABILITIES = 2**18, 2**22
@@ -36,7 +38,7 @@ def fit_images(
 ) -> tuple[Facts, State]:
     """Learn from one pass over the images, of which `corner` is a pixel."""
     groups, seen, units = dict[str, int](), list[Array | None](), list[Any]()
-    example, site, _ = corner._sites
+    (example, site, _), bands, cells = corner._sites, list[Array](), list[int]()
 
     def usable() -> Iterator[Image]:
         for image in images:
@@ -44,9 +46,14 @@ def fit_images(
                 raise InputError(f"groups has no label for {example} {image.position}. Fill it in.")
             if image.known.any():
                 seen.append(image.p._seen)
+                if learns_bands(method, image.p):
+                    bands.append(
+                        band_scores(image.p, np.where(image.known, image.truth, np.nan)[None])
+                    )
                 units.extend(() if image.p._units is None else image.p._units)
                 names = {k: label_text(label) for k, label in image.labels.items()}
                 numbers = {k: groups.setdefault(name, len(groups)) for k, name in names.items()}
+                cells.append(numbers.get("groups", 0))
                 yield replace(image, labels=numbers)
         if not seen:
             raise InputError(f"There is nothing to learn from: no {site} has a known truth.")
@@ -78,7 +85,7 @@ def fit_images(
         weighted=False,
         features=None,
     )
-    return facts, state
+    return facts, state | (band_state(np.concatenate(bands), np.array(cells)) if bands else {})
 
 
 def _sample(images: Iterable[Image], rng: np.random.Generator) -> tuple[Prediction, Array]:

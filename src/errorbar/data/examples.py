@@ -32,6 +32,7 @@ from errorbar.data.tables import (
 from errorbar.data.tables.categories import in_one_spelling
 
 if TYPE_CHECKING:
+    from errorbar.data.fields import FieldBasis
     from errorbar.data.images.maps import MapReading
     from errorbar.data.images.survey import Survey
     from errorbar.data.stream import Stream
@@ -67,6 +68,7 @@ class Examples:
         stream: If these are a sample of a longer stream, what is known of that.
         per_row: Any "weights", "noise" and "censored" of all the rows. Weights average 1.
         per_row_columns: The column that gave each of those, or None.
+        basis: That of fields, whose coefficients `y` then holds.
     """
 
     x: "Array | pd.DataFrame | Survey"
@@ -89,6 +91,7 @@ class Examples:
     known: Array | None = None
     texts: Array | None = None
     stream: "Stream | None" = None
+    basis: "FieldBasis | None" = None
     per_row: dict[str, Array] = field(default_factory=dict)
     per_row_columns: dict[str, str | None] = field(default_factory=dict)
     target_units: tuple[str, ...] = ()

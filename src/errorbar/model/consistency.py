@@ -13,7 +13,7 @@ from errorbar.data.inputs import ColumnInputs
 from errorbar.data.targets import ClassTarget
 from errorbar.inference.posterior import Outputs
 from errorbar.model.predicting.encoded import predict_encoded, section
-from errorbar.model.predicting.image_results import with_sets
+from errorbar.model.predicting.image_results import as_learnt
 from errorbar.model.predicting.totals import sums_in, total_law
 from errorbar.model.predictor import Predictor
 from errorbar.model.probe import probe_input
@@ -51,6 +51,9 @@ def require_consistent(record: Record, content: dict[str, Any], arrays: dict[str
         agreeing["columns"] = read == [(f.name, f.kind) for f in inputs.features]
     if isinstance(targets, PixelTargets):
         agreeing["channels"] = targets.channels == columns and len(targets.baseline) in (0, columns)
+    if record.field:
+        shapes = (arrays[f"learnt.field.{name}"].shape for name in ("mean", "rest", "factor"))
+        agreeing["fields"] = {*shapes, arrays["learnt.field.vectors"].shape[1:]} == {record.field}
     names = {f.name for f in getattr(inputs, "features", ()) if f.kind == "number"}
     agreeing["shifts"] = len(record.shifts) <= 3 and all(
         {*shift.columns} <= names
@@ -94,6 +97,6 @@ def _require_learnt(predictor: Predictor) -> None:
     ones, classes = np.ones((1, 1, 1, targets.size)), predictor.record.classes
     with rehearsing():
         p = Categorical(logits=ones, classes=classes) if classes else Point(targets.arranged(ones))
-        read_off(with_sets(predictor, p))
+        read_off(as_learnt(predictor, p))
         if totals := section(predictor.learnt, "totals."):
             read_off(total_law(totals, targets, sums_in(targets, p)))

@@ -303,6 +303,7 @@ def calibrated(
     predictor = model._predictor
     kind = "labels" if predictor.record.targets.floor == () else "numbers"
     sites = "pixel " * predictor.record.dense + "token " * predictor.record.tokens
+    sites += "site " * bool(predictor.record.field)
     chosen = resolve_method(method, sites + kind)
     if chosen.needs:
         raise InputError(f"A model cannot keep {chosen.name}. Use eb.calibrate on its predictions.")

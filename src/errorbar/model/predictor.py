@@ -19,6 +19,7 @@ from errorbar.inference.method import METHODS, Fitted, Posterior
 from errorbar.model.fingerprints import Fingerprints
 from errorbar.model.monitoring.monitor import ModelMonitor
 from errorbar.model.record import Record
+from errorbar.prediction.together import Together
 from errorbar.training.members import Members
 
 
@@ -29,8 +30,8 @@ class Predictor:
 
     Attributes:
         importance: How much each column matters, if uncertainty grows outside their ranges.
-        learnt: What held-out rows taught, besides the record's numbers: a copula, class sets, and
-            the known units.
+        learnt: What held-out rows taught, besides the record's numbers: a copula, class sets, the
+            known units, and how a field's sites err.
         calibrators: In the order of use, each with the name of the column that holds its groups.
     """
 
@@ -47,6 +48,11 @@ class Predictor:
         fitted, correction = Fitted(self.members, self.record.facts), self.record.correction
         raw = METHODS.resolve(self.record.method).posterior(fitted, self.record.seed)
         return raw if correction is None else Corrected(raw, read_correction(correction))
+
+    @cached_property
+    def together(self) -> Together | None:
+        scores, factor = (self.learnt.get(f"together.{name}") for name in ("scores", "factor"))
+        return None if scores is None and factor is None else Together(scores, factor)
 
     @property
     def device(self) -> torch.device:

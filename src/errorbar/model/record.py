@@ -28,6 +28,7 @@ class Record(Settings):
         columns: The user's overrides that also hold for later tables.
         names: The names of the targets, if they had any.
         target_units: As `Examples.target_units`.
+        field: The shape of a field, if the targets are its coefficients.
         label_names: What the data set or the network calls each class, if those are numbers.
         grouped: Whether groups were held out whole.
         group: The column that gave them, if one did.
@@ -53,6 +54,7 @@ class Record(Settings):
     targets: AnyTargets = Field(discriminator="task")
     columns: Columns = Field(default_factory=Columns)
     names: tuple[str, ...] | None
+    field: tuple[int, ...] = Field(default=(), exclude_if=lambda shape: not shape)
     label_names: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
     target_units: tuple[str, ...] = Field(default=(), exclude_if=lambda units: not units)
     grouped: bool = False
@@ -112,6 +114,7 @@ class Record(Settings):
     def headline(self) -> str:
         subject = f" of {', '.join(self.names)}" if self.names else ""
         classes = f" ({count(self.targets.size, 'class')})" * bool(self.classes)
+        subject += " of fields" * bool(self.field)
         task = "Token labels" if self.tokens else self.targets.task.capitalize().replace("_", " ")
         return (
             f"{task}{subject}{classes}: {self.method['name']} with a "

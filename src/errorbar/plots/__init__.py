@@ -12,6 +12,7 @@ from errorbar.plots.calibration import (
     risk_coverage,
 )
 from errorbar.plots.features import feature_projection, spectrum
+from errorbar.plots.fields import coverage_map
 from errorbar.plots.instances import instance_overlay, instance_reliability
 from errorbar.plots.numbers import (
     bands,
@@ -26,6 +27,7 @@ __all__ = [
     "bands",
     "calibration_curve",
     "coverage_by_group",
+    "coverage_map",
     "error_against_uncertainty",
     "feature_projection",
     "instance_overlay",

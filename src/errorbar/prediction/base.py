@@ -25,16 +25,17 @@ from errorbar._arrays import (
     to_numpy,
 )
 from errorbar._errors import InputError, count, listing, suggest
-from errorbar.prediction.indexing import axis_keys, flatten
+from errorbar.prediction.indexing import axis_keys, flatten, select
 from errorbar.prediction.random_effects import sample_together
 from errorbar.prediction.sites import PIXELS, TOKENS, Sites
+from errorbar.prediction.together import at_sites
 
 if TYPE_CHECKING:
     import pandas as pd
 
 P = TypeVar("P", bound="Prediction")
 
-_ROW_NOTES = ("_flags", "_index", "_seen", "_units", "_effects")
+_ROW_NOTES = ("_flags", "_index", "_seen", "_units", "_effects", "_together")
 
 
 class UnanswerableError(InputError):
@@ -69,6 +70,8 @@ class Prediction(ABC):
     _units: Array | None = None
     # For each example: the `random_effects` that its error shares with those of others.
     _effects: Floats | None = None
+    # For each example: the `Together` of its sites.
+    _together: Array | None = None
 
     @property
     @abstractmethod
@@ -102,8 +105,8 @@ class Prediction(ABC):
         self._require("sample")
         rng = np.random.default_rng(seed)
         if self._effects is None or not self._effects[..., 1].any() or 0 in self.shape:
-            return self._sample(int(n), rng)
-        return sample_together(partial(self._sample, rng=rng), int(n), self._effects, rng)
+            return self._sample_whole(int(n), rng)
+        return sample_together(partial(self._sample_whole, rng=rng), int(n), self._effects, rng)
 
     def to_frame(self, level: float = 0.9, *, sets: bool = False) -> "pd.DataFrame":
         """Summarise each example in a row. `lower` and `upper` bound the `level` interval.
@@ -148,16 +151,14 @@ class Prediction(ABC):
             result, rows = self._map(itemgetter(rows)), rows[0]
             names = names if names and len(names) == 1 else None
         else:
-            result = self
-            # From the back, since an integer removes its axis.
-            for axis, chosen in reversed(list(enumerate(keys))):
-                if isinstance(chosen, np.ndarray):
-                    result = result._map(partial(take, indices=chosen, axis=axis))
-                else:
-                    result = result._map(itemgetter((*[slice(None)] * axis, chosen)))
+            result = self._map(partial(select, keys=keys))
             if names and len(keys) > 1:
                 names = tuple(np.atleast_1d(np.array(names, dtype=object)[keys[1]]))
         notes = {k: None if v is None else v[rows] for k, v in self._row_notes().items()}
+        if (own := notes["_together"]) is not None and (
+            len(keys) > 1 or isinstance(keys[0], tuple)
+        ):
+            notes["_together"] = at_sites(own, None if isinstance(keys[0], tuple) else keys[1:])
         return result._with(_names=names, **notes)
 
     def __repr__(self) -> str:
@@ -184,6 +185,9 @@ class Prediction(ABC):
 
     @abstractmethod
     def _sample(self, n: int, rng: np.random.Generator) -> Array: ...
+
+    def _sample_whole(self, n: int, rng: np.random.Generator) -> Array:
+        return self._sample(n, rng)
 
     @abstractmethod
     def _columns(self, level: float) -> dict[str, Array]: ...
@@ -382,7 +386,7 @@ def concatenate(predictions: Iterable[P]) -> P:
     indexes = [part._index for part in parts if part._index is not None]
     index = indexes[0].append(indexes[1:]) if len(indexes) == len(parts) else None
     notes = {}
-    for name in ("_seen", "_units", "_effects"):
+    for name in _ROW_NOTES[2:]:
         known = [values for part in parts if (values := getattr(part, name)) is not None]
         alike = len(known) == len(parts) and len({values.shape[1:] for values in known}) == 1
         notes[name] = np.concatenate(known) if alike else None

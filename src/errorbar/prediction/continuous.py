@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from numbers import Real
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -82,6 +83,25 @@ class Continuous(Prediction):
         lower, upper = self.quantile([tail, 1 - tail])
         return lower, upper
 
+    def band(self, level: float = 0.9, *, share: float = 1.0) -> tuple[Floats, Floats]:
+        """Return the ends of a band that holds all of an example's values, with chance `level`.
+
+        It is each site's interval, stretched by one factor. That comes from the examples that
+        calibrated the model, with a guarantee after a conformal step; or else from draws.
+
+        Args:
+            share: Hold only this share of the sites, whichever they are.
+        """
+        from errorbar.prediction.bands import band
+
+        level = check_level(level)
+        if not (isinstance(share, Real) and 0 < float(share) <= 1):
+            raise InputError(f"share must be above 0 and at most 1, but got {share!r}.")
+        if len(self.shape) == 1 or self.shape[1:] == (1,):
+            return self.interval(level)
+        lower, upper = band(self, level, share)
+        return lower, upper
+
     def quantile(self, q: ArrayLike) -> Floats:
         """Return the smallest value at which the CDF reaches `q`.
 
@@ -149,6 +169,12 @@ class Continuous(Prediction):
         with suppress(UnanswerableError):
             columns |= {"aleatoric_std": self.aleatoric_std, "epistemic_std": self.epistemic_std}
         return columns
+
+    def _sample_whole(self, n: int, rng: np.random.Generator) -> Floats:
+        from errorbar.prediction.bands import coherent_sample
+
+        coherent = self._together is not None and any(t.factor is not None for t in self._together)
+        return coherent_sample(self, n, rng) if coherent and n else self._sample(n, rng)
 
     def _leaves(self) -> Iterator[tuple[Floats, "Continuous"]]:
         """Write this prediction as a flat, weighted sum of simple ones."""

@@ -8,7 +8,13 @@ from errorbar._arrays import Floats, row_blocks
 from errorbar.prediction.continuous import Continuous
 from errorbar.prediction.mixture import Mixture
 
-_FEWEST_RANKS = 128  # Ordering m draws keeps all but about 1 / m of a correlation.
+FEWEST_RANKS = 128  # Ordering m draws keeps all but about 1 / m of a correlation.
+
+
+def in_order_of(z: Floats, draws: Floats, axis: int) -> Floats:
+    """Put independent draws in the order of correlated normal ones (Iman and Conover, 1982)."""
+    np.put_along_axis(ordered := np.empty(z.shape), z.argsort(axis), np.sort(draws, axis), axis)
+    return ordered
 
 
 @final
@@ -34,16 +40,14 @@ class CopulaMixture(Mixture):
         return loading @ loading.mT
 
     def _member_sample(self, member: Continuous, n: int, rng: np.random.Generator) -> Floats:
-        """Put independent draws in the order of correlated normal ones (Iman and Conover, 1982)."""
         if len(self.shape) != 2 or not n:
             return member._sample(n, rng)
-        size, parts = max(n, _FEWEST_RANKS), []
+        size, parts = max(n, FEWEST_RANKS), []
         for rows in row_blocks(len(self), size * self.shape[1], cells=2**20):
             factor = self._factor[rows]
             draws = np.moveaxis(member[rows]._sample(size, rng), 0, -1)
             own = np.sqrt(np.maximum(1 - np.einsum("ntr,ntr->nt", factor, factor), 0))
             z = factor @ rng.standard_normal((len(factor), factor.shape[-1], size))
             z += own[..., None] * rng.standard_normal(z.shape)
-            np.put_along_axis(ordered := np.empty(z.shape), z.argsort(), np.sort(draws), -1)
-            parts.append(ordered[..., :n])
+            parts.append(in_order_of(z, draws, axis=-1)[..., :n])
         return np.moveaxis(np.concatenate(parts), -1, 0)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from errorbar._arrays import Array, Shape, to_numpy
+from errorbar._arrays import Array, Shape, take, to_numpy
 from errorbar._errors import InputError, suggest
 
 # Small enough that a formula's temporaries stay in cache, large enough to hide Python's cost.
@@ -56,6 +56,14 @@ def _axis_key(key: Any, axis: int, length: int, names: Sequence[str] | None) -> 
     if index.ndim:
         return index.astype(np.intp)
     return int(index) if axis else slice(int(index), int(index) + 1 or None)
+
+
+def select(array: Array, keys: Sequence[Any]) -> Array:
+    """Apply what `axis_keys` gave. It starts from the back, since an integer removes its axis."""
+    for axis, key in reversed(list(enumerate(keys))):
+        index = (*[slice(None)] * axis, key)
+        array = take(array, key, axis) if isinstance(key, np.ndarray) else array[index]
+    return array
 
 
 def blocks(shape: Shape) -> Iterator[tuple[Any, ...]]:

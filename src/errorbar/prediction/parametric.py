@@ -27,6 +27,11 @@ class LocationScale(Continuous):
     @abstractmethod
     def _law(self) -> Standard: ...
 
+    @property
+    def _shared_law(self) -> Standard | None:
+        """The `_law`, if it is the same at every site and the sites are otherwise independent."""
+        return self._law if isinstance(self, Normal | Laplace) else None
+
     def _obstacle(self, quantity: str) -> str | None:
         if quantity == "log_prob" and not compact(self._scale).all():
             return "a spread of 0 has no density. Give it a positive floor, or use crps."
@@ -174,6 +179,10 @@ class StudentT(LocationScale):
     @property
     def _law(self) -> Standard:
         return StandardT(compact(self._df))
+
+    @property
+    def _shared_law(self) -> Standard | None:
+        return StandardT(df.ravel()) if (df := compact(self._df)).size == 1 else None
 
     def _obstacle(self, quantity: str) -> str | None:
         if quantity.endswith(("mean", "std", "crps")) and (compact(self._df) <= 1).any():

@@ -14,4 +14,5 @@ class Sites(NamedTuple):
 
 PIXELS = Sites("image", "pixel", "an image")
 TOKENS = Sites("text", "token", "a text")
-SITES = {sites.site: sites for sites in (PIXELS, TOKENS)}
+FIELDS = Sites("field", "site", "a field")
+SITES = {sites.site: sites for sites in (PIXELS, TOKENS, FIELDS)}

@@ -3,6 +3,7 @@
 SECTIONS = {
     "Calibration": {
         "coverage": "Share of true values inside the {level} interval or set",
+        "band_coverage": "Share of whole fields inside their {level} band",
         "risk": "Mean share of {one}'s {example}s, or for a mask its foreground, that is missed",
         "set_risk": "Mean share of {one}'s {example}s whose {level} set lacks the true class",
         "stratified_coverage": "The lowest coverage among sets of similar size",

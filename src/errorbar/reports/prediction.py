@@ -12,7 +12,7 @@ from errorbar.metrics.pixels.pool import Pool
 from errorbar.metrics.scores import BY_GROUP, spell
 from errorbar.plots import pooled
 from errorbar.prediction import Continuous, UnanswerableError
-from errorbar.prediction.sites import PIXELS
+from errorbar.prediction.sites import FIELDS, PIXELS
 from errorbar.reports.meanings import SECTIONS
 from errorbar.reports.page import Cell, Row, Table, cell_of, write_page
 from errorbar.reports.pictures import Picture, picture
@@ -39,7 +39,7 @@ def write_report(
 ) -> None:
     """`words` are its `title`, the `guarantee`, and whether it is `by_unit`."""
     sites = scores._sites
-    words |= {"size": scores._size, "sites": sites, "pixels": sites == PIXELS}
+    words |= {"size": scores._size, "sites": sites, "pixels": sites in (PIXELS, FIELDS)}
     words |= {"level": _level(scores)}
     parts = [(one, _sections(one.scores), _groups(one)) for one in targets]
     write_page(path, "prediction.html", verdict=verdict, targets=parts, **words)
@@ -78,11 +78,14 @@ def row_pictures(p: Any, y: Any, level: float, groups: Any, units: Any) -> list[
     return list(_answerable(wanted(), p, y))
 
 
-def pixel_pictures(pool: Pool, level: float) -> list[Picture]:
+def pixel_pictures(pool: Pool, level: float, coverage: Any = None) -> list[Picture]:
     """Return every figure that the totals of some images or texts can answer."""
     noun = pool.sites.example
 
     def wanted() -> Iterator[tuple[Any, str, str]]:
+        if coverage is not None:
+            caption = f"How often each {pool.sites.site}'s interval held its true value."
+            yield lambda _, ax: coverage.draw(ax), "Coverage by place", caption
         if pool.classes:
             caption = f"{_RELIABILITY}A bar that misses the diagonal is off by more than chance."
             yield pooled.reliability_diagram, "Reliability diagram", caption

@@ -65,19 +65,28 @@ def review_pixels(
     """Judge, score and perhaps write a report, in one pass. `alongside` is for `read_images`."""
     tally = new_tally(level)
     gallery: Any = None
+    coverage: Any = None
     for image in read_images(p, y, ignore, **alongside):
         totals = tally.add(image)
         if path is not None:
+            from errorbar.plots.fields import SiteCoverage
             from errorbar.reports.examples import Gallery, WorstTexts
 
             gallery = gallery or (WorstTexts() if image.p._sites == TOKENS else Gallery(level))
-            gallery.add(image, totals)
+            if image.known.ndim > 1 or image.p._sites == TOKENS:
+                gallery.add(image, totals)
+            if image.is_field:
+                coverage = coverage or SiteCoverage(level)
+                coverage.add(image)
     found, scores = judge_images(tally), tally.scores()
     if path is not None and tally.kind:
         from errorbar.reports import classes, prediction
 
         pool, worst = tally.pool(), list(gallery.pictures())
-        pictures, table = prediction.pixel_pictures(pool, level), classes.of_pixels(pool, scores)
+        pictures, table = (
+            prediction.pixel_pictures(pool, level, coverage),
+            classes.of_pixels(pool, scores),
+        )
         target = prediction.Target("", scores, dict(scores.groups), pictures, worst, table)
         words = {"guarantee": tally.kind.guarantee, "by_unit": "units" in tally.kind.labels}
         prediction.write_report(

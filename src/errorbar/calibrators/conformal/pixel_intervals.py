@@ -6,14 +6,15 @@ from typing import final
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
-from errorbar._arrays import Array, Floats, refuse
+from errorbar._arrays import Array, Floats
 from errorbar.calibrators.base import CALIBRATORS, Given, State
 from errorbar.calibrators.conformal.curves import RiskCurve
 from errorbar.calibrators.conformal.per_image import PerImage
 from errorbar.calibrators.conformal.predictions import ConformalIntervals
 from errorbar.calibrators.conformal.ranks import FEW_ULPS
 from errorbar.metrics.pixels.images import Image
-from errorbar.prediction import Continuous, Point, Quantiles, Samples, UnanswerableError
+from errorbar.prediction import Continuous, Point, UnanswerableError
+from errorbar.prediction.bands import reach, stretches
 from errorbar.prediction.sites import Sites
 
 _CLAIM = (
@@ -51,23 +52,13 @@ class PixelIntervals(PerImage):
 
     def scores(self, p: Continuous, y: Floats) -> Floats:
         """Return the least t at which each interval holds `y`."""
-        centre, below, above = self.reach(p)
-        with np.errstate(divide="ignore", over="ignore"):
-            return np.abs(y - centre) / np.where(y < centre, below, np.where(y > centre, above, 1))
+        return stretches(y, *self.reach(p))
 
     def reach(self, p: Continuous) -> tuple[Floats, Floats, Floats]:
         """Return m, l and h for a 1-D prediction."""
-        if isinstance(p, Point):
-            return p.mean, np.ones(p.shape), np.ones(p.shape)
-        p._require("interval")
-        tail = (1 - (self.start or 0.9)) / 2
-        ends = p._levels if self.start is None and isinstance(p, Quantiles) else [tail, 1 - tail]
-        lower, centre, upper = found = p.quantile([ends[0], 0.5, ends[-1]])
-        refuse(np.isinf(found), "The prediction", "infinite quantile", "It needs finite ones.")
-        # The median of a few draws is often one of the ends.
-        centre = p.mean if isinstance(p, Samples) else centre
-        floor = self.floor + 0.5 * p._counts
-        return centre, np.abs(centre - lower) + floor, np.abs(upper - centre) + floor
+        centre, below, above = reach(p, self.start)
+        floor = 0 if isinstance(p, Point) else self.floor
+        return centre, below + floor, above + floor
 
     def rule(self, state: State, group: int, given: Given, sites: Sites) -> object:
         curve = self.curve(state, "intervals", group, given, f"{sites.example}s")

@@ -76,7 +76,9 @@ class Guaranteed(Prediction):
 
     @property
     def guarantee(self) -> str:
-        return next((rule.guarantee for rule in compact(self._rule).flat), "There are no examples.")
+        own = next((rule.guarantee for rule in compact(self._rule).flat), "There are no examples.")
+        bands = self._together is not None and any(one.conformal for one in self._together[:1])
+        return own + " A band holds a whole example with at least its level." * bands
 
 
 def check_by_class(p: Any, by_class: bool, method: str) -> None:

@@ -27,6 +27,20 @@ def fit_copula(p: Continuous, y: Floats) -> Floats:
     return np.sqrt(kept) * (values[:, None] * vectors)[:_MOST_RANK].T
 
 
+def site_copula(z: Floats) -> Floats:
+    """Return a factor `(*sites, rank)`, given standardised errors of which NaN are unknown.
+
+    Nothing is shrunk: weak correlations of many sites are what an integral's error consists of.
+    """
+    from sklearn.utils.extmath import randomized_svd
+
+    flat = np.nan_to_num(z.reshape(len(z), -1)).astype(np.float32)
+    flat /= np.sqrt(np.square(flat).sum(0)).clip(np.finfo(np.float32).tiny)
+    rank = min(_MOST_RANK, len(z) // 2, flat.shape[1])
+    _, values, vectors = randomized_svd(flat, rank, n_iter=2, random_state=0)
+    return np.ascontiguousarray(vectors.T * values).reshape(*z.shape[1:], rank)
+
+
 def intraclass_correlations(p: Continuous, y: Floats, blocks: Array) -> Floats:
     """Return the correlation of two errors in one block, for each level of `blocks`.
 

@@ -103,6 +103,14 @@ def of_intervals(pool: Pool, level: float) -> Iterator[Fault]:
     yield from _fault(pool, strength, "Intervals of other levels {are} off.", detail, advice)
 
 
+def of_bands(pool: Pool, level: float) -> Iterator[Fault]:
+    """The examples that set a band's width were few too, and that is forgiven."""
+    fields, advice = pool.by_unit(np.ones(len(pool.images))), "Try conformal calibration."
+    missed, inflation = fields - pool.sums("whole"), np.mean(pool.each("band_inflation"))
+    strength = too_many(missed, (1 - level) * fields, fields, SHAPE, float(inflation))
+    yield from _fault(pool, strength, f"The {100 * level:g}% bands {{are}} too narrow.", "", advice)
+
+
 def _beyond_noise(value: float, low: float, pool: Pool) -> Strength:
     """One more unit could move a calibration error by its share of the pixels."""
     if value <= NEGLIGIBLE or low <= 0:

@@ -17,7 +17,7 @@ from errorbar.metrics.sample import require_prediction
 from errorbar.prediction import Categorical, Discrete, Prediction, annotate
 from errorbar.prediction.indexing import flatten, runs
 from errorbar.prediction.labels import encode, label_array
-from errorbar.prediction.sites import PIXELS, TOKENS, Sites
+from errorbar.prediction.sites import FIELDS, PIXELS, TOKENS, Sites
 
 Predictions: TypeAlias = Prediction | Iterable[Prediction]
 
@@ -100,6 +100,12 @@ class Image:
     known: Array
     ignored: tuple[int, ...]
     labels: dict[str, Any]
+
+    @property
+    def is_field(self) -> bool:
+        """Whether its sites are the same places in every example, so that it is judged whole."""
+        together = self.p._together
+        return self.p._sites == FIELDS or (together is not None and together[0].factor is not None)
 
     def blocks(self) -> Iterator[tuple[Any, Array]]:
         """Yield 1-D predictions and truths for the known pixels, in the order of `ravel`."""
@@ -260,6 +266,8 @@ def _image(
             raise InputError(f"{name} must hold real numbers, but has type {values.dtype}.")
         known &= ~np.isnan(values)
         refuse(np.isinf(values) & known, name, "infinite value", "Mark unknown pixels with NaN.")
+        if p._sites == FIELDS and not p._obstacle("std"):  # A fixed wall says nothing of the rest.
+            known &= ((p.std > 0) | (p.mean != values))[0]
         return Image(position, p, values, known, (), labels)
     codes = np.zeros(values.shape, np.min_scalar_type(len(p._classes)))
     given = foreground.respelt(values[known], p._classes, which)

@@ -31,6 +31,10 @@ def rate(pool: Pool, name: str) -> Score:
     return pool.ratio(pool.sums(name), pool.sizes)
 
 
+def whole_rate(pool: Pool, name: str) -> Score:
+    return pool.ratio(pool.sums(name), pool.by_unit(np.ones(len(pool.images))))
+
+
 def r2(pool: Pool, errors: str, products: str) -> Score:
     def explained(errors: Floats, products: Floats) -> Floats:
         return 1 - errors / _about_means(products)[..., 0, 0]

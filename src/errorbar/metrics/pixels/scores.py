@@ -49,6 +49,7 @@ NUMBERS = {
     "pinball": _mean("pinball"),
     "interval_score": _mean("interval_score"),
     "coverage": Measure(measures.rate, ("covered",)),
+    "band_coverage": Measure(measures.whole_rate, ("whole",)),
     "risk": Measure(measures.risk, ("missed",)),
     "width": _mean("width"),
     "sharpness": _mean("variance", root=True),
@@ -92,6 +93,7 @@ class Kind:
     quantiles: bool
     guarantee: str | None
     sites: Sites
+    fields: bool
 
     @classmethod
     def of(cls, image: Image) -> Self:
@@ -103,6 +105,7 @@ class Kind:
             isinstance(getattr(p, "_unconformal", p), Quantiles),
             p.guarantee,
             p._sites,
+            image.is_field,
         )
 
     def measures(self, names: Iterable[str] | None) -> Mapping[str, Measure]:
@@ -114,7 +117,11 @@ class Kind:
             table |= {f"iou_{label}": _overlap("iou", [k]) for k, label in self.classes.items()}
         if names is None:
             # Nine quantiles of a mixture, or a sort for each class, cost more than all the rest.
-            usual = {"pinball": self.quantiles, "average_precision": tokens}
+            usual = {
+                "pinball": self.quantiles,
+                "average_precision": tokens,
+                "band_coverage": self.fields,
+            }
             return {name: measure for name, measure in table.items() if usual.get(name, True)}
         return named(table, names, f"{self.sites.site}s")
 

@@ -39,6 +39,7 @@ class Totals:
 def totals_of(image: Image, names: Iterable[str], level: float, bins: int) -> Totals:
     """Work block by block. A name without a recipe here is the sum of the term of that name."""
     wanted, parts, absent = dict.fromkeys(names), defaultdict[str, list[Any]](list), {}
+    whole = _of_band(image, level) if wanted.pop("whole", 0) is None else {}
     for block, truth in image.blocks():
         terms = (NumberTerms if isinstance(block, Continuous) else LabelTerms)(block, truth, level)
         for name in [name for name in wanted if name not in absent]:
@@ -49,7 +50,7 @@ def totals_of(image: Image, names: Iterable[str], level: float, bins: int) -> To
                     parts[name].append(getattr(terms, name).sum(dtype=np.float64))
             except UnanswerableError as error:
                 absent[name] = str(error)
-    values: dict[str, Any] = {"pixels": int(image.known.sum())}
+    values: dict[str, Any] = {"pixels": int(image.known.sum()), **whole}
     for name, found in parts.items():
         try:
             if name not in absent:
@@ -58,6 +59,13 @@ def totals_of(image: Image, names: Iterable[str], level: float, bins: int) -> To
             absent[name] = str(error)
     labels = {name: x for name, x in image.labels.items() if name in ("groups", "units")}
     return Totals(values, absent, image.known.size - values["pixels"], labels, image.p._seen)
+
+
+def _of_band(image: Image, level: float) -> dict[str, float]:
+    lower, upper = (end[0] for end in image.p.band(level))
+    held = bool(((lower <= image.truth) & (image.truth <= upper))[image.known].all())
+    scores = None if image.p._together is None else image.p._together[0].scores
+    return {"whole": held, "band_inflation": 0 if scores is None else 1 / max(len(scores), 1)}
 
 
 def _products(*variables: Floats) -> Products:

@@ -43,6 +43,10 @@ def judge_images(tally: PixelTally) -> Verdict:
         if (least := pool.sums("promised").sum() / pool.sizes.sum()) < level - NEGLIGIBLE:
             evidence += f" With so few draws, a perfect ensemble would cover {least:.0%}."
         found = list(faults.of_intervals(pool, level))
+    if pool.has("whole"):
+        whole = as_percent(measures.whole_rate(pool, "whole"))
+        evidence += f" The {100 * level:g}% bands hold {whole} of whole {example}s."
+        found += faults.of_bands(pool, level)
     if pool.has("width") and math.isinf(pool.sums("width").sum()):
         found.insert(0, Fault("Some intervals are infinite.", "", _MORE.format(example), "unclear"))
 

@@ -31,6 +31,7 @@ from errorbar.model.fitting.problem import Posed
 from errorbar.model.predicting.shifts import Shift, nested_periods
 from errorbar.nets import MLP
 from errorbar.prediction import MultivariateNormal, Quantiles
+from errorbar.prediction.bands import band_scores
 from errorbar.prediction.draws import (
     ClassDraws,
     DistributionDraws,
@@ -88,6 +89,7 @@ def calibration_of(posed: Posed, fitted: Fitted, posterior: Posterior, train: Tr
         found = Calibration(held_out, correction.model_dump(mode="json"))
     arrays: dict[str, Array] = {}
     if found.held_out is not None:
+        arrays |= _bands(posed, *found.held_out)
         arrays |= _copula(posed, *found.held_out) | _class_sets(posed, *found.held_out, "")
         if posed.examples.group is not None and posed.examples.group_column:
             groups = pd.factorize(posed.examples.group, use_na_sentinel=False)[0]
@@ -114,6 +116,19 @@ def scores_of(examples: Examples, rows: Rows, p: Any, names: Sequence[str], unit
     if examples.inexact:
         return inexact_scores(p, y, units=units, **own)
     return evaluate(p, y, scores=answerable(p, y, names), units=units, **own)
+
+
+def _bands(posed: Posed, rows: Rows, draws: Draws) -> dict[str, Array]:
+    targets, some = posed.encoding.targets, slice(min(_affordable(posed), 1000))
+    if (
+        not isinstance(targets, NumberTargets)
+        or targets.size < 2
+        or posed.examples.basis
+        or posed.examples.inexact
+    ):
+        return {}
+    p: Any = targets.decode(draws.at(some))
+    return {"together.scores": band_scores(p, posed.examples.y[rows[some]] * 1.0)}
 
 
 def _copula(posed: Posed, rows: Rows, draws: Draws) -> dict[str, Array]:

@@ -15,6 +15,7 @@ from errorbar.heads.base import Head
 from errorbar.inference.method import Method
 from errorbar.methods import GP
 from errorbar.model.fitting.class_weights import with_sampler
+from errorbar.model.fitting.fields import with_coefficients
 from errorbar.model.fitting.image_examples import ImageRequest, gather_images
 from errorbar.model.fitting.network_inputs import NetworkInputs, or_default, settled
 from errorbar.model.fitting.problem import (
@@ -66,9 +67,10 @@ def fit(
             a torch data set or loader of `(inputs, targets)`. Images may also be a folder, a list
             of files, a table of file names or an .npz file. Texts are a list of strings or pairs.
             A network of your own may take dictionaries or tuples of tensors, of any sizes.
-        y: Targets shaped `(n,)` or `(n, targets)`. For a table, also the name of a column or a
-            list of names; rows in which they are missing are left out, with a warning. For pixels,
-            a folder or an array of masks or maps. A folder with a folder for each class needs none.
+        y: Targets shaped `(n,)` or `(n, targets)`, or curves and fields of any shape. For a table,
+            also the name of a column or a list of names; rows in which they are missing are left
+            out, with a warning. For pixels, a folder or an array of masks or maps. A folder with a
+            folder for each class needs none.
         method: A name, or settings from `eb.methods`. `errorbar methods` lists them. The default
             is "cv_ensemble", or "gp" for a regression on fewer than 50 rows.
         head: A name, or settings from `eb.heads`. For regression the default is "student_t", or
@@ -76,8 +78,8 @@ def fit(
         net: A name such as "timm:resnet18", settings from `eb.nets`, a module, or a function that
             returns one. The function takes no arguments, or the numbers of inputs (for images,
             bands) and outputs. Only copies are trained. A trained one is where they start.
-        task: "regression", "classification", "multilabel", "segmentation", "pixel_regression"
-            or "tokens". Needed only where whole numbers could be classes or amounts.
+        task: "regression", "classification", "multilabel", "segmentation", "pixel_regression",
+            "tokens" or "field". Needed only where whole numbers could be classes or amounts.
         columns: Overrides how a table is read.
         images: Overrides how images are read.
         group: A column name or an array, in place of the units that are found automatically. Rows
@@ -133,6 +135,7 @@ def fit_quietly(
     """Do what `fit` does, for a caller who will show the model's description."""
     per_row = {role: as_name(v, x) for role, v in per_row.items() if v is not None}
     task = task or ("regression" if per_row.keys() - {"weights"} else None)
+    field, task = task == "field", "regression" if task == "field" else task
     choices = Choices.read(method, head, task, training, seed, images, calibrate, bounds, output)
     net = or_default(net, x, y, choices.task)
     source, columns = for_texts(resolve_net(net)), settings(columns, Columns)
@@ -147,6 +150,13 @@ def fit_quietly(
         request = ImageRequest(
             data, named, choices.task, choices.images, group, time, more, progress=show
         )
+        request, basis = with_coefficients(request, field, bounds, *per_row.keys() - {"weights"})
+        if basis is not None:
+            data, more, choices = (
+                request.source,
+                request.held_out,
+                replace(choices, task="regression"),
+            )
         if (found := inputs.packed(request)) is None:
             examples, source = gather_images(request)
         elif isinstance(found, Examples):
@@ -154,7 +164,8 @@ def fit_quietly(
         else:
             examples = gather(data, found, task=choices.task, group=group, time=time)
             examples = with_held_out(examples, more, choices.task)
-        examples = replace(examples, label_names=data.label_names)
+        examples = replace(examples, label_names=data.label_names, basis=basis)
+        examples.notes.extend([basis.note] if basis else [])
         examples = with_per_row(examples, data, more, per_row, choices.task)
         if sampled is not None:
             choices = replace(choices, training=with_sampler(choices.training, examples, sampled))

@@ -10,6 +10,7 @@ import torch
 from errorbar._arrays import Array
 from errorbar.calibrators.base import State
 from errorbar.calibrators.class_sets import fit_class_sets
+from errorbar.calibrators.held_out.copula import site_copula
 from errorbar.data.folds import Rows
 from errorbar.inference.tuning import at_pixels
 from errorbar.metrics import evaluate
@@ -18,10 +19,11 @@ from errorbar.model.predicting import image_results
 from errorbar.model.predicting.rows import predict_values
 from errorbar.model.predicting.totals import fit_totals, sums_of
 from errorbar.model.predictor import Predictor
-from errorbar.prediction import concatenate
+from errorbar.prediction import Continuous, concatenate
+from errorbar.prediction.bands import band_scores, standardised
 from errorbar.training.pixels import affordable
 
-_MOST_PIXELS, _FEWEST_IMAGES = 2**22, 10
+_MOST_PIXELS, _FEWEST_IMAGES, _FEWEST_FIELDS = 2**22, 10, 20
 _MOST_TILES, _TILES_OF_A_CLASS, _PIXELS_OF_A_CLASS = 1024, 64, 4000
 
 
@@ -36,8 +38,8 @@ def calibrate_pixels(predictor: Predictor, posed: Posed, unseen: Rows | None) ->
         learnt |= {f"sets.{k}": v for k, v in _class_sets(predictor, posed, tiles).items()}
     scores, predictor = None, replace(predictor, learnt=learnt)
     if posed.data.image_of_row is not None:
-        scores, totals = _on_images(predictor, posed, tiles)
-        learnt |= {f"totals.{k}": v for k, v in totals.items() if problem.calibrate}
+        scores, more = _on_images(predictor, posed, tiles)
+        learnt |= more if problem.calibrate else {}
     elif predictor.record.tokens:
         scores = _on_texts(predictor, posed, tiles)
     record = predictor.record.model_copy(update={"held_out": None if unseen is None else scores})
@@ -59,6 +61,8 @@ def _on_images(predictor: Predictor, posed: Posed, tiles: Rows) -> tuple[dict[st
     images = np.random.default_rng(0).permutation(np.unique(image_of_row[tiles]))
     pixels = np.cumsum([np.prod(survey.sizes[index]) for index in images])
     images, sums = images[: max(int((pixels <= _MOST_PIXELS).sum()), _FEWEST_IMAGES)], []
+    bands, errors = list[Array](), list[Array]()
+    alike = len(images) >= _FEWEST_FIELDS and len({*map(tuple, survey.sizes)}) == 1
 
     def pairs() -> Iterator[tuple[Any, Array]]:
         for result in image_results.pixels(
@@ -66,13 +70,22 @@ def _on_images(predictor: Predictor, posed: Posed, tiles: Rows) -> tuple[dict[st
         ):
             truth = image_results.truth_of(predictor, result.picture)
             sums.append(sums_of(targets, result.p, truth))
+            if isinstance(result.p, Continuous) and np.ma.count(truth):
+                values = np.ma.filled(truth * 1.0, np.nan)
+                bands.append(band_scores(result.p, values))
+                errors.extend([standardised(result.p, values)] if alike else [])
             # It was held out, although the model knows it as an image that it was given.
             yield result.p._with(_seen=None), truth
 
     scores, of_row = evaluate(*image_results.unzip(pairs())).to_dict(), posed.problem.units.of_row
     units = len(of_row) + np.arange(len(survey))  # Each image that the user held out is its own.
     units[image_of_row[: len(of_row)]] = of_row
-    return scores, fit_totals(targets, np.array(sums), units[images])
+    totals = fit_totals(targets, np.array(sums), units[images])
+    learnt = {f"totals.{name}": array for name, array in totals.items()}
+    learnt |= {"together.scores": np.concatenate(bands)} if bands else {}
+    if len(errors) >= _FEWEST_FIELDS:
+        learnt["together.factor"] = site_copula(np.concatenate(errors))
+    return scores, learnt
 
 
 def _class_sets(predictor: Predictor, posed: Posed, tiles: Rows) -> State:

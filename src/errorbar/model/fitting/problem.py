@@ -206,8 +206,8 @@ def standardise(examples: Examples, choices: Choices, source: Any) -> tuple[Head
     # A user's network has a fixed number of outputs, so its head must not depend on the data.
     piled = task == "regression" and isinstance(source, MLP) and piles_up(y)
     head = choices.head_for(task, *[Mixture()] * int(piled))
-    may_warp = isinstance(head, StudentT) and head.warp
-    bounds = choices.bounds_for(examples, task)
+    may_warp = isinstance(head, StudentT) and head.warp and examples.basis is None
+    bounds = [] if examples.basis else choices.bounds_for(examples, task)
     targets = fit_targets(y, labels, task, may_warp=may_warp, counts=head.counts, bounds=bounds)
     return head, Encoding(inputs, targets)
 

@@ -16,6 +16,7 @@ from errorbar.inference.tuning import judged
 from errorbar.model.fingerprints import Fingerprints
 from errorbar.model.fitting import caveats
 from errorbar.model.fitting.calibration import calibration_of, scores_of
+from errorbar.model.fitting.fields import learn_field
 from errorbar.model.fitting.pixel_calibration import calibrate_pixels
 from errorbar.model.fitting.problem import Choices, Posed, target_labels
 from errorbar.model.model import Model, predictor_of
@@ -57,7 +58,11 @@ def _solve(posed: Posed, train: Train, columns: Columns) -> Model:
     raw = posterior
     if calibration.correction is not None:
         posterior = Corrected(posterior, read_correction(calibration.correction))
-    if calibration.held_out is not None:
+    learnt = calibration.arrays
+    if examples.basis is not None:
+        arrays, scores = learn_field(posed, posterior, calibration.held_out)
+        learnt = learnt | arrays
+    elif calibration.held_out is not None:
         scores, found = _score(posed, *calibration.held_out)
         notices += found
     if fitted.base is not None:
@@ -77,6 +82,7 @@ def _solve(posed: Posed, train: Train, columns: Columns) -> Model:
         columns=columns.for_later_files(),
         names=examples.names,
         target_units=examples.target_units,
+        field=examples.basis.shape if examples.basis else (),
         label_names=tuple(examples.label_names[int(k)] for k in classes) if numbered else (),
         grouped=examples.group is not None,
         group=examples.group_column,
@@ -105,7 +111,7 @@ def _solve(posed: Posed, train: Train, columns: Columns) -> Model:
     if problem.given is not None and problem.holds_out:
         unseen = problem.given.held_out
     fingerprints = Fingerprints.of(posed.data.seen, None if problem.dense else unseen)
-    predictor = Predictor(record, fitted.members, importance, fingerprints, calibration.arrays)
+    predictor = Predictor(record, fitted.members, importance, fingerprints, learnt)
     return Model(calibrate_pixels(predictor, posed, unseen) if problem.dense else predictor)
 
 

@@ -13,6 +13,7 @@ from errorbar._errors import InputError, count
 from errorbar.calibrators.class_sets import with_class_sets
 from errorbar.data.inputs import add_reason
 from errorbar.model.predicting.extrapolation import widen
+from errorbar.model.predicting.fields import as_field
 from errorbar.model.predicting.tokens import predict_tokens
 from errorbar.model.predictor import Predictor
 from errorbar.model.probe import probe_input
@@ -112,6 +113,8 @@ def _alike(
     targets: Any = record.targets
     copula = predictor.learnt.get("copula")
     p = targets.decode(draws) if copula is None else targets.decode(draws, copula)
+    p = as_field(p, section(predictor.learnt, "field.")) if record.field else p
+    p = p if predictor.together is None else p._with(_together=predictor.together.each(len(p)))
     return annotate(with_class_sets(sets, p) if sets else p, names=record.names)
 
 

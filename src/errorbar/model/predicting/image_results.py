@@ -77,7 +77,7 @@ def pixels(
         p, totals = result.p, totals + own
         if p is not None:
             flag, seen = marks = marks or _marks(predictor, inputs, result.picture)
-            p = annotate(with_sets(predictor, p), flags=[flag])._with(_seen=seen)
+            p = annotate(as_learnt(predictor, p), flags=[flag])._with(_seen=seen)
             for calibrator, _ in predictor.calibrators:
                 p = calibrator(p)
             p = p if units is None else p._with(_units=units[[row]])
@@ -97,8 +97,10 @@ def _marks(predictor: Predictor, inputs: ImageInputs, picture: Picture) -> tuple
     return monitoring.marked_image(inputs, picture, flag) if monitoring else flag, seen
 
 
-def with_sets(predictor: Predictor, p: Any) -> Any:
-    """Add the sets that cover each class, if held-out images taught them."""
+def as_learnt(predictor: Predictor, p: Any) -> Any:
+    """Add what held-out images taught: sets that cover each class, or how the pixels err."""
+    if (together := predictor.together) is not None:
+        return p._with(_together=together.for_sites(p.shape[1:]).each(len(p)))
     sets = section(predictor.learnt, "sets.")
     return with_class_sets(sets, p) if sets else p
 
