@@ -24,6 +24,7 @@ def test_a_table_of_file_names_to_numbers(run, tmp_path):
     assert run("fit", table, *flags, *BRIEF, "--out", model, "--json").json()["rows"] == 12
     expected = eb.load(model).predict(X)
     for data in (table, tmp_path / "frames"):
+        out.unlink(missing_ok=True)
         assert run("predict", model, data, "--out", out).status == 0
         found = pd.read_csv(out)
         assert [Path(path).name for path in found.iloc[:, 0]] == names
