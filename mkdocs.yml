@@ -81,6 +81,7 @@ nav:
           - training.md
           - wrap.md
           - networks.md
+          - text.md
           - extending.md
       - Images:
           - images.md
@@ -125,5 +126,6 @@ nav:
       - Tables and speed: benchmarks/index.md
       - Methods and calibrators: benchmarks/methods.md
       - Images: benchmarks/images.md
+      - Text: benchmarks/text.md
       - Detectors: benchmarks/ood.md
   - Contributing: contributing.md

@@ -135,6 +135,13 @@ def test_a_trained_network(follow):
     assert again.probs == pytest.approx(page.p.probs, abs=1e-6)
 
 
+def test_a_column_of_reviews(follow):
+    pytest.importorskip("transformers")
+    require_weights("sentence-transformers/all-MiniLM-L6-v2")
+    page = follow("docs/text.md", trains=True)
+    assert page.p.mean == pytest.approx([4, 2], abs=0.75)
+
+
 def test_a_network_of_point_clouds(follow):
     page = follow("docs/networks.md", trains=True)
     assert page.model.evaluate(page.test)["accuracy"].value > 0.75

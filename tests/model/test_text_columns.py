@@ -9,6 +9,7 @@ import pytest
 from text_cases import mean_states, reviews, save_language_model
 
 import errorbar as eb
+from errorbar.cli import main
 from errorbar.model.model import predictor_of
 from errorbar.nets.pretrained.embedder import Embedder
 
@@ -79,3 +80,12 @@ def test_free_text_that_is_left_out_points_to_the_setting():
         eb.fit(TABLE[:100], "rating", training=BRIEF)
     with pytest.raises(eb.InputError, match="text='NAME'"):
         eb.fit(TABLE[["review", "rating"]], "rating")
+
+
+def test_the_command_fits_on_a_lone_column_of_texts(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"review": TEXTS, "good": GOOD})[:200].to_csv("reviews.csv", index=False)
+    flags = ["--text", "review", "--encoder", str(folder), "--method", "single"]
+    assert main(["fit", "reviews.csv", "--target", "good", "--out", "model", *flags]) == 0
+    p = eb.load("model").predict(pd.DataFrame({"review": TEXTS[200:]}))
+    assert np.mean(p.probs.argmax(1) == GOOD[200:]) > 0.9

@@ -21,6 +21,8 @@ _TRIAL_ROWS, _TRIAL_IMAGES = 2000, 32
 
 def shortlist(dataset: Dataset) -> list[Entry]:
     """Return a cheap and a thorough method of the families that suit most problems."""
+    if dataset.examples.texts is not None:  # Dropout would run a language model for each draw.
+        return [method_entry(name) for name in _FOR_IMAGES if name != "mc_dropout"]
     return list(map(method_entry, _FOR_ROWS if dataset.images is None else _FOR_IMAGES))
 
 
