@@ -155,10 +155,9 @@ class Prediction(ABC):
             if names and len(keys) > 1:
                 names = tuple(np.atleast_1d(np.array(names, dtype=object)[keys[1]]))
         notes = {k: None if v is None else v[rows] for k, v in self._row_notes().items()}
-        if (own := notes["_together"]) is not None and (
-            len(keys) > 1 or isinstance(keys[0], tuple)
-        ):
-            notes["_together"] = at_sites(own, None if isinstance(keys[0], tuple) else keys[1:])
+        if (own := notes["_together"]) is not None:
+            several = len(result.shape) > 1 and not isinstance(keys[0], tuple)
+            notes["_together"] = at_sites(own, keys[1:]) if several else None
         return result._with(_names=names, **notes)
 
     def __repr__(self) -> str:

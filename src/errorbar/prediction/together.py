@@ -1,6 +1,6 @@
 """How the errors at an example's sites go together: what bands and coherent draws rest on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, final
 
@@ -41,16 +41,10 @@ class Together:
         return np.broadcast_to(np.array([self], dtype=object), examples)
 
 
-def changed(each: Array, change: Callable[[Together], Together]) -> Array:
-    new = {together: change(together) for together in {*each}}
-    return np.array([new[together] for together in each], dtype=object)
-
-
-def at_sites(each: Array, keys: Sequence[Any] | None) -> Array | None:
+def at_sites(each: Array, keys: Sequence[Any]) -> Array:
     """Keep what holds for some of the sites. The scores are those of all together."""
-    if keys is None or all(isinstance(key, slice) and key == slice(None) for key in keys):
-        return None if keys is None else each
-    return changed(
-        each,
-        lambda one: Together(None, one.factor if one.factor is None else select(one.factor, keys)),
-    )
+    if all(isinstance(key, slice) and key == slice(None) for key in keys):
+        return each
+    new = {one: Together() for one in {*each}}
+    new |= {one: Together(None, select(one.factor, keys)) for one in new if one.factor is not None}
+    return np.array([new[one] for one in each], dtype=object)

@@ -7,13 +7,14 @@ import numpy as np
 from errorbar._arrays import Array, Floats
 from errorbar.calibrators.base import CalibrationMethod, Given, State
 from errorbar.calibrators.conformal.predictions import ConformalIntervals
-from errorbar.prediction import Continuous, Prediction
+from errorbar.prediction import Continuous, Point, Prediction
 from errorbar.prediction.together import SHARES, Together
 
 
 def learns_bands(method: CalibrationMethod, p: Prediction) -> bool:
     several = isinstance(p, Continuous) and math.prod(p.shape[1:]) > 1
-    return several and method.promises and not method.needs
+    reaches = isinstance(p, Point) or not p._obstacle("interval")
+    return several and reaches and method.promises and not method.needs
 
 
 def band_state(scores: Floats, group: Array) -> State:

@@ -128,7 +128,8 @@ def _bands(posed: Posed, rows: Rows, draws: Draws) -> dict[str, Array]:
     ):
         return {}
     p: Any = targets.decode(draws.at(some))
-    return {"together.scores": band_scores(p, posed.examples.y[rows[some]] * 1.0)}
+    y = posed.examples.y[rows[some]] * 1.0
+    return {} if p._obstacle("interval") else {"together.scores": band_scores(p, y)}
 
 
 def _copula(posed: Posed, rows: Rows, draws: Draws) -> dict[str, Array]:
