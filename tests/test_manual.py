@@ -174,6 +174,7 @@ def test_the_segmentation_tutorial(follow):
     eb.files.write_predictions(eb.load("nuclei.errorbar"), "test/images", "same", draws=True)
     eb.files.write_instances("same", "again", truth="test/masks")
     assert pd.read_csv("again/instances.csv").equals(page.nuclei)
+    assert page.scores["recall"].value > float(re.search(r"recall +(\S+)", page.said[3])[1]) + 0.1
 
 
 def test_a_study(follow):

@@ -10,7 +10,7 @@ from errorbar.data.tasks import PIXEL_TASKS, ROW_TASKS, TASKS
 _TASK_SETS = {
     TASKS: "all",
     ROW_TASKS: "all but pixels and tokens",
-    (*ROW_TASKS, *PIXEL_TASKS): "all but tokens",
+    (*ROW_TASKS, *PIXEL_TASKS): "all but instances and tokens",
     tuple(PIXEL_TASKS): "pixels",
 }
 

@@ -10,7 +10,9 @@ import errorbar as eb
 from errorbar._errors import InputError
 from errorbar.cli.common import Device, Reading, split_names
 
-Task = Literal["regression", "classification", "multilabel", "segmentation", "pixel_regression"]
+Task = Literal[
+    "regression", "classification", "multilabel", "segmentation", "pixel_regression", "instances"
+]
 _Names = Annotated[list[str] | None, Parameter(group="Choosing columns")]
 Name = Annotated[str | None, Parameter(group="Choosing columns")]
 
@@ -24,7 +26,7 @@ class Targets:
     Attributes:
         target: The column to predict. For several, repeat the flag or use commas.
         masks: A folder with a mask, or a map of numbers, for each image.
-        task: Needed only when the target's values are ambiguous.
+        task: Needed for instances, and when the target's values are ambiguous.
         bounds: The target's least and greatest value, as in 0 100 or 0 inf. By default, bounds
             and counts are recognised.
         drop: Columns to leave out.

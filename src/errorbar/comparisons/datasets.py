@@ -110,6 +110,8 @@ def open_dataset(
     """
     reading = settings(columns, Columns)
     options = None if images is None else settings(images, Images)
+    if task == "instances":
+        raise InputError("Comparisons cannot do instances. Fit each model, and call its evaluate.")
     if test is not None and splits is not None:
         raise InputError("Give a test set or splits, but not both.")
     maps: Any

@@ -10,7 +10,8 @@ from errorbar._errors import InputError, option, suggest
 
 ROW_TASKS = ("regression", "classification", "multilabel")
 PIXEL_TASKS = {"segmentation": "classification", "pixel_regression": "regression"}
-TASKS = (*ROW_TASKS, *PIXEL_TASKS, "tokens")
+DENSE_TASKS, MASK_TASKS = (*PIXEL_TASKS, "instances"), ("segmentation", "instances")
+TASKS = (*ROW_TASKS, *DENSE_TASKS, "tokens")
 # So few distinct whole numbers could be amounts or classes.
 FEW_VALUES = 20
 
@@ -29,7 +30,7 @@ def choose_task(y: NDArray[Any], names: Sequence[str], task: str | None) -> str:
             raise InputError(
                 "Token labels need a network of texts, as net=, and a list of labels for each text."
             )
-        if task in PIXEL_TASKS:
+        if task in DENSE_TASKS:
             raise InputError(
                 f"{task} needs a target for each pixel of each image, but the targets have shape "
                 f"{y.shape}. Give a folder of masks, or an array of shape (n, height, width)."

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import final
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ from errorbar.data.image_files import write_tiff
 from errorbar.data.image_files.place import Place, place_of
 from errorbar.data.image_files.read import read_scene
 from errorbar.data.tables import write_frame
-from errorbar.files.instance_inputs import Case, Reader, blaming, find_cases
+from errorbar.files.instance_inputs import Reader, blaming, find_cases
 from errorbar.files.summary import Summary, path_text
 from errorbar.instances import Calibrator, Instances, Match, calibrate, evaluate, match
 from errorbar.instances.calibration import check_score, resolve_method
@@ -45,7 +46,9 @@ _WRITTEN = {
     "missed.csv": marked("a table of missed objects", r"\Aimage,true_id\s"),
     "calibrator.errorbar": saved_file("instance_calibrator"),
     "outlines/**/*.geojson": _OUTLINES,
-} | dict.fromkeys(["reliability.png", "overlays/**/*.png", "consensus/**/*.tif"], IMAGE)
+} | dict.fromkeys(
+    ["reliability.png", "overlays/**/*.png", "consensus/**/*.tif", "draws/**/*.tif"], IMAGE
+)
 
 
 @explains_keywords()
@@ -93,51 +96,83 @@ def write_instances(
     score, method = check_score(score or usual), resolve_method(method)
     threshold = check_iou(threshold if truth_iou is None else truth_iou, "truth_iou")
     reader = Reader(check_iou(iou), binary, grid, prob_thresh, nms_thresh)
-    out, (folders, cases) = Path(out).expanduser(), find_cases(passes, images, truth)
-    require_replaceable(out, _WRITTEN, *folders)
-    out.mkdir(parents=True, exist_ok=True)
-    require_writable(out / "instances.csv", _WRITTEN["instances.csv"])
-
-    tables, matches, total, agreed = [], [], 0, 0
+    folders, cases = find_cases(passes, images, truth)
+    folder, matches = InstanceFolder(out, calibrator or score, *folders), []
     with progress_bar("Images", len(cases)) as advance:
         for done, case in enumerate(cases, 1):
             with blaming(case):
                 found, image, mask = reader.read(case)
                 matched = None if mask is None else match(found, mask, iou=threshold)
                 place = place_of(case.passes[0]) or (place_of(case.image) if case.image else None)
-                _write_image(out, case, found, image, calibrator or score, place)
-            tables.append(_tables_of(case.name, found, matched, calibrator, place))
+                # In other masks, nodata often is the background.
+                missing = read_scene(case.passes[0]).missing if case.of_classes else None
+                folder.add(case.name, found, image, place, missing, matched=matched)
             matches += [] if matched is None else [matched]
-            total, agreed = total + len(found), agreed + int(found.in_consensus.sum())
             advance(done)
-    for name in tables[0]:
-        whole = pd.concat(one[name] for one in tables).round(6).reset_index(drop=True)
-        write_frame(out / f"{name}.csv", whole, _WRITTEN[f"{name}.csv"])
-    text = (
-        f"Found {count(total, 'instance')} in {count(len(cases), 'image')}, {agreed:,} of them in "
-        f"the consensus. Wrote masks, outlines, overlays and tables to {out}."
-    )
-    facts = {"images": len(cases), "instances": total, "in_consensus": agreed, "out": str(out)}
+    summary = folder.finish()
     if not matches:
-        return Summary([text], facts)
-    judged = _judged(out, matches, score, method, calibrator)
-    return Summary([text, "", str(judged)], facts | judged.to_dict())
+        return summary
+    judged = _judged(folder.out, matches, score, method, calibrator)
+    return Summary([str(summary), "", str(judged)], summary.to_dict() | judged.to_dict())
+
+
+@final
+class InstanceFolder:
+    """Takes one image's instances at a time, and at the end writes the tables of all."""
+
+    def __init__(self, out: StrPath, score: str | Calibrator, *inputs: object) -> None:
+        self.out, self._score = Path(out).expanduser(), score
+        self._tables: list[dict[str, pd.DataFrame]] = []
+        require_replaceable(self.out, _WRITTEN, *inputs)
+        self.out.mkdir(parents=True, exist_ok=True)
+        require_writable(self.out / "instances.csv", _WRITTEN["instances.csv"])
+
+    def add(
+        self,
+        name: str,
+        found: Instances,
+        image: Array | None,
+        place: Place | None,
+        missing: Array | None,
+        *,
+        matched: Match | None = None,
+        passes: Array | None = None,
+    ) -> None:
+        _write_image(self.out, name, found, image, self._score, place, missing, passes)
+        calibrator = self._score if isinstance(self._score, Calibrator) else None
+        self._tables.append(_tables_of(name, found, matched, calibrator, place))
+
+    def finish(self) -> Summary:
+        out, tables = self.out, self._tables
+        if not tables:
+            raise InputError("The data hold no images.")
+        for name in tables[0]:
+            whole = pd.concat(one[name] for one in tables).round(6).reset_index(drop=True)
+            write_frame(out / f"{name}.csv", whole, _WRITTEN[f"{name}.csv"])
+        total = sum(len(one["instances"]) for one in tables)
+        agreed = sum(int(one["instances"]["in_consensus"].sum()) for one in tables)
+        text = (
+            f"Found {count(total, 'instance')} in {count(len(tables), 'image')}, {agreed:,} of "
+            f"them in the consensus. Wrote masks, outlines, overlays and tables to {out}."
+        )
+        facts = {"images": len(tables), "instances": total, "in_consensus": agreed}
+        return Summary([text], facts | {"out": str(out)})
 
 
 def _write_image(
     out: Path,
-    case: Case,
+    name: str,
     found: Instances,
     image: Array | None,
     score: str | Calibrator,
     place: Place | None,
+    missing: Array | None,
+    passes: Array | None,
 ) -> None:
-    """Write one image's overlay, consensus mask and outlines."""
+    """Write one image's overlay, consensus mask and outlines, and any passes."""
     from matplotlib.figure import Figure
 
     from errorbar import plots
-
-    name = case.name
 
     def path(folder: str, suffix: str) -> Path:
         (out / folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -150,9 +185,9 @@ def _write_image(
     plots.instance_overlay(found, image, score=score, ax=figure.add_axes((0, 0, 1, 1)))
     _save(figure, path("overlays", ".png"))
     dtype = np.uint16 if found.labels.max() < 2**16 else np.int32
-    # In other masks, nodata often is the background.
-    missing = read_scene(case.passes[0]).missing if case.of_classes else None
     write_tiff(path("consensus", ".tif"), found.labels[None].astype(dtype), missing, place)
+    if passes is not None:
+        write_tiff(path("draws", ".tif"), passes, missing, place)
     outlines = found.to_geojson()
     if place is not None and place.transform is None:
         warn(f"{name} has no transform, so its outlines are in pixels. Warp it onto a grid first.")

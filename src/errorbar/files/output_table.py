@@ -60,8 +60,8 @@ def write_predictions(
     """Write a table's rows with their predictions added, or maps, as `errorbar predict` does.
 
     The new columns are those of `p.to_frame(level, sets=True)`. A model of pixels writes a folder
-    of TIFF files for each kind of map, with `previews/` and `summary.csv`. The data are read in
-    parts, so they may be larger than memory.
+    of TIFF files for each kind of map, with `previews/` and `summary.csv`, and one of instances
+    what `write_instances` does. The data are read in parts, so they may be larger than memory.
 
     ```python
     eb.files.write_predictions(eb.load("model.errorbar"), "new.csv", "predictions.csv")
@@ -81,10 +81,13 @@ def write_predictions(
     if isinstance(source, Calibrator):
         chunks = _calibrated(source, data, options)
     else:
+        from errorbar.files.found_instances import write_found
         from errorbar.files.maps import write_maps
         from errorbar.files.model_data import predict_chunks, predictor_in
 
-        if (predictor := predictor_in(source, " or a calibrator")).record.dense:
+        if (predictor := predictor_in(source, " or a calibrator")).record.instances:
+            return write_found(predictor, data, out, draws, options)
+        if predictor.record.dense:
             return write_maps(predictor, data, out, level, draws, options)
         chunks = predict_chunks(predictor, predictor.open(data, None, options), _CELLS_AT_ONCE)
     if draws:

@@ -7,6 +7,7 @@ from errorbar.heads.evidential import Evidential
 from errorbar.heads.multivariate import MultivariateNormal
 from errorbar.heads.quantile import Quantile
 from errorbar.heads.regression import Laplace, Mixture, Normal, Point, StudentT
+from errorbar.heads.star_convex import StarConvex
 
 __all__ = [
     "Binary",
@@ -21,5 +22,6 @@ __all__ = [
     "Normal",
     "Point",
     "Quantile",
+    "StarConvex",
     "StudentT",
 ]

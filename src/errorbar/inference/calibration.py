@@ -64,7 +64,8 @@ def held_out_by(posterior: Posterior, problem: Problem) -> tuple[Rows, HeldOut]:
 
 
 def correction_for(problem: Problem, held: HeldOut) -> Correction:
-    if not problem.calibrate:
+    # A model of instances calibrates their certainty, and not its maps.
+    if not problem.calibrate or "instances" in problem.head.tasks:
         return NoCorrection()
     freedom = Freedom(
         noise=getattr(problem.head, "noise", None) is None,

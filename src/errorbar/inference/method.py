@@ -142,10 +142,8 @@ class Method(Named):
         if not self.accepts(type(head)):
             fit = [n for n, cls in HEADS.classes.items() if task in cls.tasks and self.accepts(cls)]
             reason = "" if self.heads else ", whose loss is not a likelihood"
-            raise InputError(
-                f"{self.name} cannot use the {head.name} head{reason}. "
-                f"Use one of {listing(fit, most=12)}."
-            )
+            fix = f"Use one of {listing(fit, most=12)}." if fit else "Use another method."
+            raise InputError(f"{self.name} cannot use the {head.name} head{reason}. {fix}")
         if wrapping and not self.wraps:
             others = [name for name, cls in METHODS.classes.items() if cls.wraps]
             raise InputError(

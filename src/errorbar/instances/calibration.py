@@ -12,6 +12,7 @@ from errorbar._errors import InputError, count, suggest, warn
 from errorbar._files import StrPath
 from errorbar._settings import Settings
 from errorbar.calibrators import calibrator as labels
+from errorbar.calibrators.base import State
 from errorbar.calibrators.recalibration.one_class import OneClass
 from errorbar.instances.instances import SCORES, Instances
 from errorbar.instances.matching import Match, gather
@@ -96,9 +97,8 @@ class Calibrator:
 
     def save(self, path: StrPath) -> None:
         """Write one file, which holds no code."""
-        fitted, arrays = self._fitted._pack("")
-        own = {"score": self.score, "iou": self.iou, "images": self._images}
-        write_file(path, {_KEY: own | {"origins": self._origins, "fitted": fitted}}, arrays)
+        content, arrays = self._pack("")
+        write_file(path, {_KEY: content}, arrays)
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
@@ -106,11 +106,20 @@ class Calibrator:
         content, arrays = read_file(path)
         require_kind(content, _KEY, path)
         with opening(path, "calibrator"):
-            own = _Saved(**content[_KEY])
-            fitted = labels.Calibrator._unpack(own.fitted, arrays, "")
-            if not isinstance(fitted.method, OneClass):
-                raise ValueError(f"{fitted.method.name} cannot calibrate instances")
-            return cls(own.score, own.iou, own.images, own.origins, fitted)
+            return cls._unpack(content[_KEY], arrays, "")
+
+    def _pack(self, prefix: str) -> tuple[dict[str, Any], State]:
+        fitted, arrays = self._fitted._pack(prefix)
+        own = {"score": self.score, "iou": self.iou, "images": self._images}
+        return own | {"origins": self._origins, "fitted": fitted}, arrays
+
+    @classmethod
+    def _unpack(cls, content: dict[str, Any], arrays: State, prefix: str) -> Self:
+        own = _Saved(**content)
+        fitted = labels.Calibrator._unpack(own.fitted, arrays, prefix)
+        if not isinstance(fitted.method, OneClass):
+            raise ValueError(f"{fitted.method.name} cannot calibrate instances")
+        return cls(own.score, own.iou, own.images, own.origins, fitted)
 
     def __repr__(self) -> str:
         data = count(self._images, "image")

@@ -36,6 +36,8 @@ class Instances:
         area_std: The standard deviation of the members' areas, which is 0 for a lone member.
         centroid: Shape `(n, 2)`: the mean row and column of all the members' pixels.
         counts: The number of objects in each pass.
+        probability: From a model of instances, the calibrated chance that each is right. Else None.
+        flag: From such a model, why the image is unlike those in training. Else "".
     """
 
     shape: tuple[int, int]
@@ -47,6 +49,8 @@ class Instances:
     counts: Array
     _shapes: Mapping[str, Shapes]
     _origin: str
+    probability: Floats | None = None
+    flag: str = ""
 
     @property
     def hybrid(self) -> Floats:
@@ -110,13 +114,19 @@ class Instances:
             | {name: getattr(self, name) for name in names}
             | {f"{which}_area": areas_of(self._shapes[which]) for which in ("inner", "outer")}
             | {"row": self.centroid[:, 0], "column": self.centroid[:, 1]}
+            | (
+                {}
+                if self.probability is None
+                else {"probability": self.probability, "flag": self.flag}
+            )
         )
 
     def to_geojson(self) -> dict[str, Any]:
         """Return a GeoJSON collection with the inner, median and outer outline of each instance.
 
         Coordinates are the x and y of pixels' corners, from the top left. Each feature has the
-        properties `id`, `outline` and `in_consensus`. An empty shape has no geometry.
+        properties `id`, `outline` and `in_consensus`, and any `probability`. An empty shape has no
+        geometry.
 
         ```python
         Path("outlines.geojson").write_text(json.dumps(found.to_geojson()))
@@ -132,6 +142,8 @@ class Instances:
                     polygons[-1].append((ring[:, ::-1] + 0.5).astype(int).tolist())
                 geometry = {"type": "MultiPolygon", "coordinates": polygons} if polygons else None
                 properties = {"id": index + 1, "outline": which, "in_consensus": agreed}
+                if self.probability is not None:
+                    properties["probability"] = round(self.probability[index].item(), 6)
                 features.append({"type": "Feature", "properties": properties, "geometry": geometry})
         return {"type": "FeatureCollection", "features": features}
 

@@ -1,7 +1,7 @@
 """Compare instances with the true objects."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import final
 
 import numpy as np
@@ -83,6 +83,14 @@ def match(found: Instances, truth: ArrayLike, *, iou: float = 0.5) -> Match:
         _origin=found._origin,
         _threshold=iou,
     )
+
+
+def match_known(found: Instances, truth: Array) -> Match:
+    """Leave out unmatched instances that lie mostly where `truth` is masked: they may be right."""
+    whole, unknown = match(found, np.ma.filled(truth, 0)), np.ma.getmaskarray(truth).ravel()
+    keep = whole.correct | (found._shapes["median"] @ unknown.astype(np.int32) <= found.area / 2)
+    names = ("true_id", "iou", "in_consensus", *SCORES)
+    return replace(whole, **{name: getattr(whole, name)[keep] for name in names})
 
 
 def gather(matches: Match | Iterable[Match]) -> list[Match]:

@@ -1,6 +1,6 @@
 """Find the same object in several of StarDist's probability and distance maps."""
 
-from typing import Any
+from typing import Any, NamedTuple, final
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,33 +45,71 @@ def cluster_radial(
     steps = _pair(grid, "grid")
     size = _image_shape(shape, probs.shape[1:], steps)
 
-    mean = probs.mean(0, dtype=np.float64)
-    rows, columns = np.nonzero(mean > prob_thresh)
-    order = np.argsort(-mean[rows, columns], kind="stable")
-    rows, columns = rows[order], columns[order]
-    centres, total = np.column_stack([rows, columns]) * steps, np.zeros((len(rows), dists.shape[3]))
-    for one in dists:
-        total += np.maximum(one[rows, columns], _SHORTEST_RAY)
-    # A mean can round to just above a threshold that no single pass exceeds.
-    joins = probs[:, rows, columns] > np.float64(prob_thresh)
-    seen = np.flatnonzero(joins.any(0))
-    kept = seen[suppress(centres[seen], total[seen] / len(dists), size, nms_thresh)]
+    rows, columns = np.nonzero(probs.max(0) > np.float64(prob_thresh))
+    maps = (
+        np.column_stack([rows, columns]) * steps,
+        probs[:, rows, columns],
+        dists[:, rows, columns],
+    )
+    return Candidates(*maps, size, prob_thresh, nms_thresh).cluster()
 
-    drawn: dict[str, list[Array]] = {"inner": [], "median": [], "outer": []}
-    found, owner = list[Array](), list[int]()
-    for number, i in enumerate(kept):
-        rays = np.maximum(dists[joins[:, i], rows[i], columns[i]], _SHORTEST_RAY, dtype=float)
-        summaries = [rays.min(0), np.median(rays, 0), rays.max(0)]
-        window, inside = rasterise(centres[i], np.vstack([*summaries, rays]), size)
-        for pixels, mask in zip(drawn.values(), inside, strict=False):
-            pixels.append(window[mask])
-        found += [window[mask] for mask in inside[len(summaries) :]]
-        owner += [number] * len(rays)
 
-    members = Members(_stack(found, size), np.array(owner, dtype=np.intp), joins[:, kept].sum(1))
-    shapes = {which: _stack(pixels, size) for which, pixels in drawn.items()}
-    origin = f"{len(probs)} radial passes at thresholds {prob_thresh:g} and {nms_thresh:g}"
-    return summarise(members, shapes, size, origin)
+@final
+class Candidates(NamedTuple):
+    """The pixels of one image that some pass takes for a centre.
+
+    Attributes:
+        centres: Shape `(n, 2)`: their rows and columns.
+        probs, rays: Shapes `(passes, n)` and `(passes, n, rays)`.
+    """
+
+    centres: Array
+    probs: Array
+    rays: Array
+    shape: tuple[int, int]
+    prob_thresh: float
+    nms_thresh: float
+
+    def cluster(self) -> Instances:
+        require_passes(passes := len(self.probs))
+        kept, joins = self._survivors(slice(None)), self.probs > np.float64(self.prob_thresh)
+        drawn: dict[str, list[Array]] = {"inner": [], "median": [], "outer": []}
+        found, owner = list[Array](), list[int]()
+        for number, i in enumerate(kept):
+            rays = np.maximum(self.rays[joins[:, i], i], _SHORTEST_RAY, dtype=float)
+            summaries = [rays.min(0), np.median(rays, 0), rays.max(0)]
+            window, inside = rasterise(self.centres[i], np.vstack([*summaries, rays]), self.shape)
+            for pixels, mask in zip(drawn.values(), inside, strict=False):
+                pixels.append(window[mask])
+            found += [window[mask] for mask in inside[len(summaries) :]]
+            owner += [number] * len(rays)
+
+        members = Members(
+            _stack(found, self.shape), np.array(owner, np.intp), joins[:, kept].sum(1)
+        )
+        shapes = {which: _stack(pixels, self.shape) for which, pixels in drawn.items()}
+        thresholds = f"{self.prob_thresh:g} and {self.nms_thresh:g}"
+        return summarise(
+            members, shapes, self.shape, f"{passes} radial passes at thresholds {thresholds}"
+        )
+
+    def label_images(self) -> Array:
+        """Return each pass's own objects, `(passes, height, width)`. The likelier lies on top."""
+        images = np.zeros((len(self.probs), *self.shape), np.int32)
+        for own, image in enumerate(images):
+            for number, i in reversed([*enumerate(self._survivors(slice(own, own + 1)), 1)]):
+                rays = np.maximum(self.rays[own, i, None], _SHORTEST_RAY, dtype=float)
+                window, (inside,) = rasterise(self.centres[i], rays, self.shape)
+                image.flat[window[inside]] = number
+        return images
+
+    def _survivors(self, passes: slice) -> Array:
+        """Return the candidates that survive suppression on the mean of some passes, best first."""
+        mean = self.probs[passes].mean(0, dtype=np.float64)
+        order = np.argsort(-mean, kind="stable")[: (mean > self.prob_thresh).sum()]
+        each = (np.maximum(one[order], _SHORTEST_RAY, dtype=float) for one in self.rays[passes])
+        rays: Any = sum(each) / len(self.rays[passes])
+        return order[suppress(self.centres[order], rays, self.shape, self.nms_thresh)]
 
 
 def _stack(pixels: list[Array], shape: tuple[int, int]) -> Shapes:

@@ -4,6 +4,8 @@ from typing import final
 
 from pydantic import Field
 
+from errorbar._errors import InputError
+from errorbar.heads.base import Head
 from errorbar.inference.method import Fitted, Method
 from errorbar.training.loop import Train
 from errorbar.training.problem import Problem
@@ -25,6 +27,14 @@ class Single(Method):
     sets_noise = True
 
     folds: int = Field(default=10, ge=2)
+
+    def check(self, task: str, head: Head, *, wrapping: bool) -> None:
+        if task == "instances":
+            raise InputError(
+                "single makes one draw, and an instance's certainty comes from comparing several. "
+                "For one training, use mc_dropout."
+            )
+        super().check(task, head, wrapping=wrapping)
 
     def fit(self, problem: Problem, train: Train) -> Fitted:
         if self.folds == Single().folds:

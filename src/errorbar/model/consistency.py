@@ -14,6 +14,7 @@ from errorbar.data.targets import ClassTarget
 from errorbar.inference.posterior import Outputs
 from errorbar.model.predicting.encoded import predict_encoded, section
 from errorbar.model.predicting.image_results import as_learnt
+from errorbar.model.predicting.instances import certainty_of
 from errorbar.model.predicting.totals import sums_in, total_law
 from errorbar.model.predictor import Predictor
 from errorbar.model.probe import probe_input
@@ -49,7 +50,7 @@ def require_consistent(record: Record, content: dict[str, Any], arrays: dict[str
         own = ("category", "text")
         read = [(c.name, c.kind if c.kind in own else "number") for c in inputs.layout.used]
         agreeing["columns"] = read == [(f.name, f.kind) for f in inputs.features]
-    if isinstance(targets, PixelTargets):
+    if isinstance(targets, PixelTargets) and not record.instances:
         agreeing["channels"] = targets.channels == columns and len(targets.baseline) in (0, columns)
     if record.field:
         shapes = (arrays[f"learnt.field.{name}"].shape for name in ("mean", "rest", "factor"))
@@ -75,7 +76,9 @@ def require_usable(predictor: Predictor, first: Draws | Outputs) -> None:
     record = predictor.record
     record.describe()
     draws = first.draws() if isinstance(first, Outputs) else first
-    if record.dense:
+    if record.instances:
+        certainty_of(predictor)
+    elif record.dense:
         _require_learnt(predictor)
     # A network may well have no answer for made-up inputs. Prediction checks its answers.
     if record.dense or not np.isfinite(draws.centres).all():

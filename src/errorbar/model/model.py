@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, final
+from typing import TYPE_CHECKING, Any, cast, final
 
 from numpy.typing import ArrayLike
 
@@ -13,11 +13,13 @@ from errorbar._files import StrPath
 from errorbar._keywords import explains_keywords
 from errorbar.calibrators.calibrator import Calibrator, MethodChoice, calibrate, resolve_method
 from errorbar.data.image_files.place import Place
+from errorbar.data.images.sets import Picture
 from errorbar.data.tables import Columns
 from errorbar.metrics import Scores, evaluate
 from errorbar.metrics.inexact import inexact_scores
 from errorbar.model.monitoring.monitor import ModelMonitor
 from errorbar.model.predicting import image_results, rows
+from errorbar.model.predicting.instances import candidates_in, evaluate_instances, instances_in
 from errorbar.model.predicting.tiler import Result, Wanted
 from errorbar.model.predicting.totals import total_names
 from errorbar.model.predicting.truth import per_row_in, require_exact
@@ -77,12 +79,16 @@ class Model:
     def predict(self, x: Any, *, columns: Columns | None = None) -> Prediction:
         """Return the predictive distribution of each example, in the order given.
 
+        A model of instances returns a list, with an `eb.instances.Instances` for each image.
+
         Args:
             x: In any form that `fit` takes, however the training data came. Columns of a table are
                 matched by name. The prediction keeps a DataFrame's index, or the names of files.
             columns: How to read this file, where it is ambiguous.
         """
         predictor = self._predictor
+        if predictor.record.instances:
+            return cast(Any, [*self.predict_batches(x, columns=columns)])
         if predictor.record.dense:
             return image_results.one_prediction(
                 predictor, [*self.predict_batches(x, columns=columns)]
@@ -94,6 +100,9 @@ class Model:
 
         Only one batch is in memory at a time. A model of pixels yields one for each image.
         """
+        if self._predictor.record.instances:
+            results = instances_in(self._predictor, self._pictures(x, columns))
+            return (cast(Any, found) for *_, found in results)
         if self._predictor.record.dense:
             return (result.p for result in self._pixels(x, columns, ["prediction"]))
         return rows.predict_parts(self._predictor, self._predictor.open(x, None, columns))
@@ -159,7 +168,8 @@ class Model:
         """Predict, and score as `eb.evaluate` does. The other arguments are as for `calibrate`.
 
         Masks are read as they were in training, and one image is in memory at a time. If a table
-        has the `group` column of fitting, that gives the `units`.
+        has the `group` column of fitting, that gives the `units`. Instances are scored as by
+        `eb.instances.evaluate`.
 
         Args:
             weights, noise, censored: As in `fit`, whose columns are the default for the last two.
@@ -170,6 +180,8 @@ class Model:
         if self._is_dense(ignore) or record.tokens:
             for role in (role for role, values in given.items() if values is not None):
                 raise InputError(f"{role} is for rows, not for pixels or tokens.")
+        if record.instances:
+            return evaluate_instances(self._predictor, source, ignore)
         if record.dense:
             own: Any = {}
             units = rows.units_in(self._predictor, source)
@@ -193,8 +205,12 @@ class Model:
         """For a model of pixels, yield each image's draws: `(draw, height, width)`, and channels.
 
         A draw is the likeliest labels, or the means, that one network gives the whole image. It has
-        none of the noise of single pixels, and `calibrate` does not change it.
+        none of the noise of single pixels, and `calibrate` does not change it. For instances, a
+        draw is a label image that numbers them.
         """
+        if self._predictor.record.instances:
+            pictures = self._pictures(x, None)
+            return (candidates_in(self._predictor, one).label_images() for one in pictures)
         return (result.draws for result in self._pixels(x, None, ["draws"]))
 
     def measure(self, x: Any, function: Callable[[Array], ArrayLike] | None = None) -> Continuous:
@@ -276,6 +292,10 @@ class Model:
                 f"ignore is for pixels, but this model does {self.task}. Leave it out."
             )
         return self._predictor.record.dense
+
+    def _pictures(self, x: Any, columns: Columns | None) -> Iterator[Picture]:
+        source = self._predictor.open(x, None, columns)
+        return image_results.pictures_of(self._predictor, source, labelled=False)
 
     def _pixels(self, x: Any, columns: Columns | None, wanted: Wanted) -> Iterator[Result]:
         if not self._predictor.record.dense:

@@ -45,6 +45,7 @@ class Record(Settings):
         held_out: `Scores.to_dict()` for the held-out predictions, if the method makes them.
         facts: What the method found, besides its tensors.
         correction: What held-out rows taught about the draws, unless the method keeps that itself.
+        certainty: For instances, the calibrator of their certainty.
         shifts: What backtests taught about new units, and then about later rows.
         keeps_mean: Whether caution outside the training range leaves the mean where it is, and
             reaches every head. Format 1 has False.
@@ -77,6 +78,7 @@ class Record(Settings):
     held_out: dict[str, Any] | None = None
     facts: dict[str, Any] = Field(default_factory=dict)
     correction: dict[str, Any] | None = None
+    certainty: dict[str, Any] | None = Field(default=None, exclude_if=lambda own: own is None)
     shifts: tuple[Shift, ...] = ()
     keeps_mean: bool = False
 
@@ -102,6 +104,10 @@ class Record(Settings):
     @property
     def tokens(self) -> bool:
         return self.targets.task == "tokens"
+
+    @property
+    def instances(self) -> bool:
+        return self.targets.task == "instances"
 
     @property
     def dense(self) -> bool:

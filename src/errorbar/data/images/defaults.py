@@ -1,5 +1,6 @@
 """Choose how to prepare images, from a sample of them and from what the network expects."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,12 +8,14 @@ import numpy as np
 
 from errorbar._errors import InputError, count
 from errorbar.data.images.inputs import ImageInputs, thinned
+from errorbar.data.images.maps import MapReading
 from errorbar.data.images.preprocessing import Preprocessing
 from errorbar.data.images.sets import ImageSet, Picture, depth_of
 from errorbar.data.images.settings import Images, setting
+from errorbar.instances.star_maps import widths_of
 
 _MOST_SAMPLED, _MOST_SAMPLED_VALUES = 128, 2**28
-_LONGEST_SIDE = 256
+_LONGEST_SIDE, _WIDEST_TILE = 256, 512
 _LONGEST_WHOLE = 128  # Images up to this size are their own tiles.
 
 
@@ -42,6 +45,14 @@ def choose_tile(
     if tile[0] % multiple or tile[1] % multiple:
         raise InputError(f"This network needs a tile whose sides are multiples of {multiple}.")
     return {"shape": (bands_of(sample), *tile), "fitting": "tiles"}
+
+
+def tile_for_objects(sample: Sequence[Picture], options: Images) -> int:
+    """Return a power of two that is twice as wide as nearly all objects, up to a limit."""
+    reading = MapReading(task="instances", ignore=options.ignore or ())
+    masks = (reading.truth(one.map, one.name) for one in sample if one.map is not None)
+    widths = [width for mask in masks for width in widths_of(mask.data[..., 0])]
+    return min(2 ** math.ceil(math.log2(2 * np.quantile(widths or [1], 0.95))), _WIDEST_TILE)
 
 
 def choose_size(

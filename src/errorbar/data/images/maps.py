@@ -14,8 +14,9 @@ from errorbar._settings import Settings
 from errorbar.data.image_files import COLOUR
 from errorbar.data.images.sets import Layout, Picture
 from errorbar.data.images.settings import Images, setting
-from errorbar.data.targets import ClassTarget, NumberTargets, fit_targets, is_rounded
+from errorbar.data.targets import ClassTarget, NumberTargets, Scale, fit_targets, is_rounded
 from errorbar.data.tasks import task_of_rows
+from errorbar.instances.star_maps import star_maps
 
 UNKNOWN = -1
 _VOID = 255
@@ -30,7 +31,7 @@ class MapReading(Settings):
         coloured: Masks mark classes by colour, so a grey value is a colour too.
     """
 
-    task: Literal["segmentation", "pixel_regression"]
+    task: Literal["segmentation", "pixel_regression", "instances"]
     channels: int = 1
     layout: Layout = "flat"
     ignore: tuple[float, ...] = ()
@@ -57,6 +58,8 @@ class MapReading(Settings):
                 f"{option('task', 'pixel_regression')}."
             )
         labels = labels.astype(np.int64)
+        if self.task == "instances":
+            return np.ma.masked_array(_ids(labels), unknown)
         if self.coloured:
             labels = _as_colours(labels)
             unknown |= np.isin(labels, _as_colours(np.array(self.ignore)))
@@ -134,6 +137,10 @@ class PixelTargets(MapReading):
         An unknown pixel is `UNKNOWN` or NaN. `x` is the network's input for the same pixels.
         """
         truth = self.truth(values, name)
+        if self.task == "instances":
+            maps = star_maps(truth.data[..., 0], self.size - 1)
+            maps[np.ma.getmaskarray(truth)[..., 0]] = np.nan
+            return maps
         if isinstance(self.rows, NumberTargets):
             rest = np.ma.filled(truth.astype(np.float64), np.nan) - self.expected(
                 np.moveaxis(x, 0, -1)
@@ -150,6 +157,8 @@ class PixelTargets(MapReading):
 
     def encode_sample(self, x: Array, y: Array) -> Array:
         """Encode the targets of single pixels, given their inputs `(pixel, band)`."""
+        if self.task == "instances":  # Rays need whole objects.
+            return y
         return self.rows.encode(y - self.expected(x) if self.baseline else y)
 
     def expected(self, x: Array) -> Array:
@@ -207,6 +216,18 @@ def pixel_targets(reading: MapReading, x: Array, y: Array, *, counts: bool) -> P
     return targets.model_copy(update={"rows": rest.model_copy(update={"scales": scales})})
 
 
+def star_targets(reading: MapReading, y: Array, size: int) -> PixelTargets:
+    """Return targets of `size` maps, in their own units, given the ids `y` of some pixels."""
+    if y.all() or not y.any():
+        raise InputError(
+            f"The masks mark {'every' if y.any() else 'no'} pixel as an object. Give the "
+            "background 0, and each object a number of its own."
+        )
+    unchanged = Scale(warp=None, shift=0, scale=1, floor=1e-3)
+    rows = NumberTargets(scales=(unchanged,) * size, flat=False)
+    return PixelTargets(**reading.model_dump(), rows=rows)
+
+
 def _fit_baseline(x: Array, y: Array) -> Sequence[tuple[float, float]]:
     """Return a line for each channel if the targets are much like the image, as in denoising.
 
@@ -228,6 +249,14 @@ def _marked(values: Array, marks: Sequence[float]) -> Array:
 
 def _as_colours(labels: Array) -> Array:
     return np.where(labels < COLOUR, COLOUR + labels * 0x010101, labels)
+
+
+def _ids(labels: Array) -> Array:
+    """Number the parts of a mask that only marks the foreground. Black is the background."""
+    labels = np.where(labels == COLOUR, 0, labels)
+    return (
+        labels if ((labels > 0) & (labels < labels.max())).any() else scipy.ndimage.label(labels)[0]
+    )
 
 
 def _objects(labels: Array) -> Array:

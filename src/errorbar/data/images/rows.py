@@ -133,9 +133,13 @@ def pixel_sample(survey: Survey, reading: MapReading) -> tuple[Array, Array]:
 
 
 def flipping(
-    read: Callable[[Iterable[Tensor]], Batches], flips: Sequence[Flip]
+    read: Callable[[Iterable[Tensor]], Batches], flips: Sequence[Flip], *, rays: bool
 ) -> Callable[[Iterable[Tensor]], Batches]:
-    """Mirror and turn examples at random. The rows alone decide, so a resumed run is the same."""
+    """Mirror and turn examples at random. The rows alone decide, so a resumed run is the same.
+
+    Args:
+        rays: The targets are `star_maps`, whose rays must change places too.
+    """
 
     def flipped(batches: Iterable[Tensor]) -> Batches:
         batches, wanted = tee(batches)
@@ -147,12 +151,24 @@ def flipping(
                     chosen = torch.from_numpy(np.flatnonzero(turns == times))
                     _change(x.flatten(0, 1), chosen, flip, times, (2, 3))
                     if y.ndim > 3:
-                        _change(y.flatten(0, 1), chosen, flip, times, (1, 2))
+                        _change(y.flatten(0, 1), chosen, flip, times, (1, 2), rays=rays)
             yield x, y
 
     return flipped
 
 
-def _change(batch: Tensor, rows: Tensor, flip: Flip, times: int, axes: tuple[int, int]) -> None:
+def _change(
+    batch: Tensor,
+    rows: Tensor,
+    flip: Flip,
+    times: int,
+    axes: tuple[int, int],
+    *,
+    rays: bool = False,
+) -> None:
     some = batch[rows]
+    if rays:
+        k = torch.arange(n := some.shape[-1] - 1)
+        source = {"flip": n // 2 - k, "vertical_flip": -k, "rotate": k + times * n // 4}[flip]
+        some[..., 1:] = some[..., 1 + source % n]
     batch[rows] = some.rot90(times, axes) if flip == "rotate" else some.flip(axes[flip == "flip"])

@@ -79,7 +79,8 @@ def fit(
             returns one. The function takes no arguments, or the numbers of inputs (for images,
             bands) and outputs. Only copies are trained. A trained one is where they start.
         task: "regression", "classification", "multilabel", "segmentation", "pixel_regression",
-            "tokens" or "field". Needed only where whole numbers could be classes or amounts.
+            "instances", "tokens" or "field". Needed for instances, and where whole numbers could
+            be classes or amounts.
         columns: Overrides how a table is read.
         images: Overrides how images are read.
         group: A column name or an array, in place of the units that are found automatically. Rows

@@ -21,7 +21,7 @@ from errorbar.data.images.survey import Survey
 from errorbar.data.source import Source
 from errorbar.data.sources.files import FileSource
 from errorbar.data.sources.tables import TableSource
-from errorbar.data.tasks import PIXEL_TASKS, TASKS
+from errorbar.data.tasks import DENSE_TASKS, MASK_TASKS, PIXEL_TASKS, TASKS
 from errorbar.nets import CNN, UNet
 from errorbar.nets.base import Architecture
 from errorbar.nets.pretrained.timm_source import preprocessing_of
@@ -57,7 +57,7 @@ class ImageRequest:
             return True
         if isinstance(self.net, Architecture) and not isinstance(self.source, FileSource):
             return False
-        expected = self.task in PIXEL_TASKS
+        expected = self.task in DENSE_TASKS
         return opening.holds_images(self.source, expected=expected, bytes_too=self.net is None)
 
 
@@ -75,7 +75,7 @@ def open_only(request: ImageRequest) -> tuple[Any, Any, Images]:
 
 def survey_images(request: ImageRequest, found: Any, task: Any) -> tuple[Examples, Any]:
     options = request.options or Images()
-    dense, images = task in PIXEL_TASKS, found.x
+    dense, images = task in DENSE_TASKS, found.x
     options.check(dense=dense)
     if not dense:
         require_rows(len(images))
@@ -89,7 +89,7 @@ def survey_images(request: ImageRequest, found: Any, task: Any) -> tuple[Example
         )
     if request.held_out is not None:
         other = replace(request, source=request.held_out, group=None, time=None)
-        more = _examples(other, options, masks=task == "segmentation")
+        more = _examples(other, options, masks=task in MASK_TASKS)
         images, held_out = images + more.x, len(more.x)
         labels = None if labels is None or more.y is None else np.concatenate([labels, more.y])
 
@@ -98,7 +98,7 @@ def survey_images(request: ImageRequest, found: Any, task: Any) -> tuple[Example
     inputs = inputs.model_copy(update={"column": found.column})
     if isinstance(source, Architecture):
         source = source.sized(*inputs.shape[1:])
-    survey = _survey(images, inputs, masks=task == "segmentation", show=request.progress)
+    survey = _survey(images, inputs, masks=task in MASK_TASKS, show=request.progress)
     examples = replace(found, x=survey, held_out=held_out, notes=[*found.notes, _describe(survey)])
     if request.wrapping and not (inputs.raw or options.mean):
         note = "They are prepared as the network's pretrained_cfg says. images= overrides that."
@@ -125,15 +125,17 @@ def _open(request: ImageRequest, options: Images) -> tuple[Any, Any]:
     task = request.task
     if task is not None and task not in TASKS:
         task = None  # It is refused later, along with a suggestion.
-    masks = task in ("segmentation", "classification")
+    masks = task in (*MASK_TASKS, "classification")
     found = _examples(request, options, masks=masks)
     if found.x[0].map is None:
-        if task in PIXEL_TASKS:
+        if task in DENSE_TASKS:
             raise InputError(
                 f"{task} needs a target for each pixel. Give a folder of them, as in "
                 f"{option('y', 'masks/', flag='masks')}, or an array of shape (n, height, width)."
             )
         return found, task
+    if task == "instances" and request.wrapping:
+        raise InputError("wrap cannot do instances. Give your network's maps to eb.instances.")
     if task == "multilabel":
         raise InputError("A pixel takes one class, or numbers. Fit a model for each label.")
     task = _PIXEL_TASK.get(task or "", task) or _guess_task(found.x)
@@ -160,7 +162,7 @@ def _examples(request: ImageRequest, options: Images, *, masks: bool) -> Any:
 def _channels(request: ImageRequest, options: Images) -> Any:
     """The user's own network gets its floats as they are, unless their masks say otherwise."""
     own = request.net is not None and not isinstance(request.net, Architecture)
-    if options.channels or not own or request.options is not None or request.task in PIXEL_TASKS:
+    if options.channels or not own or request.options is not None or request.task in DENSE_TASKS:
         return options.channels
     image, target = opening.first_example(request.source)
     unprepared = str(getattr(image, "dtype", "")).endswith(("uint8", "uint16"))
@@ -216,6 +218,8 @@ def _inputs(
         )
     if dense:
         usual = _SMALL_TILE if isinstance(source, UNet) else _LARGE_TILE
+        if request.task == "instances":
+            usual = max(usual, defaults.tile_for_objects(sample, options))
         usual = _WRAPPED_TILE if request.wrapping else usual
         # Few networks take every size, but nearly all take multiples of 32, and their own.
         alike = len({picture.pixels.shape for picture in sample}) == 1

@@ -15,7 +15,7 @@ from errorbar._arrays import Array
 from errorbar._errors import InputError, argument, listing
 from errorbar.data.examples import FEWEST_TO_SPLIT, Examples, require_rows
 from errorbar.data.folds import Rows, first_copies
-from errorbar.data.images.maps import pixel_targets
+from errorbar.data.images.maps import pixel_targets, star_targets
 from errorbar.data.images.settings import Images
 from errorbar.data.images.survey import Survey
 from errorbar.data.inputs import ColumnInputs, RawInputs
@@ -57,6 +57,7 @@ DEFAULT_HEADS = {
     "regression": "student_t",
     "classification": "categorical",
     "multilabel": "multilabel",
+    "instances": "star_convex",
 }
 
 
@@ -191,6 +192,8 @@ def standardise(examples: Examples, choices: Choices, source: Any) -> tuple[Head
     if (reading := examples.reading) is not None:
         choices.bounds_for(examples, reading.task)
         head = choices.head_for(reading.task, Normal())
+        if reading.task == "instances":
+            return head, Encoding(inputs, star_targets(reading, y, head.outputs(1)))
         maps = pixel_targets(reading, examples.pixel_inputs, y, counts=head.counts)
         return head, Encoding(inputs, maps)
     if examples.known is not None:

@@ -17,6 +17,7 @@ from errorbar.model.fingerprints import Fingerprints
 from errorbar.model.fitting import caveats
 from errorbar.model.fitting.calibration import calibration_of, scores_of
 from errorbar.model.fitting.fields import learn_field
+from errorbar.model.fitting.instance_calibration import calibrate_instances
 from errorbar.model.fitting.pixel_calibration import calibrate_pixels
 from errorbar.model.fitting.problem import Choices, Posed, target_labels
 from errorbar.model.model import Model, predictor_of
@@ -112,6 +113,8 @@ def _solve(posed: Posed, train: Train, columns: Columns) -> Model:
         unseen = problem.given.held_out
     fingerprints = Fingerprints.of(posed.data.seen, None if problem.dense else unseen)
     predictor = Predictor(record, fitted.members, importance, fingerprints, learnt)
+    if record.instances:
+        return Model(calibrate_instances(predictor, posed, unseen))
     return Model(calibrate_pixels(predictor, posed, unseen) if problem.dense else predictor)
 
 

@@ -190,7 +190,8 @@ def _of_images(
     x = rows.x.loaded(device)
     redraw: Any = rows.fresh if survey.changing else None
     if options.augment:
-        redraw = flipping(redraw or partial(take, x, y), options.augment)
+        rays = targets.task == "instances"
+        redraw = flipping(redraw or partial(take, x, y), options.augment, rays=rays)
     units = Units.find(seen[:own], labels, group=examples.group, time=examples.time)
     if not dense:
         units = units.counting(first_copies(seen[:own], labels))

@@ -15,6 +15,7 @@ from errorbar.data.images.sets import Picture, fingerprint, with_places
 from errorbar.data.images.settings import Images
 from errorbar.data.source import Source
 from errorbar.data.sources.opening import parts_of
+from errorbar.data.tasks import MASK_TASKS
 from errorbar.metrics.pixels.images import other_foreground
 from errorbar.model.predicting.encoded import section
 from errorbar.model.predicting.rows import units_in
@@ -30,7 +31,7 @@ def pictures_of(
     """Read images as they are needed, and if `labelled` their masks or maps too."""
     inputs: Any = predictor.record.inputs
     targets: Any = predictor.record.targets
-    options, seen = {"masks": targets.task == "segmentation", "labelled": labelled}, 0
+    options, seen = {"masks": targets.task in MASK_TASKS, "labelled": labelled}, 0
     streams = source.streams and not (places and getattr(source, "crs", None))
     for part in parts_of(source, 1, labelled=labelled) if streams else [source]:
         images = inputs.read(part, first=seen, **options)
@@ -67,6 +68,11 @@ def pixels(
     inputs, targets = predictor.record.inputs, predictor.record.targets
     assert isinstance(inputs, ImageInputs)
     assert isinstance(targets, PixelTargets)
+    if predictor.record.instances:
+        raise InputError(
+            "This needs a prediction for each pixel, but the model finds instances. Score it with "
+            "model.evaluate, or give what it predicts, or its draws, to eb.instances."
+        )
     learnt = "totals" in wanted and section(predictor.learnt, "totals.")
     wanted = {*wanted, "prediction"} - {"totals"} if learnt else {*wanted}
     if any(getattr(step.method, "adaptive", False) for step, _ in predictor.calibrators):
