@@ -250,3 +250,12 @@ def test_the_command_takes_them(tmp_path, capsys):
     assert said["held_out"]["scores"]["coverage"]["value"] == pytest.approx(
         own["coverage"].value, abs=0.01
     )
+
+
+def test_weighted_rows_still_show_a_mean_that_is_off():
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=(900, 2)), rng.uniform(0.5, 2, 900)
+    y = x[:, 0] + 0.3 * rng.normal(size=900) + (np.arange(900) >= 600)
+    own = {"method": "single", "training": eb.Training(epochs=10), "weights": weights}
+    with pytest.warns(eb.ErrorbarWarning, match="but the truth averages"):
+        eb.fit(x[:600], y[:600], held_out=(x[600:], y[600:]), **own)

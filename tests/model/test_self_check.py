@@ -7,7 +7,7 @@ from network_cases import HELD_OUT, NEW, TRAIN, case_of
 from torch import nn
 
 import errorbar as eb
-from errorbar.model.fitting.self_check import _better_order, _no_skill
+from errorbar.model.fitting.self_check import _no_skill, better_order
 
 LEVELS = np.array(["low", "medium", "high"])
 
@@ -126,10 +126,57 @@ def test_a_network_with_skill_passes(classes, n, skill):
     for rng in map(np.random.default_rng, range(2 if classes > 100 else 20)):
         truth, every = rng.integers(classes, size=n), np.arange(classes)
         said = np.where(rng.random(n) < skill, truth, rng.integers(classes, size=n))
-        assert _better_order(said, truth, classes) is None
+        assert better_order(said, truth, classes) is None
         assert not _no_skill(said[:, None] == every, truth[:, None] == every)
 
 
 def test_two_swapped_classes_among_many():
     truth, order = np.arange(2000) % 100, np.r_[1, 0, 2:100]
-    np.testing.assert_array_equal(_better_order(order[truth], truth, 100), order)
+    np.testing.assert_array_equal(better_order(order[truth], truth, 100), order)
+
+
+def test_rare_classes_that_changed_places_show_in_the_training_examples():
+    rng = np.random.default_rng(0)
+    y = np.r_[rng.choice(3, 1000, p=[0.9, 0.05, 0.05]), [0] * 60, 1, 1, 2, 2]
+    x, swapped = np.eye(3)[y] + 0.2 * rng.normal(size=(len(y), 3)), np.array([0, 2, 1])[y]
+    with pytest.raises(eb.InputError, match=r"training examples.*classes=\[0, 2, 1\]"):
+        eb.wrap(scaled(), x[:1000], swapped[:1000], held_out=(x[1000:], swapped[1000:]))
+
+
+class FeaturesFirst(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.last = nn.Linear(3, 8), scaled()
+
+    def forward(self, x):
+        return 0 * self.body(x), self.last(x)
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_refusal_names_the_output_that_was_not_taken(named):
+    x, y = rows()
+    labels, classes = (np.array([*"abc"])[y], [*"abc"]) if named else (y, [0, 1, 2])
+    for stated in (None, classes):
+        with pytest.raises(eb.InputError, match="say output=1"):
+            wrap(FeaturesFirst(), x, labels, classes=stated)
+    assert np.mean(wrap(FeaturesFirst(), x, labels, output=1).predict(x).label == labels) > 0.7
+
+
+class TimeFirst(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.last = scaled()
+
+    def forward(self, series, scale):
+        return self.last(series.mean(0) * scale)
+
+
+def test_batches_with_time_first():
+    x, y = map(torch.tensor, rows())
+    batches = [
+        (x[at].float().expand(5, -1, -1).contiguous(), torch.ones(50, 1), y[at])
+        for at in torch.arange(600).split(50)
+    ]
+    net = TimeFirst()
+    model = eb.wrap(net, batches[:6], held_out=batches[6:], method="single", calibrate=False)
+    np.testing.assert_allclose(model.predict(batches).probs, (3 * x).softmax(1), atol=1e-5)

@@ -154,3 +154,19 @@ def test_sequences_are_scaled_and_flagged_by_channel(first, tmp_path):
     model = eb.load(tmp_path / "model.errorbar", net=Recurrent(first))
     assert model.evaluate(x[500:], y[500:])["rmse"].value < 0.3
     assert [*model.predict(odd).flags] == ["", "far above the training range of channel 1", ""]
+
+
+@pytest.mark.parametrize("names", [["low", "medium", "high"], ["a", "c", "b"], ["yes", "no"]])
+def test_a_classifier_keeps_its_skill_whatever_the_order_of_its_classes(names):
+    x, amounts = rows(900, 0, std=0.05)
+    y, outputs = np.digitize(amounts, [4, 6][: len(names) - 1]), 3 if len(names) == 3 else 1
+    loss = nn.CrossEntropyLoss() if outputs == 3 else nn.BCEWithLogitsLoss()
+    net = trained(x[:500], y[:500] if outputs == 3 else y[:500] * np.float32(1), outputs, loss)
+    before, labels = copy.deepcopy(net.state_dict()), np.array(names)[y]
+    own = {"net": net, "training": STILL, "head": None if outputs == 3 else "binary"}
+    model = eb.fit(x[:500], labels[:500], held_out=(x[500:700], labels[500:700]), **own)
+    p = model.predict(x[700:])
+    assert list(p.classes) == sorted(names)
+    assert np.mean(p.label == labels[700:]) > 0.95
+    assert f"stood for {names[0]!r}" in str(model)
+    assert all(value.equal(before[name]) for name, value in net.state_dict().items())

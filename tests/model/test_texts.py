@@ -164,3 +164,15 @@ def test_wrapped_members_share_the_base_under_their_adapters():
     own = {name for name, value in weights_of(model).items() if len(value) > 1}
     assert own
     assert all("lora_" in name or "modules_to_save" in name for name in own)
+
+
+@pytest.mark.parametrize("names", [("premise", "hypothesis"), ("query", "passage")])
+def test_two_columns_of_a_table_are_a_pair(folder, tmp_path, names):
+    pairs = [(one, other.split()[0]) for one, other in zip(TEXTS, TEXTS[::-1], strict=True)]
+    table = pd.DataFrame(pairs, columns=names).assign(good=GOOD)
+    columns = None if "premise" in names else eb.Columns(text=names)
+    own = {"net": f"hf:{folder}", "method": "single", "training": BRIEF}
+    eb.fit(table[TRAIN], "good", columns=columns, **own).save(tmp_path / "m.errorbar")
+    found = eb.load(tmp_path / "m.errorbar").predict(table[NEW].iloc[:, ::-1])
+    expected = eb.fit(pairs[TRAIN], GOOD[TRAIN], **own).predict(pairs[NEW])
+    np.testing.assert_allclose(found.probs, expected.probs, atol=1e-5)

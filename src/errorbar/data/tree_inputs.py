@@ -27,14 +27,14 @@ class TreeInputs(Encoder):
     Attributes:
         tagging: There is a label for each token or word. A batch is then packed as the pair of the
             inputs and the places of those in the output, where -1 fills a row.
-        column: That of a table's texts.
+        column: That of a table's texts, or the two of a pair.
     """
 
     kind: Literal["tree"] = "tree"
     packing: Packing
     tokenizer: Tokenizer | None = None
     tagging: bool = False
-    column: str | None = None
+    column: str | tuple[str, str] | None = None
 
     @classmethod
     def fit(
@@ -73,7 +73,7 @@ class TreeInputs(Encoder):
             "form": lambda: "tensor",
             "keywords": [*batch] if isinstance(batch, dict) else (),
             "parts": len(batch) if isinstance(batch, tuple) else 0,
-            "expect": [self.column] if self.column else [],
+            "expect": [self.column] if isinstance(self.column, str) else [*(self.column or ())],
         }
 
     @property
@@ -111,7 +111,9 @@ class TreeInputs(Encoder):
 
     def keys(self, values: Array) -> Array:
         header = self.packing.header
-        digests = (hashlib.blake2b(row[header:].data, digest_size=8).digest() for row in values)
+        digests = (
+            hashlib.blake2b(row[header:].tobytes(), digest_size=8).digest() for row in values
+        )
         return np.frombuffer(b"".join(digests), "<i8")[:, None]
 
     def sites(self, values: Array) -> Array:
@@ -123,9 +125,9 @@ class TreeInputs(Encoder):
         return self.packing.made_up(4)
 
 
-def batches_of(source: Source, column: str | None) -> list[Any]:
+def batches_of(source: Source, column: Any) -> list[Any]:
     if isinstance(source, TableSource):
-        return [source.cells(str(column))]
+        return [source.cells(column) if isinstance(column, str) else (*map(source.cells, column),)]
     if isinstance(source, FileSource):
         raise InputError("This network takes tensors or texts, but x is a list of image files.")
     return source.x if isinstance(source, TreeSource) else [source.x] * bool(len(source.x))

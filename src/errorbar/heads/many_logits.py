@@ -30,6 +30,10 @@ class ManyLogits(ClassDraws):
     def logits(self) -> Floats:
         return to_floats(self._tensor)
 
+    def biased(self, by: Floats) -> Self:
+        logits = self._masking(-math.inf)
+        return type(self)(logits + logits.new_tensor(by))
+
     def tempered(self, by: float) -> Self:
         return type(self)(self._masking(-math.inf) / by)
 

@@ -182,6 +182,9 @@ class ClassDraws:
     def moved_to(self, centres: Floats) -> Self:
         return replace(self, logits=np.where(self.masked, -np.inf, centres))
 
+    def biased(self, by: Floats) -> Self:
+        return self.moved_to(self.logits + by)
+
     def tempered(self, by: float) -> Self:
         return self.moved_to(self.logits / by)
 

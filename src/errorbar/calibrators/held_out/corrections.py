@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, Protocol, Self, final
 
 import numpy as np
 import scipy
-from pydantic import PositiveFloat
+from pydantic import FiniteFloat, PositiveFloat
 
 from errorbar._arrays import Floats
 from errorbar._settings import Settings
@@ -77,6 +77,7 @@ def read_correction(facts: Mapping[str, Any]) -> Correction:
     kinds: dict[str, Any] = {
         "spread": SpreadCorrection,
         "temperature": TemperatureCorrection,
+        "bias": BiasCorrection,
         "stretch": StretchCorrection,
         "excess": Excess,
         "none": NoCorrection,
@@ -217,6 +218,18 @@ class TemperatureCorrection(Settings):
 
     def __call__(self, draws: ClassDraws, *, members: int | None = None) -> ClassDraws:
         return draws.tempered(self.temperature)
+
+
+@final
+class BiasCorrection(Settings):
+    """A constant that is added to each class's logit, and the correction that follows."""
+
+    kind: Literal["bias"] = "bias"
+    bias: tuple[FiniteFloat, ...]
+    then: TemperatureCorrection | Excess
+
+    def __call__(self, draws: ClassDraws, *, members: int | None = None) -> Draws:
+        return self.then(draws.biased(np.array(self.bias)))
 
 
 @final

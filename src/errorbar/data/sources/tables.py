@@ -90,18 +90,20 @@ class TableSource(Source):
     def cells(self, name: str) -> list[str]:
         return _cells(self.table, find_column(self.table, name, role="input"))
 
-    def text_column(self, known: str | None) -> str:
-        """Return the `known` one or the user's, the only one there is, or one with a usual name."""
-        if len(named := self.needs.columns.text) > 1:
-            raise InputError(f"This network reads one text, not {listing(named)}. Leave net out.")
-        known = known or next(iter(named), None)
+    def text_column(self, known: Any) -> Any:
+        """Return the `known` one or pair, the user's, the only one, or those with usual names."""
+        if len(named := (*self.needs.columns.text,)) > 2:
+            raise InputError(
+                f"This network reads one text or a pair, not {listing(named)}. Leave net out."
+            )
+        known = known or (named[0] if len(named) == 1 else named)
         targets = [find_column(self.table, name, role="target") for name in self.target_names]
         others = {fold(name): name for name in self.table.names if name not in targets}
         found = known or (next(iter(others.values())) if len(others) == 1 else inputs_in(others))
-        if not isinstance(found, str):
+        if not isinstance(found, str | tuple):
             raise InputError(
                 f"It is unclear which of {listing(others.values(), most=12)} holds the texts. Call "
-                "it 'text', pass that column alone as x, or name it to fit with "
+                "it 'text', pass that column alone as x, or name it, or the two of a pair, with "
                 f"{option('text', 'NAME', within='Columns')}."
             )
         return found

@@ -13,8 +13,9 @@ from torch import Tensor
 from errorbar._arrays import Array, Floats
 from errorbar._errors import count
 from errorbar.calibrators.class_sets import fit_class_sets
+from errorbar.calibrators.held_out.class_bias import class_bias
 from errorbar.calibrators.held_out.copula import fit_copula, intraclass_correlations
-from errorbar.calibrators.held_out.corrections import Correction
+from errorbar.calibrators.held_out.corrections import BiasCorrection, Correction
 from errorbar.calibrators.held_out.excess import Excess
 from errorbar.data.examples import Examples
 from errorbar.data.folds import Rows
@@ -27,6 +28,7 @@ from errorbar.metrics import Scores, evaluate
 from errorbar.metrics.evaluation import answerable
 from errorbar.metrics.inexact import inexact_scores
 from errorbar.model.fitting.backtests import Fold, Plan
+from errorbar.model.fitting.caveats import of_bias
 from errorbar.model.fitting.problem import Posed
 from errorbar.model.predicting.shifts import Shift, nested_periods
 from errorbar.nets import MLP
@@ -62,6 +64,7 @@ class Calibration:
     shifts: tuple[Shift, ...] = ()
     arrays: dict[str, Array] = field(default_factory=dict)
     group_correlations: tuple[float, ...] = ()
+    caveats: Sequence[str] = ()
 
 
 def calibration_of(posed: Posed, fitted: Fitted, posterior: Posterior, train: Train) -> Calibration:
@@ -69,24 +72,8 @@ def calibration_of(posed: Posed, fitted: Fitted, posterior: Posterior, train: Tr
     if not problem.calibrate:
         return found
     if posed.retrained is not None or not posed.method.core.cross_validates:
-        correction: Correction
-        if posed.retrained is None:
-            rows, held = held_out_by(posterior, problem)
-            correction = correction_for(problem, held)
-        else:
-            rows, centres = posed.retrained
-            x, y = (
-                data[torch.from_numpy(rows)].to(problem.device) for data in (problem.x, problem.y)
-            )
-            held = held_out_of(problem, _centred(posterior(x), centres), y, rows)
-            # Copies of a few rows may know nothing, and an excess would then change the labels.
-            tuned = problem.trained is None and isinstance(held.draws, ClassDraws)
-            correction = (
-                correction_for(problem, held) if tuned else Excess.fit(held, disagreement=False)
-            )
+        found, correction = _corrected(posed, posterior)
         posterior = Corrected(posterior, correction)
-        held_out = None if problem.dense else (rows, correction(held.draws))
-        found = Calibration(held_out, correction.model_dump(mode="json"))
     arrays: dict[str, Array] = {}
     if found.held_out is not None:
         arrays |= _bands(posed, *found.held_out)
@@ -107,6 +94,31 @@ def calibration_of(posed: Posed, fitted: Fitted, posterior: Posterior, train: Tr
             arrays |= {} if plan.known is None else {f"{prefix}known": plan.known}
             shifts.append((plan, shift))
     return replace(found, shifts=tuple(shift for _, shift in shifts), arrays=arrays)
+
+
+def _corrected(posed: Posed, posterior: Posterior) -> tuple[Calibration, Correction]:
+    problem, wrapped, bias = posed.problem, posed.problem.trained is not None, None
+    if posed.retrained is None:
+        rows, held = held_out_by(posterior, problem)
+    else:
+        rows, centres = posed.retrained
+        x, y = (data[torch.from_numpy(rows)].to(problem.device) for data in (problem.x, problem.y))
+        held = held_out_of(problem, posterior(x), y, rows)
+    caveats, classes = [], isinstance(held.draws, ClassDraws)
+    if wrapped and classes and (bias := class_bias(held, posed.data.answers)) is not None:
+        caveats.append(of_bias(held, bias, posed))
+        held = replace(held, draws=held.draws.biased(bias))
+    if posed.retrained is not None:
+        held = replace(held, draws=_centred(held.draws, centres))
+    correction: Any
+    # Copies of a few rows may know nothing, and an excess would then change the labels.
+    if posed.retrained is None or (classes and not wrapped):
+        correction = correction_for(problem, held)
+    else:
+        correction = Excess.fit(held, disagreement=False)
+    held_out = None if problem.dense else (rows, correction(held.draws))
+    correction = correction if bias is None else BiasCorrection(bias=tuple(bias), then=correction)
+    return Calibration(held_out, correction.model_dump(mode="json"), caveats=caveats), correction
 
 
 def scores_of(examples: Examples, rows: Rows, p: Any, names: Sequence[str], units: Any) -> Scores:

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from errorbar._arrays import Array, Floats
 from errorbar._errors import DivergenceError, listing, option
+from errorbar.calibrators.held_out.evidence import HeldOut
 from errorbar.data.examples import Examples
 from errorbar.metrics.units import Sampling
-from errorbar.model.fitting.problem import target_labels
+from errorbar.model.fitting.problem import Posed, target_labels
 from errorbar.prediction import Continuous, centre_of
 from errorbar.prediction.draws import Draws, held_out_loss
 
@@ -65,18 +67,26 @@ def _stands_apart(values: Array, mark: int) -> bool:
 
 
 def of_predictions(
-    p: Continuous, y: Floats, examples: Examples, head: str | None, units: Array | None
+    p: Continuous,
+    y: Floats,
+    examples: Examples,
+    head: str | None,
+    units: Array | None,
+    drawn: Array,
 ) -> Iterator[str]:
     """Check held-out predictions for some of the `examples`, whose targets are `y`.
 
     Args:
         head: None if the network came trained.
+        drawn: The rows to check, with as many copies as their weights call for.
     """
     advice = f"Try {option('head', 'student_t' if head == 'mixture' else 'mixture')}."
     if units is not None:
         advice = "Some groups or periods are unlike the others."
     elif head is None:
         advice = "Check that they are like the rows that the network was trained on."
+    if (drawn != np.arange(len(y))).any():
+        p, y, units = p[drawn], y[drawn], drawn if units is None else units[drawn]
     sampling = Sampling(len(y), None if units is None else np.unique(units, return_inverse=True)[1])
     for target in range(y.size // len(y)):
         one, truth = (p[:, target], y[:, target]) if y.ndim > 1 else (p, y)
@@ -100,6 +110,24 @@ def of_predictions(
                 f"On held-out rows the mean{of} averages {one.mean.mean():.4g}, but the truth "
                 f"averages {truth.mean():.4g}. {advice}"
             )
+
+
+def of_bias(held: HeldOut, bias: Floats, posed: Posed) -> str:
+    """Name the class that a wrapped network favours most, or neglects if it has several labels."""
+    logits = held.draws.logits
+    targets: Any = posed.encoding.targets
+    if held.draws.exclusive:
+        probs, worst = special.softmax(logits, axis=2), int(bias.argmin())
+        name, hits = repr(getattr(targets, "rows", targets).classes[worst]), held.y == worst
+    else:
+        probs, worst = special.expit(logits), int(np.abs(bias).argmax())
+        name, hits = target_labels(posed.examples)[worst], held.y[:, worst]
+    which = "held-out" if posed.problem.holds_out else "training"
+    return (
+        f"The network gives {name} {probs[..., worst].mean():.1%} on average, but that is true of "
+        f"{hits.mean():.1%} of the {which} labels. Class weights and resampling have this effect. "
+        "Its probabilities are corrected to those frequencies, which changes some of its labels."
+    )
 
 
 def require_finite(draws: Draws, method: str) -> None:

@@ -16,6 +16,8 @@ from torch import Tensor
 
 from errorbar._arrays import Floats
 from errorbar._errors import ErrorbarError, InputError, count
+from errorbar.calibrators.held_out.class_bias import class_bias
+from errorbar.calibrators.held_out.evidence import HeldOut
 from errorbar.data.folds import Rows, Split
 from errorbar.heads.base import to_floats
 from errorbar.prediction.draws import ClassDraws
@@ -48,7 +50,12 @@ def retrained_centres(problem: Problem, train: Train) -> tuple[Rows, Floats] | N
         raise InputError(refusal.format("it is too large to be trained again in folds"))
 
     x, y = problem.training_data(2048)
-    own = _squared_error(problem.trained[:1], problem.trained[:1].outputs(x), y[None]).item()
+    draws, truth = problem.trained[:1].draws(x), to_floats(y)
+    # The copies train with no class weights, so they are to match it without the bias of any.
+    if isinstance(draws, ClassDraws):
+        bias = class_bias(HeldOut(draws, truth), truth)
+        draws = draws if bias is None else draws.biased(bias)
+    own = _squared_error(draws, y[None]).item()
     splits = problem.units.splits(_FOLDS, _FOLDS, np.random.default_rng(problem.seed))
     training = Training(device=problem.training.device, progress=problem.training.progress)
     fresh = replace(
@@ -66,9 +73,9 @@ def retrained_centres(problem: Problem, train: Train) -> tuple[Rows, Floats] | N
             x, y = (
                 data[torch.from_numpy(some)].to(problem.device) for data in (problem.x, problem.y)
             )
-            errors.append(_squared_error(member, out := member.outputs(x), y[None]).item())
+            errors.append(_squared_error(draws := member.draws(x), y[None]).item())
         rows.append(some)
-        centres.append(member.law(out).centres[0])
+        centres.append(draws.centres[0])
     trained, held_out = np.reshape(errors, (-1, 2)).mean(0)
     # Copies that overfit will do, however closely. Those that have not even learnt will not.
     if trained > max(3 * own, 0.7 * held_out):
@@ -87,12 +94,11 @@ class _FitAsClosely(Objective):
 
     def held_out_loss(self, members: Members, validation: Validation) -> Tensor:
         out, y, _ = validation.outputs(members)
-        return (_squared_error(members, out, y) / self.error).log().abs()
+        return (_squared_error(members.law(out), y) / self.error).log().abs()
 
 
-def _squared_error(members: Members, out: Tensor, y: Tensor) -> Tensor:
+def _squared_error(draws: Any, y: Tensor) -> Tensor:
     """Return each member's, of its means or its probabilities. `y` has an axis of members."""
-    draws: Any = members.law(out)
     guess, truth = draws.centres, to_floats(y)
     if isinstance(draws, ClassDraws) and draws.exclusive:
         guess = special.softmax(draws.logits, axis=2)

@@ -16,6 +16,7 @@ from errorbar.training.problem import Problem
 
 _SURE = 1e-3  # The chance that an order seems so much better by accident.
 _WELL_KNOWN, _FAR_BETTER = 0.6, 0.3  # The recall of the classes that another order moves.
+_ENOUGH_OF_A_CLASS = 20
 _LITTLE_SKILL, _LITTLE_EXPLAINED = 0.2, 0.1  # Youden's index, and R².
 _PREPARED = (
     "Most likely its inputs are not prepared as they were in its training (check their size, "
@@ -31,10 +32,20 @@ class Finding(NamedTuple):
     fault: str = ""
 
 
-def check_network(problem: Problem, targets: Any, *, check: bool) -> tuple[str, list[str]]:
-    """Return a note of the network's own score, and any caveats."""
+def check_network(
+    problem: Problem, targets: Any, guesses: str, *, check: bool
+) -> tuple[str, list[str]]:
+    """Return a note of the network's own score, and any caveats.
+
+    Args:
+        guesses: Sentences on how its batches and outputs were read, which a fault may be due to.
+    """
     which = "held-out" if problem.holds_out else "training"
-    score, fault = _finding(problem, targets, *problem.held_out_data(), which)
+    x, y = problem.held_out_data()
+    score, fault = _finding(problem, targets, x, y, which)
+    if not fault and problem.holds_out and _has_rare_class(problem, y):
+        known = _finding(problem, targets, *problem.training_data(2048), "training")
+        score, fault = known if "classes=" in known.fault else (score, fault)
     if not fault:
         return f"{score}.", []
     misordered = "classes=" in fault
@@ -45,9 +56,17 @@ def check_network(problem: Problem, targets: Any, *, check: bool) -> tuple[str, 
                 f"{score}, which shows no skill, although it has some on its training examples. "
                 "Check that both are prepared alike."
             ]
+    fault += guesses * (not misordered)
     if check and (problem.calibrate or misordered):
         raise InputError(f"{score}. {fault} To wrap it all the same, pass check=False.")
     return f"{score}.", [f"{score}. {fault}"] * check
+
+
+def _has_rare_class(problem: Problem, y: Tensor) -> bool:
+    """Whether these labels are too few to show that two classes have changed places."""
+    if problem.dense or problem.task != "classification":
+        return False
+    return int(y.bincount(minlength=problem.blueprint.size).min()) < _ENOUGH_OF_A_CLASS
 
 
 def in_numeric_order(targets: ClassTarget, problem: Problem) -> ClassTarget:
@@ -93,7 +112,7 @@ def _of_classes(probs: Floats, truth: Array, classes: tuple[Any, ...]) -> Findin
     said, every = probs.argmax(1), np.arange(len(classes))
     loss = -np.log(probs[np.arange(len(truth)), truth] + 1e-12).mean()
     score = f"gets {np.mean(said == truth):.1%} right, with an NLL of {loss:.3g}"
-    if (order := _better_order(said, truth, len(classes))) is not None:
+    if (order := better_order(said, truth, len(classes))) is not None:
         return Finding(
             score,
             f"It would get {np.mean(order[said] == truth):.1%} if its outputs were "
@@ -104,7 +123,7 @@ def _of_classes(probs: Floats, truth: Array, classes: tuple[Any, ...]) -> Findin
     return Finding(score, _no_skill(said[:, None] == every, truth[:, None] == every))
 
 
-def _better_order(said: Array, truth: Array, size: int) -> Array | None:
+def better_order(said: Array, truth: Array, size: int) -> Array | None:
     """Return the class of each output, if the network plainly has another order."""
     present, truths = np.unique(truth, return_inverse=True)
     counts, recall = np.bincount(truths), np.zeros((size, len(present)))

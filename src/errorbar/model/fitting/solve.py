@@ -56,6 +56,7 @@ def _solve(posed: Posed, train: Train, columns: Columns) -> Model:
     if fitted.base is not None:
         caveats.require_finite(judged(posterior, *problem.held_out_data(64))[0], method.name)
     calibration = calibration_of(posed, fitted, posterior, train)
+    notices += calibration.caveats
     raw = posterior
     if calibration.correction is not None:
         posterior = Corrected(posterior, read_correction(calibration.correction))
@@ -146,10 +147,11 @@ def _score(posed: Posed, rows: Rows, draws: Draws) -> tuple[dict[str, object], l
     units = None if apart or examples.held_out else posed.problem.units.of_row[rows]
     found = scores_of(examples, rows, p, names, units)
     scores = found.to_dict()
-    if examples.per_row or not (isinstance(p, Continuous) and "coverage" in found):
+    if examples.inexact or not (isinstance(p, Continuous) and "coverage" in found):
         return scores, []
     head = posed.problem.head.name if posed.problem.trained is None else None
-    notices = list(caveats.of_predictions(p, truth, examples, head, units))
+    drawn = posed.problem.drawn(rows)
+    notices = list(caveats.of_predictions(p, truth, examples, head, units, drawn))
     if len(notices) > _MOST_CAVEATS:
         notices[_MOST_CAVEATS - 1 :] = [
             f"There are {len(notices) - _MOST_CAVEATS + 1} more such caveats, of other targets."

@@ -15,7 +15,8 @@ import torch
 from scipy import special
 from torch import Tensor, nn
 
-from errorbar._errors import InputError
+from errorbar._arrays import Array
+from errorbar._errors import InputError, listing
 from errorbar.data.examples import Examples
 from errorbar.data.targets import NumberTargets, Scale
 from errorbar.heads import Point
@@ -24,6 +25,7 @@ from errorbar.inference.posterior import Networks
 from errorbar.inference.tuning import judged
 from errorbar.model.fitting.problem import Choices, Posed, pose, standardise
 from errorbar.model.fitting.retrained_copies import retrained_centres
+from errorbar.model.fitting.self_check import better_order
 from errorbar.model.fitting.tensors import Encoding
 from errorbar.nets.base import Architecture
 from errorbar.nets.factory import Factory
@@ -51,7 +53,8 @@ def pose_from(examples: Examples, choices: Choices, source: Any) -> Posed:
     best: tuple[float, Any] = -math.inf, None
     for own in product(inputs[inputs[0] == inputs[1] :], _units(examples, head, usual.targets)):
         posed = pose(examples, choices, source, head, Encoding(*own))
-        best = max(best, (_skill(posed.problem), posed), key=lambda pair: pair[0])
+        tried = _reordered(posed, choices) or posed
+        best = max(best, (_skill(tried.problem), tried), key=lambda pair: pair[0])
     if best[0] > max(_LEAST_SKILL, 4 / len(examples.y)):
         return _keeping(best[1], ())
     if posed.encoding != (rest := Encoding(inputs[not structured], usual.targets)):
@@ -112,6 +115,37 @@ def _units(examples: Examples, head: Head, usual: Any) -> list[Any]:
 
 def _as_given(problem: Problem) -> Members:
     return replace(problem.blueprint, adapt=None, checks_width=True, start={}).members(1)
+
+
+@torch.no_grad()
+def _with_outputs_in(order: Array, net: nn.Module, x: Tensor) -> nn.Module | None:
+    """Move each output to the place of its class, by moving the weights of the last layer."""
+    last = last_layer(net.to(x.device), x)
+    if last is None or len(last.module.weight) not in (1, len(order)):  # type: ignore[arg-type]
+        return None
+    for values in last.module.parameters():
+        values.copy_(-values if len(values) == 1 else values[order.argsort()])
+    return net
+
+
+def _reordered(posed: Posed, choices: Choices) -> Posed | None:
+    """Pose it for a copy with its outputs in our order, if it has learnt the classes in another."""
+    problem, examples, blueprint = posed.problem, posed.examples, posed.problem.blueprint
+    if problem.task != "classification":
+        return None
+    order = net = None
+    with suppress(InputError):
+        draws, y = judged(Networks(_as_given(problem)), *problem.training_data(1024))
+        order = better_order(draws.centres[0].argmax(1), y.cpu().numpy(), blueprint.size)
+    if order is not None:
+        net = _with_outputs_in(order, blueprint.factory.make(1)[0], blueprint.example)
+    if order is None or net is None:
+        return None
+    targets: Any = posed.encoding.targets
+    classes = getattr(targets, "rows", targets).classes
+    note = f"The outputs of net stood for {listing([classes[k] for k in order], most=12)}."
+    examples = replace(examples, notes=[*examples.notes, note])
+    return pose(examples, choices, net, blueprint.head, posed.encoding)
 
 
 def _skill(problem: Problem) -> float:

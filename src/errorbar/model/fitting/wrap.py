@@ -1,6 +1,7 @@
 """Add uncertainty to a network that is already trained."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, cast
 
@@ -24,6 +25,7 @@ from errorbar.data.images.maps import PixelTargets
 from errorbar.data.images.settings import Images
 from errorbar.data.images.survey import Survey
 from errorbar.data.inputs import RawInputs, matrix_of
+from errorbar.data.sources.datasets import without_weighted_sampler
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.stream import sampled
 from errorbar.data.tables import Columns, infer_schema, without_index
@@ -57,9 +59,11 @@ from errorbar.model.fitting.tensors import Encoding
 from errorbar.model.model import Model
 from errorbar.model.record import AnyInputs
 from errorbar.nets.factory import Factory
+from errorbar.nets.outputs import Output
 from errorbar.nets.pretrained.tuning import unfrozen
 from errorbar.nets.surgery.feature_cache import recalling
 from errorbar.nets.trial import trial_output
+from errorbar.nets.wiring import Wired, wire
 from errorbar.prediction.draws import NumberDraws
 from errorbar.training.loop import Train
 from errorbar.training.problem import Problem, freeze
@@ -172,19 +176,22 @@ def wrap_quietly(
                 "net gives outputs for each token, but y has one label for each example. Wrap a "
                 "network with a head, such as AutoModelForSequenceClassification, or label tokens."
             )
-        stated = stated_classes(copies[0], classes, max(width, 2))
-        head, targets, examples = _as_trained(examples, choices, width, stated, classes is not None)
+        guesses = _guesses(factory, example, copies[0])
+        with _adding(guesses):
+            stated, insist = stated_classes(copies[0], classes, max(width, 2)), classes is not None
+            head, targets, examples = _as_trained(examples, choices, width, stated, insist)
         if not targets.floor:
             choices = replace(choices, output=reading_logits(copies, example, factory))
         if examples.reading is not None:
             targets = PixelTargets(**examples.reading.model_dump(), rows=targets)
-        posed = _pose(examples, choices, copies, head, Encoding(inputs, targets))
+        with _adding(guesses):
+            posed = _pose(examples, choices, copies, head, Encoding(inputs, targets))
         guessed = isinstance(targets, ClassTarget) and not stated
         if guessed and targets != (targets := in_numeric_order(targets, posed.problem)):
             posed = _pose(examples, choices, copies, head, Encoding(inputs, targets))
         if (problem := posed.problem).holds_out:
             require_new(posed)
-        score, caveats = check_network(problem, targets, check=check)
+        score, caveats = check_network(problem, targets, guesses, check=check)
         notes = [*examples.notes, score]
         if not problem.holds_out:
             retrained = retrained_centres(problem, train) if choices.calibrate else None
@@ -194,6 +201,27 @@ def wrap_quietly(
         found = (*caveats, *_caveats(problem))
         posed = replace(posed, examples=replace(examples, notes=notes), caveats=found)
         return solve(posed, train, columns)
+
+
+def _guesses(factory: Factory, example: torch.Tensor, net: nn.Module) -> str:
+    """Say what was taken by its position alone."""
+    several = factory.packed is not None and isinstance(factory.packed.structure, tuple)
+    text = " In a batch of three or more parts, the last is taken as the target." * several
+    if isinstance(net.forward, Wired) and not factory.output.keys:
+        with suppress(InputError):
+            trial_output(wire(net, Output(keys=(1,)), factory.packed), example, raw=False)
+            text += " net returns several tensors. To take the second, say output=1."
+        wire(net, factory.output, factory.packed)
+    return text
+
+
+@contextmanager
+def _adding(hint: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        error.args = (f"{error}{hint}",) if hint else error.args
+        raise
 
 
 def _pose(
@@ -215,6 +243,7 @@ def _gather(
 ) -> tuple[Examples, AnyInputs, torch.Tensor]:
     """Return the examples, how they reach the network, and an input with which to try it."""
     own, show, stream = NetworkInputs(net, tokenizer), choices.training.progress, None
+    x = without_weighted_sampler(x)[0]  # Calibration takes off what it did to the network.
     if is_stream(source := own.open(x, y, columns, collect=not choices.method.streams)):
         source, stream = sampled(source)
     more = open_held_out(held_out, source)
