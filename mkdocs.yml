@@ -87,6 +87,7 @@ nav:
           - images.md
           - pixels.md
           - maps.md
+          - volumes.md
           - instances.md
       - Use and check predictions:
           - predictions.md

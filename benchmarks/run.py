@@ -22,7 +22,7 @@ GROUPS = {
     "own": [
         *("methods", "fashion", "hmc_distance", "scaling", "score_intervals", "weather"),
         *("instances", "ood_auto", "ood_false_alarms", "ood_tables", "kept_answers"),
-        "star_convex",
+        *("star_convex", "volumes"),
         *("wrapped", "fields", "censored", "text"),
     ],
 }

@@ -239,7 +239,7 @@ def test_a_window_holds_what_the_whole_file_does_there(tmp_path, monkeypatch, ki
             with rasterio.open(path, "r+") as file:
                 file.write_mask(~GAP)
     by_windows(monkeypatch)
-    (pixels, missing, _), whole = windows.read_placed(path), read_scene(path)
+    (pixels, missing, *_), whole = windows.read_placed(path), read_scene(path)
     assert isinstance(pixels, windows.OnDisk)
     assert pixels.shape == whole.pixels.shape
     window = np.s_[7:30, 2:900]
@@ -326,3 +326,48 @@ def test_real_scenes(real_data, tmp_path):
     assert_in_place(tmp_path / "numbers", landsat)
     for scene in scenes:
         assert_in_place(tmp_path / "cover", scene, least=4)
+
+
+@pytest.mark.parametrize(
+    ("place", "away"),
+    [
+        ({"transform": Affine(10, 0, 500_005, 0, -10, 5_000_000)}, "0.5"),
+        ({"transform": Affine(10, 0, 500_000, 0, 10, 5_000_000)}, f"{2 * X.shape[1]}.0"),
+        ({"crs": "EPSG:32634"}, "4"),
+    ],
+    ids=["half a pixel east", "upside down", "in the next zone"],
+)
+def test_a_mask_on_another_grid_is_refused(model, tmp_path, place, away):
+    image = write_geotiff(tmp_path / "image.tif", X[:1])
+    mask = write_geotiff(tmp_path / "mask.tif", MASKS[:1].astype(np.uint8), **place)
+    with pytest.raises(eb.InputError, match=f"mask.tif lies on another grid .* up to {away}"):
+        model.evaluate([image], [mask])
+    with pytest.raises(eb.InputError, match="another grid"):
+        eb.fit([image] * 12, [mask] * 12, task="segmentation")
+
+
+def test_a_mask_may_spell_its_grid_otherwise_or_have_none(model, tmp_path):
+    image, mask = write_geotiff(tmp_path / "image.tif", X[:1]), MASKS[:1].astype(np.uint8)
+    # The southern zone differs only by its false northing.
+    south = {"crs": "EPSG:32733", "transform": Affine(10, 0, 500_000, 0, -10, 15_000_000)}
+    tifffile.imwrite(tmp_path / "plain.tif", mask[0])
+    expected = (model.predict([image]).label == mask).mean()
+    for path in write_geotiff(tmp_path / "south.tif", mask, **south), tmp_path / "plain.tif":
+        assert model.evaluate([image], [path])["accuracy"].value == pytest.approx(expected)
+
+
+def test_bands_that_are_named_in_another_order_are_refused(tmp_path):
+    def scene(name, bands, names):
+        with rasterio.open(path := write_geotiff(tmp_path / name, bands), "r+") as file:
+            file.descriptions = names
+        return path
+
+    bands = np.stack([X, 255 - X], axis=1)
+    paths = [scene(f"{k}.tif", one, ("red", "nir")) for k, one in enumerate(bands)]
+    eb.fit(paths, MASKS, task="segmentation", net=UNET, **BRIEF).save(tmp_path / "model")
+    model, swapped = eb.load(tmp_path / "model"), scene("new.tif", bands[0, ::-1], ("nir", "red"))
+    for call in model.predict, model.measure:
+        with pytest.raises(eb.InputError, match=r"'nir', 'red', but .* gdal_translate -b 2 -b 1"):
+            call(swapped)
+    unnamed = write_geotiff(tmp_path / "unnamed.tif", bands[0])
+    assert_array_equal(model.predict(unnamed).probs, model.predict(paths[0]).probs)

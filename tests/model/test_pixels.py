@@ -91,7 +91,7 @@ def test_tiles_answer_for_each_pixel_once_and_away_from_their_edges(height, widt
         times[tile.outside] += 1
         assert tile.cut(image).shape == (side, side)
         assert_array_equal(tile.cut(image)[tile.inside], image[tile.outside])
-        for span, length in ((tile.rows, height), (tile.columns, width)):
+        for span, length in zip(tile.spans, (height, width), strict=True):
             assert span.first == 0 or span.inside.start >= int(margin * side)
             assert span.stop == length or side - span.inside.stop >= int(margin * side)
     assert (times == 1).all()

@@ -130,12 +130,13 @@ class ImageFlags:
     Attributes:
         column: The column of the table that holds the file names.
         size: The side, or with two flags the height and width, to which images are resized.
-        tile: For pixel targets, the same of the pieces that the network sees.
+        tile: For pixel targets, the same of the pieces that the network sees. Volumes take three.
         normalise: "each" stretches every image on its own, which removes its exposure.
         augment: Train on mirrored or turned copies too. Can be repeated.
         ignore: A value that marks a pixel's target as unknown. Can be repeated.
         instances: Whether the masks number objects, not classes. By default, guessed.
         channels: Which axis of an array in an .npz file holds the bands.
+        dimensions: 3 if the pages of a TIFF are slices, and not bands. By default, guessed.
     """
 
     column: Annotated[str | None, Parameter(name="--image-column")] = None
@@ -146,6 +147,7 @@ class ImageFlags:
     ignore: Annotated[list[float] | None, Parameter(allow_leading_hyphen=True)] = None
     instances: Annotated[bool | None, Parameter(negative="--no-instances")] = None
     channels: Literal["first", "last"] | None = None
+    dimensions: Literal[2, 3] | None = None
 
     def settings(self) -> Any:
         given = {name: value for name, value in asdict(self).items() if value is not None}

@@ -62,6 +62,9 @@ class Lazy:
     def numel(self) -> int:
         return self.shape.numel()
 
+    def is_floating_point(self) -> bool:
+        return self._first.dtype.kind == "f"
+
     def split(self, size: int) -> Iterator[Tensor]:
         return (self[first : first + size] for first in range(0, len(self), size))
 

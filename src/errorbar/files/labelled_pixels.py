@@ -64,13 +64,23 @@ class LabelledPixels:
         """Return the predictions and the truths, and if `shown` the images and their names too."""
         width = 4 if shown else 2
         marks = Images(ignore=ignore).ignore or ()
-        return unzip((row[:width] for row in self._rows(marks)), width)
+        return unzip((row[:width] for row in self._rows(marks, shown)), width)
 
-    def _rows(self, ignore: tuple[float, ...]) -> Iterator[tuple[Any, ...]]:
+    def _rows(self, ignore: tuple[float, ...], shown: bool) -> Iterator[tuple[Any, ...]]:
         results = results_of(self.predictor, self.source, ["prediction"], labelled=True)
         with progress_bar("Predicting", None) as report:
             for done, (picture, p, *_) in enumerate(results, 1):
                 self.flagged += bool(p.flags[0])
                 truth = truth_of(self.predictor, picture, ignore)
-                yield p, truth, picture.pixels, short_name(picture.name, self.data)
+                image = picture.pixels
+                if shown and image.ndim > 3:
+                    image = self._slice(image, p)
+                yield p, truth, image, short_name(picture.name, self.data)
                 report(done)
+
+    def _slice(self, volume: Array, p: Any) -> Array:
+        """Return its first band, where the report will show it."""
+        from errorbar.plots.pixels import plane_of
+
+        targets: Any = self.predictor.record.targets
+        return np.broadcast_to(targets.arranged(volume[None, ..., :1]), p.shape)[0][plane_of(p)]

@@ -19,9 +19,9 @@ from errorbar._files import IMAGE, require_replaceable
 from errorbar._progress import progress_bar
 from errorbar.data import image_files as files
 from errorbar.data.image_files.folders import names_of
-from errorbar.data.image_files.place import Place
+from errorbar.data.image_files.nifti import VOLUME
 from errorbar.data.image_files.preview import Thumbnail
-from errorbar.data.image_files.write import tiff_writer
+from errorbar.data.image_files.write import tiff_writer, write_volume
 from errorbar.data.images.opening import paths_of
 from errorbar.data.images.sets import Picture
 from errorbar.data.tables import Columns, headed, write_frame
@@ -41,9 +41,10 @@ _PREVIEWS: dict[str, Any] = {
     "median": "values",
 }
 _PREVIEWS |= dict.fromkeys(_DOUBTS, "uncertainty")
-_SUMMARY = headed("maps' totals", r"image,(area_|sum).*,flag")
+_SUMMARY = headed("maps' totals", r"image,(area_|volume_|sum).*,flag")
 _WRITTEN = {"summary.csv": _SUMMARY, "previews/**/*.png": IMAGE}
 _WRITTEN |= {f"{folder}/**/*.tif": IMAGE for folder in _FOLDERS}
+_WRITTEN |= {f"{folder}/**/*.nii.gz": VOLUME for folder in _FOLDERS}
 
 
 def write_maps(
@@ -101,7 +102,13 @@ class _Maps(ExitStack):
         super().__init__()
         self._picture, self._layout, self._out, self._name = picture, layout, out, name
         self._size, self._writers = picture.pixels.shape[:-1], dict[str, Any]()
-        self._previews = defaultdict[str, Thumbnail](partial(Thumbnail, self._size))
+        self._place: Any = picture.place
+        flat = [
+            side
+            for i, side in enumerate(self._size)
+            if len(self._size) == 2 or i != _across(picture)
+        ]
+        self._previews = defaultdict[str, Thumbnail](partial(Thumbnail, tuple(flat)))
         self._sums, self._known = defaultdict[str, float](float), 0
 
     def add(self, result: Result, level: float) -> None:
@@ -111,13 +118,15 @@ class _Maps(ExitStack):
         whole = np.min_scalar_type(int(p.classes.max()) + (missing is not None)) if labels else None
         size = [part.stop - part.start for part in window]
         self._known += math.prod(size) if missing is None else int(np.sum(~missing))
+        plane = _plane(p, self._picture) if len(size) > 2 else ()
+        shown = tuple(w for i, w in enumerate(window) if i != len(plane) - 1)
         if missing is not None:
-            self._previews["missing"].add(window, missing)
+            self._previews["missing"].add(shown, missing[plane])
         for kind, values in _of_labels(p, level, whole) if labels else _of_numbers(p, level):
             values = np.moveaxis(values[0], 0, -1) if self._layout == "first" else values[0]
             self._writer(kind)(window, values[None], missing)
             if kind in _PREVIEWS:
-                self._previews[kind].add(window, values)
+                self._previews[kind].add(shown, values[plane])
             if kind in _DOUBTS:
                 self._sums[kind] += values[known].sum(dtype=float) / (values.size / math.prod(size))
             elif kind == "mask":
@@ -145,20 +154,37 @@ class _Maps(ExitStack):
             for kind in _DOUBTS
             if kind in self._sums
         }
-        place = self._picture.place or Place()
+        word, unit = "area" if len(self._size) == 2 else "volume", self._picture.area_unit
         if "mask" in self._sums:
-            row["mask_area"] = (int if place.transform is None else float)(self._sums["mask"])
-        return row | ({"area_unit": place.area_unit} if labels else {}) | {"flag": p.flags[0]}
+            row[f"mask_{word}"] = (int if unit in ("pixel", "voxel") else float)(self._sums["mask"])
+        return row | ({f"{word}_unit": unit} if labels else {}) | {"flag": p.flags[0]}
 
     def _writer(self, kind: str) -> Any:
+        if len(self._size) > 2:
+            path = self._path(kind, ".nii.gz" if self._place else ".tif")
+            return partial(write_volume, path, self._place)
         if kind not in self._writers:
-            writer = tiff_writer(self._path(kind, ".tif"), self._size, self._picture.place)
+            writer = tiff_writer(self._path(kind, ".tif"), self._size, self._place)
             self._writers[kind] = self.enter_context(writer)
         return self._writers[kind]
 
     def _path(self, folder: str, end: str) -> Path:
         (path := self._out / folder / (self._name + end)).parent.mkdir(parents=True, exist_ok=True)
         return path
+
+
+def _across(volume: Picture) -> int:
+    """Return the axis that counts its slices: a file's last in NIfTI, and otherwise the first."""
+    return 2 if volume.place else 0
+
+
+def _plane(p: Any, volume: Picture) -> tuple[Any, ...]:
+    """Index the slice that previews show: the least certain of a mask, or else the middle one."""
+    axis = _across(volume)
+    at = volume.size[axis] // 2
+    if isinstance(p, Categorical):
+        at = np.moveaxis(p.entropy.reshape(volume.size), axis, 0).sum((1, 2)).argmax()
+    return *[np.s_[:]] * axis, at
 
 
 def _of_labels(p: Any, level: float, dtype: Any) -> Iterator[tuple[str, Array]]:

@@ -24,7 +24,7 @@ from errorbar.heads.base import to_floats
 from errorbar.inference.posterior import Outputs, Posterior, Streaming, each
 from errorbar.inference.tuning import JUDGED_PIXELS, judged
 from errorbar.prediction.draws import MASK, Draws
-from errorbar.training.pixels import affordable, some_known
+from errorbar.training.pixels import affordable, pixels_in, some_known
 from errorbar.training.problem import Problem
 
 _MOST_ROWS, _MOST_NUMBERS = 5000, 2**25
@@ -59,7 +59,7 @@ def held_out_by(posterior: Posterior, problem: Problem) -> tuple[Rows, HeldOut]:
     x, y = (data[torch.from_numpy(rows)].to(problem.device) for data in (problem.x, problem.y))
     owners = rows
     if problem.dense:
-        owners = rows[some_known(y, JUDGED_PIXELS)[0].cpu().numpy() // y.shape[1:3].numel()]
+        owners = rows[some_known(y, JUDGED_PIXELS)[0].cpu().numpy() // pixels_in(y)]
     return rows, replace(held_out_of(problem, *judged(posterior, x, y), owners), reused=True)
 
 

@@ -14,6 +14,7 @@ from torch.func import functional_call
 from torch.nn.functional import one_hot, pad
 
 from errorbar._arrays import Array
+from errorbar._errors import InputError
 from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.noise_field import noise_field
 from errorbar.inference.posterior import Outputs, Streaming
@@ -46,6 +47,8 @@ class LatentMethod(Method):
     def latent(self, grids: list[Grid]) -> Latent: ...
 
     def adapt(self, net: nn.Module, x: Tensor) -> nn.Module:
+        if x.ndim > 4:
+            raise InputError(f"{self.name} draws flat maps, not volumes. Use the default method.")
         return WithLatent(net, x, self.latent, self.name)
 
     def fit(self, problem: Problem, train: Train) -> Fitted:

@@ -51,7 +51,7 @@ class Streaming(ABC):
     def each(self, x: Tensor) -> Iterator[Outputs]: ...
 
     def placed(self, corners: Array) -> Self:
-        """Return it for tiles whose first pixels lie here in their images, `(example, 2)`."""
+        """Return it for tiles whose first pixels lie here in their images, `(example, axis)`."""
         return self
 
 

@@ -18,7 +18,7 @@ from errorbar.inference.posterior import Networks
 from errorbar.training.loop import Train
 from errorbar.training.members import Members
 from errorbar.training.objective import BeforeCalibration
-from errorbar.training.pixels import at_rows, some_known
+from errorbar.training.pixels import at_rows, pixels_in, some_known
 from errorbar.training.problem import Problem
 
 _MOST_CALIBRATION_ROWS = 20_000
@@ -100,7 +100,7 @@ def held_out_draws(
         pixels, known = some_known(maps, -(-_MOST_CALIBRATION_ROWS * len(tiles) // len(x)))
         outs.append(at_rows(members.outputs(tiles), pixels))
         targets.append(known)
-        owners.append(done + pixels.cpu().numpy() // maps.shape[1:3].numel())
+        owners.append(done + pixels.cpu().numpy() // pixels_in(maps))
         done += len(tiles)
     tile = np.concatenate(owners)
     draws = members.law(torch.cat(outs, dim=1)).of_members(who[:, tile])

@@ -10,6 +10,7 @@ from errorbar._errors import InputError, listing
 from errorbar.inference.dropout import Masked, dropout_modules, waking
 from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.posterior import Outputs, Stream
+from errorbar.nets.layers import layers_for
 from errorbar.nets.network import Network
 from errorbar.nets.surgery.selection import Modules, is_inside, named_modules
 from errorbar.nets.surgery.tracing import gives_pixels, inner_calls, with_module
@@ -58,7 +59,7 @@ class MCDropout(Method):
             )
             places = [call.name for call in trained]
         # Masks of whole channels make a draw the same network in every tile.
-        kind = nn.Dropout2d if x.ndim > 2 and gives_pixels(net, x) else nn.Dropout
+        kind = layers_for(x.ndim - 2).dropout if x.ndim > 2 and gives_pixels(net, x) else nn.Dropout
         for name in dict.fromkeys(places):
             net = _insert(net, name, kind(self.rate))
         return net

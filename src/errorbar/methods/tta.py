@@ -47,7 +47,8 @@ class TTA(Composite):
         transforms: "flip" reverses the last axis and "vertical_flip" the one before. "rotate" gives
             three quarter turns, and "shift" moves by one pixel in four directions. "noise" gives
             eight noisy copies. By default images get those of the shift and the flips that do
-            not harm held-out rows. With none of these, and for other inputs, it is "noise".
+            not harm held-out rows, and volumes no flips. With none of these, and for other inputs,
+            it is "noise".
         noise: Its standard deviation, as a share of the inputs' own. By default the most, up to
             0.1, that does not harm held-out rows.
     """
@@ -84,11 +85,11 @@ class TTA(Composite):
             return loss_of(self.posterior(using(transforms, noise), problem.seed), x, y)
 
         chosen: Sequence[str] = self.transforms or []
-        if not chosen and seen.ndim == 4:
+        if not chosen and (seen.ndim == 4 or problem.dense):
+            # A mirror swaps a left organ with the right one, whose few voxels hardly move the loss.
+            tried = ("shift", "flip", "vertical_flip") if seen.ndim == 4 else ("shift",)
             allowed = loss([]) + HARMLESS
-            chosen = [
-                name for name in ("shift", "flip", "vertical_flip") if loss([name]) <= allowed
-            ]
+            chosen = [name for name in tried if loss([name]) <= allowed]
         chosen, noise = chosen or ["noise"], self.noise or 0.0
         if "noise" in chosen and not noise:
             noise = first_harmless(_NOISES, partial(loss, chosen))

@@ -12,7 +12,6 @@ from errorbar._errors import InputError, listing, warn
 from errorbar._files import StrPath
 from errorbar._keywords import explains_keywords
 from errorbar.calibrators.calibrator import Calibrator, MethodChoice, calibrate, resolve_method
-from errorbar.data.image_files.place import Place
 from errorbar.data.images.sets import Picture
 from errorbar.data.tables import Columns
 from errorbar.metrics import Scores, evaluate
@@ -219,9 +218,9 @@ class Model:
         Args:
             function: By default each class's area or each channel's sum, as calibrated on the
                 held-out images. Areas are in pixels, or for georeferenced images in the map's
-                units. Your own takes one of an image's `draws`, and returns a number or several.
-                That gives `Samples`, which differ too little until `eb.calibrate` has compared them
-                with true values.
+                units. Volumes are in voxels, or for NIfTI in millilitres. Your own takes one of an
+                image's `draws`, and returns a number or several. That gives `Samples`, which differ
+                too little until `eb.calibrate` has compared them with true values.
         """
         parts, units = [], set()
         x = self._predictor.open(x) if self._predictor.record.dense else x
@@ -229,7 +228,7 @@ class Model:
         for result in self._pixels(x, None, ["draws"] if function else ["totals", *areas]):
             if not result.is_last:
                 continue
-            units.add((result.picture.place or Place()).area_unit)
+            units.add(result.picture.area_unit)
             values = [*map(function, result.draws)] if function else result.totals
             if not isinstance(values, Continuous):
                 if len(values) < 2:

@@ -68,6 +68,13 @@ class Architecture(Named):
             f"Use {option('net', 'unet')} or {option('net', 'smp:unet/resnet18')}."
         )
 
+    def for_volumes(self) -> "Architecture":
+        """Return the form of this network that has outputs for every voxel."""
+        raise InputError(
+            f"The {self.name} network takes flat images, not volumes. Use {option('net', 'unet')}, "
+            "or a 3-D network of your own."
+        )
+
     def saved(self) -> dict[str, Any]:
         """Return a JSON form that builds the same network with no download and no other file."""
         return self.spec()

@@ -1,7 +1,7 @@
 """Layers that the networks for images share."""
 
 from collections import OrderedDict
-from typing import TypeVar, final
+from typing import Any, NamedTuple, TypeVar, final
 
 import torch
 from torch import Tensor, nn
@@ -10,21 +10,37 @@ _Layer = TypeVar("_Layer", nn.Linear, nn.Conv2d)
 
 
 @final
+class Layers(NamedTuple):
+    convolution: Any
+    norm: Any
+    dropout: Any
+    pool: Any
+
+
+def layers_for(dimensions: int) -> Layers:
+    """Return those for volumes, or else those for images."""
+    if dimensions == 3:
+        return Layers(nn.Conv3d, nn.BatchNorm3d, nn.Dropout3d, nn.functional.max_pool3d)
+    return Layers(nn.Conv2d, nn.BatchNorm2d, nn.Dropout2d, nn.functional.max_pool2d)
+
+
+@final
 class ChannelsLast(nn.Module):
     """Changes only the layout in memory, to the one in which convolutions are fastest."""
 
     def forward(self, x: Tensor) -> Tensor:
         # Unlike `contiguous(memory_format=...)`, this also works on one band and under vmap.
-        rows = x.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format)
-        return rows.permute(0, 3, 1, 2)
+        return x.movedim(1, -1).clone(memory_format=torch.contiguous_format).movedim(-1, 1)
 
 
-def convolution(inputs: int, outputs: int, *, stride: int = 1) -> list[nn.Module]:
+def convolution(
+    inputs: int, outputs: int, *, stride: int = 1, dimensions: int = 2
+) -> list[nn.Module]:
     """Return a convolution whose windows overlap, with batch norm and ReLU."""
-    margin = max(stride - 1, 1)
+    margin, layers = max(stride - 1, 1), layers_for(dimensions)
     return [
-        nn.Conv2d(inputs, outputs, 2 * margin + 1, stride, margin, bias=False),
-        nn.BatchNorm2d(outputs),
+        layers.convolution(inputs, outputs, 2 * margin + 1, stride, margin, bias=False),
+        layers.norm(outputs),
         nn.ReLU(inplace=True),
     ]
 
@@ -56,18 +72,18 @@ class PixelNet(nn.Module):
     Where the target nearly equals the input, the features then need to hold only the difference.
     """
 
-    def __init__(self, features: int, bands: int, outputs: int) -> None:
+    def __init__(self, features: int, bands: int, outputs: int, dimensions: int = 2) -> None:
         super().__init__()
-        self.last = small(nn.Conv2d(features + bands, outputs, 1))
+        self.last = small(layers_for(dimensions).convolution(features + bands, outputs, 1))
 
     def finish(self, features: Tensor, x: Tensor) -> Tensor:
         """Cut off the padding of the features, and apply the last layer."""
-        height, width = x.shape[2:]
-        parts = [part.permute(0, 2, 3, 1) for part in (features[..., :height, :width], x)]
-        return self.last(torch.cat(parts, dim=3).permute(0, 3, 1, 2))
+        own = features[:, :, *(slice(side) for side in x.shape[2:])]
+        parts = [part.movedim(1, -1) for part in (own, x)]
+        return self.last(torch.cat(parts, dim=-1).movedim(-1, 1))
 
 
 def padded(x: Tensor, multiple: int, *, least: int = 0) -> Tensor:
     """Repeat the last row and column, which leaves the pooling grid where it was."""
-    below, right = (max(-side % multiple, least - side) for side in x.shape[2:])
-    return nn.functional.pad(x, (0, right, 0, below), mode="replicate") if below or right else x
+    ends = [end for side in x.shape[:1:-1] for end in (0, max(-side % multiple, least - side))]
+    return nn.functional.pad(x, ends, mode="replicate") if any(ends) else x

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple, final
+from typing import Any, Literal, NamedTuple, cast, final
 
 import numpy as np
 from matplotlib import colormaps
@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
-from errorbar._arrays import Array, Shape, check_level, to_numpy
+from errorbar._arrays import Array, check_level, to_numpy
 from errorbar._errors import InputError
 from errorbar.metrics.pixels.images import read_images
 from errorbar.metrics.sample import require_prediction
@@ -52,7 +52,8 @@ def maps(
 ) -> Figure:
     """Draw one image's prediction and uncertainty, and with `y` its truth and errors.
 
-    Of several channels or slices, the middle one is shown. Unknown truth is cyan.
+    Of several channels or slices the middle one is shown, or of a volume's labels the least
+    certain. Unknown truth is cyan.
 
     Args:
         p: For one image, as in `p[3]`.
@@ -69,7 +70,7 @@ def maps(
     if y is not None:
         (one,) = read_images(p, y, ignore)
         truth, known = one.truth, one.known
-    backdrop = None if image is None else backdrop_of(image, p.shape[1:], "image")
+    backdrop = None if image is None else backdrop_of(image, p, "image")
     found = panels(p, truth, known, backdrop, check_level(level))
     if is_ours := figure is None:
         from matplotlib import pyplot
@@ -81,26 +82,31 @@ def maps(
     return figure
 
 
-def _plane(sites: Shape) -> tuple[Any, ...]:
-    """Index the two longest axes whole, and the others at their middle."""
+def plane_of(p: Any) -> tuple[Any, ...]:
+    """Index one image's two longest axes whole, and the others where `maps` says."""
+    sites = p.shape[1:]
     kept = sorted(range(len(sites)), key=sites.__getitem__)[-2:]
-    return tuple(slice(None) if axis in kept else n // 2 for axis, n in enumerate(sites))
+    at = [n // 2 for n in sites]
+    if isinstance(p, Discrete) and len(sites) == 3:  # An organ may fill only a few slices.
+        at = [int(cast(Any, p).entropy[0].sum(tuple(kept)).argmax())] * 3
+    return tuple(slice(None) if axis in kept else k for axis, k in enumerate(at))
 
 
-def backdrop_of(image: Any, sites: Shape | None, name: str) -> Array:
-    """Return `(height, width)` or `(height, width, band)`, to go under a prediction of `sites`."""
+def backdrop_of(image: Any, p: Any, name: str) -> Array:
+    """Return `(height, width)` or `(height, width, band)`, to go under any prediction `p`."""
     values = to_numpy(image, name)
     if values.dtype.kind not in "biuf" or values.ndim < 2 or not values.size:
         raise InputError(
             f"{name} must be an array of pixels, but got {image!r:.60}. Read any file first."
         )
-    if sites is None:
+    if p is None:
         size = values.shape[1:] if values.shape[0] < min(values.shape[1:]) else values.shape[:2]
         size = size if values.ndim == 3 else values.shape[:2]
     else:
-        size = np.broadcast_to(0, sites)[_plane(sites)].shape
+        sites, plane = p.shape[1:], plane_of(p)
+        size = np.broadcast_to(0, sites)[plane].shape
         if values.shape == sites and math.prod(sites) > _MOST_COLOURS * math.prod(size):
-            return values[_plane(sites)]
+            return values[plane]
     if values.ndim == 3 and values.shape[:2] != size and values.shape[1:] == size:
         values = np.moveaxis(values, 0, -1)
     if values.shape[:2] != size or values.ndim > 3:
@@ -120,7 +126,7 @@ def panels(
     p: Any, truth: Any, known: Any, backdrop: Array | None, level: float, side: int = _LONG_SIDE
 ) -> list[Panel]:
     """Work on every few pixels of a large image. The result shares no memory with the arguments."""
-    plane, step = _plane(p.shape[1:]), math.ceil(max(p.shape[1:]) / side)
+    plane, step = plane_of(p), math.ceil(max(p.shape[1:]) / side)
     index = tuple(slice(None, None, step) if isinstance(k, slice) else k for k in plane)
     p = p[(slice(None), *index)]
     if truth is not None:

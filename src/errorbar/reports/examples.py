@@ -44,7 +44,7 @@ class Gallery:
         name, backdrop = _title(image.labels.get("names", image.position), "Image"), None
         if "images" in image.labels:
             where = f"Entry {image.position} of images"
-            backdrop = backdrop_of(image.labels["images"], image.p.shape[1:], where)
+            backdrop = backdrop_of(image.labels["images"], image.p, where)
         if not totals.values["pixels"]:
             return
         badness, caption = _judged(totals.values)

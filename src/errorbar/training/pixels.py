@@ -1,8 +1,8 @@
 """Read a network's pixels as rows, so that a head treats both alike.
 
-Outputs for pixels are `(member, example, output, height, width)`. Their targets are `(member,
-example, height, width)` class numbers, or have a last axis of numeric targets. An unknown pixel is
-negative or NaN. The tokens of a text are an image of one row.
+Outputs for pixels are `(member, example, output, *sites)`, with two axes of sites for an image and
+three for a volume. Their targets are `(member, example, *sites)` class numbers, or floats with a
+last axis of targets. An unknown pixel is negative or NaN. A text's tokens are an image of one row.
 """
 
 import math
@@ -19,7 +19,7 @@ _MOST_NUMBERS = 2**26
 
 
 def is_dense(out: Tensor) -> bool:
-    return out.ndim == 5
+    return out.ndim >= 5
 
 
 def has_pixels(y: Data) -> bool:
@@ -27,13 +27,18 @@ def has_pixels(y: Data) -> bool:
     return y.ndim > 2
 
 
+def pixels_in(y: Data) -> int:
+    """Return how many pixels each example has, given maps with no axis of members."""
+    return math.prod(y.shape[1 : -1 if y.is_floating_point() else None])
+
+
 def output_rows(out: Tensor) -> Tensor:
     """Return `(member, pixel, output)`, in the order of examples, then rows, then columns."""
-    return out.movedim(2, -1).flatten(1, 3) if is_dense(out) else out
+    return out.movedim(2, -1).flatten(1, -2) if is_dense(out) else out
 
 
 def sites_of(x: Tensor) -> tuple[int, ...]:
-    """Return the height and width of the outputs for images, or for packed texts."""
+    """Return the sides of the outputs for images, or for packed texts."""
     return tuple(x.shape[2:]) or (1, int(x[0, SITES]))
 
 
@@ -44,7 +49,7 @@ def as_maps(rows: Tensor, x: Tensor) -> Tensor:
 
 def target_rows(y: Tensor) -> tuple[Tensor, Tensor]:
     """Return the targets of those rows, with zero where they are unknown, and the known ones."""
-    y = y.flatten(1, 3)
+    y = y.flatten(1, -2 if y.is_floating_point() else -1)
     if y.ndim == 2:
         return y.long().clamp(min=0), y >= 0
     return y.nan_to_num(), ~y.isnan().any(-1)
@@ -65,7 +70,7 @@ def some_known(y: Tensor, most: int | None) -> tuple[Tensor, Tensor]:
 
 def at_rows(out: Tensor, rows: Tensor) -> Tensor:
     """Return `output_rows(out)[:, rows]` without making all of them."""
-    pixels = out.shape[-2] * out.shape[-1]
+    pixels = out.shape[3:].numel()
     return out.flatten(3).movedim(2, -1)[:, rows // pixels, rows % pixels]
 
 
@@ -83,5 +88,5 @@ def known_rows(out: Tensor, y: Tensor, most: int | None = None) -> tuple[Tensor,
 def affordable(rows: int, x: Data, y: Data) -> int:
     """Return how many examples to look at, where `rows` would be right for a table."""
     if has_pixels(y):
-        rows = min(rows, max(rows * _PIXELS_FOR_A_ROW // math.prod(y.shape[1:3]), _FEWEST_TILES))
+        rows = min(rows, max(rows * _PIXELS_FOR_A_ROW // pixels_in(y), _FEWEST_TILES))
     return min(rows, max(_MOST_NUMBERS // math.prod(x.shape[1:]), _FEWEST_TILES))

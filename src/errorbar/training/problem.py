@@ -24,7 +24,7 @@ from errorbar.nets.seeding import seeded, substream
 from errorbar.nets.stack import Stack
 from errorbar.nets.trial import trial_output
 from errorbar.training.members import Members, State
-from errorbar.training.pixels import affordable, has_pixels, sites_of
+from errorbar.training.pixels import affordable, has_pixels, pixels_in, sites_of
 from errorbar.training.settings import Schedule, Training
 
 Redraw = Callable[[Iterable[Tensor]], Iterator[tuple[Tensor, Tensor]]]
@@ -87,7 +87,7 @@ class Blueprint:
 
     def _check(self, net: nn.Module, x: Tensor) -> None:
         shape, needed = tuple(trial_output(net, x, raw=self.needs_raw).shape), self.factory.outputs
-        if self.dense and (len(shape), shape[2:]) != (4, sites_of(x)):
+        if self.dense and shape[2:] != sites_of(x):
             raise InputError(
                 f"For pixel targets, net must give shape {(len(x), needed, *x.shape[2:])} for "
                 f"inputs of shape {tuple(x.shape)}, but gave {shape}. Pad its convolutions, so "
@@ -123,7 +123,7 @@ class Problem:
     Attributes:
         x: Inputs, ready for the network.
         y: Targets in standard units `(example, target)`, or class numbers `(example,)`. For pixels
-            an example is a tile, and the axes of height and width follow the first. An inexact
+            an example is a tile, and the axes of its sites follow the first. An inexact
             target has three columns, as `Head.censors` says.
         units: Which rows must stay together when some are held out. Rows that the user held out
             come after them.
@@ -236,9 +236,14 @@ class Problem:
             return Schedule.for_tuning(self.training, rows=rows, weights=weights, whole=whole)
         if self.x.ndim < 4 and not self.dense:
             return Schedule.choose(self.training, rows=rows, weights=weights)
-        pixels = math.prod(self.y.shape[1:3] if self.dense else self.x.shape[2:])
+        pixels = pixels_in(self.y) if self.dense else math.prod(self.x.shape[2:])
         return Schedule.for_images(
-            self.training, rows=rows, weights=weights, pixels=pixels, dense=self.dense
+            self.training,
+            rows=rows,
+            weights=weights,
+            pixels=pixels,
+            dense=self.dense,
+            fewest=4 if self.x.ndim < 5 else 2,
         )
 
     def all_training_data(self) -> tuple[Data, Data]:

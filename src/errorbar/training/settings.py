@@ -116,11 +116,18 @@ class Schedule:
 
     @classmethod
     def for_images(
-        cls, training: Training, *, rows: int, weights: int, pixels: int, dense: bool
+        cls,
+        training: Training,
+        *,
+        rows: int,
+        weights: int,
+        pixels: int,
+        dense: bool,
+        fewest: int = 4,
     ) -> "Schedule":
         """Plan fewer and smaller batches: an image has many `pixels`, and may teach by each."""
         plan = cls.choose(training, rows=rows, weights=weights)
-        batch = min(max(2**16 // pixels, 4), 32) if dense else 32 if pixels > 2**12 else None
+        batch = min(max(2**16 // pixels, fewest), 32) if dense else 32 if pixels > 2**12 else None
         batch = min(training.batch_size or batch or plan.batch_size, rows)
         per_epoch = math.ceil(rows / batch)
         usual = min(max(30 * per_epoch, 400), max(1200 if dense else 3000, 4 * per_epoch))

@@ -42,7 +42,7 @@ def test_links_are_followed_but_not_round_a_loop(tree):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        ("a.png b.HEIC s/c.nii.gz", r"2 images in a format.*'b.HEIC', 's/c.nii.gz'"),
+        ("a.png b.HEIC s/c.nrrd", r"2 images in a format.*'b.HEIC', 's/c.nrrd'"),
         ("", "holds no images"),
         ("data.zip", "only 'data.zip'"),
     ],

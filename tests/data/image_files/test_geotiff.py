@@ -31,7 +31,7 @@ def assert_read_as_gdal(path, bands=None):
         truth = (stored * np.array(source.scales) + source.offsets)[..., :bands]
         empty = source.dataset_mask() == 0
     assert_allclose(read_map(path), truth.filled(np.nan), rtol=1e-6, atol=1e-5)
-    pixels, missing = read_scene(path)
+    pixels, missing, _ = read_scene(path)
     assert_allclose(pixels[~truth.mask], truth.compressed(), rtol=1e-6, atol=1e-5)
     assert_array_equal(missing, empty if empty.any() else None)
     return pixels, truth
@@ -59,7 +59,7 @@ def test_nodata_leaves_no_trace(tmp_path_factory, marker, bands, compress, layou
 
 def test_nan_on_a_map_is_nodata_without_a_tag(path):
     write_geotiff(path, np.where(GAP, np.nan, VALUES[:1]))
-    pixels, missing = read_scene(path)
+    pixels, missing, _ = read_scene(path)
     assert_array_equal(missing, GAP)
     assert_allclose(pixels[GAP], VALUES[0][~GAP].mean())
 
@@ -132,7 +132,7 @@ def test_the_colour_key_of_a_png(tmp_path, dtype, bands):
     assert_array_equal(read_mask(path) < 0, GAP)
     if dtype == "u1":
         with Image.open(path) as image:
-            np.testing.assert_equal(scene_of(image), (pixels, GAP))
+            np.testing.assert_equal(scene_of(image)[:2], (pixels, GAP))
 
 
 @pytest.mark.parametrize("interleave", ["pixel", "band"])

@@ -10,11 +10,11 @@ from pathlib import Path
 from errorbar._errors import InputError, count, listing
 from errorbar._files import StrPath
 
-_READABLE = re.compile(r"\.(png|jpe?g|jpe|jfif|tiff?|btf|bmp|gif|webp|npy)$", re.IGNORECASE)
+_READABLE = re.compile(r"\.(png|jpe?g|jpe|jfif|tiff?|btf|bmp|gif|webp|npy|nii(\.gz)?)$", re.I)
 _FOREIGN = re.compile(
     r"\.(heic|heif|avif|jxl|jp2|j2k|exr|hdr|psd|tga|p[bgpnf]m"  # Pictures
     r"|cr2|cr3|nef|arw|dng|orf|raf|rw2"  # Cameras
-    r"|dcm|dicom|nii|nii\.gz|nrrd|mha|mhd"  # Scanners
+    r"|dcm|dicom|nrrd|mha|mhd"  # Scanners
     r"|czi|nd2|lif|lsm|oib|oir|ims|svs|ndpi|mrxs|mrc|dm3|dm4|fits?)$",  # Microscopes, telescopes
     re.IGNORECASE,
 )
@@ -30,7 +30,7 @@ def list_images(folder: StrPath) -> list[Path]:
     if foreign:
         raise InputError(
             f"{folder} holds {count(len(foreign), 'image')} in a format that cannot be read: "
-            f"{listing(foreign)}. Convert them to PNG or TIFF, or move them out."
+            f"{listing(foreign)}. Convert them to PNG, TIFF or NIfTI, or move them out."
         )
     images = [file for file in files if is_image(file.name)]
     if not images:
@@ -77,7 +77,7 @@ def names_of(paths: list[Path], base: Path | None = None) -> list[str]:
     whole = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100, as links must stay.
     top = os.path.commonpath([path.parent for path in whole] or [Path()]) if base is None else base
     top = os.path.abspath(top)  # noqa: PTH100
-    names = [path.relative_to(top).with_suffix("").as_posix() for path in whole]
+    names = [stem_of(path.relative_to(top).as_posix()) for path in whole]
     if twice := [name for name, n in Counter(map(str.casefold, names)).items() if n > 1]:
         raise InputError(
             f"Several images are called {listing(twice)}, so their results would overwrite each "
@@ -88,6 +88,11 @@ def names_of(paths: list[Path], base: Path | None = None) -> list[str]:
 
 def is_image(name: str) -> bool:
     return _READABLE.search(name) is not None
+
+
+def stem_of(name: str) -> str:
+    """Take off the file type, which for NIfTI may have two parts."""
+    return _READABLE.sub("", name) if is_image(name) else os.path.splitext(name)[0]  # noqa: PTH122
 
 
 def is_folder(entry: os.DirEntry[str] | Path) -> bool:
@@ -115,7 +120,7 @@ def visible(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def _natural(name: str) -> tuple[list[str | int], str, str]:
-    stem = composed(name).casefold().rsplit(".", is_image(name))[0]
+    stem = _READABLE.sub("", composed(name).casefold())
     pieces = re.split(r"([0-9]+)", stem)
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], composed(name), name
 

@@ -53,6 +53,13 @@ def _marker(page: TiffPage) -> float | None:
     return float(text.replace(",", ".")) if text else None
 
 
+def band_names(page: TiffPage) -> tuple[str, ...]:
+    """Return what GDAL calls the description of each band that has one, in their order."""
+    items = ElementTree.fromstring(page.tags.valueof("GDAL_METADATA") or "<none/>")
+    names = {int(i.get("sample", 0)): i.text for i in items if i.get("role") == "description"}
+    return tuple(name for _, name in sorted(names.items()) if name)
+
+
 def with_scaling(page: TiffPage, raster: Raster) -> Raster:
     """Add each band's scale and offset, if any band has them."""
     found = {"scale": np.ones(page.samplesperpixel), "offset": np.zeros(page.samplesperpixel)}

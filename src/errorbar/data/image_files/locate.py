@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import final
 
 from errorbar._errors import InputError, count, listing
-from errorbar.data.image_files.folders import composed, is_folder, is_image, visible
+from errorbar.data.image_files.folders import composed, is_folder, is_image, stem_of, visible
 
 _SEARCH_DEPTH = 2
 
@@ -99,7 +99,7 @@ class _Index:
         if len(loose) < 2:
             return loose
         exact = [match for match in loose if match == name]
-        return exact or [match for match in loose if Path(match).stem == name] or loose
+        return exact or [match for match in loose if stem_of(match) == name] or loose
 
 
 def _spellings(folder: Path, *, folders: bool) -> dict[str, list[str]]:
@@ -114,5 +114,5 @@ def _spellings(folder: Path, *, folders: bool) -> dict[str, list[str]]:
         key = composed(name).casefold().strip()
         spellings.setdefault(key, []).append(name)
         if is_image(name) and not name.startswith("."):
-            spellings.setdefault(key.rpartition(".")[0], []).append(name)
+            spellings.setdefault(stem_of(key), []).append(name)
     return spellings

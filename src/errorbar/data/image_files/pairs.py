@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from errorbar._errors import InputError, count, listing
 from errorbar._files import StrPath
-from errorbar.data.image_files.folders import composed, list_images
+from errorbar.data.image_files.folders import composed, list_images, stem_of
 
 _WORD = re.compile(r"\d+|[^\W\d_]+|.", re.DOTALL)
 _PROBES = 32
@@ -111,7 +111,7 @@ def _require_in_step(images: list[Path], masks: list[Path]) -> None:
     if {*images} == {*masks}:  # Each noisy shot is another's target.
         return
     for part in (r".+", r"\d+"):
-        own, its = ([re.findall(part, path.stem) for path in paths] for paths in (images, masks))
+        own, its = ([re.findall(part, stem_of(p.name)) for p in paths] for paths in (images, masks))
         if own != its and sorted(own) == sorted(its):
             at = next(index for index in range(len(own)) if own[index] != its[index])
             raise InputError(
@@ -133,7 +133,7 @@ def _by_name(root: Path, other: Path, files: list[Path] | None = None) -> dict[_
     groups: dict[_Name, list[Path]] = {}
     for path in paths:
         folder = "/".join(path.parts[len(root.parts) : -1])
-        groups.setdefault((composed(folder), composed(path.stem)), []).append(path)
+        groups.setdefault((composed(folder), composed(stem_of(path.name))), []).append(path)
     if twins := [path for group in groups.values() if len(group) > 1 for path in group]:
         raise InputError(
             f"{root} has {count(len(twins), 'file')} with the same name as another, apart from "

@@ -12,7 +12,7 @@ import numpy as np
 from tifffile import TiffFile
 
 from errorbar._arrays import Floats
-from errorbar._errors import import_extra
+from errorbar._errors import InputError, MissingExtraError, import_extra, warn
 from errorbar._files import StrPath
 from errorbar.data.image_files.raster import opened
 from errorbar.data.image_files.tiff import MAGIC
@@ -25,6 +25,7 @@ Window = tuple[slice, ...]
 _DRIVERS = dict.fromkeys(MAGIC, "GTiff") | {b"\x89PNG": "PNG", b"\xff\xd8": "JPEG", b"BM": "BMP"}
 _DRIVERS |= {b"GIF": "GIF", b"RIFF": "WEBP"}
 _TAGS = (33550, 33922, 34264, 34735, 50844)  # Scale, tie points, matrix, keys and RPCs.
+_MOST_SHIFT = 0.25  # Pixels.
 _CACHE = 2**28  # Bytes. GDAL would take a twentieth of the machine's memory.
 
 
@@ -103,11 +104,9 @@ class Place:
 def place_of(path: StrPath) -> Place | None:
     """Return the georeference in a file's tags, its world file or its .aux.xml, if it has one."""
     path = Path(path).expanduser().absolute()
-    with opened(path) as file:
-        magic = file.read(4)
-        driver = next((name for start, name in _DRIVERS.items() if magic.startswith(start)), None)
-        if driver is None or not (_has_sidecar(path) or (driver == "GTiff" and _is_tagged(path))):
-            return None
+    driver, tags, sidecar = _clues(path)
+    if not (tags or sidecar):
+        return None
     with gdal() as library, opened(path), warnings.catch_warnings():
         warnings.simplefilter("ignore", library.errors.NotGeoreferencedWarning)
         with library.open(path, driver=driver) as found:
@@ -124,9 +123,48 @@ def place_within(crs: Any, rectangle: tuple[float, ...], size: tuple[int, ...]) 
     return Place(library.CRS.from_user_input(crs), transform)
 
 
-def _is_tagged(path: Path) -> bool:
-    with muted(), TiffFile(path, _multifile=False) as tiff:
-        return any(code in tiff.pages.first.tags for code in _TAGS)
+def require_one_grid(image: Path, target: Path, size: tuple[int, ...]) -> None:
+    """Refuse a target that says that it lies elsewhere than its image, which has the same size."""
+    if not any((clues := _clues(target))[1:]) or not any((own := _clues(image))[1:]):
+        return
+    if own == clues and not own[2]:
+        return
+    try:
+        places: Any = place_of(image), place_of(target)
+    except MissingExtraError as error:
+        warn(f"Targets are taken to lie on the grids of their images, unchecked. {error}")
+        return
+    if not all(place and place.transform for place in places):
+        return
+    (ours, theirs), corners = (
+        places,
+        np.array([[0, size[1]] * 2, [0, 0, size[0], size[0]], [1] * 4]),
+    )
+    points = np.reshape(theirs.transform, (3, 3)) @ corners
+    if all(p.crs and (p.crs.is_projected or p.crs.is_geographic) for p in places):
+        from rasterio.warp import transform
+
+        with opened(target):  # One CRS has many spellings, so only coordinates can tell.
+            points[:2] = transform(theirs.crs, ours.crs, *points[:2])
+    shift = np.abs(np.reshape(~ours.transform, (3, 3)) @ points - corners)
+    if not shift.max() <= _MOST_SHIFT:
+        raise InputError(
+            f"{target} lies on another grid than {image}: its corners are up to {shift.max():,.1f} "
+            "pixels away. Check that they belong together, and resample it to the image's grid, "
+            "as with rio warp --like."
+        )
+
+
+def _clues(path: Path) -> tuple[str | None, list[Any], bool]:
+    """Return GDAL's driver, the tags that place a file, and whether a file beside it does."""
+    with opened(path := path.expanduser()) as file:
+        magic, tags = file.read(4), []
+        driver = next((name for start, name in _DRIVERS.items() if magic.startswith(start)), None)
+        if driver == "GTiff":
+            with muted(), TiffFile(path, _multifile=False) as tiff:
+                own = tiff.pages.first.tags
+                tags = [np.ravel(own[code].value).tolist() for code in _TAGS if code in own]
+        return driver, tags, driver is not None and _has_sidecar(path)
 
 
 def _has_sidecar(path: Path) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from errorbar import _limits
-from errorbar._errors import ErrorbarWarning, InputError
+from errorbar._errors import ErrorbarWarning, InputError, MissingExtraError
 from errorbar._files import StrPath
 
 Pixels = NDArray[Any]
@@ -24,7 +24,7 @@ class Raster:
     """A file's numbers as stored, and what the file says about them.
 
     Attributes:
-        values: Shape `(H, W, C)`.
+        values: Shape `(H, W, C)`. A volume has a third axis of sites, here and below.
         alpha: Shape `(H, W, 1)`, opaque at the full scale of its own dtype.
         premultiplied: Whether `values` are already scaled by `alpha`.
         blends: Whether `alpha` darkens a picture. On a map it only marks what is `missing`.
@@ -35,6 +35,7 @@ class Raster:
         inverted: Whether zero is white.
         lossy: Whether compression has changed the values.
         orientation: The EXIF code, from 1 to 8.
+        bands: Their names, if they have any.
     """
 
     values: Pixels
@@ -48,6 +49,7 @@ class Raster:
     inverted: bool = False
     lossy: bool = False
     orientation: int = 1
+    bands: tuple[str, ...] = ()
 
     def without(self, missing: Pixels) -> Self:
         """Mark more as missing, in every band if `missing` has only one."""
@@ -83,7 +85,7 @@ def opened(path: StrPath) -> Iterator[BinaryIO]:
             raise UnusableError("it is empty. Copy it again, or remove it.")
         with source.open("rb") as file:
             yield file
-    except ErrorbarWarning:
+    except (ErrorbarWarning, MissingExtraError):
         raise
     # Decoders meet damage with errors of nearly every type.
     except Exception as error:
@@ -126,8 +128,20 @@ def looks_like_bands(length: int, *sides: int) -> bool:
 
 
 def thinning(shape: Sequence[int], most: int) -> int:
-    """Return a step that leaves about `most` pixels. It is odd, to suit a colour filter too."""
-    return int((shape[0] * shape[1] / most) ** 0.5) | 1
+    """Return a step that leaves about `most` sites. It is odd, to suit a colour filter too."""
+    return int((math.prod(shape) / most) ** (1 / len(shape))) | 1
+
+
+def as_volume(values: Pixels, bands: int | None = None) -> Pixels:
+    """Return `(*sites, band)`. Of four axes, that of the `bands` is by default the shortest."""
+    if values.ndim not in (3, 4):
+        raise UnusableError(
+            f"it has shape {values.shape}, but a volume has three axes, and at most one of bands. "
+            "Save each volume whole in one file."
+        )
+    if values.ndim == 3:
+        return values[..., None]
+    return np.moveaxis(values, int(np.argmin(values.shape)) if bands is None else bands, -1)
 
 
 def plain(values: Pixels) -> Pixels:

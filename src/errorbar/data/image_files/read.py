@@ -1,4 +1,7 @@
-"""Read a file as a picture, as labels or as measurements. All of it is thread-safe."""
+"""Read a file as a picture, as labels or as measurements. All of it is thread-safe.
+
+Read as a `volume`, its pages are slices and not bands, and every shape has a third axis of sites.
+"""
 
 from typing import BinaryIO, NamedTuple, final
 
@@ -7,11 +10,12 @@ from PIL.Image import Image
 
 from errorbar._errors import warn
 from errorbar._files import StrPath
-from errorbar.data.image_files import pillow, tiff
+from errorbar.data.image_files import nifti, pillow, tiff
 from errorbar.data.image_files.raster import (
     Pixels,
     Raster,
     UnusableError,
+    as_volume,
     check_size,
     full_scale,
     looks_like_bands,
@@ -30,19 +34,21 @@ class Scene(NamedTuple):
     Attributes:
         pixels: Shape `(H, W, C)`. Where a band has no data, it holds the mean of the rest.
         missing: Shape `(H, W)`, true where no band has data. None if there is no such pixel.
+        bands: Their names, if they have any.
     """
 
     pixels: Pixels
     missing: Pixels | None
+    bands: tuple[str, ...] = ()
 
 
-def read_scene(path: StrPath) -> Scene:
+def read_scene(path: StrPath, *, volume: bool = False) -> Scene:
     """Return a picture upright, with transparency laid over black.
 
     It keeps the file's dtype, unless that has a scale. Depths under 8 bits are stretched to 255.
     """
     with opened(path) as file:
-        raster = decode(file)
+        raster = decode(file, volume=volume)
         warn_if_data(path, file, raster.alpha)
         return picture_of(raster)
 
@@ -56,10 +62,10 @@ def read_image(path: StrPath) -> Pixels:
     return read_scene(path).pixels
 
 
-def read_map(path: StrPath) -> Pixels:
+def read_map(path: StrPath, *, volume: bool = False) -> Pixels:
     """Return `(H, W, C)` in float32, with NaN where pixels are missing or fully transparent."""
     with opened(path) as file:
-        raster = decode(file)
+        raster = decode(file, volume=volume)
         warn_if_data(path, file, raster.alpha)
         values, alpha = _shown(raster)
         if raster.missing is not None:
@@ -72,7 +78,9 @@ def read_map(path: StrPath) -> Pixels:
         return raster.upright(values)
 
 
-def read_mask(path: StrPath, *, coloured: bool = False, nodata: int = -1) -> Pixels:
+def read_mask(
+    path: StrPath, *, coloured: bool = False, nodata: int = -1, volume: bool = False
+) -> Pixels:
     """Return integer labels `(H, W)`: stored values, palette indices, or `COLOUR + 0xRRGGBB`.
 
     A fully transparent pixel of a drawing is 0, or black.
@@ -82,7 +90,12 @@ def read_mask(path: StrPath, *, coloured: bool = False, nodata: int = -1) -> Pix
         nodata: The label of NaN, and of what the file declares to be missing.
     """
     with opened(path) as file:
-        raster = decode(file)
+        raster = decode(file, volume=volume)
+        if nifti.is_nifti(path) and (channels := raster.values.shape[-1]) > 1:
+            raise UnusableError(
+                f"it has {channels} channels, and a mask has one. Save the number of each voxel's "
+                "class, as argmax gives it."
+            )
         labels, missing = _labels(raster)
         unknown = np.all(missing, -1)
         if coloured and (raster.palette is not None or raster.bits):
@@ -123,26 +136,45 @@ def _magic(file: BinaryIO) -> bytes:
     return magic
 
 
-def decode(file: BinaryIO, *, stack: bool = False) -> Raster:
+def sites_in(path: StrPath) -> tuple[int, ...]:
+    """Return the shape of a TIFF's pages or of an array from the header. Other files have none."""
+    with opened(path) as file:
+        if (magic := _magic(file)) == b"\x93NUM":
+            return np.load(file.name, mmap_mode="r", allow_pickle=False).shape
+        return tuple(n for n in tiff.sites_in(file) if n > 1) if magic in tiff.MAGIC else ()
+
+
+def decode(file: BinaryIO, *, stack: bool = False, volume: bool = False) -> Raster:
+    if nifti.is_nifti(file.name):
+        if volume:
+            return nifti.decode(file.name)
+        raise UnusableError(
+            "it is a volume, which only a model of voxels takes. Fit one on scans and their masks, "
+            "or save slices as TIFF."
+        )
     magic = _magic(file)
     if magic in tiff.MAGIC:
-        return tiff.decode(file, stack=stack)
+        return tiff.decode(file, stack=stack, volume=volume)
     if magic == b"\x93NUM":
-        return _npy(file.name, stack=stack)
+        return _npy(file.name, stack=stack, volume=volume)
+    if volume:
+        raise UnusableError("it is a flat picture, not a volume. Give NIfTI or a TIFF stack.")
     if stack:
         raise UnusableError("it holds one pass. Give a folder for each pass, or save TIFF stacks.")
     return pillow.decode(file)
 
 
-def _npy(path: str, *, stack: bool) -> Raster:
+def _npy(path: str, *, stack: bool, volume: bool) -> Raster:
     """Take one image, or a `stack` of shape `(N, H, W)` as N bands."""
     mapped = np.load(path, mmap_mode="r", allow_pickle=False)
-    if mapped.ndim not in (2, 3):
+    if mapped.ndim not in (2, 3) and not volume:
         wanted = "(N, H, W)" if stack else "(H, W) or (H, W, C), one image in each file"
         raise UnusableError(f"its array has shape {mapped.shape}. Save it as {wanted}.")
     check_size(mapped.shape)
     values = plain(np.array(mapped))
-    if values.ndim == 3 and (stack or looks_like_bands(*values.shape)):
+    if volume:
+        values = as_volume(values)
+    elif values.ndim == 3 and (stack or looks_like_bands(*values.shape)):
         values = np.moveaxis(values, 0, -1)
     return Raster(np.atleast_3d(values), bits=1 if mapped.dtype.kind == "b" else None)
 
@@ -163,14 +195,15 @@ def picture_of(raster: Raster, sums: Pixels | None = None) -> Scene:
     if raster.blends and not raster.premultiplied and alpha is not None:
         values = _over_black(values, alpha)
     missing = raster.upright(empty) if empty is not None and empty.any() else None
-    return Scene(raster.upright(values), missing)
+    return Scene(raster.upright(values), missing, raster.bands)
 
 
 def known_sums(raster: Raster) -> Pixels:
     """Return the sum and the number of the known values in each band of its picture, `(2, C)`."""
     values = _scaled(_shown(raster)[0], raster)
     known = np.broadcast_to(raster.missing is None or ~raster.missing, values.shape)
-    return np.stack([values.sum((0, 1), np.float64, where=known), known.sum((0, 1))])
+    sites = tuple(range(values.ndim - 1))
+    return np.stack([values.sum(sites, np.float64, where=known), known.sum(sites)])
 
 
 def _scaled(values: Pixels, raster: Raster) -> Pixels:
@@ -241,5 +274,5 @@ def _colour_codes(colours: Pixels) -> Pixels:
         raise UnusableError(
             "a coloured mask needs values from 0 to 255. Save 8-bit colours or class numbers."
         )
-    rgb = np.broadcast_to(colours, (*colours.shape[:2], 3)).astype(np.int32)
+    rgb = np.broadcast_to(colours, (*colours.shape[:-1], 3)).astype(np.int32)
     return COLOUR | rgb[..., 0] << 16 | rgb[..., 1] << 8 | rgb[..., 2]

@@ -16,11 +16,17 @@ from tifffile import (
     TiffPageSeries,
 )
 
-from errorbar.data.image_files.geotiff import fill_sparse_with_nodata, nodata_of, with_scaling
+from errorbar.data.image_files.geotiff import (
+    band_names,
+    fill_sparse_with_nodata,
+    nodata_of,
+    with_scaling,
+)
 from errorbar.data.image_files.raster import (
     Pixels,
     Raster,
     UnusableError,
+    as_volume,
     check_size,
     full_scale,
     looks_like_bands,
@@ -42,7 +48,7 @@ _COLOUR_SPACES = (
 )
 
 
-def decode(file: BinaryIO, *, stack: bool = False) -> Raster:
+def decode(file: BinaryIO, *, stack: bool = False, volume: bool = False) -> Raster:
     """Decode the main image. In a `stack` every band is a label image, whatever the tags say."""
     # Without the last argument, OME metadata could lead to files that were not asked for.
     with muted(), TiffFile(file, _multifile=False) as tiff:
@@ -58,7 +64,12 @@ def decode(file: BinaryIO, *, stack: bool = False) -> Raster:
             page.photometric = PHOTOMETRIC.MINISBLACK  # Or tifffile takes each plane for RGB.
         for part in parts:
             fill_sparse_with_nodata(part.keyframe)
-        values = plain(_bands_last(np.stack([whole_array(part) for part in parts]), parts[0]))
+        values = np.stack([whole_array(part) for part in parts])
+        if volume:
+            return replace(
+                interpret(page, plain(_slices_first(values, parts[0])), []), orientation=1
+            )
+        values = plain(_bands_last(values, parts[0]))
         masks = [  # GDAL can mark the valid pixels in a page of their own.
             whole_array(series)
             for series in tiff.series
@@ -84,6 +95,7 @@ def _stored(page: TiffPage, values: Pixels, masks: list[Pixels]) -> Raster:
         bits=page.bitspersample if page.bitspersample < 8 * values.itemsize else None,
         lossy=page.compression in _LOSSY,
         orientation=int(page.tags.valueof("Orientation", 1)),
+        bands=band_names(page),
     )
     for mask in masks:
         raster = raster.without(mask[..., None] == 0)
@@ -105,6 +117,26 @@ def main_series(tiff: TiffFile) -> list[TiffPageSeries]:
     return parts
 
 
+def sites_in(file: BinaryIO) -> tuple[int, ...]:
+    """Return the shape of its main image from the header, without the samples of a pixel."""
+    with muted(), TiffFile(file, _multifile=False) as tiff:
+        check_pages(tiff)
+        parts = main_series(tiff)
+        return len(parts), *(n for axis, n in parts[0].sizes.items() if axis != "S")
+
+
+def _slices_first(values: Pixels, series: TiffPageSeries) -> Pixels:
+    """Reduce `(part, *series.shape)` to `(slice, H, W, C)`."""
+    kept = {i: a for i, a in enumerate("I" + series.axes) if values.shape[i] > 1 or a in "YX"}
+    axes, values = "".join(kept.values()), values.reshape([values.shape[i] for i in kept])
+    if len(axes) == 3 and "S" in axes:
+        raise UnusableError(
+            "it is one picture with bands, not a volume. Save a page for each slice, with "
+            "photometric='minisblack' in tifffile."
+        )
+    return as_volume(values, next((axes.index(a) for a in "SCT" if a in axes), None))
+
+
 def _bands_last(values: Pixels, series: TiffPageSeries) -> Pixels:
     """Reduce `(part, *series.shape)` to `(H, W, C)`."""
     axes = "I" + series.axes
@@ -114,7 +146,7 @@ def _bands_last(values: Pixels, series: TiffPageSeries) -> Pixels:
     if sum(length > 1 for length in values.shape[2:]) > 1:
         raise UnusableError(
             f"it is a volume or a series of images, of shape {values.shape}, not one image with "
-            "bands. Save each slice or frame in its own file."
+            "bands. Save each slice or frame in its own file, or fit a model of volumes."
         )
     values = values.reshape(*values.shape[:2], -1)
     rows, columns, pages = values.shape

@@ -45,6 +45,7 @@ class Placed(NamedTuple):
 
     pixels: Any
     missing: Any
+    bands: tuple[str, ...]
     place: Place | None
 
 
@@ -93,7 +94,7 @@ class _Reader:
         with gdal() as rasterio:
             self._file = rasterio.open(path.expanduser().absolute(), driver="GTiff")
 
-    def scene(self, file: Any) -> tuple[OnDisk, OnDisk | None]:
+    def scene(self, file: Any) -> tuple[OnDisk, OnDisk | None, tuple[str, ...]]:
         """Pass over it once, for the means that fill its gaps and for an overview."""
         size = height, width = self._file.shape
         step, gaps, thinned = thinning(size, OVERVIEW), False, list[Raster]()
@@ -116,7 +117,7 @@ class _Reader:
 
         shown = picture_of(overview, sums).pixels
         pixels = OnDisk((*size, shown.shape[-1]), lambda window: read(window).pixels, shown)
-        return pixels, OnDisk(size, missing) if gaps else None
+        return pixels, OnDisk(size, missing) if gaps else None, overview.bands
 
     def _raster(self, window: Window) -> Raster:
         ends = tuple((part.start, part.stop) for part in window)

@@ -1,4 +1,4 @@
-"""Write TIFFs whole or not at all, with the same bytes for the same array."""
+"""Write maps whole or not at all, with the same bytes for the same array."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tifffile import TiffFile, TiffWriter
+from tifffile import TiffFile, TiffWriter, imwrite
 
 from errorbar._errors import InputError
 from errorbar._files import IMAGE, SIGNATURE, StrPath, replacing
+from errorbar.data.image_files import nifti
 from errorbar.data.image_files.place import Place, Window, gdal
 from errorbar.data.image_files.raster import Pixels, opened
 from errorbar.data.image_files.tiff_damage import check_pages, muted
@@ -57,6 +58,21 @@ def tiff_writer(
         yield write
 
 
+def write_volume(
+    path: Path, grid: nifti.Grid | None, _: Window, pages: Pixels, missing: Pixels | None
+) -> None:
+    """Do as `tiff_writer` for a whole volume: as NIfTI on a grid, or else as a stack of slices."""
+    pages, nodata = _with_nodata(_storable(pages.reshape(*pages.shape[:4], -1)), missing)
+    values = np.moveaxis(pages, 0, -2).reshape(*pages.shape[1:4], -1)
+    with replacing(path, IMAGE if grid is None else nifti.VOLUME) as temporary:
+        if grid is None:
+            stack = values.transpose(0, 3, 1, 2) if values.shape[3] > 1 else values[..., 0]
+            axes = {"axes": "ZCYX" if stack.ndim > 3 else "ZYX"}
+            imwrite(temporary, stack, byteorder="<", metadata=axes, **_tiff_options(nodata))
+        else:
+            nifti.write(temporary, values, grid)
+
+
 @contextmanager
 def _geotiff(temporary: Path, path: Path, size: tuple[int, ...], options: Any) -> Iterator[Any]:
     beside = Path(f"{temporary}.aux.xml")  # GDAL puts a CRS there if GeoTIFF has no words for it.
@@ -94,20 +110,25 @@ def _with_nodata(pages: Pixels, missing: Pixels | None) -> tuple[Pixels, float |
 
 
 def _write_pages(path: Path, pages: Pixels, nodata: float | None) -> None:
-    tags = [] if nodata is None else [(_GDAL_NODATA, "s", 0, str(nodata), False)]
     bands, big = pages.shape[-1], pages.nbytes > _CLASSIC_BYTES
     with TiffWriter(path, bigtiff=big, byteorder="<") as writer:
         for page in pages:
             writer.write(
                 page if bands > 1 else page[..., 0],
-                photometric="minisblack",
                 planarconfig="contig" if bands > 1 else None,
-                compression="zlib",
-                compressionargs={"level": 1},
                 metadata=None,
-                software=SIGNATURE,
-                extratags=tags,
+                **_tiff_options(nodata),
             )
+
+
+def _tiff_options(nodata: float | None) -> dict[str, Any]:
+    return {
+        "photometric": "minisblack",
+        "compression": "zlib",
+        "compressionargs": {"level": 1},
+        "software": SIGNATURE,
+        "extratags": [] if nodata is None else [(_GDAL_NODATA, "s", 0, str(nodata), False)],
+    }
 
 
 def _storable(values: Pixels) -> Pixels:

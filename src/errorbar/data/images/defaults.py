@@ -17,6 +17,8 @@ from errorbar.instances.star_maps import widths_of
 _MOST_SAMPLED, _MOST_SAMPLED_VALUES = 128, 2**28
 _LONGEST_SIDE, _WIDEST_TILE = 256, 512
 _LONGEST_WHOLE = 128  # Images up to this size are their own tiles.
+_DEEP_TILE, _DEEP_WHOLE = 64, 80
+_UNLIKE_SCALES = 10
 
 
 def sample_of(images: ImageSet) -> list[Picture]:
@@ -33,16 +35,22 @@ def sample_of(images: ImageSet) -> list[Picture]:
 def bands_of(sample: Sequence[Picture]) -> int:
     """Return the usual number. Where grey and colour are mixed, all become colour."""
     found = np.bincount([picture.pixels.shape[-1] for picture in sample], minlength=4)
-    return 3 if found.argmax() == 1 and found[3] else int(found.argmax())
+    flat = len(sample[0].size) == 2
+    return 3 if flat and found.argmax() == 1 and found[3] else int(found.argmax())
 
 
 def choose_tile(
     sample: Sequence[Picture], options: Images, *, usual: int, multiple: int
 ) -> dict[str, Any]:
-    largest = np.max([picture.pixels.shape[:2] for picture in sample], axis=0)
-    sides = largest if largest.max() <= _LONGEST_WHOLE else np.minimum(largest, usual)
+    largest = np.max([picture.size for picture in sample], axis=0)
+    whole = _LONGEST_WHOLE if len(largest) == 2 else _DEEP_WHOLE
+    usual = usual if len(largest) == 2 else _DEEP_TILE
+    sides = largest if largest.max() <= whole else np.minimum(largest, usual)
     tile = options.tile or tuple(-(-int(side) // multiple) * multiple for side in sides)
-    if tile[0] % multiple or tile[1] % multiple:
+    tile = tile[:1] * len(largest) if tile == tile[:1] * 2 else tile
+    if len(tile) != len(largest):
+        raise InputError(f"tile needs {len(largest)} sides or one, but got {tile}.")
+    if any(side % multiple for side in tile):
         raise InputError(f"This network needs a tile whose sides are multiples of {multiple}.")
     return {"shape": (bands_of(sample), *tile), "fitting": "tiles"}
 
@@ -81,7 +89,15 @@ def choose_size(
 def _with_data(picture: Picture) -> Any:
     """Return some of the pixels that are not nodata, as an image."""
     some = thinned(picture.pixels, 2**12)
-    return some if picture.missing is None else some[~thinned(picture.missing, 2**12)][None]
+    if picture.missing is None:
+        return some
+    return some[~thinned(picture.missing[..., None], 2**12)[..., 0]][None]
+
+
+def lack_a_unit(sample: Sequence[Picture]) -> bool:
+    """Whether volumes are magnitudes, as in MRI, or differ far in scale. CT is neither."""
+    low, high = np.transpose([np.percentile(thinned(p.pixels, 2**12), (1, 99)) for p in sample])
+    return bool((low >= -0.02 * high).all() or max(high - low) > _UNLIKE_SCALES * min(high - low))
 
 
 def choose_scaling(
@@ -89,7 +105,9 @@ def choose_scaling(
 ) -> ImageInputs:
     """Add the mean and std: the user's, the pretrained weights', or else the images' own."""
     depth, bands = depth_of(sample[0].pixels), inputs.shape[0]
-    inputs = inputs.model_copy(update={"depth": depth, "each": options.normalise == "each"})
+    inputs = inputs.model_copy(
+        update={"depth": depth, "each": inputs.each or options.normalise == "each"}
+    )
     for picture in sample:
         inputs.check(picture)
     parts = [inputs.standardise(_with_data(p), inputs.exposure(p.pixels)) for p in sample]

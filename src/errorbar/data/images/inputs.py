@@ -8,16 +8,17 @@ from itertools import chain
 from typing import Any, Literal, NamedTuple, Self, final
 
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from errorbar import _limits
 from errorbar._arrays import Array
-from errorbar._errors import InputError, count
+from errorbar._errors import InputError, count, listing
 from errorbar._threads import WORTH_A_THREAD, spread
 from errorbar.data.encoder import Encoded, Encoder
 from errorbar.data.image_files.geotiff import as_stored
 from errorbar.data.image_files.raster import thinning
 from errorbar.data.image_files.windows import OVERVIEW
+from errorbar.data.images.alignment import Alignment
 from errorbar.data.images.opening import open_images
 from errorbar.data.images.preprocessing import CropMode, centred, resampled, size_before_crop
 from errorbar.data.images.sets import DEPTHS, LUMINANCE, Channels, ImageSet, Picture, fingerprint
@@ -30,15 +31,15 @@ _MOST_READ = 2**28  # Bytes.
 
 @final
 class Exposure(NamedTuple):
-    """What takes one image's values to about 0..1."""
+    """What takes one image's values to about 0..1. A volume has one for each band."""
 
-    black: float
-    span: float
+    black: Any
+    span: Any
 
 
 @final
 class ImageInputs(Encoder):
-    """Images, which reach the network as `(band, height, width)`.
+    """Images, which reach the network as `(band, height, width)`, or volumes with one more axis.
 
     Attributes:
         shape: That of the network's input: a whole image, or a tile.
@@ -51,10 +52,12 @@ class ImageInputs(Encoder):
         column: The column that names the files, in a table.
         in_units: Files' scales and offsets are applied. Models of format 1 learnt stored values.
         usual: The least and the most brightness, and then contrast, of a training image.
+        bands: Their names in the training files.
+        alignment: For scans that say where their voxels lie.
     """
 
     kind: Literal["images"] = "images"
-    shape: tuple[PositiveInt, PositiveInt, PositiveInt]
+    shape: tuple[PositiveInt, ...] = Field(min_length=3, max_length=4)
     fitting: Literal["exact", "resize", "crop", "tiles"]
     crop: PositiveFloat = 1.0
     crop_mode: CropMode = "center"
@@ -68,6 +71,12 @@ class ImageInputs(Encoder):
     column: str | None = None
     in_units: bool = False
     usual: tuple[float, float, float, float] | None = None
+    bands: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    alignment: Alignment | None = Field(default=None, exclude_if=lambda own: own is None)
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.shape) - 1
 
     @model_validator(mode="after")
     def _not_vast(self) -> Self:
@@ -77,7 +86,11 @@ class ImageInputs(Encoder):
 
     def read(self, source: Source, **options: Any) -> ImageSet:
         """The `options` are those of `open_images`."""
-        return open_images(source, self.channels, column=self.column, **options).images
+        options |= {"column": self.column, "dimensions": self.dimensions}
+        return open_images(source, self.channels, **options).images
+
+    def aligned(self, picture: Picture) -> Picture:
+        return picture if self.alignment is None else self.alignment(picture)
 
     def pictures(self, images: ImageSet) -> Iterator[Picture]:
         stored = replace(images, load=partial(as_stored, images.load))
@@ -114,7 +127,22 @@ class ImageInputs(Encoder):
 
     def check(self, picture: Picture) -> None:
         *size, bands = picture.pixels.shape
-        if bands != self.shape[0] and (self.raw or {bands, self.shape[0]} != {1, 3}):
+        if len(size) != self.dimensions:
+            raise InputError(
+                f"{picture.name} has {len(size)} sides, but the training images have "
+                f"{self.dimensions}. Give only flat images, or only volumes."
+            )
+        if picture.bands != self.bands and sorted(picture.bands) == sorted(self.bands):
+            flags = " ".join(f"-b {picture.bands.index(name) + 1}" for name in self.bands)
+            raise InputError(
+                f"{picture.name} has the bands {listing(picture.bands, most=16)}, but the training "
+                f"images have them in the order {listing(self.bands, most=16)}. Reorder them, as "
+                f"with gdal_translate {flags}."
+            )
+        # The channels of a volume are seldom colours.
+        if bands != self.shape[0] and (
+            self.raw or len(size) > 2 or {bands, self.shape[0]} != {1, 3}
+        ):
             raise InputError(
                 f"{picture.name} has {count(bands, 'band')}, but the training images have "
                 f"{self.shape[0]}. Give all the same bands. For one image, pass x[None]."
@@ -134,7 +162,12 @@ class ImageInputs(Encoder):
     def exposure(self, pixels: Array) -> Exposure:
         if not self.each:
             return Exposure(0.0, DEPTHS.get(pixels.dtype, self.depth) if self.depth > 1 else 1.0)
-        low, high = np.percentile(self._with_bands(thinned(pixels, OVERVIEW)), _STRETCH)
+        values = self._with_bands(thinned(pixels, OVERVIEW))
+        if self.dimensions == 3:  # Each sequence of a scan has its own scale.
+            low, high = np.percentile(values, _STRETCH, axis=(0, 1, 2))
+            high = np.where(high > low, high, values.max((0, 1, 2)))
+            return Exposure(low, np.where(high > low, high - low, 1))
+        low, high = np.percentile(values, _STRETCH)
         return Exposure(float(low), float(high - low) or 1.0)
 
     def standardise(self, pixels: Array, exposure: Exposure) -> Array:
@@ -142,13 +175,14 @@ class ImageInputs(Encoder):
         std = np.array(self.std) * exposure.span
         mean = np.array(self.mean) * exposure.span + exposure.black
         x = np.moveaxis(self._with_bands(pixels), -1, 0)
-        mean, std = (values.astype(np.float32)[:, None, None] for values in (mean, std))
+        mean, std = (np.expand_dims(a.astype(np.float32), [*range(1, x.ndim)]) for a in (mean, std))
         return np.divide(x - mean, std, order="C")
 
     def whole(self, pixels: Array) -> Array:
         """Return an image in the network's `shape`."""
         x = self.standardise(pixels, self.exposure(pixels))
-        size = larger = self.shape[1:]
+        size: Any = self.shape[1:]
+        larger = size
         if self.fitting == "crop":
             larger = size_before_crop(x.shape[1:], size, self.crop, self.crop_mode, "torch")
         return centred(resampled(x, larger, self.interpolation, "torch"), size)
@@ -181,10 +215,10 @@ class ImageInputs(Encoder):
         x = pixels.astype(np.float32, copy=False)
         if x.shape[-1] > self.shape[0]:
             return x @ LUMINANCE
-        return np.broadcast_to(x, (*x.shape[:2], self.shape[0]))
+        return np.broadcast_to(x, (*x.shape[:-1], self.shape[0]))
 
 
 def thinned(pixels: Array, most: int) -> Array:
-    """Return about `most` pixels or fewer, on a grid."""
-    step = thinning(pixels.shape, most)
-    return pixels[::step, ::step]
+    """Return about `most` of the pixels `(*sites, band)` or fewer, on a grid."""
+    sites = pixels.shape[:-1]
+    return pixels[(np.s_[:: thinning(sites, most)],) * len(sites)]

@@ -15,7 +15,14 @@ from errorbar.data.tables import find_column
 
 
 def open_table(
-    source: TableSource, column: str | None, *, masks: bool, task: str | None, group: Any, time: Any
+    source: TableSource,
+    column: str | None,
+    *,
+    masks: bool,
+    dimensions: int | None,
+    task: str | None,
+    group: Any,
+    time: Any,
 ) -> Examples:
     """Return examples whose `x` is an `ImageSet`. If the targets are files, `y` is None."""
     if source.y is None:
@@ -33,6 +40,10 @@ def open_table(
     labelled, found = table_targets(targets, task, group, time)
     named = column and find_column(table, column, role="image")
     column = opening.file_column(source, named, but=[target] if maps else [])
-    images: Any = of_files(opening.files_of(source, column, labelled), maps, masks=masks)
+    paths = opening.files_of(source, column, labelled)
+    volumes = dimensions == 3
+    if paths and not dimensions:
+        volumes = opening.are_volumes(paths[0], maps[0] if maps else None, masks=masks)
+    images: Any = of_files(paths, maps, masks=masks, volumes=volumes)
     unknown: Any = None
     return replace(found, x=images, y=found.y if maps is None else unknown, column=column)

@@ -29,6 +29,7 @@ class MapReading(Settings):
 
     Attributes:
         coloured: Masks mark classes by colour, so a grey value is a colour too.
+        dimensions: 3 for volumes, whose shapes have one more axis than is written here.
     """
 
     task: Literal["segmentation", "pixel_regression", "instances"]
@@ -37,6 +38,7 @@ class MapReading(Settings):
     ignore: tuple[float, ...] = ()
     instances: bool = False
     coloured: bool = False
+    dimensions: Literal[2, 3] = Field(default=2, exclude_if=lambda dimensions: dimensions == 2)
 
     def truth(self, values: Array, name: str) -> np.ma.MaskedArray:
         """Return `(height, width, channel)`, in which the unknown values are masked."""
@@ -67,13 +69,12 @@ class MapReading(Settings):
 
     def arranged(self, values: Array) -> Array:
         """Put `(example, height, width, channel, ...)` into the layout of the user's targets."""
+        channel = 1 + self.dimensions
         if self.layout == "flat":
-            return values[:, :, :, 0]
-        return (
-            values.transpose(0, 3, 1, 2, *range(4, values.ndim))
-            if self.layout == "first"
-            else values
-        )
+            return values[(slice(None),) * channel + (0,)]
+        if self.layout == "last":
+            return values
+        return values.transpose(0, channel, *range(1, channel), *range(channel + 1, values.ndim))
 
     @classmethod
     def of_masks(cls, values: Array, richest: Picture, options: Images) -> Self:
@@ -82,7 +83,8 @@ class MapReading(Settings):
         labels = values[values >= 0]
         coloured, instances = bool((labels >= COLOUR).any()), options.instances
         if instances is None:
-            instances = not coloured and _numbers_objects(richest.map[..., 0], labels)
+            flat = len(richest.size) == 2  # A scan may well have a hundred organs.
+            instances = flat and not coloured and _numbers_objects(richest.map[..., 0], labels)
         others, ignore = labels[labels != _VOID], options.ignore
         if ignore is None:  # With 0 alone, or with grey levels such as 128, it is a class.
             apart = len(others) > 1 and others.max() < min(4 * len(others), _VOID - 1)
@@ -96,6 +98,7 @@ class MapReading(Settings):
             )
         found: Any = {
             "ignore": ignore,
+            "dimensions": len(richest.size),
             "instances": instances,
             "coloured": coloured and not instances,
         }
@@ -262,8 +265,9 @@ def _ids(labels: Array) -> Array:
 def _objects(labels: Array) -> Array:
     """Mark the objects, but not where two touch, so that each stays a piece of its own."""
     labels = np.where(labels == COLOUR, 0, labels)  # Black is the background.
-    highest = scipy.ndimage.maximum_filter(labels, (3, 3, 1))
-    lowest = scipy.ndimage.minimum_filter(np.where(labels > 0, labels, labels.max()), (3, 3, 1))
+    near = (3,) * (labels.ndim - 1) + (1,)
+    highest = scipy.ndimage.maximum_filter(labels, near)
+    lowest = scipy.ndimage.minimum_filter(np.where(labels > 0, labels, labels.max()), near)
     return ((labels > 0) & (highest == lowest)).astype(np.int64)
 
 

@@ -10,6 +10,8 @@ from PIL.Image import Image
 from errorbar._arrays import Array
 from errorbar._errors import InputError, count, listing, option
 from errorbar.data import image_files as files
+from errorbar.data.image_files.nifti import is_nifti
+from errorbar.data.image_files.read import sites_in
 from errorbar.data.images.sets import (
     Channels,
     ImageSet,
@@ -54,7 +56,20 @@ def holds_images(source: Source, *, expected: bool, bytes_too: bool) -> bool:
     if isinstance(image, Image):
         return True
     axes, grey = np.ndim(image), bytes_too and str(getattr(image, "dtype", "")).endswith("uint8")
+    if axes == 4:
+        return expected or np.ndim(target) > 2
     return axes == 3 or (axes == 2 and (expected or grey or np.ndim(target) > 1))
+
+
+def are_volumes(image: Any, target: Any, *, masks: bool) -> bool:
+    """Tell from one array or file and its target. Three axes are bands, unless a mask has them."""
+    if isinstance(image, Path) and is_nifti(image):
+        return True
+    own, its = (sites_in(a) if isinstance(a, Path) else np.shape(a) for a in (image, target))
+    stack = len(own) == len(its) == 3 and min(its) > _MOST_COLOURS
+    if stack and not (isinstance(image, Path) or isinstance(target, Path)):
+        stack = own == its  # Or else it is a mask with a channel for each class.
+    return (len(own) == 4 and len(its) > 2) or (masks and stack)
 
 
 def file_column(source: TableSource, known: str | None, but: list[str]) -> str:
@@ -126,6 +141,7 @@ def open_images(
     labelled: bool = False,
     column: str | None = None,
     first: int = 0,
+    dimensions: int | None = None,
 ) -> Opened:
     """Open examples that are at hand, or those of a torch data set that can be read singly.
 
@@ -135,19 +151,27 @@ def open_images(
             a table names the files of its maps.
         column: That of a table's file names in training.
         first: The number by which messages call the first image of an array.
+        dimensions: 3 for volumes. By default the first example tells.
     """
     x, y = source.x, source.y if labelled else None
+
+    def deep(image: Any, target: Any) -> bool:
+        return dimensions == 3 if dimensions else are_volumes(image, target, masks=masks)
+
     if isinstance(source, TorchSource):
-        return Opened(of_dataset(source, channels))
+        volumes = dimensions == 3 if dimensions else deep(*first_example(source))
+        return Opened(of_dataset(source, channels, volumes=volumes))
     if isinstance(source, TableSource):
         if labelled and not isinstance(y, str):
             refuse_loose_masks()
         maps = files_of(source, find_column(source.table, y, role="target")) if y else None
-        return Opened(of_files(paths_of(source, column), maps, masks=masks))
+        return Opened(
+            of_files(paths_of(source, column), maps, masks=masks, volumes=dimensions == 3)
+        )
     given = (source.folder or source.paths) if isinstance(source, FileSource) else None
     if isinstance(given, Path) and y is None and labelled:
         found, labels = files.class_folders(given)
-        return Opened(of_files(found), np.array(labels, dtype=object))
+        return Opened(of_files(found, volumes=deep(found[0], None)), np.array(labels, dtype=object))
     targets, dense = _map_files(y), np.ndim(_first_map(y)) > 1
     if isinstance(y, str | os.PathLike) and not (is_image_name(y) or (given and targets)):
         raise InputError(
@@ -156,13 +180,14 @@ def open_images(
         )
     if given and targets:
         paths, own = zip(*files.pair_lists(given, targets), strict=True)
-        return Opened(of_files(paths, own, masks=masks))
+        return Opened(of_files(paths, own, masks=masks, volumes=deep(paths[0], own[0])))
     if given:
-        images = of_files(paths_of(source, None))
+        listed = paths_of(source, None)
+        images = of_files(listed, volumes=deep(listed[0], _first_map(y)))
         return Opened(with_arrays(images, y)) if dense else Opened(images, y)
-    images = of_arrays(
-        _as_batch(x, source.needs.shape), y if dense else None, channels, first=first
-    )
+    volumes = deep(_first_map(x), targets[0] if isinstance(targets, list) else _first_map(y))
+    x = _as_batch(x, source.needs.shape, volumes=volumes)
+    images = of_arrays(x, y if dense else None, channels, first=first, volumes=volumes)
     if isinstance(targets, list):
         return Opened(with_files(images, targets, masks=masks))
     return Opened(images, None if dense else y)
@@ -177,15 +202,15 @@ def _map_files(y: Any) -> Path | list[Path] | None:
     return [Path(name).expanduser() for name in y] if listed else None
 
 
-def _as_batch(x: Any, shape: tuple[int, ...] | None) -> Any:
+def _as_batch(x: Any, shape: tuple[int, ...] | None, *, volumes: bool) -> Any:
     if isinstance(x, list | tuple):
         return x
-    if np.ndim(x) not in (3, 4):
-        hint = " For one image, pass x[None]." if np.ndim(x) == 2 else ""
+    if np.ndim(x) - volumes not in (3, 4):
+        hint = " For one image, pass x[None]." if np.ndim(x) - volumes == 2 else ""
         found = f"shape {tuple(x.shape)}" if hasattr(x, "shape") else f"{x!r:.60}"
         raise InputError(
             "x must be a folder, a list of files, a table of file names, a data set or an array "
-            f"of images, but got {found}.{hint}"
+            f"of {'volumes' if volumes else 'images'}, but got {found}.{hint}"
         )
     if shape and x.ndim == 3 and (x.shape[2] <= _MOST_COLOURS < shape[2] or len(x) == shape[0] > 1):
         raise InputError(

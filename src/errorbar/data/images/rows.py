@@ -93,14 +93,14 @@ class ImageRows:
 
     def _pair(self, row: int, picture: Picture) -> tuple[Array, Array]:
         index, tile, _ = self.tiles[row]
-        if tile is not None and picture.pixels.shape[:2] != self.survey.sizes[index]:
+        if tile is not None and picture.size != self.survey.sizes[index]:
             raise InputError(f"{picture.name} changes its size. Let the data set crop it to one.")
         x = self._input(row, picture)
         if tile is None:
             return x, self.targets.encode(picture.label[None])[0]
         assert picture.map is not None
         encoded = self.targets.encode(tile.cut(picture.map), x, picture.name)
-        y = np.full_like(encoded, UNKNOWN if encoded.ndim == 2 else np.nan)
+        y = np.full_like(encoded, np.nan if encoded.dtype.kind == "f" else UNKNOWN)
         y[tile.inside] = encoded[tile.inside]
         return x, y
 
@@ -149,9 +149,16 @@ def flipping(
                 turns = rng.integers(4 if flip == "rotate" else 2, size=rows.shape)
                 for times in range(1, 4 if flip == "rotate" else 2):
                     chosen = torch.from_numpy(np.flatnonzero(turns == times))
-                    _change(x.flatten(0, 1), chosen, flip, times, (2, 3))
+                    _change(x.flatten(0, 1), chosen, flip, times, (-2, -1))
                     if y.ndim > 3:
-                        _change(y.flatten(0, 1), chosen, flip, times, (1, 2), rays=rays)
+                        _change(
+                            y.flatten(0, 1),
+                            chosen,
+                            flip,
+                            times,
+                            (x.ndim - 4, x.ndim - 3),
+                            rays=rays,
+                        )
             yield x, y
 
     return flipped

@@ -21,6 +21,7 @@ def _both_sides(value: Any) -> Any:
 
 _Side = Annotated[int, Field(ge=1, le=2**14)]
 Size = Annotated[tuple[_Side, _Side], BeforeValidator(_both_sides)]
+Tile = Annotated[tuple[_Side, ...], Field(min_length=2, max_length=3), BeforeValidator(_both_sides)]
 Several = BeforeValidator(_several)
 
 
@@ -33,26 +34,29 @@ class Images(Settings):
         channels: Which axis of an array holds the bands, if its shape is ambiguous.
         size: For one target an image: the height and width, or one side, to which all are resized.
         tile: For pixel targets: the height and width, or one side, of the pieces that the network
-            sees, in training and in prediction.
+            sees, in training and in prediction. For volumes, three sides or one.
         normalise: "bands" standardises each band over the training images. "each" first stretches
             every image between its own 1st and 99.8th percentiles, which removes its exposure.
+            That is the default for segmenting volumes such as MRI, whose values have no unit.
         mean, std: Your own, for each band, of values scaled to 0..1.
         augment: Train on randomly mirrored or turned copies. Targets are mirrored with them.
         ignore: The values that mark a target pixel as unknown. NaN and negative labels always do.
         instances: Whether masks number objects, not classes. The classes are then 0 for the
             background, and for the seam between objects that touch, and 1 for the objects.
+        dimensions: 3 if the pages of a TIFF, or a third axis of an array, are slices and not bands.
     """
 
     column: str | None = None
     channels: Literal["first", "last"] | None = None
     size: Size | None = None
-    tile: Size | None = None
+    tile: Tile | None = None
     normalise: Literal["bands", "each"] | None = None
     mean: Annotated[tuple[float, ...], Several] | None = None
     std: Annotated[tuple[PositiveFloat, ...], Several] | None = None
     augment: Annotated[tuple[Flip, ...], Several] = ()
     ignore: Annotated[tuple[float, ...], Several] | None = None
     instances: bool | None = None
+    dimensions: Literal[2, 3] | None = Field(default=None, exclude_if=lambda n: n is None)
 
     @model_validator(mode="before")
     @classmethod

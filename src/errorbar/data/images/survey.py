@@ -95,7 +95,7 @@ class Survey:
                 inputs.check(picture)
                 if tiled and picture.map is None:
                     raise InputError(f"{picture.name} has no target for its pixels. Give it one.")
-                sizes.append(size := picture.pixels.shape[:2])
+                sizes.append(size := picture.size)
                 exposures.append(inputs.exposure(picture.pixels))
                 hashes.append(fingerprint(picture.pixels))
                 labels.append(picture.label)

@@ -1,5 +1,6 @@
 """Cut an image into overlapping tiles, each of which answers for the pixels nearest its centre."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
@@ -31,38 +32,40 @@ class Span(NamedTuple):
 
 @final
 class Tile(NamedTuple):
-    rows: Span
-    columns: Span
-    size: tuple[int, int]
+    spans: tuple[Span, ...]
+    size: tuple[int, ...]
 
     @property
-    def inside(self) -> tuple[slice, slice]:
+    def inside(self) -> tuple[slice, ...]:
         """Its own pixels, as an index into the tile."""
-        return self.rows.inside, self.columns.inside
+        return tuple(span.inside for span in self.spans)
 
     @property
-    def outside(self) -> tuple[slice, slice]:
+    def outside(self) -> tuple[slice, ...]:
         """Its own pixels, as an index into the image."""
-        return self.rows.outside, self.columns.outside
+        return tuple(span.outside for span in self.spans)
 
     def cut(self, image: Array) -> Array:
-        """Return its part of `(height, width, ...)`. An image that is too small is mirrored."""
-        top, left = self.rows.start, self.columns.start
-        part = image[top : top + self.size[0], left : left + self.size[1]]
+        """Return its part of `(*sites, ...)`. An image that is too small is mirrored."""
+        pairs = zip(self.spans, self.size, strict=True)
+        part = image[tuple(slice(span.start, span.start + side) for span, side in pairs)]
         short = [(0, side - have) for side, have in zip(self.size, part.shape, strict=False)]
-        if part.shape[:2] == self.size:
+        if part.shape[: len(short)] == self.size:
             return part
-        return np.pad(part, [*short, *[(0, 0)] * (part.ndim - 2)], mode="symmetric")
+        return np.pad(part, [*short, *[(0, 0)] * (part.ndim - len(short))], mode="symmetric")
 
 
 @final
 @dataclass(frozen=True)
 class TileGrid:
-    """The tiles of an image, or of a rectangle in it. They are counted row by row."""
+    """The tiles of an image or a volume, or of a box in it. They are counted row by row.
 
-    rows: Sequence[Span]
-    columns: Sequence[Span]
-    size: tuple[int, int]
+    Attributes:
+        spans: Those along each axis.
+    """
+
+    spans: tuple[Sequence[Span], ...]
+    size: tuple[int, ...]
 
     @classmethod
     def of(cls, shape: tuple[int, ...], size: tuple[int, ...], *, margin: float) -> Self:
@@ -71,77 +74,69 @@ class TileGrid:
         Args:
             margin: Own pixels are at least this share of a side from any edge inside the image.
         """
-        rows, columns = (_spans(shape[i], size[i], int(margin * size[i])) for i in (0, 1))
-        return cls(rows, columns, (size[0], size[1]))
+        pairs = zip(shape, size, strict=False)
+        return cls(tuple(_spans(n, side, int(margin * side)) for n, side in pairs), tuple(size))
 
     def __len__(self) -> int:
-        return len(self.rows) * len(self.columns)
+        return math.prod(map(len, self.spans))
 
     def __iter__(self) -> Iterator[Tile]:
-        return (Tile(*spans, self.size) for spans in product(self.rows, self.columns))
+        return (Tile(spans, self.size) for spans in product(*self.spans))
 
     def split(self, most: int) -> list[Self]:
         """Return grids of at most so many tiles: whole rows, or else parts of one."""
-        down, across = max(most // len(self.columns), 1), min(most, len(self.columns))
-        return [
-            type(self)(self.rows[i : i + down], self.columns[j : j + across], self.size)
-            for i in range(0, len(self.rows), down)
-            for j in range(0, len(self.columns), across)
-        ]
+        runs: list[list[Sequence[Span]]] = []
+        for spans in reversed(self.spans):
+            runs.insert(0, [spans[i : i + most] for i in range(0, len(spans), most)])
+            most = max(most // len(spans), 1)
+        return [type(self)(spans, self.size) for spans in product(*runs)]
 
     @property
     def corners(self) -> Array:
-        """Each tile's first row and column in the image."""
-        return np.array([(i.start, j.start) for i, j in product(self.rows, self.columns)])
+        """Where each tile starts in the image, `(tile, axis)`."""
+        return np.array([[span.start for span in tile.spans] for tile in self])
 
     @property
-    def outside(self) -> tuple[slice, slice]:
+    def outside(self) -> tuple[slice, ...]:
         """Its own pixels, as an index into the image."""
         return self._whole.outside
 
-    @property
-    def end(self) -> tuple[int, int]:
-        return self.rows[-1].stop, self.columns[-1].stop
-
     def area(self, image: Array) -> Array:
-        """Return the part of `(height, width, ...)` that its tiles cover."""
+        """Return the part of `(*sites, ...)` that its tiles cover."""
         return self._whole.cut(image)
 
     def tiles(self, area: Tensor) -> Tensor:
-        """Cut that part, as `(band, height, width)`, into `(tile, band, height, width)`."""
-        for axis, spans in (-1, self.columns), (-2, self.rows):
-            offsets = (span.start - spans[0].start for span in spans)
+        """Cut that part, as `(band, *sites)`, into `(tile, band, *sites)`."""
+        for axis in range(-1, -1 - len(self.size), -1):
+            offsets = (span.start - self.spans[axis][0].start for span in self.spans[axis])
             area = torch.stack([area.narrow(axis, offset, self.size[axis]) for offset in offsets])
-        return area.flatten(0, 1)
+        return area.flatten(0, len(self.size) - 1)
 
     def own(self, device: torch.device) -> Tensor:
         """Return where its own pixels, row by row, lie among all the pixels of its tiles."""
-        (height, width), places = self.size, []
-        for spans, of_tile, of_pixel in (
-            (self.rows, len(self.columns) * height * width, width),
-            (self.columns, height * width, 1),
-        ):
-            each = [
-                of_tile * index + of_pixel * np.arange(span.inside.start, span.inside.stop)
-                for index, span in enumerate(spans)
-            ]
-            places.append(torch.from_numpy(np.concatenate(each)).to(device))
-        return (places[0][:, None] + places[1]).flatten()
+        places = torch.zeros((), dtype=torch.int64, device=device)
+        for axis, spans in enumerate(self.spans):
+            of_tile = math.prod([*map(len, self.spans[axis + 1 :]), *self.size])
+            of_pixel = math.prod(self.size[axis + 1 :])
+            each = [of_tile * i + of_pixel * np.r_[span.inside] for i, span in enumerate(spans)]
+            places = places[..., None] + torch.from_numpy(np.concatenate(each)).to(device)
+        return places.flatten()
 
     @property
     def _whole(self) -> Tile:
-        rows, columns = (Span(*spans[0][:2], spans[-1].stop) for spans in (self.rows, self.columns))
-        height = self.rows[-1].start - rows.start + self.size[0]
-        return Tile(rows, columns, (height, self.columns[-1].start - columns.start + self.size[1]))
+        pairs = zip(self.spans, self.size, strict=True)
+        size = tuple(spans[-1].start - spans[0].start + side for spans, side in pairs)
+        return Tile(tuple(Span(*spans[0][:2], spans[-1].stop) for spans in self.spans), size)
 
 
 def side_by_side(grids: Sequence[TileGrid]) -> Array:
-    """Return the order that puts the own pixels of one row of grids into rows of the image."""
-    blocks, first = [], 0
-    for rows, columns in (grid.outside for grid in grids):
-        height, width = rows.stop - rows.start, columns.stop - columns.start
-        blocks.append(np.arange(first, first := first + height * width).reshape(height, width))
-    return np.hstack(blocks).ravel()
+    """Return the order that puts the own pixels of one row or layer of grids into the image's."""
+    rows, *others = grids[-1].outside
+    order, first = np.empty((rows.stop - rows.start, *(part.stop for part in others)), np.intp), 0
+    for grid in grids:
+        block = order[:, *grid.outside[1:]]
+        block[...] = np.arange(first, first := first + block.size).reshape(block.shape)
+    return order.ravel()
 
 
 def _spans(length: int, side: int, margin: int) -> list[Span]:

@@ -260,6 +260,8 @@ def _is_column(x: Any) -> bool:
 
 def _is_one_image(array: Any, needs: Needs) -> bool:
     """For a model of images, an array may be one of them or a stack."""
+    if needs.shape is not None and len(needs.shape) == 4:
+        return array.ndim < 4 + (needs.shape[0] > 1)
     if needs.shape is None or len(needs.shape) != 3 or array.ndim > 3:
         return False
     return array.ndim < 3 or needs.shape[0] > 1 or min(array.shape[::2]) <= _MOST_COLOURS
@@ -283,7 +285,7 @@ def _is_pair(data: Any, needs: Needs) -> bool:
         return is_whole(x) and not (needs.by_name and isinstance(y, Mapping))
     if not hasattr(x, "shape"):
         return is_whole(x) and len(x) > 0 and np.ndim(x[0]) >= min(len(needs.shape), 2)
-    if len(needs.shape) == 3 and len(x.shape) == 3 == np.ndim(y):
+    if 3 <= len(needs.shape) == len(x.shape) == np.ndim(y):
         return not _is_one_image(x, needs)
     return len(x.shape) > min(len(needs.shape), np.ndim(y)) or needs.shape == (1,) != x.shape
 

@@ -1,6 +1,7 @@
 """From the user's images to examples: open them, settle the task and the network, and read them."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any, final
 
@@ -11,6 +12,7 @@ from errorbar._errors import InputError, count, option, warn
 from errorbar.data.examples import Examples, key_arrays, require_rows, target_array
 from errorbar.data.image_files import COLOUR
 from errorbar.data.images import defaults, opening
+from errorbar.data.images.alignment import Alignment
 from errorbar.data.images.inputs import ImageInputs
 from errorbar.data.images.labels import open_table
 from errorbar.data.images.maps import MapReading, require_one_foreground
@@ -89,14 +91,27 @@ def survey_images(request: ImageRequest, found: Any, task: Any) -> tuple[Example
         )
     if request.held_out is not None:
         other = replace(request, source=request.held_out, group=None, time=None)
-        more = _examples(other, options, masks=task in MASK_TASKS)
+        alike = options.model_copy(update={"dimensions": len(images[0].size)}) if dense else options
+        more = _examples(other, alike, masks=task in MASK_TASKS)
         images, held_out = images + more.x, len(more.x)
         labels = None if labels is None or more.y is None else np.concatenate([labels, more.y])
 
     sample, source = defaults.sample_of(images), _network(request.net, dense=dense)
-    inputs = _inputs(request, options, sample, source, labels, dense=dense)
-    inputs = inputs.model_copy(update={"column": found.column})
-    if isinstance(source, Architecture):
+    if alignment := Alignment.of(sample):
+        align = partial(_aligned, alignment)
+        sample, images = [*map(align, sample)], images.changed(align)
+    if (volumes := len(sample[0].size) > 2) and task not in PIXEL_TASKS:
+        raise InputError(
+            f"{sample[0].name} is a volume, which needs a class or a number for each voxel. For "
+            "other targets, pass arrays of shape (n, band, depth, height, width) and your own net."
+        )
+    if volumes and isinstance(source, Architecture):
+        source = source.for_volumes()
+    inputs = _inputs(request, options, sample, source, labels, task)
+    names = next((picture.bands for picture in sample if picture.bands), ())
+    own = {"column": found.column, "alignment": alignment, "bands": names}
+    inputs = inputs.model_copy(update=own)
+    if isinstance(source, Architecture) and not volumes:
         source = source.sized(*inputs.shape[1:])
     survey = _survey(images, inputs, masks=task in MASK_TASKS, show=request.progress)
     examples = replace(found, x=survey, held_out=held_out, notes=[*found.notes, _describe(survey)])
@@ -110,6 +125,10 @@ def survey_images(request: ImageRequest, found: Any, task: Any) -> tuple[Example
             raise InputError("fit needs targets: pass y, or a data set of (image, target) pairs.")
         labels = target_array(np.stack(survey.labels), len(survey))[0]
     return replace(examples, y=labels), source
+
+
+def _aligned(alignment: Alignment, picture: Picture) -> Picture:
+    return alignment(picture)._replace(original=None)
 
 
 def _survey(images: ImageSet, inputs: ImageInputs, *, masks: bool, show: bool) -> Survey:
@@ -147,10 +166,18 @@ def _open(request: ImageRequest, options: Images) -> tuple[Any, Any]:
 def _examples(request: ImageRequest, options: Images, *, masks: bool) -> Any:
     if isinstance(source := request.source, TableSource):
         keys = {"task": request.task, "group": request.group, "time": request.time}
-        return open_table(source, options.column, masks=masks, **keys)
+        return open_table(
+            source, options.column, masks=masks, dimensions=options.dimensions, **keys
+        )
     if any(isinstance(key, str) for key in (request.group, request.time, options.column)):
         raise InputError("Column names need a table of file names, but x is not one.")
-    opened = opening.open_images(source, _channels(request, options), masks=masks, labelled=True)
+    opened = opening.open_images(
+        source,
+        _channels(request, options),
+        masks=masks,
+        labelled=True,
+        dimensions=options.dimensions,
+    )
     size = len(opened.images)
     if not size:
         raise InputError("x holds no images.")
@@ -200,9 +227,9 @@ def _inputs(
     sample: list[Picture],
     source: Any,
     labels: Array | None,
-    *,
-    dense: bool,
+    task: str | None,
 ) -> ImageInputs:
+    dense = task in DENSE_TASKS
     ours, decoded = isinstance(source, Architecture), sample[0].decoded
     # Bytes are as unprepared as the file that they came from, unless a network was trained on them.
     decoded |= depth_of(sample[0].pixels) > 1 and not request.wrapping
@@ -231,16 +258,24 @@ def _inputs(
         crop |= stated and request.task is None and getattr(source, "num_classes", 1) > 1
         shape = defaults.choose_size(sample, options, expected, raw=raw, crop=crop)
     inputs = ImageInputs(**shape, raw=raw, channels=_channels(request, options), in_units=True)
+    if (
+        inputs.dimensions == 3
+        and task == "segmentation"
+        and not (raw or options.normalise or options.mean)
+    ):
+        inputs = inputs.model_copy(update={"each": defaults.lack_a_unit(sample)})
     return inputs if raw else defaults.choose_scaling(inputs, sample, options, expected)
 
 
 def _describe(survey: Survey) -> str:
-    bands, height, width = survey.inputs.shape
+    (bands, *sides), alignment = survey.inputs.shape, survey.inputs.alignment
+    images, pixels = ("images", "pixels") if len(sides) == 2 else ("volumes", "voxels")
     verbs = {"exact": "of", "resize": "resized to", "crop": "resized and cropped to"}
     how = verbs.get(survey.inputs.fitting, "cut into tiles of")
     each = ", each stretched on its own" * survey.inputs.each
     return (
-        f"The images have {count(bands, 'band')}{each}, and are {how} {height} by {width} pixels."
+        f"The {images} have {count(bands, 'band')}{each}, and are {how} "
+        f"{' by '.join(map(str, sides))} {pixels}." + f" {alignment}" * bool(alignment)
     )
 
 
@@ -252,7 +287,11 @@ def _with_pixels(examples: Examples, survey: Survey, task: Any, options: Images)
             require_one_foreground(survey.store[index] for index in range(len(survey)))
         reading = MapReading.of_masks(survey.values, survey.store[survey.richest], options)
     else:
-        shape = {"channels": first.map.shape[-1], "layout": first.layout}
+        shape = {
+            "channels": first.map.shape[-1],
+            "layout": first.layout,
+            "dimensions": len(first.size),
+        }
         reading = MapReading(task=task, ignore=options.ignore or (), **shape)
     x, y = pixel_sample(survey, reading)
     if task == "segmentation":  # A rare class may be missing from the sample.

@@ -177,7 +177,7 @@ def _of_images(
 ) -> Prepared:
     rows, own = ImageRows(survey, targets), len(survey) - examples.held_out
     dense, seen = isinstance(targets, PixelTargets), survey.hashes[:, None]
-    if "rotate" in options.augment and len({*survey.inputs.shape[1:]}) > 1:
+    if "rotate" in options.augment and len({*survey.inputs.shape[-2:]}) > 1:
         raise InputError(
             f"'rotate' needs a square, as in {setting('tile' if dense else 'size', 64)}."
         )

@@ -33,7 +33,9 @@ def tiles_of(inputs: ImageInputs, picture: Picture) -> Array:
 
 def tile_batches(inputs: ImageInputs, pictures: Iterable[Picture]) -> Iterator[tuple[Array, Array]]:
     """Yield the tiles and the fingerprints of a few neighbours that have equally many."""
-    each = ((tiles_of(inputs, one), [fingerprint(one.pixels)]) for one in pictures)
+    each = (
+        (tiles_of(inputs, one), [fingerprint(one.pixels)]) for one in map(inputs.aligned, pictures)
+    )
     for shape, run in groupby(each, lambda pair: pair[0].shape):
         while some := [*islice(run, _NUMBERS_AT_ONCE // prod(shape) + 1)]:
             tiles, keys = zip(*some, strict=True)

@@ -1,7 +1,10 @@
 """What a model of pixels does with new images."""
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,7 @@ import numpy as np
 from errorbar._arrays import Array
 from errorbar._errors import InputError, listing, option
 from errorbar.calibrators.class_sets import with_class_sets
+from errorbar.data.images.alignment import restored
 from errorbar.data.images.inputs import ImageInputs
 from errorbar.data.images.maps import PixelTargets
 from errorbar.data.images.sets import Picture, fingerprint, with_places
@@ -22,7 +26,7 @@ from errorbar.model.predicting.rows import units_in
 from errorbar.model.predicting.tiler import Result, Tiler, Wanted
 from errorbar.model.predicting.totals import sums_in, total_law
 from errorbar.model.predictor import Predictor
-from errorbar.prediction import Prediction, annotate, concatenate
+from errorbar.prediction import Prediction, affine, annotate, concatenate
 
 
 def pictures_of(
@@ -35,7 +39,7 @@ def pictures_of(
     streams = source.streams and not (places and getattr(source, "crs", None))
     for part in parts_of(source, 1, labelled=labelled) if streams else [source]:
         images = inputs.read(part, first=seen, **options)
-        images = with_places(images, part) if places else images
+        images = with_places(images, part) if places and inputs.dimensions == 2 else images
         yield from inputs.pictures(images.in_colour() if targets.coloured else images)
         seen += len(images)
 
@@ -78,34 +82,57 @@ def pixels(
     if any(getattr(step.method, "adaptive", False) for step, _ in predictor.calibrators):
         wanted -= {"windows"}  # Its threshold comes from the whole image.
     row, totals, marks = 0, np.zeros((), int), None
-    for result in Tiler(inputs, targets, predictor.posterior, wanted, predictor.device)(pictures):
+    tiler = Tiler(inputs, targets, predictor.posterior, wanted, predictor.device)
+    for result in tiler(map(inputs.aligned, pictures)):
         own = sums_in(targets, result.p, result.missing, result.areas) if learnt else result.totals
-        p, totals = result.p, totals + own
-        if p is not None:
-            flag, seen = marks = marks or _marks(predictor, inputs, result.picture)
-            p = annotate(as_learnt(predictor, p), flags=[flag])._with(_seen=seen)
+        totals, aligned = totals + own, result.picture
+        result, together = _in_file_order(result, targets, predictor.together)
+        if (p := result.p) is not None:
+            flag, seen = marks = marks or _marks(predictor, inputs, aligned)
+            p = annotate(as_learnt(predictor, p, together), flags=[flag])._with(_seen=seen)
             for calibrator, _ in predictor.calibrators:
                 p = calibrator(p)
             p = p if units is None else p._with(_units=units[[row]])
         result = result._replace(p=p, totals=None)
         if result.is_last:
-            result = result._replace(
-                totals=total_law(learnt, targets, totals) if learnt else totals
-            )
+            whole: Any = total_law(learnt, targets, totals) if learnt else totals
+            if aligned.original and targets.task == "pixel_regression":
+                more = math.prod(result.picture.size) / math.prod(aligned.size)
+                whole = affine(whole, 0, more) if learnt else whole * more
+            result = result._replace(totals=whole)
             row, totals, marks = row + 1, np.zeros((), int), None
         yield result
+
+
+def _in_file_order(result: Result, targets: PixelTargets, together: Any) -> tuple[Result, Any]:
+    """Put the maps of a scan that was turned or resampled on the grid of its file."""
+    if (picture := result.picture.original) is None:
+        return result, together
+    back = partial(restored, result.picture, 1 + (targets.layout == "first"))
+    if result.p is not None and together is not None and together.factor is not None:
+        together = replace(
+            together, factor=back(together.for_sites(result.p.shape[1:]).factor[None])[0]
+        )
+    result = result._replace(
+        picture=picture,
+        p=None if result.p is None else result.p._map(back),
+        draws=None if result.draws is None else back(result.draws),
+        window=tuple(slice(0, side) for side in picture.size),
+    )
+    return result, together
 
 
 def _marks(predictor: Predictor, inputs: ImageInputs, picture: Picture) -> tuple[str, Array]:
     """Return an image's flag, and whether the model has seen it."""
     seen = predictor.fingerprints.seen(np.array([[fingerprint(picture.overview)]], np.int64))
     flag, monitoring = inputs.flag(picture.overview), predictor.monitoring
+    flag = (inputs.alignment and inputs.alignment.flag(picture)) or flag
     return monitoring.marked_image(inputs, picture, flag) if monitoring else flag, seen
 
 
-def as_learnt(predictor: Predictor, p: Any) -> Any:
+def as_learnt(predictor: Predictor, p: Any, together: Any = None) -> Any:
     """Add what held-out images taught: sets that cover each class, or how the pixels err."""
-    if (together := predictor.together) is not None:
+    if (together := together or predictor.together) is not None:
         return p._with(_together=together.for_sites(p.shape[1:]).each(len(p)))
     sets = section(predictor.learnt, "sets.")
     return with_class_sets(sets, p) if sets else p

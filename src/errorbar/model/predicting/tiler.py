@@ -23,6 +23,7 @@ from errorbar.data.targets import ClassTarget
 from errorbar.heads import Categorical as Logits
 from errorbar.inference.posterior import Outputs, Posterior, each
 from errorbar.model.predicting.summaries import ClassSummary, NumberSummary
+from errorbar.model.predicting.totals import with_foreground
 from errorbar.nets.torch_state import running
 from errorbar.prediction import Prediction, affine, concatenate
 from errorbar.training.pixels import at_rows, output_rows
@@ -96,7 +97,8 @@ class Tiler:
     def _batches(self, pictures: Iterable[Picture]) -> Iterator[list[_Part]]:
         """Yield several small images, or a part of a large one."""
         tile = self.inputs.shape[1:]
-        size, batch = max(_PIXELS_AT_ONCE // math.prod(tile), 1), list[_Part]()
+        # On a CPU, torch convolves a batch of one volume many times slower than one of two.
+        size, batch = max(_PIXELS_AT_ONCE // math.prod(tile), len(tile) - 1), list[_Part]()
         for picture in pictures:
             self.inputs.check(picture._replace(pixels=picture.overview))
             exposure = self.inputs.exposure(picture.overview)
@@ -181,7 +183,8 @@ class Tiler:
         if self.targets.task == "pixel_regression":
             return values[:, known].sum(1)
         weights = None if areas is None else areas.ravel()[known]
-        return np.stack([np.bincount(one[known, 0], weights, self.targets.size) for one in values])
+        totals = [np.bincount(one[known, 0], weights, self.targets.size) for one in values]
+        return with_foreground(self.targets, np.stack(totals))
 
     def _finish(self, pieces: list[tuple[TileGrid, Result]]) -> Result:
         """Join the pieces of one image, and let go of them."""
@@ -189,7 +192,7 @@ class Tiler:
         picture, ps, draws = pieces[0][1].picture, [], []
         ends = zip(pieces[0][1].window, pieces[-1][1].window, strict=True)
         window = tuple(slice(first.start, last.stop) for first, last in ends)
-        for _, row in groupby(pieces, lambda piece: piece[0].end[0]):
+        for _, row in groupby(pieces, lambda piece: piece[0].outside[0].stop):
             grids, parts = zip(*row, strict=True)
             order = side_by_side(grids) if len(grids) > 1 else None
             if "draws" in self.wanted:
@@ -223,7 +226,7 @@ class Tiler:
 def _require_finite(part: Outputs, batch: list[_Part]) -> None:
     # A logit of minus infinity masks a class, if another is left.
     values = part.values.amax(2, True) if isinstance(part.members.head, Logits) else part.values
-    sound = values.sum((0, 2, 3, 4)).isfinite()
+    sound = values.sum((0, *range(2, values.ndim))).isfinite()
     if not sound.all():
         names = [part.picture.name for part in batch for _ in range(len(part.grid))]
         name = names[int(sound.int().argmin())]

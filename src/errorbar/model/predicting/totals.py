@@ -34,8 +34,22 @@ _DF_OF_A_UNIT, _LEAST_DF = 0.5, 0.7
 def total_names(targets: PixelTargets) -> list[str]:
     if isinstance(targets.rows, ClassTarget):
         labels: Any = targets.rows.classes
-        return [f"area_{k - COLOUR:06x}" if k >= COLOUR else f"area_{k}" for k in labels]
+        names = [f"{k - COLOUR:06x}" if k >= COLOUR else k for k in labels]
+        word = "area" if targets.dimensions == 2 else "volume"
+        return [f"{word}_{name}" for name in names + ["foreground"] * _has_foreground(targets)]
     return [f"sum_{i}" for i in range(targets.size)] if targets.size > 1 else ["sum"]
+
+
+def _has_foreground(targets: PixelTargets) -> bool:
+    """An organ is often labelled in parts, whose errors cancel where they meet."""
+    return targets.dimensions == 3 and targets.task == "segmentation" and targets.size > 2
+
+
+def with_foreground(targets: PixelTargets, totals: Array) -> Array:
+    """Add that of all classes but the first to the last axis, if it is among the `total_names`."""
+    if not _has_foreground(targets):
+        return totals
+    return np.concatenate([totals, totals[..., 1:].sum(-1, keepdims=True)], -1)
 
 
 def sums_of(targets: PixelTargets, p: Any, truth: Any = None) -> Floats:
@@ -48,7 +62,8 @@ def sums_of(targets: PixelTargets, p: Any, truth: Any = None) -> Floats:
     known, sums = ~np.ma.getmaskarray(truth), np.zeros((4, targets.size))
     if not isinstance(targets.rows, ClassTarget):
         centres = np.where(known, centre_of(p), 0)
-        axes = (0, 2, 3) if targets.layout == "first" else (0, 1, 2)
+        first = 1 + (targets.layout == "first")
+        axes = (0, *range(first, first + targets.dimensions))
         parts = centres, np.abs(centres), known, truth.filled(0)
         return sums + np.array([np.atleast_1d(part.sum(axes, dtype=float)) for part in parts])
     for index in p._runs():
@@ -56,6 +71,8 @@ def sums_of(targets: PixelTargets, p: Any, truth: Any = None) -> Floats:
         sums[0] += np.bincount(probs.argmax(1), minlength=targets.size)
         sums[1] += np.einsum("nk,nk->k", probs, 1 - probs)
     sums[2], sums[3] = known.sum(), [((truth.data == k) & known).sum() for k in p.classes]
+    sums = with_foreground(targets, sums)
+    sums[1:3, targets.size :] = sums[1:3, :1]  # It errs just as the background does.
     return sums
 
 
@@ -67,7 +84,7 @@ def fit_totals(targets: PixelTargets, sums: Floats, units: Array) -> State:
     missing = areas & ((estimate == 0) | (estimate == pixels))
     trivial = missing & (estimate == truth)
     fits = []
-    for column in np.eye(targets.size, dtype=bool):
+    for column in np.eye(sums.shape[-1], dtype=bool):
         used = ~trivial & column
         # A class that never came up errs as the others do.
         images, columns = next(m for m in (used, ~trivial, trivial) if m.any()).nonzero()
@@ -106,9 +123,8 @@ def sums_in(targets: PixelTargets, p: Any, missing: Any = None, areas: Any = Non
     sums[3] = sums[0]
     if areas is not None and isinstance(targets.rows, ClassTarget):
         weights = areas if missing is None else areas * ~missing
-        sums[3] = np.bincount(
-            p.classes.searchsorted(p.label.ravel()), weights.ravel(), targets.size
-        )
+        codes = p.classes.searchsorted(p.label.ravel())
+        sums[3] = with_foreground(targets, np.bincount(codes, weights.ravel(), targets.size))
     return sums
 
 

@@ -4,7 +4,7 @@ from typing import Any, final
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, unfold
+from torch.nn.functional import pad
 
 from errorbar._errors import InputError
 from errorbar.nets.surgery.tracing import (
@@ -26,13 +26,15 @@ def last_layer(net: nn.Module, x: Tensor) -> Call | None:
     names = feeding_output(net, x, {call.name for call in calls})
     calls = [call for call in calls if call.name in names[-1:]]
     layer = calls[0].module if len(calls) == 1 else None
-    plain = isinstance(layer, nn.Conv2d) and layer.groups == 1
+    plain = isinstance(layer, nn.Conv2d | nn.Conv3d) and layer.groups == 1
     return calls[0] if (isinstance(layer, nn.Linear) if packed else plain) else None
 
 
 def require_last_layer(net: nn.Module, x: Tensor, method: str) -> Call:
     if (last := last_layer(net, x)) is None:
-        kind = "nn.Conv2d" if x.ndim > 2 and gives_pixels(net, x) else "nn.Linear"
+        kind = (
+            f"nn.Conv{max(x.ndim - 2, 2)}d" if x.ndim > 2 and gives_pixels(net, x) else "nn.Linear"
+        )
         raise InputError(
             f"{method} takes the place of the last layer, but net does not end in an {kind} "
             "of its own. Add one, or choose another method."
@@ -72,7 +74,7 @@ def without_last_layer(net: nn.Module, x: Tensor, method: str) -> nn.Module:
 class _Patches(nn.Module):
     """What a convolution multiplies by its weights, as channels."""
 
-    def __init__(self, layer: nn.Conv2d) -> None:
+    def __init__(self, layer: nn.Conv2d | nn.Conv3d) -> None:
         super().__init__()
         self._kernel, self._dilation, self._stride = layer.kernel_size, layer.dilation, layer.stride
         self._padding = layer._reversed_padding_repeated_twice
@@ -80,8 +82,10 @@ class _Patches(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = pad(x, self._padding, self._mode) if any(self._padding) else x
-        if self._kernel == self._stride == (1, 1):
+        if {*self._kernel, *self._stride} == {1}:
             return x
-        reach = self._dilation[0] * (self._kernel[0] - 1)
-        height = (x.shape[2] - reach - 1) // self._stride[0] + 1
-        return unfold(x, self._kernel, self._dilation, 0, self._stride).unflatten(2, (height, -1))
+        axes = len(self._kernel)
+        steps = zip(self._kernel, self._dilation, self._stride, strict=True)
+        for axis, (kernel, dilation, stride) in enumerate(steps, start=2):
+            x = x.unfold(axis, dilation * (kernel - 1) + 1, stride)[..., ::dilation]
+        return x.movedim([*range(-axes, 0)], [*range(2, 2 + axes)]).flatten(1, 1 + axes)

@@ -131,7 +131,7 @@ def output_layer(net: nn.Module, x: Tensor) -> Call | None:
 
 def gives_pixels(net: nn.Module, x: Tensor) -> bool:
     with torch.no_grad():
-        return net.eval()(x.clone()).ndim == 4
+        return net.eval()(x.clone()).ndim >= 4
 
 
 def inner_calls(net: nn.Module, x: Tensor) -> list[Call]:
@@ -143,7 +143,7 @@ def inner_calls(net: nn.Module, x: Tensor) -> list[Call]:
     later = weighted_calls(net, x)[1:]
     if x.ndim == 2 or not gives_pixels(net, x):
         return [call for call in later if isinstance(call.module, nn.Linear)]
-    later = [call for call in later if isinstance(call.module, nn.Conv2d)]
+    later = [call for call in later if isinstance(call.module, nn.Conv2d | nn.Conv3d)]
     later = [call for call in later if call.module.weight.requires_grad]
     sides = sorted({call.input.shape[-1] for call in later})
     deepest = sides[: min(max(len(sides) - 1, 1), 2)]
