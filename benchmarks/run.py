@@ -17,7 +17,7 @@ GROUPS = {
         *("frozen_backbone", "pixel_memory", "large_scene", "ood_speed", "read_speed"),
     ],
     "agreement": ["beside_laplace", "ood_agreement"],
-    "accuracy": ["defaults", "messy_numbers", "messy_classes", "uci"],
+    "accuracy": ["defaults", "messy_numbers", "messy_classes", "uci", "beside_uqno"],
     # These involve no peer.
     "own": [
         *("methods", "fashion", "hmc_distance", "scaling", "score_intervals", "weather"),

@@ -125,7 +125,7 @@ def printable(text: str) -> str:
 
 def count(n: int, noun: str) -> str:
     """Return "1 row" or "1,200 rows"."""
-    return f"{n:,} {noun}{'' if n == 1 else 'es' if noun.endswith('s') else 's'}"
+    return f"{n:,} {noun}{'' if n == 1 else 'es' if noun.endswith(('s', 'sh')) else 's'}"
 
 
 def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:

@@ -91,5 +91,5 @@ def test_the_users_network_gets_its_batches(name):
 
 def test_token_labels_are_refused():
     case = case_of("tagger")
-    with pytest.raises(eb.InputError, match="Token labels cannot be compared"):
+    with pytest.raises(eb.InputError, match="token labels cannot be compared"):
         eb.compare(*case.data(TRAIN), net=case.net, **case.options)

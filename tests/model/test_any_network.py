@@ -53,7 +53,7 @@ def test_batches_of_any_sizes_arrive_as_they_were(sizes):
         for n, k in sizes
     ]
     source = TreeSource(batches, None, Needs())
-    inputs, rows = TreeInputs.fit(source, [n for n, _ in sizes], None, tagging=False)
+    inputs, rows = TreeInputs.fit(source, [n for n, _ in sizes], None)
 
     class Sums(nn.Module):
         def forward(self, ids, more):

@@ -1,12 +1,14 @@
 """Curves and fields as targets, on simulations whose errors are known."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
+import torch
 from torch import nn
 
 import errorbar as eb
+from errorbar.cli import main
 from errorbar.data.fields import FieldBasis
 
 GRID = np.linspace(0, 1, 12)
@@ -126,6 +128,92 @@ def test_fields_from_fields_have_coherent_draws():
     totals = eb.propagate(p, lambda some: some.sum((1, 2)), samples=256)
     assert inside(totals.interval(0.9), y[600:].sum((1, 2))).mean() == pytest.approx(0.9, abs=0.08)
     assert inside(p.band(0.9), y[600:]).all((1, 2)).mean() == pytest.approx(0.9, abs=0.09)
+
+
+class Operator(nn.Module):
+    """Like an FNO, it has complex weights, and reshapes its last layer's output."""
+
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        self.modes = nn.Parameter(torch.ones(inputs, 3, 3, dtype=torch.cfloat))
+        self.last, self.outputs = nn.Conv1d(inputs, outputs, 1), outputs
+
+    def forward(self, x):
+        h = torch.fft.irfft2(torch.fft.rfft2(x)[..., :3, :3] * self.modes, x.shape[2:])
+        return self.last(h.flatten(2)).reshape(len(x), self.outputs, *x.shape[2:])
+
+
+@cache
+def operator_data():
+    """The error is smooth, and grows from the top row down."""
+    torch.manual_seed(0)
+    net, x, rng = Operator(1, 1), torch.randn(800, 1, 8, 8).numpy(), np.random.default_rng(0)
+    net.last.weight.data[:] = 3
+    std = np.linspace(0.02, 0.3, 8)[:, None] * np.ones(8)
+    error = std * (0.8 * rng.normal(size=(800, 1, 1, 1)) + 0.6 * rng.normal(size=x.shape))
+    return net, x, net(torch.from_numpy(x)).detach().numpy() + error, std
+
+
+@pytest.mark.parametrize("wrapping", [True, False])
+def test_a_neural_operator_gets_bands_and_coherent_draws(wrapping, tmp_path):
+    net, x, y, std = operator_data()
+    call = partial(eb.wrap, net)
+    if not wrapping:
+        training = eb.Training(epochs=25, learning_rate=0.05)
+        call = partial(eb.fit, net=Operator, method="single", training=training)
+    call(x[:200], y[:200], held_out=(x[200:500], y[200:500])).save(tmp_path / "model.errorbar")
+    found = eb.load(tmp_path / "model.errorbar", net=Operator)
+    p, y, margin = found.predict(x[500:]), y[500:], 3 * (2 * 0.09 / 300) ** 0.5
+    assert p.std.mean(0)[0, 2:] == pytest.approx(std[2:], rel=0.25)
+    assert inside(p.band(0.9), y).all((1, 2, 3)).mean() == pytest.approx(0.9, abs=margin)
+    totals = eb.propagate(p, lambda some: some.sum((1, 2, 3)), samples=200)
+    assert inside(totals.interval(0.9), y.sum((1, 2, 3))).mean() == pytest.approx(0.9, abs=margin)
+    # On a finer grid, the errors do not average out either.
+    finer = found.predict(x[:1].repeat(2, 2).repeat(2, 3))
+    assert eb.propagate(finer, np.mean).std == pytest.approx(0.8 * std.mean(), rel=0.3)
+
+
+def test_curves_with_errors_of_another_shape_cover_at_their_level():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(3000, 1))
+    y = x * np.linspace(1, 2, 16) + rng.uniform(-1, 1, (3000, 16))
+    p = eb.fit(x[:300], y[:300], bounds=(None, None), training=QUICK).predict(x[300:])
+    # The likeliest t covers more than 0.95 of a uniform error.
+    assert inside(p.interval(0.9), y[300:]).mean() == pytest.approx(0.9, abs=0.025)
+
+
+def test_methods_are_compared_on_fields():
+    def average(x, y, seed):
+        return lambda new: eb.Normal(y.mean(0) + np.zeros((len(new), 1, 1)), y.std(0) + 1e-9)
+
+    methods = {"single": "single", "average": average}
+    found = eb.compare(*fields(90, 0), methods=methods, folds=2, seeds=1, training=QUICK)
+    table = found.to_frame()
+    assert [*table.index] == ["single", "average"]
+    assert 0.6 < table.loc["single", "band_coverage"] <= 1
+
+
+@pytest.mark.slow
+def test_the_command_takes_fields(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (x, y), (new, truth) = fields(60, 0), fields(30, 1)
+    np.savez("runs.npz", x_train=x, y_train=y, x_test=new, y_test=truth)
+    np.savetxt("new.csv", new, delimiter=",", header="a,b", comments="")
+    np.save("new.npy", truth)
+    for line in (
+        "fit new.csv --masks new.npy --epochs 5 --out table.errorbar",
+        "compare runs.npz --methods single --folds 2 --seeds 1 --epochs 5",
+        "fit runs.npz --epochs 5 --out raw.errorbar",
+        "calibrate raw.errorbar runs.npz:test --save model.errorbar",
+        "evaluate model.errorbar runs.npz:test",
+        *["predict model.errorbar runs.npz:test --out fields.npz"] * 2,
+    ):
+        assert main(line.split()) == 0, line
+    assert "bands hold 93%" in " ".join(capsys.readouterr().out.split())  # ceil(0.9 * 31) of 30.
+    with np.load("fields.npz") as arrays:
+        assert inside([arrays["band_lower"], arrays["band_upper"]], truth).all((1, 2)).sum() == 28
+    for out in ("fields.csv", "runs.npz"):
+        assert main(["predict", "model.errorbar", "new.npy", "--out", out]) != 0
 
 
 @pytest.mark.parametrize(

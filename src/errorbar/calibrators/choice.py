@@ -12,7 +12,11 @@ from errorbar.prediction import Continuous, Prediction
 MethodChoice = str | CalibrationMethod | Mapping[str, Any]
 _ALIASES = {"normalized": "normalised"}
 CONFIDENCE = "confidence scores"
-_AS = {"token labels": "pixel labels", "site numbers": "pixel numbers"}
+_AS = {
+    "token labels": "pixel labels",
+    "site numbers": "pixel numbers",
+    "node numbers": "pixel numbers",
+}
 _CONFORMAL = {
     "numbers": "absolute",
     "labels": "lac",

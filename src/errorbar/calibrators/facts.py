@@ -33,6 +33,7 @@ class Facts(Settings):
         "pixel labels",
         "token labels",
         "site numbers",
+        "node numbers",
         "confidence scores",
     ]
     n: int

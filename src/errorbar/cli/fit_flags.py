@@ -11,7 +11,13 @@ from errorbar._errors import InputError
 from errorbar.cli.common import Device, Reading, split_names
 
 Task = Literal[
-    "regression", "classification", "multilabel", "segmentation", "pixel_regression", "instances"
+    "regression",
+    "classification",
+    "multilabel",
+    "segmentation",
+    "pixel_regression",
+    "instances",
+    "field",
 ]
 _Names = Annotated[list[str] | None, Parameter(group="Choosing columns")]
 Name = Annotated[str | None, Parameter(group="Choosing columns")]
@@ -25,7 +31,8 @@ class Targets:
 
     Attributes:
         target: The column to predict. For several, repeat the flag or use commas.
-        masks: A folder with a mask, or a map of numbers, for each image.
+        masks: A folder with a mask, or a map of numbers, for each image. Or an .npy file with a
+            field for each row.
         task: Needed for instances, and when the target's values are ambiguous.
         bounds: The target's least and greatest value, as in 0 100 or 0 inf. By default, bounds
             and counts are recognised.

@@ -29,7 +29,7 @@ def predict(
             file, an .npz file or a table of file names.
         level: The share of true values that the intervals, or sets of classes, should hold.
         out: A .csv, .tsv, .parquet or .xlsx file. Without it, the result is printed. For a model of
-            pixels, a folder.
+            pixels, a folder, and for fields from parameters an .npz file.
         draws: Also write each image's draws, which `errorbar instances --binary` reads.
     """
     refuse_overwriting(out, model)

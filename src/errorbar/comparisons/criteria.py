@@ -32,7 +32,7 @@ RANKING = {
 _OTHERS = {
     "numbers": ("coverage", "width", "mace"),
     "labels": ("ece", "coverage", "set_size"),
-    "pixel numbers": ("coverage", "width", "mace"),
+    "pixel numbers": ("coverage", "band_coverage", "width", "mace"),
     "pixel labels": ("ece", "risk", "mask_size"),
 }
 _BINS = 15

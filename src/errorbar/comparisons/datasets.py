@@ -20,6 +20,7 @@ from errorbar.data.tasks import PIXEL_TASKS, choose_task
 from errorbar.heads.base import Head
 from errorbar.jobs.content_hash import Hasher
 from errorbar.jobs.user_code import Code
+from errorbar.model.fitting.fields import with_coefficients
 from errorbar.model.fitting.image_examples import ImageRequest, open_only
 from errorbar.model.fitting.network_inputs import NetworkInputs, or_default
 from errorbar.model.fitting.problem import settings, target_labels
@@ -40,6 +41,7 @@ class Dataset:
         given: The splits, if the user chose them.
         fitting: The `bounds` and `calibrate` of `fit`, where they are not its defaults.
         tokenizer: The user's, for every network.
+        fields: The targets are fields, whose basis each job learns from its own rows.
         fingerprint: Differs between any two sets that could give different results.
     """
 
@@ -54,6 +56,7 @@ class Dataset:
     caveats: tuple[str, ...] = ()
     fitting: Mapping[str, Any] = field(default_factory=dict)
     tokenizer: Any = None
+    fields: bool = False
 
     def __len__(self) -> int:
         return len(self.examples.x)
@@ -62,7 +65,9 @@ class Dataset:
     def kind(self) -> str:
         """What is predicted, in the words of calibrators."""
         numbers = self.task in ("regression", "pixel_regression")
-        return "pixel " * (self.task in PIXEL_TASKS) + ("numbers" if numbers else "labels")
+        return "pixel " * (self.task in PIXEL_TASKS or self.fields) + (
+            "numbers" if numbers else "labels"
+        )
 
     def part(self, rows: Rows) -> Any:
         whole = self.examples
@@ -123,12 +128,14 @@ def open_dataset(
             other = replace(other, y=y)
         if other and any(key is not None and not isinstance(key, str) for key in (group, time)):
             raise InputError("With a test set, group and time must be names of columns.")
-        request = ImageRequest(source, net, task, options, group, time)
-        if isinstance(found := reader.packed(replace(request, held_out=other)), Examples):
+        request = ImageRequest(source, net, task, options, group, time, other)
+        request, basis = with_coefficients(request, task == "field", bounds)
+        source, other, task = request.source, request.held_out, request.task
+        if isinstance(found := reader.packed(request), Examples):
             examples, own = _comparable(found), len(found.x) - found.held_out
             inputs, maps = examples.encoder.keys(examples.x), None
         elif found is None:
-            examples, task, options = open_only(request)
+            examples, task, options = open_only(request := replace(request, held_out=None))
             own = len(examples.x)
             if other is not None:
                 more = open_only(replace(request, source=other, task=task))[0]
@@ -140,12 +147,17 @@ def open_dataset(
             own = len(examples.x)
             examples = examples if other is None else with_more(examples, other, "test", **keys)
             inputs, maps = _as_numbers(examples.x), None
-    if task not in PIXEL_TASKS:
+    if basis is not None:
+        examples = replace(examples, y=basis.fields)
+    elif task not in PIXEL_TASKS:
         task = choose_task(examples.y, target_labels(examples), task)
     assert task is not None
 
     size, y = len(inputs), examples.y
-    targets = maps[:, None] if y is None else _as_numbers(pd.DataFrame(y.reshape(size, -1)))
+    maps = maps if basis is None else np.array([*map(fingerprint, y)], np.int64)
+    targets = (
+        maps[:, None] if y is None or basis else _as_numbers(pd.DataFrame(y.reshape(size, -1)))
+    )
     if test is not None and all(np.array_equal(v[:own], v[own:]) for v in (inputs, targets)):
         raise InputError(
             "The test set is the training set. Give other examples, or leave it out. Two sheets of "
@@ -158,7 +170,13 @@ def open_dataset(
         inputs, targets if strata is None else strata, group=examples.group, time=examples.time
     )
     tests = [np.arange(own, size)] if test is not None else _test_rows(splits, examples)
-    described = [task, reading.for_later_files(), options, examples.schema, examples.names]
+    described = [
+        "field" if basis else task,
+        reading.for_later_files(),
+        options,
+        examples.schema,
+        examples.names,
+    ]
     fitting = {"bounds": bounds} if bounds is not None else {}
     fitting |= {} if calibrate is True else {"calibrate": calibrate}
     content = [examples.x if options is None else inputs, maps if y is None else y]
@@ -166,9 +184,13 @@ def open_dataset(
         content[0] = [examples.encoder, *examples.x] if examples.texts is None else examples.texts
     mark = Hasher()([described, fitting, content, units.of_row, units.ordered, tests])
     given = tuple(Split(np.delete(np.arange(size), rows), rows) for rows in tests)
-    caveats = (*_caveats(examples), *_of_folds(examples, units), *_of_targets(examples.y, task))
+    caveats = (
+        *_caveats(examples),
+        *_of_folds(examples, units),
+        *([] if basis else _of_targets(y, task)),
+    )
     examples = replace(examples, augmenting=None, unlabelled=0, ids={})
-    rest = mark, caveats, fitting, tokenizer
+    rest = mark, caveats, fitting, tokenizer, basis is not None
     return Dataset(name, examples, task, reading, options, units, given, *rest)
 
 
@@ -189,7 +211,9 @@ def _takes(net: Any) -> str:
 
 def _comparable(examples: Examples) -> Any:
     if examples.known is not None:
-        raise InputError("Token labels cannot be compared. Fit each model, and evaluate it.")
+        raise InputError(
+            "Meshes and token labels cannot be compared. Fit each model, and evaluate it."
+        )
     if examples.held_out and not (examples.group is None and examples.time is None):
         raise InputError("For texts, give a test set or else a group or a time, but not both.")
     return replace(examples, held_out=0)

@@ -9,6 +9,7 @@ from errorbar.calibrators.choice import resolve_method
 from errorbar.comparisons.candidates import Candidate, Entry, Recipe, method_entry
 from errorbar.comparisons.datasets import Dataset
 from errorbar.comparisons.training import choices_for, posed_on
+from errorbar.data.tasks import PIXEL_TASKS
 from errorbar.heads import Normal
 from errorbar.jobs.job import key_of
 from errorbar.jobs.user_code import Code
@@ -46,7 +47,7 @@ def _check(dataset: Dataset, recipe: Recipe, tried: dict[str, str | None]) -> No
             raise InputError("A baseline takes rows or texts. Give your own network as a net.")
         return
     choices = choices_for(dataset, recipe, 0)
-    head = choices.head_for(dataset.task, *[Normal()] * dataset.kind.startswith("pixel"))
+    head = choices.head_for(dataset.task, *[Normal()] * (dataset.task in PIXEL_TASKS))
     core = recipe.method.core
     # Building a network can take seconds, so each is tried once with each head.
     key = key_of(recipe.spec | {"method": core.replaces_last_layer, "head": head.spec()})

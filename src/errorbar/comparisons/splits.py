@@ -74,7 +74,7 @@ def runs_of(dataset: Dataset, folds: int | None, seeds: list[int]) -> list[Run]:
             f"A fold of {dataset.name} would train on {kept} groups or times, but a fit needs "
             f"{FEWEST_UNITS} to hold some out. Name finer ones, or add more."
         )
-    if rows < FEWEST_TO_SPLIT and not dataset.kind.startswith("pixel"):
+    if rows < FEWEST_TO_SPLIT and (dataset.fields or not dataset.kind.startswith("pixel")):
         raise InputError(
             f"A fold of {dataset.name} would train on {count(rows, 'row')}, but an error bar needs "
             f"at least {FEWEST_TO_SPLIT}. Add more rows."

@@ -10,6 +10,7 @@ from errorbar.calibrators.calibrator import Calibrator
 from errorbar.comparisons.candidates import Recipe
 from errorbar.comparisons.datasets import Dataset
 from errorbar.comparisons.splits import Run
+from errorbar.data.fields import FieldBasis
 from errorbar.data.folds import Rows
 from errorbar.inference.method import Method
 from errorbar.jobs.checkpoints import Resumable
@@ -28,7 +29,8 @@ from errorbar.model.predicting.rows import predict_values
 from errorbar.nets.factory import resolve_net
 from errorbar.nets.pretrained.hf_text import HuggingFaceText, for_texts
 from errorbar.nets.seeding import all_seeded
-from errorbar.prediction import Prediction
+from errorbar.prediction import Prediction, annotate
+from errorbar.prediction.sites import FIELDS
 from errorbar.training.loop import Train
 from errorbar.training.members import Members
 from errorbar.training.problem import Problem
@@ -55,6 +57,9 @@ def posed_on(dataset: Dataset, rows: Rows, recipe: Recipe, choices: Choices) -> 
     examples, source = dataset.part(rows), for_texts(resolve_net(net))
     source = HuggingFaceText() if net is None and examples.texts is not None else source
     examples, source = settled(NetworkInputs(source, dataset.tokenizer).repacked(examples), source)
+    if dataset.fields:
+        basis = FieldBasis.fit(examples.y)
+        examples = replace(examples, y=basis.coefficients, basis=basis)
     if dataset.images is not None:
         unused: Any = None  # The images are open already.
         request = ImageRequest(unused, net, dataset.task, dataset.images, progress=False)
@@ -145,6 +150,12 @@ def _as_given(part: Any) -> Any:
 def predict_pixels(
     model: Model, dataset: Dataset, rows: Rows, calibrator: Calibrator | None = None
 ) -> Iterator[tuple[Prediction, Any]]:
+    if dataset.fields:
+        whole, y = predict(model, dataset, rows)
+        whole = annotate(whole, sites=FIELDS)
+        whole = whole if calibrator is None else calibrator(whole)
+        yield from ((whole[row], y[row : row + 1]) for row in range(len(y)))
+        return
     images, predictor = dataset.part(rows).x, predictor_of(model)
     images = images.in_colour() if getattr(predictor.record.targets, "coloured", False) else images
     for result in image_results.pixels(predictor, images):

@@ -149,6 +149,13 @@ class Packing(Settings):
         headers = np.broadcast_to(header, (len(flat[0]), len(header)))
         return np.concatenate([headers, *flat], axis=1, dtype=np.float32, casting="unsafe")
 
+    def unpacked(self, row: Array) -> list[Array]:
+        """Return one example's tensors."""
+        sizes = iter(row[SIZES : self.header].astype(int))
+        shapes = [[next(sizes) for _ in part.shape] for part in self.parts]
+        flat = np.split(row[self.header :], np.cumsum([*map(math.prod, shapes)]))
+        return [part.reshape(shape) for part, shape in zip(flat, shapes, strict=False)]
+
     def is_usual(self, rows: Collection[Array]) -> bool:
         usual = np.array(self.usual_header, np.float32).tobytes()
         return all(row[: self.header].tobytes() == usual for row in rows)
@@ -179,6 +186,12 @@ def tree_of(values: Mapping[Path, Any]) -> Any:
         branches.setdefault(key, {})[tuple(rest)] = value
     tree = {key: tree_of(branch) for key, branch in branches.items()}
     return tree if isinstance(next(iter(tree)), str) else tuple(tree.values())
+
+
+def tensors_in(batch: Any) -> list[Array]:
+    """Return those of a batch. A list is stacked."""
+    paths = [()] if isinstance(batch, list) else [*_tensors(batch, (), -1)]
+    return [_array(value, path) for path, value in _by_path(batch, paths).items()]
 
 
 def _tensors(tree: Any, path: Path, examples: int, known: Collection[Path] = ()) -> Iterator[Path]:

@@ -11,14 +11,14 @@ from errorbar._errors import InputError, option, suggest
 ROW_TASKS = ("regression", "classification", "multilabel")
 PIXEL_TASKS = {"segmentation": "classification", "pixel_regression": "regression"}
 DENSE_TASKS, MASK_TASKS = (*PIXEL_TASKS, "instances"), ("segmentation", "instances")
-TASKS = (*ROW_TASKS, *DENSE_TASKS, "tokens")
+TASKS = (*ROW_TASKS, *DENSE_TASKS, "tokens", "mesh")
 # So few distinct whole numbers could be amounts or classes.
 FEW_VALUES = 20
 
 
 def task_of_rows(task: str) -> str:
-    """Return the task of one pixel or token, which is that of a row."""
-    return "classification" if task == "tokens" else PIXEL_TASKS.get(task, task)
+    """Return the task of one pixel, token or node, which is that of a row."""
+    return (PIXEL_TASKS | {"tokens": "classification", "mesh": "regression"}).get(task, task)
 
 
 def choose_task(y: NDArray[Any], names: Sequence[str], task: str | None) -> str:
@@ -30,6 +30,8 @@ def choose_task(y: NDArray[Any], names: Sequence[str], task: str | None) -> str:
             raise InputError(
                 "Token labels need a network of texts, as net=, and a list of labels for each text."
             )
+        if task == "mesh":
+            raise InputError("A mesh needs a network of your own, as net=, with outputs by node.")
         if task in DENSE_TASKS:
             raise InputError(
                 f"{task} needs a target for each pixel of each image, but the targets have shape "

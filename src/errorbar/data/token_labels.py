@@ -53,6 +53,6 @@ def read_token_labels(y: Any, sites: Sequence[int]) -> tuple[Array, Array]:
 
 def in_places(labels: Array, known: Array, filler: Any) -> Array:
     """Undo `read_token_labels`."""
-    placed = np.full(known.shape, filler, dtype=labels.dtype)
+    placed = np.full((*known.shape, *labels.shape[1:]), filler, dtype=labels.dtype)
     placed[known] = labels
     return placed

@@ -16,13 +16,13 @@ from errorbar.data.examples import (
     table_targets,
     target_array,
 )
+from errorbar.data.meshes import refuse_padding
 from errorbar.data.source import Source
 from errorbar.data.sources.batches import are_texts
 from errorbar.data.sources.datasets import TorchSource
 from errorbar.data.sources.opening import collected
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.sources.trees import TreeSource
-from errorbar.data.token_labels import read_token_labels
 from errorbar.data.tokenizer import Tokenizer
 from errorbar.data.tree_inputs import TreeInputs, batches_of, texts_in, with_sites
 
@@ -45,7 +45,7 @@ def gather_trees(
     whole = require_targets(whole)
     sizes = whole.sizes if isinstance(whole, TreeSource) else ()
     sizes = sizes or (len(whole.table if isinstance(whole, TableSource) else whole.y),)
-    inputs, x = TreeInputs.fit(whole, sizes, tokenizer, tagging=task == "tokens")
+    inputs, x = TreeInputs.fit(whole, sizes, tokenizer, task)
     found = _labelled(whole, inputs, x, task, group, time)
     require_rows(len(found.x), found.unlabelled)
     if isinstance(source, TorchSource) and _is_to_collate(source, inputs, x):
@@ -85,7 +85,10 @@ def _labelled(
             )
         texts = _texts(source, inputs)
         return Examples(x, *target_array(source.y, len(x)), *keys, encoder=inputs, texts=texts)
-    y, known = read_token_labels(tags_in(source), inputs.sites(x).tolist())
+    y, known = inputs.labels(tags_in(source), x)
+    for index, end in enumerate(known.sum(1).cumsum() if inputs.mesh else ()):
+        nodes = inputs.nodes(x[index])
+        refuse_padding(nodes[known[index, : len(nodes)]], y[:end], index)
     names = tuple(source.target_names) if isinstance(source, TableSource) else ()
     return Examples(x, y, names or None, *keys, encoder=inputs, known=known)
 
@@ -116,6 +119,6 @@ def _is_to_collate(source: TorchSource, inputs: TreeInputs, x: Array) -> bool:
         return False
     alone = (to_numpy(source.example(row)[1], "y").ravel() for row in range(len(again)))
     return all(
-        np.array_equal(one, to_numpy(y[row], "y").ravel()[: len(one)])
+        np.array_equal(one, to_numpy(y[row], "y").ravel()[: len(one)], one.dtype.kind == "f")
         for row, one in enumerate(alone)
     )

@@ -5,19 +5,23 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, final
 
 import numpy as np
+from pydantic import Field
 
 from errorbar._arrays import Array, to_numpy
 from errorbar._errors import InputError
 from errorbar.data.encoder import Encoded, Encoder
+from errorbar.data.meshes import read_nodes, real_nodes
 from errorbar.data.packing import SITES, USED, Packing, Path, tree_of
 from errorbar.data.source import Source
 from errorbar.data.sources.batches import are_texts
 from errorbar.data.sources.files import FileSource
 from errorbar.data.sources.tables import TableSource
 from errorbar.data.sources.trees import TreeSource
+from errorbar.data.token_labels import read_token_labels
 from errorbar.data.tokenizer import IDS, MASK, TYPES, Tokenizer
 
 _NUMBERS_AT_ONCE, _TOKENS_AT_ONCE = 2**22, 2**14
+_MOST_NODE_INPUTS = 32
 
 
 @final
@@ -27,6 +31,7 @@ class TreeInputs(Encoder):
     Attributes:
         tagging: There is a label for each token or word. A batch is then packed as the pair of the
             inputs and the places of those in the output, where -1 fills a row.
+        mesh: If those are the nodes of meshes, the parts that have inputs for each.
         column: That of a table's texts, or the two of a pair.
     """
 
@@ -34,11 +39,16 @@ class TreeInputs(Encoder):
     packing: Packing
     tokenizer: Tokenizer | None = None
     tagging: bool = False
+    mesh: tuple[int, ...] = Field(default=(), exclude_if=lambda parts: not parts)
     column: str | tuple[str, str] | None = None
 
     @classmethod
     def fit(
-        cls, source: Source, sizes: Sequence[int], tokenizer: Tokenizer | None, *, tagging: bool
+        cls,
+        source: Source,
+        sizes: Sequence[int],
+        tokenizer: Tokenizer | None,
+        task: str | None = None,
     ) -> tuple[Self, Array]:
         """Return it with the examples' values, given the number of examples in each batch."""
         column = source.text_column(None) if isinstance(source, TableSource) else None
@@ -46,13 +56,16 @@ class TreeInputs(Encoder):
         if tokenizer is not None and isinstance(given[0], Mapping):
             keys = (key for key in (IDS, MASK, TYPES) if key in given[0] or key == MASK)
             tokenizer = tokenizer.model_copy(update={"keys": tuple(keys)})
-        batches = [*_for_network(given, tokenizer, tagging)]
+        tagging = task in ("tokens", "mesh")
+        batches = [*_for_network(given, tokenizer, tagging, task == "mesh")]
         sizes = [1] * len(batches) if are_texts(given[0]) else sizes
         packing = Packing.fit([batch for batch, _ in batches], sizes)
         rows = _rows(packing, batches)
         packing = packing.model_copy(update={"sites": int(rows[0][SITES])})
         packing = packing.model_copy(update={"fixed": packing.is_usual(rows) and not tokenizer})
-        return cls(packing=packing, tokenizer=tokenizer, tagging=tagging, column=column), rows
+        mesh = _by_node(packing, rows) if task == "mesh" else ()
+        own: Any = {"tokenizer": tokenizer, "tagging": tagging, "mesh": mesh, "column": column}
+        return cls(packing=packing, **own), rows
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -86,12 +99,17 @@ class TreeInputs(Encoder):
         known = MASK in batch and batch.keys() <= usual.keys()
         return {p.path: usual.get(p.path[-1], -1) for p in self.packing.parts} if known else {}
 
+    def labels(self, y: Any, values: Array) -> tuple[Array, Array]:
+        """Return the known targets of tokens or nodes, and a mask of their places."""
+        return (read_nodes if self.mesh else read_token_labels)(y, self.sites(values).tolist())
+
     def read(self, source: Source) -> Array:
         column = source.text_column(self.column) if isinstance(source, TableSource) else None
         return self.rows(batches_of(source, column))
 
     def rows(self, batches: Iterable[Any]) -> Array:
-        return _rows(self.packing, [*_for_network(batches, self.tokenizer, self.tagging)])
+        ready = _for_network(batches, self.tokenizer, self.tagging, bool(self.mesh))
+        return _rows(self.packing, [*ready])
 
     def split(self, values: Array, size: int) -> Iterator[Array]:
         size = min(size, _NUMBERS_AT_ONCE // max(map(len, values), default=1))
@@ -121,6 +139,11 @@ class TreeInputs(Encoder):
         ends = ((row, int(row[USED]), int(row[self.packing.header - 1])) for row in values)
         return np.array([(row[end - size : end] >= 0).sum() for row, end, size in ends], int)
 
+    def nodes(self, row: Array) -> Array:
+        """Return a mesh's inputs as `(node, feature)`, without any padding."""
+        *parts, places = self.packing.unpacked(row)
+        return np.column_stack([parts[index] for index in self.mesh])[places >= 0]
+
     def example(self) -> Array:
         return self.packing.made_up(4)
 
@@ -145,11 +168,30 @@ def with_sites(values: Array, sites: int) -> Array:
     return values
 
 
+def _by_node(packing: Packing, rows: Array) -> tuple[int, ...]:
+    """Tell the inputs of nodes from those of the whole mesh, of edges, and of pairs of nodes."""
+    shapes = {tuple(part.shape for part in packing.unpacked(row)) for row in rows}
+    found = tuple(
+        index
+        for index, part in enumerate(packing.parts[:-1])
+        if len(part.shape) < 3
+        and (sum(part.shape[1:]) <= _MOST_NODE_INPUTS or part.shape[0] != part.shape[1])
+        and all(one[index] == (*one[-1], *part.shape[1:]) for one in shapes)
+    )
+    if not found:
+        raise InputError("A mesh needs inputs of shape (node, feature), such as its coordinates.")
+    return found
+
+
 def _for_network(
-    batches: Iterable[Any], tokenizer: Tokenizer | None, tagging: bool
+    batches: Iterable[Any], tokenizer: Tokenizer | None, tagging: bool, mesh: bool
 ) -> Iterator[tuple[Any, int]]:
     """Yield the batches to pack, each with its number of labels for an example."""
     for batch in batches:
+        if mesh:
+            real = real_nodes(batch)
+            yield (batch, np.where(real, np.arange(real.shape[1]), -1)), real.shape[1]
+            continue
         if not are_texts(batch):
             batch = tokenizer.completed(batch) if tokenizer else batch
             yield _with_places(batch, None) if tagging else (batch, 0)

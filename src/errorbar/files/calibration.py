@@ -93,7 +93,7 @@ def calibrate(
         from errorbar.files.maps import check_folder
 
         check_folder(out, apply, data, masks)
-    elif apply is not None:
+    elif apply is not None and not (predictor and predictor.record.field):
         check_output(out, apply, columns or Columns(), data)
 
     calibrated: Model | Calibrator
@@ -110,6 +110,7 @@ def calibrate(
     else:
         from errorbar.files.labelled_pixels import LabelledPixels
         from errorbar.model.model import calibrated as with_step
+        from errorbar.model.predicting.rows import with_truth
 
         if weights or features:
             raise InputError(
@@ -119,6 +120,11 @@ def calibrate(
         if predictor and dense:
             stream, y = LabelledPixels(predictor, data, target, masks, columns).streams(ignore)
             calibrated, calibrator = with_step(source, stream, y, method, None, None)
+        elif predictor and predictor.record.field:
+            p, y, labels = with_truth(
+                predictor, predictor.open(data, masks or target or None, columns), groups
+            )
+            calibrated, calibrator = with_step(source, p, y, method, groups, labels)
         else:
             found = read_labelled(source, data, target, level, columns)
             labels = found._filled(groups, "group")

@@ -76,6 +76,7 @@ def evaluate(
         features: The columns in which to search for poor coverage. By default, all the others.
         names: A column, such as a text or an ID, by which the report shows the worst examples.
         masks: For a model of pixels and a folder of images, the folder of their masks or maps.
+            For fields from parameters, an .npy file.
         ignore: Values that mark a pixel's truth as unknown, besides those in training.
         columns: How to read the file, where it is ambiguous.
     """
@@ -96,13 +97,14 @@ def evaluate(
         given |= {"names": pixels.column(names, "name")} if names else {}
         verdict, scores = review_pixels(p, y, report, title=f"Pixels of {named}", **given)
         notes, flagged, unlabelled = _unit_notes(fitted, pixels.units, noun), pixels.flagged, 0
-    elif predictor and predictor.record.tokens:
+    elif predictor and (predictor.record.tokens or predictor.record.field):
         from errorbar.model.predicting.rows import groups_in, with_truth
 
-        texts = predictor.open(data, target, columns)
+        texts = predictor.open(data, masks or target or None, columns)
         tagged, y, given["groups"] = with_truth(predictor, texts, groups)
         given |= {"units": groups_in(texts, units), "names": groups_in(texts, names)}
-        verdict, scores = review_pixels(tagged, y, report, title=f"Tokens of {named}", **given)
+        title = f"{'Tokens' if predictor.record.classes else 'Fields'} of {named}"
+        verdict, scores = review_pixels(tagged, y, report, title=title, **given)
         notes, flagged, unlabelled = (), int((tagged.flags != "").sum()), 0
     else:
         found = read_labelled(source, data, target, level, columns)

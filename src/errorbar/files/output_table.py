@@ -74,6 +74,7 @@ def write_predictions(
         data: Any data that a model predicts, such as a table, a folder or an .npz file.
         out: A .csv, .tsv, .parquet or .xlsx file, or for pixels a folder. None prints the table as
             CSV. A function is called with the new columns of each part, and nothing is written.
+            Fields from parameters need an .npz file, and are held in memory.
         draws: For pixels, also write each image's draws, which `write_instances` takes.
         columns: How to read the file, where it is ambiguous.
     """
@@ -81,6 +82,7 @@ def write_predictions(
     if isinstance(source, Calibrator):
         chunks = _calibrated(source, data, options)
     else:
+        from errorbar.files.fields import write_fields
         from errorbar.files.found_instances import write_found
         from errorbar.files.maps import write_maps
         from errorbar.files.model_data import predict_chunks, predictor_in
@@ -89,6 +91,8 @@ def write_predictions(
             return write_found(predictor, data, out, draws, options)
         if predictor.record.dense:
             return write_maps(predictor, data, out, level, draws, options)
+        if predictor.record.field and not draws:
+            return write_fields(source, data, out, level, options)
         chunks = predict_chunks(predictor, predictor.open(data, None, options), _CELLS_AT_ONCE)
     if draws:
         raise InputError(f"{argument('draws')} is for a model of pixels. Leave it out.")

@@ -207,7 +207,7 @@ def open_model(source: Any, masks: Any, ignore: Any, **for_rows: Any) -> "Predic
 
         predictor = predictor_in(source, " or eb.files.PredictionColumns")
     if not (predictor and predictor.record.dense):
-        if masks is not None or ignore is not None:
+        if (masks is not None and not (predictor and predictor.record.field)) or ignore is not None:
             raise InputError(
                 f"{argument('masks')} and {argument('ignore')} need a model of pixels, and then "
                 "its images."

@@ -1,10 +1,12 @@
 """Treat each pixel's last features as a row, on which the last layer is a linear model."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from torch import Tensor, nn
 
+from errorbar._errors import InputError
 from errorbar.nets.network import Network, join_names, with_same_weights
 from errorbar.nets.stack import Stack
 from errorbar.nets.surgery.last_layer import last_layer, without_last_layer
@@ -31,6 +33,14 @@ def training_features(members: Members, problem: Problem) -> Iterator[tuple[Tens
         known = int(target_rows(targets[None])[1].sum())
         rows, targets = some_known(targets, max(round(known / thinning(problem)), 1))
         yield at_rows(members.outputs(part), rows)[0], targets
+
+
+def has_features(net: nn.Module, x: Tensor) -> bool:
+    """Whether its maps are linear in features that it can give. A neural operator's seldom are."""
+    with suppress(InputError):
+        without_last_layer(with_same_weights(net), x, "")
+        return True
+    return False
 
 
 def split_last(members: Members, method: str) -> tuple[Members, Members, dict[str, str]]:

@@ -13,13 +13,13 @@ from errorbar.data.inputs import ColumnInputs
 from errorbar.data.targets import ClassTarget
 from errorbar.inference.posterior import Outputs
 from errorbar.model.predicting.encoded import predict_encoded, section
-from errorbar.model.predicting.image_results import as_learnt
+from errorbar.model.predicting.image_results import as_learnt, in_scale
 from errorbar.model.predicting.instances import certainty_of
 from errorbar.model.predicting.totals import sums_in, total_law
 from errorbar.model.predictor import Predictor
 from errorbar.model.probe import probe_input
 from errorbar.model.record import Record
-from errorbar.prediction import Categorical, Point
+from errorbar.prediction import Categorical, Normal
 from errorbar.prediction.draws import Draws
 
 
@@ -99,7 +99,11 @@ def _require_learnt(predictor: Predictor) -> None:
     targets: Any = predictor.record.targets
     ones, classes = np.ones((1, 1, 1, targets.size)), predictor.record.classes
     with rehearsing():
-        p = Categorical(logits=ones, classes=classes) if classes else Point(targets.arranged(ones))
-        read_off(as_learnt(predictor, p))
+        p = (
+            Categorical(logits=ones, classes=classes)
+            if classes
+            else Normal(targets.arranged(ones), 1)
+        )
+        read_off(as_learnt(predictor, in_scale(predictor, p)))
         if totals := section(predictor.learnt, "totals."):
             read_off(total_law(totals, targets, sums_in(targets, p)))

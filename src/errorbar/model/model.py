@@ -178,7 +178,7 @@ class Model:
         record, source = self._predictor.record, self._predictor.open(x, y, columns)
         if self._is_dense(ignore) or record.tokens:
             for role in (role for role, values in given.items() if values is not None):
-                raise InputError(f"{role} is for rows, not for pixels or tokens.")
+                raise InputError(f"{role} is for rows, not for pixels, tokens or nodes.")
         if record.instances:
             return evaluate_instances(self._predictor, source, ignore)
         if record.dense:
@@ -321,8 +321,9 @@ def calibrated(
     """Add a calibrator that learns from the model's own prediction `p`, or a stream of them."""
     predictor = model._predictor
     kind = "labels" if predictor.record.targets.floor == () else "numbers"
-    sites = "pixel " * predictor.record.dense + "token " * predictor.record.tokens
-    sites += "site " * bool(predictor.record.field)
+    record = predictor.record
+    sites = "pixel " * record.dense + "token " * record.tokens + "site " * bool(record.field)
+    sites = "node " if record.mesh else sites
     chosen = resolve_method(method, sites + kind)
     if chosen.needs:
         raise InputError(f"A model cannot keep {chosen.name}. Use eb.calibrate on its predictions.")

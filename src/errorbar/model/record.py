@@ -93,6 +93,8 @@ class Record(Settings):
 
     @property
     def example(self) -> str:
+        if self.mesh:
+            return "mesh"
         if isinstance(self.inputs, TreeInputs):
             return "text" if self.inputs.tokenizer or self.tokens else "example"
         return "image" if isinstance(self.inputs, ImageInputs) else "row"
@@ -103,7 +105,12 @@ class Record(Settings):
 
     @property
     def tokens(self) -> bool:
-        return self.targets.task == "tokens"
+        """Whether each token has a target, or each node of a mesh."""
+        return self.targets.task == "tokens" or self.mesh
+
+    @property
+    def mesh(self) -> bool:
+        return bool(self.packed and self.packed.mesh)
 
     @property
     def instances(self) -> bool:
@@ -120,8 +127,8 @@ class Record(Settings):
     def headline(self) -> str:
         subject = f" of {', '.join(self.names)}" if self.names else ""
         classes = f" ({count(self.targets.size, 'class')})" * bool(self.classes)
-        subject += " of fields" * bool(self.field)
-        task = "Token labels" if self.tokens else self.targets.task.capitalize().replace("_", " ")
+        subject += " of fields" * bool(self.field or self.mesh)
+        task = self.targets.task.replace("tokens", "token labels").capitalize().replace("_", " ")
         return (
             f"{task}{subject}{classes}: {self.method['name']} with a "
             f"{self.head['name']} head, fitted on {count(self.rows, self.example)}."
@@ -136,7 +143,11 @@ class Record(Settings):
             width = min(max(len(column.name) for column in self.table_columns), 40)
             lines += ["", *(f"  {c.name:<{width}}  {c.description}" for c in self.table_columns)]
         if self.held_out:
-            lines += ["", f"On {self.example}s that were held out:", str(self.held_out_scores)]
+            lines += [
+                "",
+                f"On {count(2, self.example)[2:]} that were held out:",
+                str(self.held_out_scores),
+            ]
         lines += [f"\n{shift}" for shift in self.shifts]
         lines += [f"\nWarning: {caveat}" for caveat in self.caveats] * caveats
         return "\n".join(lines)

@@ -71,7 +71,8 @@ class Wired:
         else:
             out = self.output.of(self.own, *(batch if self.spread else [batch]))
         if places is not None:
-            return _as_map(out, places, sites)
+            flat = self.inputs.mesh and out.shape == places.shape
+            return _as_map(out[..., None] if flat else out, places, sites)
         return out if out.ndim > 1 else out.reshape(examples, -1)
 
 
@@ -149,8 +150,8 @@ def _as_map(out: Tensor, places: Tensor, sites: int) -> Tensor:
     """Return `(text, output, 1, token)`, as for images of one row. The first token pads a text."""
     if out.ndim != 3 or len(out) != len(places) or out.shape[1] > places.shape[1]:
         raise InputError(
-            f"For token labels, net must give shape (text, token, class), here "
-            f"{tuple(places.shape)} and the classes, but gave {tuple(out.shape)}."
+            "net must give shape (text, token, class) or (mesh, node, output), here "
+            f"{tuple(places.shape)} and a last axis, but gave {tuple(out.shape)}."
         )
     places = pad(places.clamp(0, out.shape[1] - 1), (0, sites - places.shape[1]))
     return out.gather(1, places[..., None].expand(-1, -1, out.shape[2])).mT[:, :, None]

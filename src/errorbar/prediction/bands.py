@@ -120,7 +120,7 @@ def coherent_sample(p: Any, n: int, rng: np.random.Generator) -> Floats:
     table = None if law is None else _values_at_scores(law)
     for together in dict.fromkeys(compact(p._together)):
         every: Array = np.flatnonzero(p._together == together)
-        factor = together.factor
+        factor = together.factor_for(p.shape[1:])
         for rows in (
             every[b] for b in row_blocks(len(every), size * result[:1, 0].size, cells=2**21)
         ):

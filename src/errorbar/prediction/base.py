@@ -27,7 +27,7 @@ from errorbar._arrays import (
 from errorbar._errors import InputError, count, listing, suggest
 from errorbar.prediction.indexing import axis_keys, flatten, select
 from errorbar.prediction.random_effects import sample_together
-from errorbar.prediction.sites import PIXELS, TOKENS, Sites
+from errorbar.prediction.sites import NODES, PIXELS, TOKENS, Sites
 from errorbar.prediction.together import at_sites
 
 if TYPE_CHECKING:
@@ -157,7 +157,7 @@ class Prediction(ABC):
         notes = {k: None if v is None else v[rows] for k, v in self._row_notes().items()}
         if (own := notes["_together"]) is not None:
             several = len(result.shape) > 1 and not isinstance(keys[0], tuple)
-            notes["_together"] = at_sites(own, keys[1:]) if several else None
+            notes["_together"] = at_sites(own, self.shape[1:], keys[1:]) if several else None
         return result._with(_names=names, **notes)
 
     def __repr__(self) -> str:
@@ -363,10 +363,20 @@ def side_by_side(parts: Sequence[P]) -> P:
     return _combine(parts, partial(np.stack, axis=1))
 
 
+def _padded(p: Any, length: int) -> Any:
+    places, size = np.arange(length), p.shape[1]
+    longer = p._with(_together=None)[:, np.minimum(places, size - 1)]
+    if p._sites == NODES:
+        real = (places < size).reshape(-1, *[1] * (len(p.shape) - 2)) * 1.0
+        zeroed = longer._affine(0, real)
+        longer = longer._with(_unconformal=zeroed) if p.guarantee else zeroed
+    return longer._with(_together=p._together)
+
+
 def concatenate(predictions: Iterable[P]) -> P:
     """Join predictions of one kind, for the same targets, along the axis of examples.
 
-    Shorter texts are padded with copies of their last token.
+    Shorter texts are padded with copies of their last token, and smaller meshes with exact zeros.
     """
     parts = list(predictions)
     if not parts:
@@ -374,9 +384,9 @@ def concatenate(predictions: Iterable[P]) -> P:
     first = parts[0]
     if len(parts) == 1:
         return first
-    if all(part._sites == TOKENS for part in parts):
-        places = np.arange(max(part.shape[1] for part in parts))
-        first, *_ = parts = [part[:, np.minimum(places, part.shape[1] - 1)] for part in parts]
+    if all(part._sites in (TOKENS, NODES) for part in parts):
+        longest = max(part.shape[1] for part in parts)
+        first, *_ = parts = [_padded(part, longest) for part in parts]
     for part in parts:
         if (part.shape[1:], part.names) != (first.shape[1:], first.names):
             raise InputError(f"Cannot join {first!r} and {part!r}: their targets differ.")

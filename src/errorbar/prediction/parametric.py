@@ -212,6 +212,10 @@ class StudentT(LocationScale):
         return self._loc + self._scale * rng.standard_t(self._df, (n, *self.shape))
 
 
+def student_t(mean: Floats, std: Floats, df: float, epistemic_share: ArrayLike = 0.0) -> StudentT:
+    return StudentT(mean, std * ((df - 2) / df) ** 0.5, df, epistemic_share=epistemic_share)
+
+
 def normal(mean: Floats, std: Floats | float) -> Normal:
     """Wrap arrays that are already checked and will not change."""
     result = object.__new__(Normal)

@@ -15,4 +15,5 @@ class Sites(NamedTuple):
 PIXELS = Sites("image", "pixel", "an image")
 TOKENS = Sites("text", "token", "a text")
 FIELDS = Sites("field", "site", "a field")
-SITES = {sites.site: sites for sites in (PIXELS, TOKENS, FIELDS)}
+NODES = Sites("field", "node", "a field")
+SITES = {sites.site: sites for sites in (PIXELS, TOKENS, FIELDS, NODES)}

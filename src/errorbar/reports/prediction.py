@@ -12,7 +12,7 @@ from errorbar.metrics.pixels.pool import Pool
 from errorbar.metrics.scores import BY_GROUP, spell
 from errorbar.plots import pooled
 from errorbar.prediction import Continuous, UnanswerableError
-from errorbar.prediction.sites import FIELDS, PIXELS
+from errorbar.prediction.sites import FIELDS, NODES, PIXELS
 from errorbar.reports.meanings import SECTIONS
 from errorbar.reports.page import Cell, Row, Table, cell_of, write_page
 from errorbar.reports.pictures import Picture, picture
@@ -39,7 +39,7 @@ def write_report(
 ) -> None:
     """`words` are its `title`, the `guarantee`, and whether it is `by_unit`."""
     sites = scores._sites
-    words |= {"size": scores._size, "sites": sites, "pixels": sites in (PIXELS, FIELDS)}
+    words |= {"size": scores._size, "sites": sites, "pixels": sites in (PIXELS, FIELDS, NODES)}
     words |= {"level": _level(scores)}
     parts = [(one, _sections(one.scores), _groups(one)) for one in targets]
     write_page(path, "prediction.html", verdict=verdict, targets=parts, **words)

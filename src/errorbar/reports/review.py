@@ -13,7 +13,7 @@ from errorbar.metrics.pixels.images import Predictions, is_pixels, read_images, 
 from errorbar.metrics.pixels.verdict import judge_images, new_tally
 from errorbar.metrics.sample import require_prediction
 from errorbar.metrics.verdicts import refuse_features, split_targets
-from errorbar.prediction.sites import TOKENS
+from errorbar.prediction.sites import NODES, TOKENS
 
 
 @explains_keywords()
@@ -73,6 +73,8 @@ def review_pixels(
             from errorbar.reports.examples import Gallery, WorstTexts
 
             gallery = gallery or (WorstTexts() if image.p._sites == TOKENS else Gallery(level))
+            if image.p._sites == NODES:  # Their numbers are no places.
+                continue
             if image.known.ndim > 1 or image.p._sites == TOKENS:
                 gallery.add(image, totals)
             if image.is_field:

@@ -18,7 +18,9 @@ from errorbar.training.settings import Training
 Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Seeds = PositiveInt | Annotated[list[NonNegativeInt], Field(min_length=1)]
-Task = Literal["regression", "classification", "multilabel", "segmentation", "pixel_regression"]
+Task = Literal[
+    "regression", "classification", "multilabel", "segmentation", "pixel_regression", "field"
+]
 
 
 @final

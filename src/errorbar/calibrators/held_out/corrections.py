@@ -16,7 +16,7 @@ from pydantic import FiniteFloat, PositiveFloat
 
 from errorbar._arrays import Floats
 from errorbar._settings import Settings
-from errorbar.calibrators.held_out.evidence import HeldOut
+from errorbar.calibrators.held_out.evidence import LEVEL, HeldOut, coverage
 from errorbar.calibrators.held_out.excess import Excess
 from errorbar.prediction import affine
 from errorbar.prediction.draws import (
@@ -29,6 +29,7 @@ from errorbar.prediction.draws import (
 
 # Nearer to 2, the standard deviation would say more about the tails than about the errors.
 _LEAST_DF = 2.5
+_CURVE, _MOST_VALUES = 16, 2**18  # So many targets tell their coverage well enough to go by it.
 
 
 @final
@@ -111,7 +112,27 @@ class SpreadCorrection(Settings):
             edges = None if freedom.edges is None else freedom.edges[:, [target]]
             fits.append(_fit_target(held.of_target(target), freedom._replace(edges=edges)))
         names = ("noise", "disagreement", "df", "floor", "line")
-        return cls(**{k: getattr(fits[0], k) and [getattr(f, k)[0] for f in fits] for k in names})
+        found = cls(**{k: getattr(fits[0], k) and [getattr(f, k)[0] for f in fits] for k in names})
+        return found._covering(held, freedom) if held.targets >= _CURVE and freedom.noise else found
+
+    def _covering(self, held: HeldOut, freedom: Freedom) -> Self:
+        """Scale all of a curve's targets so that they cover, whatever the shape of their errors."""
+        rows = slice(max(_MOST_VALUES // held.targets // len(held.draws.loc), 200))
+        draws, weights = held.draws.at(rows), None if held.weights is None else held.weights[rows]
+        draws = draws if freedom.edges is None else replace(draws, edges=freedom.edges)
+
+        def scaled(factor: float) -> Self:
+            names = ("noise", "disagreement")[: 1 + freedom.disagreement]
+            changes = {k: tuple(factor * one for one in getattr(self, k)) for k in names}
+            return self.model_copy(update=changes)
+
+        def covered(factor: float) -> float:
+            return coverage(scaled(factor)(draws, members=held.members), held.y[rows], weights)
+
+        first = held.of_target(0)
+        factors = np.geomspace(0.6, 1.5, 9)
+        best = np.interp(LEVEL, [*map(covered, factors)], factors)
+        return scaled(float(best) * first.allowance(first.size(first.draws)))
 
     def __call__(self, draws: NumberDraws, *, members: int | None = None) -> NumberDraws:
         """Correct the whole ensemble, or a few held-out members that stand in for `members`."""
@@ -129,6 +150,12 @@ class SpreadCorrection(Settings):
         shift, slope = (0, 1) if self.line is None else np.array(self.line).T[..., None]
         loc = shift + slope * mean + spread * (centres - mean) + noise * (draws.loc - centres)
         return replace(draws, loc=loc, scale=scale, df=df, epistemic=epistemic)
+
+    def without_loan(self, draws: Any, members: int) -> NumberDraws:
+        """Take from a few corrected members the variance that they were lent."""
+        share = max(1 / len(draws.loc) - 1 / members, 0) / (1 - 1 / members)
+        lent = share * draws.centres.var(0) / np.square(self.disagreement)
+        return replace(draws, scale=np.sqrt((draws.scale**2 - lent[..., None]).clip(1e-12)))
 
 
 def _fit_target(held: HeldOut, freedom: Freedom) -> SpreadCorrection:

@@ -46,7 +46,7 @@ from errorbar.data.sources.trees import TreeSource
 from errorbar.data.tables import Table, frame_of_rows, is_frame, warn_of_skipped_rows
 from errorbar.data.tables.parquet import is_dataset
 
-_MOST_COLOURS = 4
+_MOST_COLOURS, _MOST_CHANNELS = 4, 8
 
 
 def open_source(x: Any, y: Any, needs: Needs) -> Source:
@@ -198,10 +198,12 @@ def _split_keys(x: Mapping[str, Any], y: Any, needs: Needs) -> tuple[Any, Any]:
 
 
 def _are_ragged(x: Any, y: Any) -> bool:
-    """Whether they are sequences or sets of unequal length. Images have their own way."""
+    """Whether they are sequences, sets or meshes of unequal length. Images have their own way."""
     if not isinstance(x, list) or not x or not 0 < np.ndim(x[0]) < 3 or isinstance(x[0], Image):
         return False
-    return len({*map(len, x)}) > 1 and not (isinstance(y, list) and np.ndim(y[0]) > 1)
+    target = np.shape(y[0]) if isinstance(y, list) else ()
+    mesh = len(target) == 2 and (target[1] <= _MOST_CHANNELS or target != np.shape(x[0]))
+    return len({*map(len, x)}) > 1 and (len(target) < 2 or mesh)
 
 
 def is_table_path(path: Path) -> bool:
@@ -250,7 +252,8 @@ def _is_table_file(name: str) -> bool:
 
 def _is_array(x: Any) -> bool:
     return isinstance(x, np.ndarray) or (
-        isinstance(x, str | os.PathLike) and os.fspath(x).lower().endswith(".npy")
+        isinstance(x, str | os.PathLike)
+        and (os.fspath(x).lower().endswith(".npy") or _is_table_file(os.fspath(x)))
     )
 
 

@@ -17,7 +17,7 @@ from errorbar.metrics.sample import require_prediction
 from errorbar.prediction import Categorical, Discrete, Prediction, annotate
 from errorbar.prediction.indexing import flatten, runs
 from errorbar.prediction.labels import encode, label_array
-from errorbar.prediction.sites import FIELDS, PIXELS, TOKENS, Sites
+from errorbar.prediction.sites import FIELDS, NODES, PIXELS, TOKENS, Sites
 
 Predictions: TypeAlias = Prediction | Iterable[Prediction]
 
@@ -103,9 +103,9 @@ class Image:
 
     @property
     def is_field(self) -> bool:
-        """Whether its sites are the same places in every example, so that it is judged whole."""
-        together = self.p._together
-        return self.p._sites == FIELDS or (together is not None and together[0].factor is not None)
+        """Whether it is a mesh, or has the same sites as every example. It is then judged whole."""
+        alike = self.p._together is not None and self.p._together[0].factor is not None
+        return alike or self.p._sites in (FIELDS, NODES)
 
     def blocks(self) -> Iterator[tuple[Any, Array]]:
         """Yield 1-D predictions and truths for the known pixels, in the order of `ravel`."""
@@ -252,8 +252,10 @@ def _image(
     name = f"y for {example} {which}"
     y = _labels_of(y, name)
     values, known = np.ma.getdata(y), ~np.ma.getmaskarray(y)
-    if p._sites == TOKENS and values.ndim == 1 and (short := p.shape[1] - len(values)) > 0:
-        values, known = np.append(values, np.zeros(short, values.dtype)), np.pad(known, (0, short))
+    ragged = p._sites in (TOKENS, NODES) and values.ndim == len(p.shape) - 1
+    if ragged and (short := p.shape[1] - len(values)) > 0:
+        more = np.zeros((short, *values.shape[1:]), values.dtype)
+        values, known = np.concatenate([values, more]), np.concatenate([known, more != more])
     if values.shape != p.shape[1:]:
         raise InputError(
             f"{name} has shape {values.shape}, but its prediction has shape {p.shape[1:]}. "
@@ -266,7 +268,7 @@ def _image(
             raise InputError(f"{name} must hold real numbers, but has type {values.dtype}.")
         known &= ~np.isnan(values)
         refuse(np.isinf(values) & known, name, "infinite value", "Mark unknown pixels with NaN.")
-        if p._sites == FIELDS and not p._obstacle("std"):  # A fixed wall says nothing of the rest.
+        if p._sites in (FIELDS, NODES) and not p._obstacle("std"):  # A wall tells nothing.
             known &= ((p.std > 0) | (p.mean != values))[0]
         return Image(position, p, values, known, (), labels)
     codes = np.zeros(values.shape, np.min_scalar_type(len(p._classes)))

@@ -67,10 +67,11 @@ def fit(
             a torch data set or loader of `(inputs, targets)`. Images may also be a folder, a list
             of files, a table of file names or an .npz file. Texts are a list of strings or pairs.
             A network of your own may take dictionaries or tuples of tensors, of any sizes.
-        y: Targets shaped `(n,)` or `(n, targets)`, or curves and fields of any shape. For a table,
-            also the name of a column or a list of names; rows in which they are missing are left
-            out, with a warning. For pixels, a folder or an array of masks or maps. A folder with a
-            folder for each class needs none.
+        y: Targets shaped `(n,)` or `(n, targets)`, or curves and fields of any shape; for meshes,
+            a list of `(node,)` or `(node, channel)` arrays. For a table, also the name of a column
+            or a list of names; rows in which they are missing are left out, with a warning. For
+            pixels, a folder or an array of masks or maps. A folder with a folder for each class
+            needs none.
         method: A name, or settings from `eb.methods`. `errorbar methods` lists them. The default
             is "cv_ensemble", or "gp" for a regression on fewer than 50 rows.
         head: A name, or settings from `eb.heads`. For regression the default is "student_t", or
@@ -79,8 +80,8 @@ def fit(
             returns one. The function takes no arguments, or the numbers of inputs (for images,
             bands) and outputs. Only copies are trained. A trained one is where they start.
         task: "regression", "classification", "multilabel", "segmentation", "pixel_regression",
-            "instances", "tokens" or "field". Needed for instances, and where whole numbers could
-            be classes or amounts.
+            "instances", "tokens", "field" or "mesh". Needed for instances, and where whole numbers
+            could be classes or amounts.
         columns: Overrides how a table is read.
         images: Overrides how images are read.
         group: A column name or an array, in place of the units that are found automatically. Rows

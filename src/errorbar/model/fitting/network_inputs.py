@@ -12,6 +12,7 @@ from torch import nn
 
 from errorbar._errors import InputError
 from errorbar.data.examples import Examples, open_examples
+from errorbar.data.meshes import are_meshes
 from errorbar.data.source import Needs, Source
 from errorbar.data.sources.arrays import ArraySource
 from errorbar.data.sources.batches import are_texts, is_tree
@@ -59,13 +60,16 @@ class NetworkInputs:
     def packed(self, request: ImageRequest) -> Examples | Source | None:
         """Return examples of packed rows; or else plain ones as they were read; None for images."""
         source, task = request.source, request.task
-        own = source.needs.form is not None
+        own, keys = source.needs.form is not None, {"group": request.group, "time": request.time}
         first = source.example(0)[0] if own and isinstance(source, TorchSource) else None
-        if not (isinstance(source, TreeSource) or is_tree(first)) and request.is_for_images:
+        trees = isinstance(source, TreeSource) or is_tree(first) or task == "mesh"
+        if not trees and request.is_for_images:
             return None
         whole = collected(source)
         if not own:
             return whole
+        if task == "mesh" or (task in (None, "regression") and are_meshes(whole)):
+            return gather_trees(source, whole, request.held_out, None, task="mesh", **keys)
         numbered = isinstance(whole, ArraySource) and _are_whole(whole.x)
         texts = numbered or (isinstance(whole, TableSource) and not self._needs_widths)
         if isinstance(whole, TreeSource) or (texts and self.tokenizer) or numbered:
@@ -74,8 +78,7 @@ class NetworkInputs:
                 task = "tokens"
         if not (isinstance(whole, TreeSource) or task == "tokens" or (texts and self.tokenizer)):
             return whole
-        keys = {"task": task, "group": request.group, "time": request.time}
-        return gather_trees(source, whole, request.held_out, self.tokenizer, **keys)
+        return gather_trees(source, whole, request.held_out, self.tokenizer, task=task, **keys)
 
     def repacked(self, examples: Examples) -> Examples:
         """Return examples that were gathered for another network, as this one takes them."""
@@ -85,7 +88,7 @@ class NetworkInputs:
             raise InputError(f"The {self.source.name} network takes no texts, and only one input.")
         if examples.texts is not None:
             source = TreeSource([[*examples.texts]], None, Needs())
-            new, x = TreeInputs.fit(source, (), self.tokenizer, tagging=False)
+            new, x = TreeInputs.fit(source, (), self.tokenizer)
             return replace(examples, x=x, encoder=new.model_copy(update={"column": old.column}))
         if len({one and (one.rules, one.pad) for one in (old.tokenizer, self.tokenizer)}) > 1:
             raise InputError("The networks' tokenizers differ, so give texts, and not tokens.")

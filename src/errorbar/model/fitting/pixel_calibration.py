@@ -1,4 +1,4 @@
-"""Score a model of pixels or tokens on held-out examples, and learn its totals and sets."""
+"""Score a model of pixels, tokens or nodes on held-out examples, and learn its totals and sets."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,8 +12,11 @@ from errorbar.calibrators.base import State
 from errorbar.calibrators.class_sets import fit_class_sets
 from errorbar.calibrators.held_out.copula import site_copula
 from errorbar.data.folds import Rows
+from errorbar.inference.latent import LatentMethod
 from errorbar.inference.tuning import at_pixels
 from errorbar.metrics import evaluate
+from errorbar.model.fitting.fields import learn_sites
+from errorbar.model.fitting.meshes import learn_meshes
 from errorbar.model.fitting.problem import Posed
 from errorbar.model.predicting import image_results
 from errorbar.model.predicting.rows import predict_values
@@ -21,6 +24,7 @@ from errorbar.model.predicting.totals import fit_totals, sums_of
 from errorbar.model.predictor import Predictor
 from errorbar.prediction import Continuous, concatenate
 from errorbar.prediction.bands import band_scores, standardised
+from errorbar.prediction.parametric import student_t
 from errorbar.training.pixels import affordable
 
 _MOST_PIXELS, _FEWEST_IMAGES, _FEWEST_FIELDS = 2**22, 10, 20
@@ -32,6 +36,8 @@ def calibrate_pixels(predictor: Predictor, posed: Posed, unseen: Rows | None) ->
     problem, learnt = posed.problem, dict[str, Array]()
     # A wrapped network that came with none is too small to have memorised its own.
     tiles = problem.split.held_out if problem.calibrate and not problem.holds_out else unseen
+    if tiles is None and predictor.record.mesh:  # Any will show how near nodes err alike.
+        tiles = problem.split.held_out
     if tiles is None:
         return predictor
     if problem.calibrate and predictor.record.classes:
@@ -40,6 +46,8 @@ def calibrate_pixels(predictor: Predictor, posed: Posed, unseen: Rows | None) ->
     if posed.data.image_of_row is not None:
         scores, more = _on_images(predictor, posed, tiles)
         learnt |= more if problem.calibrate else {}
+    elif predictor.record.mesh:
+        scores, learnt = learn_meshes(predictor, posed, tiles)
     elif predictor.record.tokens:
         scores = _on_texts(predictor, posed, tiles)
     record = predictor.record.model_copy(update={"held_out": None if unseen is None else scores})
@@ -61,8 +69,9 @@ def _on_images(predictor: Predictor, posed: Posed, tiles: Rows) -> tuple[dict[st
     images = np.random.default_rng(0).permutation(np.unique(image_of_row[tiles]))
     pixels = np.cumsum([np.prod(survey.sizes[index]) for index in images])
     images, sums = images[: max(int((pixels <= _MOST_PIXELS).sum()), _FEWEST_IMAGES)], []
-    bands, errors = list[Array](), list[Array]()
+    bands, fields = list[Array](), list[tuple[Any, Array]]()
     alike = len(images) >= _FEWEST_FIELDS and len({*map(tuple, survey.sizes)}) == 1
+    alike &= posed.problem.calibrate
 
     def pairs() -> Iterator[tuple[Any, Array]]:
         for result in image_results.pixels(
@@ -73,7 +82,7 @@ def _on_images(predictor: Predictor, posed: Posed, tiles: Rows) -> tuple[dict[st
             if isinstance(result.p, Continuous) and np.ma.count(truth):
                 values = np.ma.filled(truth * 1.0, np.nan)
                 bands.append(band_scores(result.p, values))
-                errors.extend([standardised(result.p, values)] if alike else [])
+                fields.extend([(result.p, values)] if alike else [])
             # It was held out, although the model knows it as an image that it was given.
             yield result.p._with(_seen=None), truth
 
@@ -83,9 +92,15 @@ def _on_images(predictor: Predictor, posed: Posed, tiles: Rows) -> tuple[dict[st
     totals = fit_totals(targets, np.array(sums), units[images])
     learnt = {f"totals.{name}": array for name, array in totals.items()}
     learnt |= {"together.scores": np.concatenate(bands)} if bands else {}
-    if len(errors) >= _FEWEST_FIELDS:
-        learnt["together.factor"] = site_copula(np.concatenate(errors))
-    return scores, learnt
+    if len(fields) < _FEWEST_FIELDS:
+        return scores, learnt
+    p, y = concatenate(one for one, _ in fields), np.concatenate([one for _, one in fields])
+    head, latent = posed.problem.head, isinstance(posed.method.core, LatentMethod)
+    if latent or head.name not in ("normal", "point") or getattr(head, "noise", None):
+        return scores, learnt | {"together.factor": site_copula(standardised(p, y))}
+    sites, factors = learn_sites(y - p.mean, p.std)
+    p = student_t(p.mean, factors * p.std, float(sites["field.df"]))
+    return evaluate(p, y).to_dict(), learnt | sites
 
 
 def _class_sets(predictor: Predictor, posed: Posed, tiles: Rows) -> State:

@@ -52,6 +52,7 @@ _LIGHTNING = ("lightning.", "pytorch_lightning.")
 _MOST_REPEATED = 0.1  # Beyond chance. Public test sets often repeat a few training examples.
 # A GPU trains the 15 small networks of a cross-validation in the time that it takes for one.
 _MOST_CPU_ROWS, _MOST_CPU_ROWS_IN_FOLDS = 100_000, 2_000
+_MESH_HEADS = ("normal", "student_t", "laplace", "point")
 DEFAULT_METHOD = "cv_ensemble"
 DEFAULT_HEADS = {
     "regression": "student_t",
@@ -134,6 +135,8 @@ class Choices:
         usual = [*preferred, *map(HEADS.resolve, [DEFAULT_HEADS[task], *core.heads])]
         fit = (head for head in usual if task in head.tasks and core.accepts(type(head)))
         head = self.head or next(fit, usual[len(preferred)])
+        if asked == "mesh" and head.name not in _MESH_HEADS:
+            raise InputError(f"A mesh needs one of the heads {listing(_MESH_HEADS)}.")
         if task not in head.tasks or not (head.pixels or task == asked):
             suitable = [
                 name
@@ -196,6 +199,10 @@ def standardise(examples: Examples, choices: Choices, source: Any) -> tuple[Head
             return head, Encoding(inputs, star_targets(reading, y, head.outputs(1)))
         maps = pixel_targets(reading, examples.pixel_inputs, y, counts=head.counts)
         return head, Encoding(inputs, maps)
+    if examples.encoder and examples.encoder.mesh:
+        choices.bounds_for(examples, "mesh")
+        numbers = fit_targets(y, labels, "regression", may_warp=False)
+        return choices.head_for("mesh", Normal()), Encoding(inputs, numbers)
     if examples.known is not None:
         classes = fit_targets(y, labels, "classification", may_warp=False)
         tokens = classes.model_copy(update={"task": "tokens"})

@@ -62,7 +62,7 @@ def _solve(posed: Posed, train: Train, columns: Columns) -> Model:
         posterior = Corrected(posterior, read_correction(calibration.correction))
     learnt = calibration.arrays
     if examples.basis is not None:
-        arrays, scores = learn_field(posed, posterior, calibration.held_out)
+        arrays, scores = learn_field(posed, fitted, calibration.held_out)
         learnt = learnt | arrays
     elif calibration.held_out is not None:
         scores, found = _score(posed, *calibration.held_out)

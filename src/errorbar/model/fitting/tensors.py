@@ -23,7 +23,7 @@ from errorbar.data.lazy import Data, Lazy
 from errorbar.data.source import Source
 from errorbar.data.sources.datasets import Redraw
 from errorbar.data.sources.opening import parts_of
-from errorbar.data.token_labels import in_places, read_token_labels
+from errorbar.data.token_labels import in_places
 from errorbar.data.tree_inputs import TreeInputs
 from errorbar.model.fitting.backtests import Plan, plan_backtests
 from errorbar.model.record import AnyInputs, AnyTargets
@@ -48,7 +48,7 @@ class Encoding:
         if not isinstance(inputs := self.inputs, TreeInputs):
             return self(to_numpy(x, "x"), to_numpy(y, "y"))
         rows = inputs.rows([x])
-        labels = read_token_labels(y, inputs.sites(rows).tolist()) if inputs.tagging else None
+        labels = inputs.labels(y, rows) if inputs.tagging else None
         return inputs.transform(rows), self.answers(*labels or (to_numpy(y, "y"), None))
 
     def of_stream(self, source: Source) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
@@ -60,9 +60,10 @@ class Encoding:
             yield from zip(tensors, torch.from_numpy(y).split([*map(len, x)]), strict=True)
 
     def answers(self, y: Array, known: Array | None) -> Array:
-        """Encode targets. Those of tokens become maps of one row, given their places."""
+        """Encode targets. Those of tokens or nodes become maps of one row, given their places."""
         codes = self.targets.encode(y)  # type: ignore[call-arg]
-        return codes if known is None else in_places(codes, known, -1)[:, None]
+        unknown = np.nan if codes.dtype.kind == "f" else -1
+        return codes if known is None else in_places(codes, known, unknown)[:, None]
 
 
 @final
@@ -166,7 +167,7 @@ def _of_packed(
         units.counting(first_copies(seen[:own], labels)),
         _given(own, len(rows)),
         examples.augmenting and Redraw(examples.augmenting, encoding.of_batch),
-        answers if places is None else answers[answers >= 0],
+        answers if places is None else answers[:, 0][places],
         seen,
         None if places is None else places.sum(1),
     )

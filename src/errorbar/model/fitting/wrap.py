@@ -35,8 +35,10 @@ from errorbar.heads import Binary, Point
 from errorbar.heads.base import Head
 from errorbar.inference.ensembles import Repeating
 from errorbar.inference.method import Composite, Method
+from errorbar.inference.pixel_features import has_features
 from errorbar.inference.posterior import Networks
 from errorbar.inference.tuning import judged
+from errorbar.methods import Single
 from errorbar.model.fitting.image_examples import ImageRequest, gather_images
 from errorbar.model.fitting.network_classes import classes_for, stated_classes
 from errorbar.model.fitting.network_inputs import NetworkInputs
@@ -104,7 +106,8 @@ def wrap(
             table's columns must be numbers, in the network's order. Of a long stream, "laplace"
             and "single" keep only a sample in memory.
         method: One that can start from a trained network. By default "laplace", or "ensemble" for
-            several networks. Methods that train further do so on a copy.
+            several networks; "single" for maps whose last layer cannot be taken off. Methods that
+            train further do so on a copy.
         head: What its outputs mean. By default one number for each target, or logits or
             probabilities.
         held_out: Examples that it was not trained on, as `(x, y)` or data with targets. They
@@ -150,7 +153,7 @@ def wrap_quietly(
         raise InputError(
             f"net must be a trained torch.nn.Module, or a list of them, not {net!r:.60}."
         )
-    method = method or ("laplace" if len(nets) == 1 else "ensemble")
+    free, method = method is None, method or ("laplace" if len(nets) == 1 else "ensemble")
     choices = Choices.read(method, head, task, training, seed, images, calibrate, bounds, output)
     if _is_ensemble(choices.method) != (len(nets) > 1):
         raise InputError(
@@ -176,6 +179,8 @@ def wrap_quietly(
                 "net gives outputs for each token, but y has one label for each example. Wrap a "
                 "network with a head, such as AutoModelForSequenceClassification, or label tokens."
             )
+        if free and sites and len(nets) == 1 and not has_features(copies[0], example):
+            choices = replace(choices, method=Single())
         guesses = _guesses(factory, example, copies[0])
         with _adding(guesses):
             stated, insist = stated_classes(copies[0], classes, max(width, 2)), classes is not None
@@ -307,7 +312,7 @@ def _as_trained(
     if examples.known is None:
         task = examples.reading.task if examples.reading else choose_task(y, labels, task)
     else:
-        task = "tokens"
+        task = "mesh" if examples.encoder and examples.encoder.mesh else "tokens"
     head = choices.head_for(task, Point(), *[Binary()] * (outputs == 1), wrapping=True)
     bounds = choices.bounds_for(examples, task)
     if task_of_rows(task) == "classification":

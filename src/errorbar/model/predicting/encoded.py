@@ -14,6 +14,7 @@ from errorbar.calibrators.class_sets import with_class_sets
 from errorbar.data.inputs import add_reason
 from errorbar.model.predicting.extrapolation import widen
 from errorbar.model.predicting.fields import as_field
+from errorbar.model.predicting.meshes import as_meshes
 from errorbar.model.predicting.tokens import predict_tokens
 from errorbar.model.predictor import Predictor
 from errorbar.model.probe import probe_input
@@ -99,6 +100,9 @@ def _alike(
     with running(predictor.device):
         if record.tokens:
             p: Any = predict_tokens(posterior, x.to(predictor.device), record.targets)
+            if record.packed and record.mesh:
+                meshes = [*map(record.packed.nodes, x.cpu().numpy())]
+                return as_meshes(p, meshes, section(predictor.learnt, "mesh."), predictor.together)
             return with_class_sets(sets, p) if sets else p
         draws = posterior(x)
     if broken := count_broken(draws):

@@ -1,12 +1,14 @@
-"""From a prediction of a basis's coefficients to that of a field."""
+"""From a prediction of a basis's coefficients, or of pixels, to that of a field."""
 
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from errorbar._arrays import Array, Floats, row_blocks
 from errorbar.prediction import Continuous, StudentT, UnanswerableError, annotate
+from errorbar.prediction.parametric import student_t
 from errorbar.prediction.sites import FIELDS
 
 
@@ -32,11 +34,16 @@ def as_field(p: Continuous, state: Mapping[str, Array]) -> Continuous:
         state: For each site the "mean", the basis's "vectors", the variance of the "rest" that
             they leave out, and a "factor" for the whole std; and the "df" of all.
     """
-    shape, df = (len(p), *state["mean"].shape), float(state["df"])
+    shape = len(p), *state["mean"].shape
     vectors = state["vectors"].reshape(len(state["vectors"]), -1).astype(np.float64)
     mean, variance, epistemic = (part.reshape(shape) for part in site_moments(p, vectors))
-    variance += state["rest"]
-    share = np.divide(epistemic, variance, np.zeros(shape), where=variance > 0).clip(0, 1)
-    scale = state["factor"] * np.sqrt(variance * (df - 2) / df)
-    field = StudentT(state["mean"] + mean, scale, df, epistemic_share=share)
+    field = scaled(state["mean"] + mean, variance + state["rest"], epistemic, state)
     return annotate(field, sites=FIELDS)
+
+
+def scaled(mean: Floats, variance: Floats, epistemic: Floats, state: Mapping[str, Any]) -> StudentT:
+    """Apply a "factor" and a "df". Sites that the factors are not for get their median."""
+    factor = np.asarray(state.get("factor", 1))
+    factor = factor if factor.shape == mean.shape[mean.ndim - factor.ndim :] else np.median(factor)
+    share = np.divide(epistemic, variance, np.zeros(mean.shape), where=variance > 0).clip(0, 1)
+    return student_t(mean, factor * np.sqrt(variance), float(state.get("df", 1000)), share)

@@ -22,6 +22,7 @@ from errorbar.data.sources.opening import parts_of
 from errorbar.data.tasks import MASK_TASKS
 from errorbar.metrics.pixels.images import other_foreground
 from errorbar.model.predicting.encoded import section
+from errorbar.model.predicting.fields import scaled
 from errorbar.model.predicting.rows import units_in
 from errorbar.model.predicting.tiler import Result, Tiler, Wanted
 from errorbar.model.predicting.totals import sums_in, total_law
@@ -86,6 +87,7 @@ def pixels(
     for result in tiler(map(inputs.aligned, pictures)):
         own = sums_in(targets, result.p, result.missing, result.areas) if learnt else result.totals
         totals, aligned = totals + own, result.picture
+        result = result._replace(p=in_scale(predictor, result.p))
         result, together = _in_file_order(result, targets, predictor.together)
         if (p := result.p) is not None:
             flag, seen = marks = marks or _marks(predictor, inputs, aligned)
@@ -110,9 +112,8 @@ def _in_file_order(result: Result, targets: PixelTargets, together: Any) -> tupl
         return result, together
     back = partial(restored, result.picture, 1 + (targets.layout == "first"))
     if result.p is not None and together is not None and together.factor is not None:
-        together = replace(
-            together, factor=back(together.for_sites(result.p.shape[1:]).factor[None])[0]
-        )
+        factor = together.for_sites(shape := result.p.shape[1:]).factor_for(shape)
+        together = replace(together, factor=back(factor[None])[0])
     result = result._replace(
         picture=picture,
         p=None if result.p is None else result.p._map(back),
@@ -128,6 +129,12 @@ def _marks(predictor: Predictor, inputs: ImageInputs, picture: Picture) -> tuple
     flag, monitoring = inputs.flag(picture.overview), predictor.monitoring
     flag = (inputs.alignment and inputs.alignment.flag(picture)) or flag
     return monitoring.marked_image(inputs, picture, flag) if monitoring else flag, seen
+
+
+def in_scale(predictor: Predictor, p: Any) -> Any:
+    """Give fields of one shape the spread and the tails that held-out ones had."""
+    state = p is not None and section(predictor.learnt, "field.")
+    return scaled(p.mean, p.std**2, p.epistemic_std**2, state) if state else p
 
 
 def as_learnt(predictor: Predictor, p: Any, together: Any = None) -> Any:

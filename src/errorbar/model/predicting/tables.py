@@ -46,11 +46,12 @@ def _by_word(
     inputs: Any = predictor.record.inputs
     sizes = inputs.sites(inputs.read(source))
     texts, places = np.nonzero(np.arange(p.shape[1]) < sizes[:, None])
-    frame = pd.DataFrame({"text": texts + numbers.start, "place": places})
+    place = "node" if predictor.record.mesh else "place"
+    frame = pd.DataFrame({predictor.record.example: texts + numbers.start, place: places})
     if isinstance(source, TableSource):
         cells = source.cells(source.text_column(inputs.column))
         frame["word"] = [word for cell in cells for word in cell.split()]
-    words = p._map(lambda array: array[texts, places])
+    words = p._map(lambda array: array[texts, places])._with(_stated_sites=None)
     return read_table(frame, Columns()), annotate(words, flags=p.flags[texts])
 
 
@@ -60,7 +61,7 @@ def predict_labelled(
     """Return that table, its columns that are no features, the prediction and the true values."""
     source, record = collected(source), predictor.record
     if record.tokens:
-        raise InputError("A model of token labels is calibrated in Python, by model.calibrate.")
+        raise InputError("A model of tokens or meshes is calibrated in Python, by model.calibrate.")
     y = in_own_classes(record, truth_in(record, source), source)
     require_exact(record, source, len(y))
     p = predict_rows(predictor, source)
