@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -85,6 +86,7 @@ def test_intervals_bands_and_integrals_cover():
 
 def test_walls_and_padding_are_exactly_zero():
     x, y = meshes(5, 3)
+    assert "Where a node's input 2 is 1, channel 0 is exactly 0." in str(wrapped())
     conformal = wrapped().calibrate(*meshes(20, 4))
     for p in (wrapped().predict(x), conformal.predict(iter([one[None] for one in x]))):
         for values in (p.mean, *p.band(0.9), *p.interval(0.9), *p.sample(2, seed=0)):
@@ -124,6 +126,14 @@ def test_it_is_judged_calibrated_and_saved(tmp_path):
     assert p[:, :9].sample(3, seed=0).shape == (3, 99, 9)
     assert np.array_equal(p.sample(2, seed=0), wrapped().predict(x).sample(2, seed=0))
     assert len(model.predict(x[:1])[:0]) == 0
+
+
+def test_a_table_has_a_row_for_each_node(tmp_path):
+    x, y = meshes(3, 8)
+    eb.files.write_predictions(wrapped(), x, tmp_path / "nodes.csv")
+    table = pd.read_csv(tmp_path / "nodes.csv")
+    assert table.groupby("mesh").size().tolist() == [*map(len, y)]
+    assert table["mean"].to_numpy() == pytest.approx(signal(np.vstack(x)), abs=0.011)
 
 
 def test_fit_learns_channels_with_missing_values():

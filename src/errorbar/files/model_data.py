@@ -13,6 +13,7 @@ from errorbar._errors import InputError
 from errorbar.data.source import Source
 from errorbar.data.sources.opening import parts_of
 from errorbar.data.sources.tables import TableSource
+from errorbar.data.sources.trees import TreeSource
 from errorbar.data.tables import Columns, Table
 from errorbar.model import Model
 from errorbar.model.model import predictor_of
@@ -42,6 +43,7 @@ def predict_chunks(
         blocks: Iterable[Any] = (b for chunk in source.chunks() for b in chunk.table.blocks(rows))
     else:
         blocks = (x for x, _ in replace(source, y=None).batches(rows, labelled=False).pairs)
+        blocks = ([x] for x in blocks) if isinstance(source, TreeSource) else blocks
     return predict_tables(predictor, (replace(source, x=x, y=None) for x in blocks))
 
 

@@ -50,6 +50,13 @@ def learn_meshes(predictor: Predictor, posed: Posed, rows: Rows) -> tuple[dict[s
     return evaluate(p, y, scores=SCORES).to_dict(), learnt
 
 
+def wall_notes(learnt: State) -> list[str]:
+    return [
+        f"Where a node's input {feature:g} is {value:g}, channel {channel:g} is exactly {target:g}."
+        for feature, value, channel, target in learnt.get("mesh.walls", ())
+    ]
+
+
 def _walls(examples: Any) -> Floats:
     """Find the inputs whose least or greatest value always goes with one value of a channel.
 

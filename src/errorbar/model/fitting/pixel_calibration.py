@@ -16,7 +16,7 @@ from errorbar.inference.latent import LatentMethod
 from errorbar.inference.tuning import at_pixels
 from errorbar.metrics import evaluate
 from errorbar.model.fitting.fields import learn_sites
-from errorbar.model.fitting.meshes import learn_meshes
+from errorbar.model.fitting.meshes import learn_meshes, wall_notes
 from errorbar.model.fitting.problem import Posed
 from errorbar.model.predicting import image_results
 from errorbar.model.predicting.rows import predict_values
@@ -50,7 +50,9 @@ def calibrate_pixels(predictor: Predictor, posed: Posed, unseen: Rows | None) ->
         scores, learnt = learn_meshes(predictor, posed, tiles)
     elif predictor.record.tokens:
         scores = _on_texts(predictor, posed, tiles)
-    record = predictor.record.model_copy(update={"held_out": None if unseen is None else scores})
+    notes = (*predictor.record.notes, *wall_notes(learnt))
+    changes = {"held_out": None if unseen is None else scores, "notes": notes}
+    record = predictor.record.model_copy(update=changes)
     return replace(predictor, record=record, learnt=learnt)
 
 

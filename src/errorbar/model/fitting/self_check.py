@@ -89,7 +89,8 @@ def _answers(problem: Problem, x: Tensor, y: Tensor) -> tuple[Any, Array]:
 
 def _finding(problem: Problem, targets: Any, x: Tensor, y: Tensor, which: str) -> Finding:
     draws, truth = _answers(problem, x, y)
-    unit = "example" if not problem.dense else "token" if x.ndim == 2 else "pixel"
+    packed = "node" if problem.task == "regression" else "token"
+    unit = "example" if not problem.dense else packed if x.ndim == 2 else "pixel"
     where = f"On {count(len(truth), f'{which} {unit}')}, the network itself"
     if count_broken(draws):
         return Finding(f"{where} gives NaN or infinity")  # The method's own check says more.

@@ -36,7 +36,7 @@ class _Features(nn.Module):
     def __init__(self, body: nn.Module, inputs: TreeInputs) -> None:
         super().__init__()
         self._run, self._inputs = body.eval().__call__, inputs  # Its layers are not ours.
-        self.register_buffer("place", next(body.parameters()).new_zeros(1))
+        self.register_buffer("place", next(body.parameters(), torch.zeros(1)).new_zeros(1))
 
     def forward(self, x: Tensor) -> Tensor:
         if (out := self._run(x)).ndim == 2:
