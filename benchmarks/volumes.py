@@ -37,7 +37,7 @@ def scores_of(model: eb.Model, scan: Path, mask: Path) -> list[dict]:
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--folds", type=int, default=4)
+    options.add_argument("--folds", type=int, default=3)
     options.add_argument("--models", type=Path, help="A folder in which to keep and reuse them.")
     options = options.parse_args()
     scans = np.array(sorted(data_file("hippocampus_mri/images").glob("*.nii.gz")))
@@ -57,7 +57,7 @@ if __name__ == "__main__":
             rows += scores_of(model, scan, mask)
 
     parts = pd.DataFrame(rows).groupby("part")
-    table = parts.mean().assign(dice_error=parts["dice"].sem())
+    table = parts.mean().assign(dice_error=parts["dice"].sem(), worst=parts["dice"].min())
     ends = [stats.binomtest(int(k), len(scans)).proportion_ci() for k in parts["held"].sum()]
     table[["held from", "held to"]] = ends
     show(table, ["nibabel"])

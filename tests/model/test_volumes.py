@@ -17,6 +17,9 @@ from torch import nn
 
 import errorbar as eb
 from errorbar.cli import main
+from errorbar.data.images.alignment import Alignment
+from errorbar.data.images.sets import of_files
+from errorbar.model.model import predictor_of
 from errorbar.model.predicting import tiler
 
 pytestmark = barely_trained
@@ -123,6 +126,22 @@ def test_finer_voxels_are_resampled_and_give_the_same_millilitres(model, tmp_pat
     assert_array_equal(model.predict(fine).label[0], expected)
     ends = model.measure([fine, save(tmp_path / "scan.nii", X[-1])]).quantile([0.05, 0.95])
     assert_allclose(ends[:, 0], ends[:, 1], rtol=1e-4)
+
+
+def test_resampling_keeps_each_value_in_its_place(tmp_path):
+    """Linear interpolation is exact on a ramp, whose values are here the voxels' coordinates."""
+
+    def ramp(name, affine, size):
+        points = nib.affines.apply_affine(affine, np.moveaxis(np.indices(size), 0, -1))
+        return save(tmp_path / name, (points @ [1, 2, 3]).astype(np.float32), affine, axes=name[:3])
+
+    usual = ramp("RAS.nii", AFFINE, SIZE)
+    steps = np.array([2, 1 / 2, 2 / 3])
+    other = AFFINE @ nib.affines.from_matvec(np.diag(steps), (steps - 1) / 2)
+    first, second = of_files([usual, ramp("ILP.nii", other, (5, 24, 21))], volumes=True)
+    aligned = Alignment.of([first])(second)
+    assert_allclose(aligned.pixels[1:-1], first.pixels[1:-1], atol=1e-3)
+    assert aligned.place.millilitres == pytest.approx(0.006)
 
 
 def test_far_larger_voxels_are_flagged_and_a_wrong_unit_is_refused(model, tmp_path):
@@ -257,6 +276,19 @@ def test_what_takes_only_flat_images_says_so(tmp_path, options, message):
         eb.fit(scans, Y[:12], **{"task": "segmentation"} | options)
 
 
+def test_one_label_for_a_scan_is_refused(tmp_path):
+    with pytest.raises(eb.InputError, match="For other targets, pass arrays"):
+        eb.fit(save_all(tmp_path, X[:12]), np.arange(12) % 2 == 0)
+
+
+def test_a_last_layer_that_reaches_over_slices_is_wrapped():
+    """With so many voxels, the posterior of its weights is close to the network itself."""
+    model = eb.wrap(NET, X[:12, None], Y[:12], task="segmentation", calibrate=False)
+    p, plain = model.predict(X[-1:, None]), eb.Categorical(logits=logits(X[-1:]))
+    assert np.abs(p.probs - plain.probs).mean() < 0.02
+    assert (p.mutual_information > 0).mean() > 0.9
+
+
 def test_each_channel_of_mri_may_have_any_scale_but_ct_keeps_its_units(tmp_path):
     mri = np.exp(np.stack([X[:13], -X[:13]], axis=-1) / 4)
     scales = 10 ** np.random.default_rng(0).uniform(0, 4, (13, 1, 1, 1, 2)).astype(np.float32)
@@ -264,6 +296,9 @@ def test_each_channel_of_mri_may_have_any_scale_but_ct_keeps_its_units(tmp_path)
     tame = eb.fit(np.moveaxis(mri[:12], -1, 1), Y[:12], task="segmentation", **BRIEF)
     new = save(tmp_path / "new.nii", (mri * scales)[12])
     assert_allclose(wild.predict(new).probs, tame.predict(mri[12:]).probs, atol=1e-3)
+    vessels = np.where(mri > np.quantile(mri[12], 0.995, axis=(0, 1, 2)), 10 * mri, mri)[12:]
+    inputs = predictor_of(tame).record.inputs
+    assert_allclose(inputs.exposure(vessels[0]), inputs.exposure(mri[12]))
     ct = eb.fit(300 * X[:12], Y[:12], task="segmentation", **BRIEF)
     assert "far brighter" in ct.predict(300 * X[-1:] + 3000).flags[0]
 

@@ -138,9 +138,9 @@ def decode(path: str) -> Raster:
     values = image.get_fdata(dtype=np.float32).reshape(*_sites(image.header), -1)
     values, step = np.ascontiguousarray(values), abs(float(image.dataobj.slope))
     # Labels that went through floats, or through integers with a slope, are no longer quite whole.
-    whole, error = values.round(), max(0.51 * step * (step < 0.1), 1e-4)
-    if (np.abs(whole) >= 1).any() and not (np.abs(values - whole) > error).any():
-        values = whole
+    error = max(0.51 * step * (step < 0.1), 1e-4)
+    if not any((np.abs(part - part.round()) > error).any() for part in values):
+        values = values.round(out=values) if (np.abs(values) > 0.5).any() else values
     missing = np.isnan(values)
     return Raster(values, missing=missing if missing.any() else None)
 

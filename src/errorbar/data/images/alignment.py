@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any, Self, final
 
 import numpy as np
-import scipy
 from pydantic import Field, PositiveFloat
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError
 from errorbar._settings import Settings
 from errorbar.data.image_files.nifti import Grid, in_millimetres, order_of, turned
+from errorbar.data.images.preprocessing import resampled
 from errorbar.data.images.sets import Picture
 
 _SAME, _FAR, _ABSURD = 1.05, 1.5, 5.0  # Ratios of a voxel's sides.
@@ -58,9 +58,11 @@ class Alignment(Settings):
         new = tuple(np.where(differs, np.rint(old * ratios), old).clip(1).astype(int).tolist())
         if (axes, new) == (grid.axes, old):
             return picture
-        zoom = np.divide(new, old)
+        zoom, pixels = np.divide(new, old), pixels.copy()
         if new != old:
-            pixels = scipy.ndimage.zoom(pixels, [*zoom, 1], order=1, mode="nearest", grid_mode=True)
+            pixels = np.moveaxis(
+                resampled(np.moveaxis(pixels, -1, 0), new, "trilinear", "torch"), 0, -1
+            )
 
         def moved(values: Array | None) -> Array | None:
             return None if values is None else _nearest(turned(values, grid.axes, axes), new, 0)

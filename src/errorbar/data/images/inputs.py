@@ -24,7 +24,7 @@ from errorbar.data.images.preprocessing import CropMode, centred, resampled, siz
 from errorbar.data.images.sets import DEPTHS, LUMINANCE, Channels, ImageSet, Picture, fingerprint
 from errorbar.data.source import Source
 
-_STRETCH = (1, 99.8)
+_STRETCH, _CLIP = (1, 99.8), (2, 98)
 _CONTRAST_MARGIN = 4
 _MOST_READ = 2**28  # Bytes.
 
@@ -47,7 +47,7 @@ class ImageInputs(Encoder):
         crop: The share of the shorter side that "crop" keeps.
         crop_mode: What "crop" fits first: the shorter side, both, or the longer one, with padding.
         depth: The value of white in the training images, or 1 if their type does not say.
-        each: Every image is stretched between its own percentiles.
+        each: Every image is stretched between its own percentiles, and a volume standardised.
         raw: The user prepares the images, so their bands are never converted.
         column: The column that names the files, in a table.
         in_units: Files' scales and offsets are applied. Models of format 1 learnt stored values.
@@ -164,9 +164,11 @@ class ImageInputs(Encoder):
             return Exposure(0.0, DEPTHS.get(pixels.dtype, self.depth) if self.depth > 1 else 1.0)
         values = self._with_bands(thinned(pixels, OVERVIEW))
         if self.dimensions == 3:  # Each sequence of a scan has its own scale.
-            low, high = np.percentile(values, _STRETCH, axis=(0, 1, 2))
-            high = np.where(high > low, high, values.max((0, 1, 2)))
-            return Exposure(low, np.where(high > low, high - low, 1))
+            values = values.reshape(-1, values.shape[-1]).astype(np.float64)
+            # A few bright vessels would set a high percentile, and darken all the rest.
+            low, high = np.percentile(values, _CLIP, axis=0)
+            values = np.where(high > low, values.clip(low, high), values)
+            return Exposure(values.mean(0), np.where(values.std(0) > 0, values.std(0), 1))
         low, high = np.percentile(values, _STRETCH)
         return Exposure(float(low), float(high - low) or 1.0)
 

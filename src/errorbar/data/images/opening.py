@@ -63,7 +63,7 @@ def holds_images(source: Source, *, expected: bool, bytes_too: bool) -> bool:
 
 def are_volumes(image: Any, target: Any, *, masks: bool) -> bool:
     """Tell from one array or file and its target. Three axes are bands, unless a mask has them."""
-    if isinstance(image, Path) and is_nifti(image):
+    if any(isinstance(one, Path) and is_nifti(one) for one in (image, target)):
         return True
     own, its = (sites_in(a) if isinstance(a, Path) else np.shape(a) for a in (image, target))
     stack = len(own) == len(its) == 3 and min(its) > _MOST_COLOURS

@@ -1,7 +1,7 @@
 """What a network expects of an image, and how `(band, height, width)` gets its size."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
@@ -59,7 +59,7 @@ def size_before_crop(
     return max(height, size[0]), max(width, size[1])
 
 
-def resampled(x: Array, size: Size, interpolation: str, resampling: Resampling) -> Array:
+def resampled(x: Array, size: Any, interpolation: str, resampling: Resampling) -> Array:
     if x.shape[1:] == size:
         return x
     if resampling == "pillow":
@@ -68,8 +68,8 @@ def resampled(x: Array, size: Size, interpolation: str, resampling: Resampling) 
         return np.stack([np.asarray(Image.fromarray(b).resize(size[::-1], how)) for b in bands])
     import torch
 
-    batch = torch.from_numpy(x)[None]
-    resized = torch.nn.functional.interpolate(batch, size, mode=interpolation, antialias=True)
+    batch, flat = torch.from_numpy(x)[None], len(size) == 2  # torch cannot antialias volumes.
+    resized = torch.nn.functional.interpolate(batch, size, mode=interpolation, antialias=flat)
     return resized[0].numpy()
 
 

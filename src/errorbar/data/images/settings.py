@@ -37,7 +37,7 @@ class Images(Settings):
             sees, in training and in prediction. For volumes, three sides or one.
         normalise: "bands" standardises each band over the training images. "each" first stretches
             every image between its own 1st and 99.8th percentiles, which removes its exposure.
-            That is the default for segmenting volumes such as MRI, whose values have no unit.
+            A volume is standardised on its own instead, as is the default for segmenting MRI.
         mean, std: Your own, for each band, of values scaled to 0..1.
         augment: Train on randomly mirrored or turned copies. Targets are mirrored with them.
         ignore: The values that mark a target pixel as unknown. NaN and negative labels always do.

@@ -272,7 +272,10 @@ def _describe(survey: Survey) -> str:
     images, pixels = ("images", "pixels") if len(sides) == 2 else ("volumes", "voxels")
     verbs = {"exact": "of", "resize": "resized to", "crop": "resized and cropped to"}
     how = verbs.get(survey.inputs.fitting, "cut into tiles of")
-    each = ", each stretched on its own" * survey.inputs.each
+    each = (
+        f", each {'stretched' if len(sides) == 2 else 'standardised'} on its own"
+        * survey.inputs.each
+    )
     return (
         f"The {images} have {count(bands, 'band')}{each}, and are {how} "
         f"{' by '.join(map(str, sides))} {pixels}." + f" {alignment}" * bool(alignment)
