@@ -1,7 +1,7 @@
 """Turn one column into the numbers that a network reads, and say how novel its values are."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal, NamedTuple, Self, final
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, final
 
 import numpy as np
 import pandas as pd
@@ -62,6 +62,8 @@ class NumberFeature(Settings):
     gaps: bool
     periods: tuple[PositiveFloat, ...] = ()
     holes: tuple[tuple[float, float], ...] = ()
+    bulk: ClassVar[float] = _BULK
+    unknown: ClassVar[float] = _UNKNOWN
 
     @classmethod
     def fit(cls, name: str, values: Floats, kind: str = "number") -> Self:
@@ -91,6 +93,10 @@ class NumberFeature(Settings):
     def width(self) -> int:
         return 1 + self.gaps + 2 * len(self.periods)
 
+    @property
+    def margin(self) -> float:
+        return 0.25 * (self.high - self.low)
+
     def encode(self, values: Floats, out: NDArray[np.float32]) -> None:
         """Fill `out`, shaped `(example, width)`."""
         missing = np.isnan(values)
@@ -104,7 +110,7 @@ class NumberFeature(Settings):
             out[:, -1] = missing
 
     def novelty(self, values: Floats) -> Novelty:
-        margin = 0.25 * (self.high - self.low)
+        margin = self.margin
         beyond = np.nan_to_num(np.abs(values - np.clip(values, self.low, self.high)))
         within = np.zeros(len(values))
         for start, end in self.holes:

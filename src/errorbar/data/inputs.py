@@ -196,18 +196,18 @@ class RawInputs(Encoder):
 
     def transform(self, values: Any) -> NDArray[Any]:
         x = np.array(values, dtype=np.int64 if self.tokens else np.float32, order="C")
-        for feature, place in self._places() if self.scaled else ():
+        for feature, place in self.places() if self.scaled else ():
             x[place] = feature.standardise(values[place].astype(np.float64))
         return x
 
-    def _places(self) -> Iterator[tuple[NumberFeature, tuple[slice, ...]]]:
+    def places(self) -> Iterator[tuple[NumberFeature, tuple[slice, ...]]]:
         for index, feature in enumerate(self.channels):
             own = slice(index, index + 1) if len(self.channels) > 1 else slice(None)
             yield feature, (*[slice(None)] * self.axis, own)
 
     def encode(self, values: Any, spared: object) -> Encoded:
         x, flags = self.transform(values), np.full(len(values), "", dtype=object)
-        for feature, place in self._places():
+        for feature, place in self.places():
             own = values[place].astype(np.float64)
             for reason, found in feature.novelty(own.ravel()).reasons:
                 add_reason(flags, np.asarray(found.reshape(own.shape).any((1, 2))), reason)

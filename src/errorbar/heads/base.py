@@ -120,6 +120,10 @@ class Head(Named):
         )
         return DistributionDraws(tuple(_checked(law, self, out.shape[1]) for law in laws))
 
+    def centres(self, out: Tensor, constants: dict[str, Tensor], size: int) -> Tensor:
+        """Return the means of `size` targets, or the logits, for `to_torch`: the first outputs."""
+        return out[..., :size]
+
     def information(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
         """Return the Fisher information of the outputs, `(member, example, output, output)`.
 

@@ -55,7 +55,10 @@ class Binary(Head):
         return binary_cross_entropy_with_logits(out[..., 0], y.to(out.dtype), reduction="none")
 
     def draws(self, out: Tensor, constants: dict[str, Tensor]) -> ClassDraws:
-        return ClassDraws(to_floats(torch.cat([torch.zeros_like(out), out], -1)), exclusive=True)
+        return ClassDraws(to_floats(self.centres(out, constants, 2)), exclusive=True)
+
+    def centres(self, out: Tensor, constants: dict[str, Tensor], size: int) -> Tensor:
+        return torch.cat([torch.zeros_like(out), out], -1)
 
     def information(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
         return (out.sigmoid() * (-out).sigmoid()).diag_embed()

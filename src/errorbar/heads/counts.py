@@ -58,6 +58,9 @@ class NegativeBinomial(Head):
         log_mean, log_dispersion = _split(out, constants)
         return prediction.NegativeBinomial(log_mean.exp(), log_dispersion.exp())
 
+    def centres(self, out: Tensor, constants: dict[str, Tensor], size: int) -> Tensor:
+        return _split(out, constants)[0].exp()
+
     def information(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
         mean, dispersion = (part.exp() for part in _split(precise(out), constants))
         of_mean = precise(constants["log_unit"])[:, None] ** 2 * mean / (1 + dispersion * mean)

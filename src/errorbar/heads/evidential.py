@@ -84,6 +84,9 @@ class Evidential(Head):
         scale = (beta * (1 + nu) / (nu * alpha)).sqrt()
         return StudentT(gamma, scale, 2 * alpha, epistemic_share=1 / (1 + nu))
 
+    def centres(self, out: Tensor, constants: dict[str, Tensor], size: int) -> Tensor:
+        return _log_concentration(out) if self._for_classes else out[..., :size]
+
     def draws(self, out: Tensor, constants: dict[str, Tensor]) -> Draws:
         if not self._for_classes:
             return super().draws(out, constants)

@@ -52,6 +52,11 @@ class Quantile(Head):
     def law(self, out: Tensor, constants: dict[str, Tensor]) -> Quantiles:
         return Quantiles(self.levels, self._quantiles(out).movedim(-2, 0))
 
+    def centres(self, out: Tensor, constants: dict[str, Tensor], size: int) -> Tensor:
+        above = sum(level <= 0.5 for level in self.levels)
+        (low, high), values = self.levels[above - 1 : above + 1], self._quantiles(out)
+        return values[..., above - 1, :].lerp(values[..., above, :], (0.5 - low) / (high - low))
+
     def _quantiles(self, out: Tensor) -> Tensor:
         """Return `(..., level, target)`. Outputs of zero give those of a standard normal."""
         raw = out.unflatten(-1, (len(self.levels), -1))

@@ -299,6 +299,12 @@ class Mixture(Head):
             loc, scale, weight / weight.sum(-1, keepdims=True), edges=_edges(constants)
         )
 
+    def centres(self, out: Tensor, constants: dict[str, Tensor], size: int) -> Tensor:
+        loc, _, log_weight = self._components(out, constants)
+        if "edges" in constants:
+            loc = loc.clamp(*constants["edges"][:, None, ..., None].unbind(2))
+        return (loc * log_weight.exp()).sum(-1)
+
     def _components(self, out: Tensor, constants: dict[str, Tensor]) -> tuple[Tensor, ...]:
         loc, scale, weight = out.unflatten(-1, (3, -1, self.components)).unbind(-3)
         # Components that start in one place are slow to part.

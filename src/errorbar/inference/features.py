@@ -17,7 +17,7 @@ from errorbar.nets.surgery.last_layer import without_last_layer
 from errorbar.prediction.draws import Draws
 from errorbar.training.members import Members
 from errorbar.training.objective import Objective
-from errorbar.training.pixels import as_maps, known_rows, output_rows
+from errorbar.training.pixels import as_maps, is_dense, known_rows, output_rows
 from errorbar.training.validation import Validation
 
 _PIXELS_IN_A_STEP = 2048
@@ -66,7 +66,7 @@ class OnFeatures(Method):
 
         def functions(x: Tensor) -> Iterator[Outputs]:
             """Draw whole functions, so that the pixels of one draw belong together."""
-            features = output_rows(members.outputs(x))[0]
+            features = output_rows(maps := members.outputs(x))[0]
             means, bases, roots = zip(
                 *(self.expand(members, part) for part in features.split(2**14)), strict=True
             )
@@ -75,7 +75,7 @@ class OnFeatures(Method):
             for z in points.view(_FUNCTIONS, *root.shape[:2], 1):
                 weights = (root @ z)[..., 0].T
                 out = mean + torch.cat([basis @ weights for basis in bases])
-                yield Outputs(members, as_maps(out[None], x))
+                yield Outputs(members, as_maps(out[None], x) if is_dense(maps) else out[None])
 
         return Stream(lambda x: self.predict(members, members.outputs(x)[0]), functions)
 

@@ -115,6 +115,24 @@ class Process:
         gram = features @ features.mT + noise**2 * torch.eye(len(self.x))
         return (prior + features.mT @ torch.linalg.solve(gram, misfit)).unflatten(3, (-1, number))
 
+    def paths(self, theta: Tensor, size: int, number: int, generator: torch.Generator) -> Any:
+        """Return a map from inputs to such draws, `(draw, group, example, target, function)`.
+
+        These are moved by the kernel itself, so they suit any number of rows.
+        """
+        source: Any = {"generator": generator, "dtype": torch.float64}
+        y = self.y.repeat_interleave(number, 2)
+        weights = torch.randn(*theta.shape[:2], size, y.shape[2], **source)
+
+        def prior(x: Tensor) -> Tensor:
+            return fourier_features(theta, x, size, self.kernel) @ weights
+
+        misfit = y - prior(self.x) - noise_of(theta) * torch.randn(len(theta), *y.shape, **source)
+        pull = torch.cholesky_solve(misfit, self._root(theta))
+        return lambda x: (prior(x) + self._covariance(theta, x).mT @ pull).unflatten(
+            3, (-1, number)
+        )
+
     def _covariance(self, theta: Tensor, x: Tensor) -> Tensor:
         lengths, kernel = theta[..., None, 2:].exp(), unit_kernel(self.kernel, x.device)
         return theta[..., :1, None].exp() * kernel.forward(self.x / lengths, x / lengths) + 1
@@ -129,11 +147,14 @@ def noise_of(theta: Tensor) -> Tensor:
     return (theta[..., 1:2, None].exp() + _JITTER * (1 + theta[..., :1, None].exp())).sqrt()
 
 
-def fourier_features(theta: Tensor, x: Tensor, size: int) -> Tensor:
-    """Return `(draw, group, example, feature)`, whose products approximate the RBF kernel."""
+def fourier_features(theta: Tensor, x: Tensor, size: int, kernel: Kernel = "rbf") -> Tensor:
+    """Return `(draw, group, example, feature)`, whose products approximate the kernel."""
     source = np.random.RandomState(0)  # NumPy promises never to change this generator's stream.
-    frequencies = torch.from_numpy(source.normal(size=(x.shape[1], size - 1)))
-    angles = x / theta[..., None, 2:].exp() @ frequencies
-    waves = (angles + torch.from_numpy(source.uniform(0, 2 * math.pi, size - 1))).cos()
+    frequencies = source.normal(size=(x.shape[1], size - 1))
+    phases = torch.from_numpy(source.uniform(0, 2 * math.pi, size - 1))
+    if kernel != "rbf":  # The others are mixtures of it, over a gamma distribution of scales.
+        shape = math.log(2) if kernel == "rq" else int(kernel[-2]) / 2
+        frequencies *= source.gamma(shape, 1 / shape, size - 1) ** (0.5 if kernel == "rq" else -0.5)
+    waves = (x / theta[..., None, 2:].exp() @ torch.from_numpy(frequencies) + phases).cos()
     amplitude = (2 * theta[..., :1, None].exp() / (size - 1)).sqrt()
     return torch.nn.functional.pad(amplitude * waves, (1, 0), value=1.0)

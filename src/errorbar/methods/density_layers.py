@@ -101,7 +101,7 @@ class _Noise(nn.Module):
 
     def forward(self, x: Tensor, output: Tensor) -> Tensor:
         """Both have channels last. Only the density's own loss trains the density."""
-        energy = self.energy(x.detach())[0].detach()
+        energy = self.energy(x.detach())[0].detach() if self.training else self.energy(x)[0]
         if energy.shape[1:-1] != output.shape[1:-1]:
             places = nn.functional.interpolate(
                 energy.movedim(-1, 1), output.shape[1:-1], mode="area"

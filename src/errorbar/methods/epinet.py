@@ -89,10 +89,12 @@ class Epinet(Method):
             features, out = second.features_and_outputs(members, x)
             return (out + scale * added for added in self._added(members, features, together))
 
-        return Stream(
-            lambda x: members.law(next(outputs(x, _POINTS))),
-            lambda x: (Outputs(members, as_maps(out, x)) for out in outputs(x, 1)),
-        )
+        def functions(x: Tensor) -> Iterator[Outputs]:
+            for out in outputs(x, 1):
+                dense = members.stack.network.memo["dense"]
+                yield Outputs(members, as_maps(out, x) if dense else out)
+
+        return Stream(lambda x: members.law(next(outputs(x, _POINTS))), functions)
 
     def _network(self, members: Members) -> Members:
         inputs, outputs = len(members.extras["centre"]) + self.index, len(members.extras["unit"])

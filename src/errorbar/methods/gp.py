@@ -1,6 +1,8 @@
 """An exact Gaussian process."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache, partial
 from typing import Self, final
 
 import numpy as np
@@ -16,6 +18,7 @@ from errorbar.inference.calibration import Corrected, correction_for, held_out_o
 from errorbar.inference.deep_kernel import Kernel
 from errorbar.inference.gaussian_process import Process, fourier_features, noise_of
 from errorbar.inference.method import Fitted, Method, Posterior
+from errorbar.inference.posterior import Outputs, Stream
 from errorbar.prediction.draws import Draws, NumberDraws, one_after_another
 from errorbar.training.loop import Train
 from errorbar.training.members import State
@@ -23,7 +26,7 @@ from errorbar.training.problem import Problem
 
 _MOST_SAMPLED_ROWS, _MOST_TUNING_ROWS = 100, 1000
 _MOST_APART = 4  # More targets than this share their hyperparameters.
-_FOLDS, _FUNCTIONS = 5, 8
+_FOLDS, _FUNCTIONS, _COSINES = 5, 8, 1024
 
 
 @final
@@ -97,7 +100,23 @@ class GP(Method):
 
     def posterior(self, fitted: Fitted, seed: int) -> Posterior:
         correction = read_correction(fitted.facts["correction"])
-        return Corrected(self._predictor(fitted.members.extras), correction)
+        own = {name: tensor.cpu().double() for name, tensor in fitted.members.extras.items()}
+        theta = own["hyperparameters"]
+
+        @cache
+        def paths() -> Callable[[Tensor], Tensor]:
+            if self.features:
+                return partial(_cosines, own)
+            process, generator = Process(own["x"], own["y"], self.kernel), torch.Generator()
+            number = _FUNCTIONS * self.samples // len(theta)
+            return process.paths(theta, _COSINES, number, generator.manual_seed(seed))
+
+        def functions(x: Tensor) -> Iterator[Outputs]:
+            parts = ((x.cpu().double() - own["low"]) / own["span"]).split(256)
+            values = torch.cat([*map(paths(), parts)], 2).permute(0, 4, 2, 1, 3)
+            yield Outputs(fitted.members, values.flatten(3).flatten(0, 1).to(x.device))
+
+        return Corrected(Stream(self._predictor(own), functions), correction)
 
     def _condition(self, problem: Problem, rows: Rows, theta: Tensor | None) -> State:
         """Return all that prediction needs, in float32."""
@@ -126,8 +145,7 @@ class GP(Method):
         theta = own["hyperparameters"]
 
         def of_functions(x: Tensor) -> tuple[Tensor, Tensor]:
-            features = fourier_features(theta, x, own["weights"].shape[2])
-            values = torch.einsum("dgnf,dgftk->dgntk", features, own["weights"])
+            values = _cosines(own, x)
             return values.mean(4), values.std(4, correction=0)
 
         moments = (
@@ -146,3 +164,8 @@ class GP(Method):
             return NumberDraws(loc, scale, np.broadcast_to(1.0, loc.shape), epistemic=epistemic)
 
         return draws
+
+
+def _cosines(state: State, x: Tensor) -> Tensor:
+    features = fourier_features(state["hyperparameters"], x, state["weights"].shape[2])
+    return torch.einsum("dgnf,dgftk->dgntk", features, state["weights"])

@@ -7,6 +7,7 @@ from typing import Literal, final
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
+from torch.func import jvp
 
 from errorbar._errors import InputError
 from errorbar.data.lazy import Data
@@ -17,7 +18,7 @@ from errorbar.inference.evidence import Evidence
 from errorbar.inference.jacobians import Jacobian, Linearisation
 from errorbar.inference.method import Fitted, Method, Posterior
 from errorbar.inference.pixel_features import split_last, thinning, training_features
-from errorbar.inference.posterior import Stream
+from errorbar.inference.posterior import Outputs, Stream
 from errorbar.inference.tuning import first_harmless, loss_of
 from errorbar.inference.weights import WeightDraws, size_of
 from errorbar.nets.devices import require_memory
@@ -25,6 +26,7 @@ from errorbar.nets.surgery.selection import Modules, adapters_in
 from errorbar.prediction.draws import Draws
 from errorbar.training.loop import Train
 from errorbar.training.members import Members, State, section
+from errorbar.training.pixels import is_dense
 from errorbar.training.problem import Problem
 
 _MOST_FULL_WEIGHTS, _MOST_FULL_PRODUCTS = 2048, 1e11
@@ -124,7 +126,19 @@ class Laplace(Method):
 
         # The last layer is linear already, and draws of it keep an image's pixels together.
         sampled = WeightDraws(members, draw, self.samples, seed)
-        return sampled if self.predictive == "sampled" else Stream(linearised, sampled.each)
+        mode = {name: state[name] for name in names}
+
+        def tangents(x: Tensor) -> Iterator[Outputs]:
+            for index in range(self.samples):
+                step = {name: value - mode[name] for name, value in sampled.one(index).items()}
+                out, change = jvp(lambda own: members.updated(own).stack(x[None]), (mode,), (step,))  # type: ignore[misc]
+                yield Outputs(members, out + change)
+
+        def functions(x: Tensor) -> Iterator[Outputs]:
+            last = self.modules is None or {*names} <= {*members.select(["last"])}
+            return sampled.each(x) if last or is_dense(members.outputs(x[:1])) else tangents(x)
+
+        return sampled if self.predictive == "sampled" else Stream(linearised, functions)
 
     def _form(self, problem: Problem, weights: int) -> Form:
         if self.curvature == "auto":

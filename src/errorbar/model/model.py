@@ -18,6 +18,7 @@ from errorbar.metrics import Scores, evaluate
 from errorbar.metrics.inexact import inexact_scores
 from errorbar.model.monitoring.monitor import ModelMonitor
 from errorbar.model.predicting import image_results, rows
+from errorbar.model.predicting.functions import FunctionDraws
 from errorbar.model.predicting.instances import candidates_in, evaluate_instances, instances_in
 from errorbar.model.predicting.tiler import Result, Wanted
 from errorbar.model.predicting.totals import total_names
@@ -248,6 +249,15 @@ class Model:
         targets: Any = self._predictor.record.targets
         names = None if function else total_names(targets)
         return annotate(concatenate(parts), names=names, index=x.index)
+
+    def to_torch(self) -> FunctionDraws:
+        """Return a module from inputs `(n, columns)` to noise-free draws `(draws, n, *target)`.
+
+        Both are in your own units, and a classifier's draws are probabilities. Each draw is one
+        fixed, differentiable function, and together they have the calibrated epistemic spread.
+        It computes in float64, and answers in the dtype of its input.
+        """
+        return FunctionDraws(self._predictor)
 
     def save(self, path: StrPath) -> None:
         """Write one file. If writing is interrupted, an older file at `path` stays whole."""

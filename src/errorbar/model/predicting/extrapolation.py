@@ -6,6 +6,7 @@ further its value lies outside the training range, the more.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -55,6 +56,11 @@ def _shuffled(x: Tensor, blocks: Sequence[slice]) -> Tensor:
     return changed
 
 
+def added_variance(distance: Any, importance: Any) -> Any:
+    """Its std is quadratic at first, as new rows often lie just outside the range, then linear."""
+    return ((1 + distance**2) ** 0.5 - 1) ** 2 @ importance**2
+
+
 def widen(draws: Draws, distance: Floats, importance: Floats, record: Record) -> Draws:
     """Move the members apart, about their mean, by the variance that `distance` adds.
 
@@ -63,8 +69,7 @@ def widen(draws: Draws, distance: Floats, importance: Floats, record: Record) ->
     """
     if not distance.any():
         return draws
-    # Quadratic at first, since new rows often lie just outside the range, and then linear.
-    added = (np.hypot(1, distance) - 1) ** 2 @ importance**2
+    added = added_variance(distance, importance)
     if isinstance(draws, DistributionDraws) and (
         draws.laws[0]._counts or draws.laws[0]._obstacle("cdf")
     ):
