@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from errorbar.data.images.settings import Images
     from errorbar.data.tables import Columns
     from errorbar.decisions import decide, propagate, selective
-    from errorbar.integrations import lightning, sklearn
+    from errorbar.design.suggest import suggest
+    from errorbar.integrations import botorch, lightning, sklearn
     from errorbar.metrics import (
         Score,
         Scores,
@@ -52,6 +53,7 @@ else:
         "calibrators.calibrator": "Calibrator calibrate",
         "calibrators.conformal.risk": "control_risk",
         "decisions": "decide propagate selective",
+        "design.suggest": "suggest",
         "data.tables": "Columns",
         "data.images.settings": "Images",
         "comparisons.compare": "compare",
@@ -70,7 +72,7 @@ else:
     def __getattr__(name: str) -> object:
         if name in _PACKAGES:
             return _import_module(f"errorbar.{name}")
-        if name in ("lightning", "sklearn"):
+        if name in ("botorch", "lightning", "sklearn"):
             return _import_module(f"errorbar.integrations.{name}")
         for home, names in _HOMES.items():
             if name in names.split():
@@ -109,6 +111,7 @@ __all__ = [
     "Tally",
     "Training",
     "__version__",
+    "botorch",
     "calibrate",
     "calibrators",
     "compare",
@@ -132,6 +135,7 @@ __all__ = [
     "run",
     "selective",
     "sklearn",
+    "suggest",
     "verdict",
     "worst_slice",
     "wrap",

@@ -28,6 +28,10 @@ class InputError(ErrorbarError, ValueError):
     """Data, a file or a setting cannot be used."""
 
 
+class NoRowsError(InputError):
+    """A table has only its header."""
+
+
 class DivergenceError(ErrorbarError, ArithmeticError):
     """Training blew up."""
 

@@ -56,6 +56,8 @@ EXAMPLE = Limit(100_000_000, "numbers")
 SETTINGS_TEXT = Limit(10_000, "characters")
 SETTINGS_DEPTH = Limit(8, "levels of settings")
 GP_ROWS = Limit(5_000, "rows for gp")
+BATCH = Limit(100, "suggested and pending experiments")
+OBJECTIVES = Limit(4, "objectives")
 DRAWS = Limit(100_000, "draws")
 STEPS = Limit(10_000, "steps")
 

@@ -6,8 +6,9 @@ the logs of the signal's variance, of the noise's variance, and of each length s
 """
 
 import math
-from dataclasses import dataclass
-from typing import Any, final
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self, final
 
 import numpy as np
 import scipy
@@ -21,25 +22,49 @@ _SLICES = 600
 
 
 @final
+class Prior(NamedTuple):
+    """Normal distributions for the three kinds of hyperparameter, if there is one input."""
+
+    means: tuple[float, float, float] = (0.5, -3.0, 0.9)
+    stds: tuple[float, float, float] = (1.5, 2.5, 1.4)
+
+
+@final
 @dataclass(frozen=True)
 class Process:
     """The kernel has a constant of 1 added, which stands for the unknown mean.
 
     Attributes:
         noise: The log of each group's noise variance, if it is known.
+        columns: For each input, the number of its length scale, if some share one.
+        errors: For each example, a known variance that adds to the noise.
     """
 
     x: Tensor
     y: Tensor
     kernel: Kernel
     noise: Tensor | None = None
+    prior: Prior = Prior()
+    columns: Tensor | None = None
+    errors: Tensor | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of free hyperparameters."""
+        return 2 + (self.x.shape[1] if self.columns is None else int(self.columns.max()) + 1)
+
+    def of_rows(self, rows: Tensor) -> Self:
+        errors = None if self.errors is None else self.errors[rows]
+        return replace(self, x=self.x[rows], y=self.y[:, rows], errors=errors)
 
     def hyperparameters(self, z: Tensor) -> Tensor:
         """Map standard normal values to the prior. Length scales grow with the root of the
         dimension, as distances do (Hvarfner et al., 2024)."""
-        inputs = self.x.shape[1]
-        mean = z.new_tensor([0.5, -3.0] + [0.9 + 0.5 * math.log(inputs)] * inputs)
-        theta = mean + z.new_tensor([1.5, 2.5] + [1.4] * inputs) * z
+        inputs, (means, stds) = self.size - 2, self.prior
+        mean = z.new_tensor([*means[:2], *[means[2] + 0.5 * math.log(inputs)] * inputs])
+        theta = mean + z.new_tensor([*stds[:2], *stds[2:] * inputs]) * z
+        if self.columns is not None:
+            theta = torch.cat([theta[..., :2], theta[..., 2 + self.columns]], -1)
         if self.noise is not None:
             theta[..., 1] = self.noise
         return theta
@@ -55,7 +80,7 @@ class Process:
         """Run a chain for each draw, by elliptical slice sampling (Murray et al., 2010)."""
         shape: Any = (draws, len(self.y), 1)
         source: Any = {"generator": generator, "dtype": torch.float64}
-        z, other = torch.randn(2, *shape[:2], 2 + self.x.shape[1], **source)
+        z, other = torch.randn(2, *shape[:2], self.size, **source)
         here = self.log_evidence(self.hyperparameters(z))[..., None]
         level, angle, low, high = torch.zeros(4, *shape, dtype=torch.float64)
         moved = torch.ones(shape, dtype=torch.bool)
@@ -76,7 +101,7 @@ class Process:
     @torch.enable_grad()
     def maximise(self) -> Tensor:
         """Return the likeliest hyperparameters, as one draw."""
-        shape = (1, len(self.y), 2 + self.x.shape[1])
+        shape = (1, len(self.y), self.size)
 
         def loss(values: Any) -> tuple[float, Any]:
             z = torch.tensor(values, requires_grad=True)
@@ -97,6 +122,21 @@ class Process:
             cross = torch.linalg.solve_triangular(root, self._covariance(theta, x), upper=False).mT
             variance = theta[..., :1, None].exp() + 1 - cross.square().sum(3, keepdim=True)
             return (mean := cross @ white), variance.clamp(min=0).sqrt().expand_as(mean)
+
+        return moments
+
+    def joint(self, theta: Tensor) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+        """For one draw and target, map batches `(..., q, input)` to their mean and covariance."""
+        inverse = torch.linalg.solve_triangular(
+            self._root(theta)[0, 0], torch.eye(len(self.x)).double(), upper=False
+        )
+        white, kernel = inverse @ self.y[0, :, 0], unit_kernel(self.kernel, self.x.device)
+        signal, lengths = theta[0, 0, 0].exp(), theta[0, 0, 2:].exp()
+
+        def moments(x: Tensor) -> tuple[Tensor, Tensor]:
+            cross = self._covariance(theta, x.flatten(0, -2))[0, 0].T @ inverse.T
+            cross, scaled = cross.view(*x.shape[:-1], -1), x / lengths
+            return cross @ white, signal * kernel.forward(scaled, scaled) + 1 - cross @ cross.mT
 
         return moments
 
@@ -138,7 +178,8 @@ class Process:
         return theta[..., :1, None].exp() * kernel.forward(self.x / lengths, x / lengths) + 1
 
     def _root(self, theta: Tensor) -> Tensor:
-        noise = noise_of(theta) ** 2 * torch.eye(len(self.x))
+        noise = noise_of(theta) ** 2 + (0 if self.errors is None else self.errors)
+        noise = noise * torch.eye(len(self.x))
         return torch.linalg.cholesky_ex(self._covariance(theta, self.x) + noise).L
 
 

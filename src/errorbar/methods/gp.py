@@ -131,7 +131,7 @@ class GP(Method):
             theta = process.sample(self.samples, generator).float()
         elif theta is None:
             some = torch.randperm(len(rows), generator=generator)[:_MOST_TUNING_ROWS]
-            theta = replace(process, x=process.x[some], y=process.y[:, some]).maximise().float()
+            theta = process.of_rows(some).maximise().float()
         state = {"low": low, "span": span, "hyperparameters": theta}
         if self.features is None:
             return state | {"x": x, "y": y}

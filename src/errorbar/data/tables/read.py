@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from errorbar._arrays import Array
-from errorbar._errors import InputError, count, listing, warn
+from errorbar._errors import InputError, NoRowsError, count, listing, warn
 from errorbar._files import StrPath, archive_of
 from errorbar.data.tables import delimited, parquet, workbook
 from errorbar.data.tables.columns import Columns, override
@@ -206,7 +206,7 @@ def _open_parquet(path: Path, origin: Origin) -> _File:
 
 def _filled(chunks: Iterator[Table], path: Path) -> Iterator[Table]:
     if (first := next(chunks, None)) is None:
-        raise InputError(f"{path} has a header but no rows. Check that it was saved in full.")
+        raise NoRowsError(f"{path} has a header but no rows. Check that it was saved in full.")
     yield first
     yield from chunks
 

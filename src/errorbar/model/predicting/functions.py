@@ -32,7 +32,7 @@ class FunctionDraws(nn.Module):
     Attributes:
         columns: The names of the inputs, in their order.
         levels: For each category, its levels. The input is a level's position among them.
-        draws: How many there are.
+        draws, outputs: How many draws there are, and how many numbers each gives for a row.
     """
 
     def __init__(self, predictor: Predictor) -> None:
@@ -48,6 +48,7 @@ class FunctionDraws(nn.Module):
         self.columns = tuple(column.name for column in named if column.kind != "ignored")
         self.levels = {f.name: f.levels + f.rare for f in self._features if f.kind == "category"}
         self._shape = (len(self._features),) if self._features else inputs.shape
+        self.outputs = math.prod(record.field) if record.field else record.targets.size
         probes = np.random.default_rng(0).normal(size=(_PROBES, *inputs.shape))
         with running(predictor.device):
             self._match(torch.from_numpy(probes).float().to(predictor.device))

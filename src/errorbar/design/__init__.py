@@ -1,0 +1,1 @@
+"""Choose what to measure or label next."""
