@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from errorbar.data.images.settings import Images
     from errorbar.data.tables import Columns
     from errorbar.decisions import decide, propagate, selective
+    from errorbar.design.select_to_label import select_to_label
     from errorbar.design.suggest import suggest
+    from errorbar.design.suspect_labels import suspect_labels
     from errorbar.integrations import botorch, lightning, sklearn
     from errorbar.metrics import (
         Score,
@@ -53,7 +55,9 @@ else:
         "calibrators.calibrator": "Calibrator calibrate",
         "calibrators.conformal.risk": "control_risk",
         "decisions": "decide propagate selective",
+        "design.select_to_label": "select_to_label",
         "design.suggest": "suggest",
+        "design.suspect_labels": "suspect_labels",
         "data.tables": "Columns",
         "data.images.settings": "Images",
         "comparisons.compare": "compare",
@@ -133,9 +137,11 @@ __all__ = [
     "propagate",
     "report",
     "run",
+    "select_to_label",
     "selective",
     "sklearn",
     "suggest",
+    "suspect_labels",
     "verdict",
     "worst_slice",
     "wrap",

@@ -21,6 +21,7 @@ from errorbar.cli.methods import methods
 from errorbar.cli.ood import ood
 from errorbar.cli.predict import predict
 from errorbar.cli.run import run
+from errorbar.cli.suggest import suggest
 from errorbar.cli.usage_errors import explain
 
 app = App(
@@ -31,11 +32,11 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-_FIRST: Any = (demo, fit, predict, evaluate, calibrate, compare, run, instances)
+_FIRST: Any = (demo, fit, predict, evaluate, calibrate, compare, run, suggest, instances)
 for place, command in enumerate(_FIRST):
     app.command(command, sort_key=place)
 app.command(ood)
-app.command(methods, sort_key=9)
+app.command(methods, sort_key=10)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -16,7 +16,7 @@ from errorbar.design.factors import Factor
 @final
 @dataclass(frozen=True)
 class Constraint:
-    """A column, a formula of columns or a function of a table, and the ends that it must keep to."""
+    """A column, a formula of columns or a function of a table, and the ends that it keeps to."""
 
     rule: Any
     low: float

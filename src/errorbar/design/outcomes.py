@@ -1,7 +1,7 @@
-"""A surrogate for each measured outcome, and what is wanted of it."""
+"""A surrogate for each measured outcome."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -12,17 +12,15 @@ import torch
 from torch import Tensor
 
 from errorbar._arrays import Array, Floats
-from errorbar._errors import InputError, listing
+from errorbar._errors import InputError
+from errorbar._goals import Goal
 from errorbar.data.target_range import Range
 from errorbar.data.targets import NumberTargets, Scale
 from errorbar.design.factors import Factor
 from errorbar.inference.gaussian_process import Prior, Process, noise_of
 from errorbar.model import fit
-from errorbar.prediction import Continuous
+from errorbar.prediction import Continuous, LogWarp
 from errorbar.prediction.draws import NumberDraws
-
-Goal = str | float
-"""One of "max" and "min", or the value to hit."""
 
 _MOST_DESIGNS, _MOST_TUNING = 2000, 500
 # A campaign has few rows for its inputs, and crowds them round its best. With longer and looser
@@ -46,34 +44,6 @@ class Outcome:
 
     def standard(self, value: float) -> float:
         return float(self.scale.encode(np.array(value))) if math.isfinite(value) else value
-
-
-def utility(values: Any, goal: Goal) -> Any:
-    """Higher is better."""
-    return values if goal == "max" else -values if goal == "min" else -abs(values - goal)
-
-
-def by_objective(given: Any, names: Sequence[str], what: str) -> dict[str, Any]:
-    """Spread one setting, a list or a dictionary over the outcomes."""
-    if isinstance(given, list | tuple) and len(given) == len(names):
-        return dict(zip(names, given, strict=True))
-    if not isinstance(given, Mapping):
-        return dict.fromkeys(names, given)
-    known = {name.casefold(): name for name in names}
-    if unknown := [key for key in given if str(key).casefold() not in known]:
-        raise InputError(f"{what} names {listing(unknown)}, but y has {listing(names)}.")
-    return {known[str(key).casefold()]: value for key, value in given.items()}
-
-
-def read_goals(goal: Any, names: Sequence[str]) -> dict[str, Goal]:
-    goals = dict.fromkeys(names, "max") | by_objective(goal, names, "goal")
-    for name, one in goals.items():
-        if isinstance(one, str) and one.lower()[3:] in ("", "imise", "imize", "imum"):
-            goals[name] = one = one.lower()[:3]
-        number = isinstance(one, Real) and not isinstance(one, bool) and math.isfinite(one)
-        if not (number or one in ("max", "min")):
-            raise InputError(f"goal must be 'maximise', 'minimise' or a value to hit, not {one!r}.")
-    return dict(goals)
 
 
 def features(factors: Sequence[Factor], codes: Tensor) -> Tensor:
@@ -105,16 +75,52 @@ def learn(
 ) -> Outcome:
     """Fit a Gaussian process, or with a `method` or many designs, a model."""
     encode, (distinct, means, which) = partial(features, factors), averaged(designs, y)
-    scale = _scale(means, goal, may_warp=method is None and not noise)
+    scale = Scale(warp=None, shift=means.mean(), scale=means.std() or abs(y[0]) or 1, floor=1e-3)
     if method is not None or len(distinct) > _MOST_DESIGNS:
-        return _of_model(encode, designs, y, _scale(y, None, may_warp=False), noise, method, seed)
+        return _of_model(encode, designs, y, scale, noise, method, seed)
+    fits = [_fit(factors, distinct, which, y, scale, noise, seed)]
+    # A long tail may hide the differences between good results, but its log may magnify noise.
+    may_warp = not noise and not isinstance(goal, Real) and means.std()
+    if may_warp and (warped := Scale.fit(means, may_warp=True)).warp:
+        fits.append(_fit(factors, distinct, which, y, warped, noise, seed))
+    _, scale, process, theta, again = max(fits, key=lambda fit: fit[0])
+    posterior, unknowns = process.joint(theta), process.size / len(distinct)
+    targets = NumberTargets(scales=(scale.model_copy(update={"range": _range(y)}),), flat=True)
+
+    def joint(codes: Tensor) -> tuple[Tensor, Tensor]:
+        return posterior(encode(codes))
+
+    def predict(codes: Floats) -> Continuous:
+        """Allow for hyperparameters that were fitted to so few rows."""
+        mean, variance = (v.reshape(1, -1, 1, 1) for v in joint(torch.from_numpy(codes)[:, None]))
+        noises = (noise_of(theta) ** 2 + again).sqrt().expand_as(mean)
+        loc, own, spread = (part.numpy() for part in (mean, noises, variance.clamp(min=0).sqrt()))
+        wider, df = (1 + unknowns) ** 0.5, np.full((1, 1), min(2.5 + 1 / unknowns, 8))
+        draws = NumberDraws(loc, wider * own, np.ones(loc.shape), df, wider * spread)
+        return targets.within_range(targets.unbounded(draws))
+
+    return Outcome(scale, joint, predict)
+
+
+def _fit(
+    factors: Sequence[Factor],
+    designs: Floats,
+    which: Array,
+    y: Floats,
+    scale: Scale,
+    noise: float | None,
+    seed: int,
+) -> tuple[float, Scale, Process, Tensor, float]:
+    """Return the log evidence of a row, the scale, the process, and what was fitted.
+
+    Repeats show the variance of a measurement. What smooth functions leave out is noise besides.
+    """
     z, repeats = scale.encode(y), np.bincount(which)
-    centres = np.bincount(which, z) / repeats
-    # Repeats show the noise of a measurement. What smooth functions leave out is noise besides.
-    again = np.sum((z - centres[which]) ** 2) / max(len(z) - len(centres), 1)
+    centres, spare = np.bincount(which, z) / repeats, len(y) - len(designs)
+    again = np.sum((z - centres[which]) ** 2) / max(spare, 1)
     again = again if noise is None else (noise / scale.scale) ** 2
     process = Process(
-        encode(torch.from_numpy(distinct)),
+        features(factors, torch.from_numpy(designs)),
         torch.from_numpy(centres)[None, :, None],
         "matern52",
         noise=None if noise is None else torch.tensor(-20.0),
@@ -122,39 +128,16 @@ def learn(
         columns=torch.tensor([i for i, f in enumerate(factors) for _ in f.levels or [0]]),
         errors=torch.from_numpy(again / repeats),
     )
-    some = np.random.default_rng(seed).permutation(len(centres))[:_MOST_TUNING]
+    some = np.random.default_rng(seed).permutation(len(designs))[:_MOST_TUNING]
     theta = process.of_rows(torch.from_numpy(np.sort(some))).maximise()
-    posterior, unknowns = process.joint(theta), (2 + len(factors)) / len(centres)
-    targets = NumberTargets(scales=(scale.model_copy(update={"range": _range(y)}),), flat=True)
-
-    def predict(codes: Floats) -> Continuous:
-        """Allow for hyperparameters that were fitted to so few rows."""
-        mean, variance = (v.reshape(1, -1, 1, 1) for v in joint(torch.from_numpy(codes)[:, None]))
-        noises = (noise_of(theta) ** 2 + again).sqrt().expand_as(mean)
-        loc, own, spread = (part.numpy() for part in (mean, noises, variance.sqrt()))
-        wider, df = (1 + unknowns) ** 0.5, np.full((1, 1), min(2.5 + 1 / unknowns, 8))
-        draws = NumberDraws(loc, wider * own, np.ones(loc.shape), df, wider * spread)
-        return targets.within_range(targets.unbounded(draws))
-
-    def joint(codes: Tensor) -> tuple[Tensor, Tensor]:
-        return posterior(encode(codes))
-
-    return Outcome(scale, joint, predict)
+    evidence = process.log_evidence(theta).item() - spare * math.log(again + 1e-12) / 2
+    slopes = LogWarp(*scale.warp).log_slope(y).mean() if scale.warp else 0
+    return evidence / len(y) + slopes - math.log(scale.scale), scale, process, theta, again
 
 
 def _range(y: Floats) -> Range:
     """The best results are beyond those seen, so trust no bound but 0."""
     return Range(low=0) if y.min() >= 0 and Range.of(y, "y", None).low == 0 else Range()
-
-
-def _scale(y: Floats, goal: Goal | None, *, may_warp: bool) -> Scale:
-    """Draw in a long tail of bad results, which would hide the differences between good ones."""
-    plain = Scale(warp=None, shift=y.mean(), scale=y.std() or abs(y[0]) or 1, floor=1e-3)
-    if not (may_warp and goal in ("max", "min") and y.std()):
-        return plain
-    warped = Scale.fit(y, may_warp=True)
-    bad = warped.warp and (warped.warp[2] > y.mean()) == (goal == "max")
-    return warped if bad else plain
 
 
 def _of_model(

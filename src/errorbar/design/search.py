@@ -26,9 +26,10 @@ from torch import Tensor
 
 from errorbar._arrays import Array, Floats
 from errorbar._errors import InputError, listing
+from errorbar._goals import Goal, utility
 from errorbar.design.campaign import Campaign, among
 from errorbar.design.factors import decode, encode
-from errorbar.design.outcomes import Goal, Outcome, utility
+from errorbar.design.outcomes import Outcome
 
 _SAMPLES, _MOST_LISTED, _SCATTERED, _COMPARED = 128, 20_000, 8192, 2048
 _STARTS = {"num_restarts": 10, "raw_samples": 512}
@@ -50,7 +51,7 @@ class _Surrogate(Model):  # type: ignore[misc]
     def batch_shape(self) -> torch.Size:
         return torch.Size()
 
-    def posterior(self, X: Tensor, *_: Any, **__: Any) -> GPyTorchPosterior:  # noqa: N803
+    def posterior(self, X: Tensor, *_: Any, **__: Any) -> GPyTorchPosterior:
         jitter, parts = 1e-9 * torch.eye(X.shape[-2]), (one.joint(X) for one in self._outcomes)
         laws = [MultivariateNormal(mean, to_linear_operator(cov + jitter)) for mean, cov in parts]
         several = MultitaskMultivariateNormal.from_independent_mvns
@@ -64,7 +65,7 @@ def acquisition(
     model, place = _Surrogate([*outcomes.values()]), [*outcomes].index
     wanted = {k: g if isinstance(g, str) else outcomes[k].standard(g) for k, g in goals.items()}
 
-    def utilities(samples: Tensor, X: Any = None) -> Tensor:  # noqa: N803
+    def utilities(samples: Tensor, X: Any = None) -> Tensor:
         return torch.stack([utility(samples[..., place(k)], g) for k, g in wanted.items()], -1)
 
     constraints = [
@@ -87,7 +88,7 @@ def acquisition(
     sampler = SobolQMCNormalSampler(torch.Size([_SAMPLES]), seed=seed)
     feasible, worst = campaign.feasible, known.amin(0) - 3
     if len(goals) == 1:
-        objective = GenericMCObjective(lambda samples, X=None: utilities(samples)[..., 0])  # noqa: N803
+        objective = GenericMCObjective(lambda samples, X=None: utilities(samples)[..., 0])
         best = known[feasible].max() if feasible.any() else worst[0]
         return qLogExpectedImprovement(model, best, sampler, objective, **common)
     if feasible.any():
@@ -156,7 +157,7 @@ def _linear(campaign: Campaign) -> dict[str, Any] | None:
 
 
 def scattered(campaign: Campaign, number: int, seed: int) -> Floats:
-    """Return new designs that keep to the bounds and the known constraints: all, if they are few."""
+    """Return new designs that keep to the bounds and known constraints: all, if they are few."""
     factors, linear = campaign.factors, _linear(campaign)
     sizes = [math.inf if f.range else len(f.allowed) for f in factors]
     if math.prod(sizes) <= _MOST_LISTED:

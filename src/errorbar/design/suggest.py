@@ -12,20 +12,12 @@ import torch
 from errorbar import _limits
 from errorbar._arrays import Floats, check_level
 from errorbar._errors import InputError, count, import_extra, warn
+from errorbar._goals import Goal, by_objective, read_goals, utility
 from errorbar._keywords import explains_keywords
 from errorbar.data.tables import Columns
 from errorbar.design.campaign import CHANCE, ENDINGS, Campaign, read_campaign
 from errorbar.design.factors import decode, encode
-from errorbar.design.outcomes import (
-    Goal,
-    Outcome,
-    averaged,
-    by_objective,
-    features,
-    learn,
-    read_goals,
-    utility,
-)
+from errorbar.design.outcomes import Outcome, averaged, features, learn
 from errorbar.inference.method import Method
 from errorbar.model.fitting.problem import settings
 from errorbar.nets.torch_state import fitting

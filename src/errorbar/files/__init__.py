@@ -5,6 +5,7 @@
 | `errorbar predict` | `write_predictions` |
 | `errorbar evaluate` | `evaluate`; or `read_predictions`, and then any call on a prediction |
 | `errorbar calibrate` | `calibrate` |
+| `errorbar suggest` | `write_suggestions` |
 | `errorbar instances` | `write_instances`; or `read_instances`, and then `eb.instances` |
 | `errorbar ood fit`, `score`, `compare` | `fit_monitor`, `write_scores`, `compare_detectors` |
 """
@@ -17,6 +18,7 @@ from errorbar.files.monitors import compare_detectors, fit_monitor, write_scores
 from errorbar.files.output_table import write_predictions
 from errorbar.files.prediction_columns import PredictionColumns
 from errorbar.files.prediction_table import read_predictions
+from errorbar.files.suggestions import write_suggestions
 
 __all__ = [
     "PredictionColumns",
@@ -29,4 +31,5 @@ __all__ = [
     "write_instances",
     "write_predictions",
     "write_scores",
+    "write_suggestions",
 ]

@@ -25,8 +25,11 @@ _SLICES = 600
 class Prior(NamedTuple):
     """Normal distributions for the three kinds of hyperparameter, if there is one input."""
 
-    means: tuple[float, float, float] = (0.5, -3.0, 0.9)
-    stds: tuple[float, float, float] = (1.5, 2.5, 1.4)
+    means: tuple[float, float, float]
+    stds: tuple[float, float, float]
+
+
+_VAGUE = Prior(means=(0.5, -3.0, 0.9), stds=(1.5, 2.5, 1.4))
 
 
 @final
@@ -44,7 +47,7 @@ class Process:
     y: Tensor
     kernel: Kernel
     noise: Tensor | None = None
-    prior: Prior = Prior()
+    prior: Prior = _VAGUE
     columns: Tensor | None = None
     errors: Tensor | None = None
 

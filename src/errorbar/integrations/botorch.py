@@ -32,12 +32,12 @@ class Surrogate(EnsembleModel):  # type: ignore[misc]
             raise InputError("This model makes one draw, so it cannot explore. Use another method.")
         self._num_outputs = self._functions.outputs
 
-    def forward(self, X: Tensor) -> Tensor:  # noqa: N803
+    def forward(self, X: Tensor) -> Tensor:
         """Map `(..., q, column)` to `(..., draw, q, output)`."""
         draws = self._functions(X)
         return draws.reshape(len(draws), *X.shape[:-1], -1).movedim(0, -3)
 
-    def posterior(self, X: Tensor, *more: Any, **options: Any) -> Any:  # noqa: N803
+    def posterior(self, X: Tensor, *more: Any, **options: Any) -> Any:
         """Return the noise-free draws. Noise is refused, where BoTorch would leave it out."""
         if options.get("observation_noise", False) is not False:
             raise InputError("These draws have no noise. For noisy results, use model.predict.")

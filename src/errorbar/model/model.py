@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, cast, final
 
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from errorbar._arrays import Array, floats
+from errorbar._arrays import Array, check_level, floats
 from errorbar._errors import InputError, listing, warn
 from errorbar._files import StrPath
 from errorbar._keywords import explains_keywords
@@ -19,6 +20,7 @@ from errorbar.metrics.inexact import inexact_scores
 from errorbar.model.monitoring.monitor import ModelMonitor
 from errorbar.model.predicting import image_results, rows
 from errorbar.model.predicting.functions import FunctionDraws
+from errorbar.model.predicting.importance import importance_of
 from errorbar.model.predicting.instances import candidates_in, evaluate_instances, instances_in
 from errorbar.model.predicting.tiler import Result, Wanted
 from errorbar.model.predicting.totals import total_names
@@ -249,6 +251,22 @@ class Model:
         targets: Any = self._predictor.record.targets
         names = None if function else total_names(targets)
         return annotate(concatenate(parts), names=names, index=x.index)
+
+    def importance(
+        self, x: Any = None, *, level: float = 0.9, columns: Columns | None = None
+    ) -> pd.DataFrame:
+        """Say how much each input moves the `prediction`, and how much its `uncertainty`.
+
+        Each is a standard deviation that the input causes, alone or with others. It is of the mean
+        and the std in the target's units, or of the probabilities and their entropy. Its interval
+        is for the sample of rows. It describes the model, before any `calibrate`, and not causes.
+
+        Args:
+            x: Rows like those of use. By default they are made up, each column by itself, with its
+                range and spread in training.
+        """
+        source = None if x is None else self._predictor.open(x, None, columns)
+        return importance_of(self._predictor, source, check_level(level))
 
     def to_torch(self) -> FunctionDraws:
         """Return a module from inputs `(n, columns)` to noise-free draws `(draws, n, *target)`.

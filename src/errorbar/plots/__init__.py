@@ -11,6 +11,7 @@ from errorbar.plots.calibration import (
     reliability_diagram,
     risk_coverage,
 )
+from errorbar.plots.design import importance, progress
 from errorbar.plots.features import feature_projection, spectrum
 from errorbar.plots.fields import coverage_map
 from errorbar.plots.instances import instance_overlay, instance_reliability
@@ -30,6 +31,7 @@ __all__ = [
     "coverage_map",
     "error_against_uncertainty",
     "feature_projection",
+    "importance",
     "instance_overlay",
     "instance_reliability",
     "maps",
@@ -38,6 +40,7 @@ __all__ = [
     "picf",
     "pit_histogram",
     "predicted_against_true",
+    "progress",
     "reliability_diagram",
     "risk_coverage",
     "spectrum",

@@ -42,11 +42,13 @@ def headed(noun: str, pattern: str) -> FileKind:
 def header_of(path: Path) -> str:
     """Join a file's column names with commas. It has none unless it is a table and nothing more."""
     with suppress(InputError), silenced():
-        return "" if workbook.has_additions(path) else _joined(read_head(path, Columns()).names)
+        return (
+            "" if workbook.has_additions(path) else joined_names(read_head(path, Columns()).names)
+        )
     return ""
 
 
-def _joined(names: Iterable[str]) -> str:
+def joined_names(names: Iterable[str]) -> str:
     return ",".join(re.sub(r"[,\s]", " ", clean(name)).lstrip("'") for name in names)
 
 
@@ -54,7 +56,7 @@ def _keeping_columns(path: StrPath, chunks: Chunks, ours: str) -> Chunks:
     """Refuse to replace a table that has columns which neither the input nor errorbar supplies."""
     old = set(re.sub(ours, "", "," + header_of(Path(path))).split(",")) - {""}
     for table, added in chunks:
-        if old and (old := old - {*_joined([*table.names, *added.columns]).split(",")}):
+        if old and (old := old - {*joined_names([*table.names, *added.columns]).split(",")}):
             raise InputError(
                 f"Cannot write {path}: it exists, and has {listing(sorted(old))}, which would be "
                 "lost. Choose another path, or remove the file first."

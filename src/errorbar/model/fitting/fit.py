@@ -1,6 +1,6 @@
 """From the user's data to a fitted model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +8,7 @@ from errorbar._keywords import explains_keywords
 from errorbar.data.examples import Examples, as_name, gather, open_held_out, with_held_out
 from errorbar.data.images.settings import Images
 from errorbar.data.per_row import with_per_row
+from errorbar.data.source import Source
 from errorbar.data.sources.datasets import without_weighted_sampler
 from errorbar.data.tables import Columns
 from errorbar.data.tasks import choose_task
@@ -20,6 +21,7 @@ from errorbar.model.fitting.image_examples import ImageRequest, gather_images
 from errorbar.model.fitting.network_inputs import NetworkInputs, or_default, settled
 from errorbar.model.fitting.problem import (
     Choices,
+    Posed,
     require_new,
     settings,
     target_labels,
@@ -132,9 +134,10 @@ def fit_quietly(
     tokenizer: Any = None,
     held_out: Any = None,
     train: Train | None = None,
+    finish: Callable[[Posed, Source, Train], Any] | None = None,
     **per_row: Any,
-) -> Model:
-    """Do what `fit` does, for a caller who will show the model's description."""
+) -> Any:
+    """Do what `fit` does, for a caller who will describe the model, or `finish` in its own way."""
     per_row = {role: as_name(v, x) for role, v in per_row.items() if v is not None}
     task = task or ("regression" if per_row.keys() - {"weights"} else None)
     field, task = task == "field", "regression" if task == "field" else task
@@ -176,6 +179,8 @@ def fit_quietly(
         posed = pose_from(examples, choices, source)
         if examples.held_out:
             require_new(posed)
+        if finish is not None:
+            return finish(posed, data, train or Train())
         return solve(with_honest_errors(posed, train := train or Train()), train, columns)
 
 
