@@ -17,7 +17,15 @@ GROUPS = {
         *("frozen_backbone", "pixel_memory", "large_scene", "ood_speed", "read_speed"),
     ],
     "agreement": ["beside_laplace", "ood_agreement"],
-    "accuracy": ["defaults", "messy_numbers", "messy_classes", "uci", "beside_uqno"],
+    "accuracy": [
+        "defaults",
+        "messy_numbers",
+        "messy_classes",
+        "uci",
+        "beside_uqno",
+        "search",
+        "labels",
+    ],
     # These involve no peer.
     "own": [
         *("methods", "fashion", "hmc_distance", "scaling", "score_intervals", "weather"),

@@ -4,13 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any, final
+from unittest.mock import patch
 
 import numpy as np
 import scipy
 import torch
 from botorch.acquisition import GenericMCObjective
 from botorch.acquisition.logei import qLogExpectedImprovement
-from botorch.acquisition.multi_objective.logei import qLogNoisyExpectedHypervolumeImprovement
+from botorch.acquisition.multi_objective import logei
 from botorch.acquisition.multi_objective.objective import GenericMCMultiOutputObjective
 from botorch.exceptions import BotorchError
 from botorch.models.model import Model
@@ -94,16 +95,18 @@ def acquisition(
     if feasible.any():
         front = known[feasible][is_non_dominated(known[feasible])]
         worst = front.amin(0) - 0.1 * (known.amax(0) - known.amin(0))
-    return qLogNoisyExpectedHypervolumeImprovement(
-        model,
-        worst,
-        tried[feasible].unique(dim=0) if feasible.any() else tried[:0],
-        sampler,
-        GenericMCMultiOutputObjective(utilities),
-        prune_baseline=bool(feasible.any()),
-        cache_root=False,
-        **common,
-    )
+    # BoTorch would first spend a minute compiling a kernel, which saves less than that.
+    with patch.object(logei, "_load_attempted", True, create=True):
+        return logei.qLogNoisyExpectedHypervolumeImprovement(
+            model,
+            worst,
+            tried[feasible].unique(dim=0) if feasible.any() else tried[:0],
+            sampler,
+            GenericMCMultiOutputObjective(utilities),
+            prune_baseline=bool(feasible.any()),
+            cache_root=False,
+            **common,
+        )
 
 
 def best_of(function: Any, choices: Floats, n: int, rows: int) -> Array:
