@@ -51,7 +51,9 @@ def conjugate(rows=40):
 
     def wrap(method, start=mean, **training):
         options = {"head": eb.heads.Point(noise=NOISE), "training": eb.Training(**training)}
-        return eb.wrap(linear_net(start), x, y, method=method, calibrate=False, **options)
+        return eb.wrap(
+            linear_net(start), x, y, method=method, calibrate=False, check=False, **options
+        )
 
     centre, doubt = with_ones(new) @ mean, spread(with_ones(new), covariance)
     return SimpleNamespace(**locals())

@@ -85,7 +85,9 @@ def test_only_the_dropout_in_the_named_modules_stays_on():
     net = nn.Sequential(nn.Dropout(0.9), linear_net(np.array([1.0, 1.0, 0.0])), nn.Dropout(0.1))
     known = conjugate()
     method = MCDropout(modules="2", samples=4000)
-    p = eb.wrap(net, known.x, known.y, method=method, calibrate=False).predict([[1.0, 2.0]])
+    p = eb.wrap(net, known.x, known.y, method=method, calibrate=False, check=False).predict(
+        [[1.0, 2.0]]
+    )
     assert p.epistemic_std[0] == pytest.approx(3 * (0.1 / 0.9) ** 0.5, rel=0.08)
 
 

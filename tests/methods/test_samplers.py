@@ -45,9 +45,9 @@ def test_hmc_draws_from_the_conjugate_posterior_and_says_so():
 def test_hmc_infers_an_unknown_noise():
     known = conjugate(rows=400)
     method = HMC(warmup=40, iterations=40, leapfrog=5)
-    p = eb.wrap(linear_net(AWAY), known.x, known.y, method=method, calibrate=False).predict(
-        known.new
-    )
+    p = eb.wrap(
+        linear_net(AWAY), known.x, known.y, method=method, calibrate=False, check=False
+    ).predict(known.new)
     assert_allclose(p.aleatoric_std, NOISE, rtol=0.1)
 
 

@@ -43,7 +43,7 @@ def test_each_draw_has_the_batch_statistics_of_its_own_weights():
     net = built(lambda: nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3), nn.Linear(3, 1)))
     known, method = conjugate(), SWAG(scale=1, samples=3, learning_rate=0.1)
     members = eb.wrap(
-        net, known.x, known.y, method=method, training=eb.Training(epochs=80)
+        net, known.x, known.y, method=method, training=eb.Training(epochs=80), check=False
     )._predictor.members
     for index in range(3):
         drawn = WeightDraws(members, lambda i: swag.draw(members, i), 3, seed=0).one(index)

@@ -139,9 +139,9 @@ def test_areas_lose_their_bias_and_cover_small_and_large_objects(tmp_path):
         y[::2, :, :12] = -1
         return x, y
 
-    wrap(
-        linear([-1.0, 1.0], [0.0, 0.0]), with_gaps, 100, method="single", task="segmentation"
-    ).save(tmp_path / "m")
+    net = linear([-1.0, 1.0], [0.0, 0.0])
+    with pytest.warns(eb.ErrorbarWarning, match="corrected to those frequencies"):
+        wrap(net, with_gaps, 100, method="single", task="segmentation").save(tmp_path / "m")
     x, y = discs(300, 2)
     p, truth = eb.load(tmp_path / "m").measure(x), y.sum((1, 2))
     assert p.names == ("area_0", "area_1")

@@ -74,10 +74,9 @@ def read_campaign(
     results = _objectives(past, y, columns)
     objectives, tables = [*results], [t.table for t in (past, _open(pending, None, columns)) if t]
     rules = [read_constraint(*pair) for pair in (subject_to or {}).items()]
-    if bounds is None:
-        pool = _open(candidates, None, columns)
-        if pool is None:
-            raise InputError("candidates has no rows.")
+    if (pool := _open(candidates, None, columns)) is None and bounds is None:
+        raise InputError("candidates has no rows.")
+    if pool is not None:
         factors, values, frames = _of_pool(pool.table, tables, objectives, columns)
     else:
         factors, frames = _of_bounds(bounds, tables, columns, may_log=not rules)
@@ -85,13 +84,13 @@ def read_campaign(
     if both := {*objectives} & {factor.name for factor in factors}:
         raise InputError(f"{listing(both)} cannot be both set and measured. Take it out of bounds.")
 
-    limits, known = {}, []
+    limits, known = dict[str, Constraint](), list[Constraint]()
     for rule in rules:
-        named = past and isinstance(rule.rule, str) and match_column(past.table, rule.rule)
-        if rule.rule in results or (named and not {rule.rule, named} & {*values}):
-            name = rule.rule if rule.rule in results else named
-            results.setdefault(name, past and name not in results and _numbers(past, name, columns))
-            limits[name] = rule
+        name = match_column(past.table, rule.rule) if past and isinstance(rule.rule, str) else None
+        if past and name and not {rule.rule, name} & {*values}:
+            results[name], limits[name] = _numbers(past, name, columns), rule
+        elif rule.rule in results:
+            limits[rule.rule] = rule
         else:
             known.append(rule)
     if past:
@@ -103,7 +102,7 @@ def read_campaign(
         with suppress(InputError, KeyError):  # It may need a column that only the pool has.
             valid &= rule.holds(done, run=True)
     campaign = Campaign(factors, tried, results, objectives, limits, known, valid)
-    return _with_pool(campaign, pool, values) if bounds is None else _within_bounds(campaign)
+    return _with_pool(campaign, pool, values) if pool else _within_bounds(campaign)
 
 
 def _open(x: Any, y: Any, columns: Columns) -> TableSource | None:

@@ -117,7 +117,7 @@ def _fit(
     """
     z, repeats = scale.encode(y), np.bincount(which)
     centres, spare = np.bincount(which, z) / repeats, len(y) - len(designs)
-    again = np.sum((z - centres[which]) ** 2) / max(spare, 1)
+    again = float(np.sum((z - centres[which]) ** 2)) / max(spare, 1)
     again = again if noise is None else (noise / scale.scale) ** 2
     process = Process(
         features(factors, torch.from_numpy(designs)),

@@ -70,7 +70,8 @@ def select_to_label(
 
 def _scored(predictor: Predictor, source: Source) -> Iterator[tuple[pd.DataFrame, Array]]:
     """Yield facts about each block of the pool, and its encoded inputs."""
-    inputs, done = predictor.record.inputs, 0
+    inputs: Any = predictor.record.inputs
+    done = 0
     for part in parts_of(source, TOGETHER):
         first = done
         for values in inputs.split(inputs.read(part), examples_at_once(predictor)):

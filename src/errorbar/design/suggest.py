@@ -136,7 +136,7 @@ def _forecast(
     designs: Floats,
     level: float,
 ) -> dict[str, Floats]:
-    found, draws = {}, {}
+    found, draws = dict[str, Floats](), dict[str, Floats]()
     for index, (name, outcome) in enumerate(outcomes.items()):
         p = outcome.predict(designs)
         found |= dict(

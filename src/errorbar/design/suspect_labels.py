@@ -65,7 +65,7 @@ def _ranked(posed: Posed, source: Source, train: Train) -> pd.DataFrame:
     with recalling():
         members = train(problem, BeforeCalibration(), splits=splits)
         held = held_out_draws(members, problem, splits, rows)
-    p: Any = posed.encoding.targets.decode(correction_for(problem, held)(held.draws))  # type: ignore[union-attr]
+    p: Any = posed.encoding.targets.decode(correction_for(problem, held)(held.draws))
     y = examples.y.reshape(p.shape)
     if isinstance(p, Continuous):
         below, above = p.cdf(y), 1 - p.cdf(np.nextafter(y, -np.inf))

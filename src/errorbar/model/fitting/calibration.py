@@ -105,7 +105,9 @@ def _corrected(posed: Posed, posterior: Posterior) -> tuple[Calibration, Correct
         x, y = (data[torch.from_numpy(rows)].to(problem.device) for data in (problem.x, problem.y))
         held = held_out_of(problem, posterior(x), y, rows)
     caveats, classes = [], isinstance(held.draws, ClassDraws)
-    if wrapped and classes and (bias := class_bias(held, posed.data.answers)) is not None:
+    # Where the network seems to be fed wrongly, a bias would only hide that.
+    sound = wrapped and classes and not posed.caveats
+    if sound and (bias := class_bias(held, posed.data.answers)) is not None:
         caveats.append(of_bias(held, bias, posed))
         held = replace(held, draws=held.draws.biased(bias))
     if posed.retrained is not None:

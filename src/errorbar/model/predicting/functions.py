@@ -81,7 +81,7 @@ class FunctionDraws(nn.Module):
             + (centres - mean) * (factor + constant / (variance + 1e-20)).sqrt()
         )
         if record.targets.task == "regression":
-            scales = enumerate(record.targets.scales)  # type: ignore[union-attr]
+            scales = enumerate(record.targets.scales)
             y = torch.stack([_decode(scale, z[..., target]) for target, scale in scales], -1)
             y = y.clamp(min=0) if predictor.members.head.counts else y
         else:
