@@ -84,19 +84,19 @@ def learn(
     if may_warp and (warped := Scale.fit(means, may_warp=True)).warp:
         fits.append(_fit(factors, distinct, which, y, warped, noise, seed))
     _, scale, process, theta, again = max(fits, key=lambda fit: fit[0])
-    posterior, unknowns = process.joint(theta), process.size / len(distinct)
+    posterior = process.joint(theta)
     targets = NumberTargets(scales=(scale.model_copy(update={"range": _range(y)}),), flat=True)
 
     def joint(codes: Tensor) -> tuple[Tensor, Tensor]:
         return posterior(encode(codes))
 
     def predict(codes: Floats) -> Continuous:
-        """Allow for hyperparameters that were fitted to so few rows."""
+        """Heavy tails allow for hyperparameters that were fitted to so few rows."""
         mean, variance = (v.reshape(1, -1, 1, 1) for v in joint(torch.from_numpy(codes)[:, None]))
         noises = (noise_of(theta) ** 2 + again).sqrt().expand_as(mean)
         loc, own, spread = (part.numpy() for part in (mean, noises, variance.clamp(min=0).sqrt()))
-        wider, df = (1 + unknowns) ** 0.5, np.full((1, 1), min(2.5 + 1 / unknowns, 8))
-        draws = NumberDraws(loc, wider * own, np.ones(loc.shape), df, wider * spread)
+        df = np.full((1, 1), min(2.5 + len(distinct) / process.size, 5))
+        draws = NumberDraws(loc, own, np.ones(loc.shape), df, spread)
         return targets.within_range(targets.unbounded(draws))
 
     return Outcome(scale, joint, predict)

@@ -64,7 +64,7 @@ def select_to_label(
         raise InputError("The pool has no example that is new to the model.")
     if len(kept) < n:
         warn(f"The pool has only {count(len(kept), 'distinct new example')}, not {n}.")
-    chosen, gains = _greedy(_covariance(kept, predictor), min(n, len(kept)))
+    chosen, gains = _greedy(_covariance(kept), min(n, len(kept)))
     return kept.iloc[chosen][["position", "predicted"]].assign(gain=gains)
 
 
@@ -85,17 +85,17 @@ def _scored(predictor: Predictor, source: Source) -> Iterator[tuple[pd.DataFrame
 
 
 def _doubts(p: Any) -> dict[str, Any]:
-    """Give the information in each label about the model, and which contrast it would test."""
+    """Say how much the model may learn from each label, and which two classes it would part."""
     if isinstance(p, Continuous):
         centre, noise = centre_of(p), p.aleatoric_std**2
         ratio = np.divide(p.epistemic_std**2, noise + 1e-3 * p.std**2 + 1e-300)
         return {"predicted": centre.tolist(), "doubt": ratio.reshape(len(p), -1).mean(1)}
     probs = p.probs.reshape(len(p), -1)
     if not hasattr(p, "classes"):
-        return {"predicted": p.label.tolist(), "doubt": (probs * (1 - probs)).mean(1)}
+        return {"predicted": p.label.tolist(), "doubt": np.square(probs * (1 - probs)).mean(1)}
     pair = np.argsort(probs, 1)[:, -2:]
     second, first = np.take_along_axis(probs, pair, 1).T
-    doubt = first * second / (first + second) ** 2
+    doubt = (first * second / (first + second) ** 2) ** 2
     return {"predicted": p.label, "doubt": doubt, "one": pair.min(1), "other": pair.max(1)}
 
 
@@ -106,13 +106,18 @@ def _features(predictor: Predictor, x: Array) -> Array:
     return np.asarray(found.flatten(1).cpu())
 
 
-def _covariance(kept: pd.DataFrame, predictor: Predictor) -> Floats:
-    """Return that of the noise-free outputs at the examples, in units of their noise."""
+def _covariance(kept: pd.DataFrame) -> Floats:
+    """Return that of the noise-free outputs at the examples, in units of their noise.
+
+    An ensemble's own has too low a rank. So the doubts give the variances, scaled so that a label
+    settles most of its own, and the features say which examples are alike.
+    """
     features = np.stack(kept.features.to_list()).astype(np.float64)
     features -= features.mean(0)
     features /= np.linalg.norm(features, axis=1, keepdims=True) + 1e-300
     alike = np.exp(2 * (features @ features.T - 1))
-    root = np.sqrt(kept.doubt.to_numpy() + 1e-12)
+    doubt = kept.doubt.to_numpy() + 1e-12
+    root = np.sqrt(2 * doubt / doubt.mean())
     if "one" in kept:
         classes = np.unique(kept[["one", "other"]], return_inverse=True)[1].reshape(-1, 2)
         contrasts = np.subtract(*np.eye(classes.max() + 1)[classes.T])
