@@ -68,6 +68,7 @@ nav:
       - tutorials/segmentation.md
       - tutorials/fields.md
       - tutorials/answers.md
+      - tutorials/campaign.md
       - command.md
       - migrating.md
   - Guide:
@@ -94,6 +95,9 @@ nav:
           - evaluation.md
           - calibration.md
           - guarantees.md
+      - Choose what to do next:
+          - suggest.md
+          - Labels: labels.md
       - Detect unusual inputs:
           - Monitors: ood.md
           - ood-detectors.md
@@ -129,4 +133,5 @@ nav:
       - Images: benchmarks/images.md
       - Text: benchmarks/text.md
       - Detectors: benchmarks/ood.md
+      - Experiments and labels: benchmarks/design.md
   - Contributing: contributing.md

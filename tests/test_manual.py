@@ -152,6 +152,22 @@ def test_the_tutorial_on_fields(follow):
     assert 0.78 < page.whole.mean() < 0.98
 
 
+def test_the_campaign(follow, real_data):
+    pytest.importorskip("botorch")
+    Path("barrels.csv").write_bytes((real_data / "materials_bo/Crossed_barrel.csv").read_bytes())
+    page = follow("docs/tutorials/campaign.md", trains=True)
+    assert (page.rank <= 30).sum() > 6
+    assert (page.light.eval("n * r * t") <= 18).all()
+
+
+def test_what_to_try_next(follow):
+    pytest.importorskip("botorch")
+    page = follow("docs/suggest.md", trains=True)
+    assert pd.read_csv("next.csv").metal[0] == "tin"
+    assert page.best.x == pytest.approx([0.3, 0.6], abs=0.03)
+    assert (page.found.prediction.idxmax(), page.found.uncertainty.idxmax()) == ("load", "wear")
+
+
 def test_the_audit_tutorial(follow):
     page = follow("docs/tutorials/audit.md", trains=True)
     assert "too narrow" in page.before.headline
@@ -201,7 +217,7 @@ def test_pages_that_train_nothing_show_their_exact_output(follow, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["command", "compare", "data", "images", "index", "model-file", "training"]
+    "name", ["command", "compare", "data", "images", "index", "labels", "model-file", "training"]
 )
 def test_pages_that_train_show_the_words_of_their_output(follow, name):
     assert any(follow(f"docs/{name}.md", trains=True).said)

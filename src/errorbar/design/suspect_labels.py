@@ -51,7 +51,7 @@ def suspect_labels(
     probability of the given class, or of a number at least so far out. With several targets they
     are for the most surprising one, which `target` names.
     """
-    return fit_quietly(**locals(), method="cv_ensemble", time=None, finish=_ranked)  # type: ignore[no-any-return]
+    return fit_quietly(**locals(), method="cv_ensemble", time=None, finish=_ranked)
 
 
 def _ranked(posed: Posed, source: Source, train: Train) -> pd.DataFrame:
@@ -65,7 +65,8 @@ def _ranked(posed: Posed, source: Source, train: Train) -> pd.DataFrame:
     with recalling():
         members = train(problem, BeforeCalibration(), splits=splits)
         held = held_out_draws(members, problem, splits, rows)
-    p: Any = posed.encoding.targets.decode(correction_for(problem, held)(held.draws))
+    targets: Any = posed.encoding.targets
+    p = targets.decode(correction_for(problem, held)(held.draws))
     y = examples.y.reshape(p.shape)
     if isinstance(p, Continuous):
         below, above = p.cdf(y), 1 - p.cdf(np.nextafter(y, -np.inf))
