@@ -82,6 +82,7 @@ nav:
           - training.md
           - wrap.md
           - networks.md
+          - meshes.md
           - text.md
           - extending.md
       - Images:
@@ -131,6 +132,7 @@ nav:
       - Tables and speed: benchmarks/index.md
       - Methods and calibrators: benchmarks/methods.md
       - Images: benchmarks/images.md
+      - Fields: benchmarks/fields.md
       - Text: benchmarks/text.md
       - Detectors: benchmarks/ood.md
       - Experiments and labels: benchmarks/design.md

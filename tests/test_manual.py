@@ -168,6 +168,11 @@ def test_what_to_try_next(follow):
     assert (page.found.prediction.idxmax(), page.found.uncertainty.idxmax()) == ("load", "wear")
 
 
+def test_the_page_on_meshes(follow):
+    page = follow("docs/meshes.md", trains=True)
+    assert [page.bands, page.forces] == pytest.approx([0.9, 0.9], abs=0.1)
+
+
 def test_the_audit_tutorial(follow):
     page = follow("docs/tutorials/audit.md", trains=True)
     assert "too narrow" in page.before.headline
