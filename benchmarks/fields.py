@@ -41,7 +41,7 @@ def plates(split: int) -> tuple[np.ndarray, np.ndarray]:
 
 def ellipses(split: int) -> tuple[np.ndarray, np.ndarray]:
     """The pressure of potential flow, at the places and normals of 40 to 80 nodes of a body."""
-    rng = np.random.default_rng([split, 2])
+    rng = np.random.default_rng([split, 3])
     x, y = np.empty(1000, object), np.zeros((1000, 80))
     for row, size in enumerate(rng.choice([40, 60, 80], len(x))):
         width, attack = rng.uniform(0.2, 0.8), rng.uniform(-0.4, 0.4)

@@ -7,6 +7,7 @@ from scipy import optimize
 
 from errorbar._arrays import Floats
 from errorbar.calibrators.base import State
+from errorbar.calibrators.held_out.evidence import LEVEL
 from errorbar.data.folds import Rows
 from errorbar.data.token_labels import in_places
 from errorbar.metrics import evaluate
@@ -15,11 +16,12 @@ from errorbar.model.fitting.problem import Posed
 from errorbar.model.predicting.meshes import as_meshes
 from errorbar.model.predicting.rows import predict_values
 from errorbar.model.predictor import Predictor
+from errorbar.prediction import Continuous
 from errorbar.prediction.bands import band_scores
 from errorbar.prediction.node_copula import correlation
 
 _MOST_NODES, _FEWEST_MESHES, _MOST_MESHES = 2**21, 20, 1024
-_PAIRS, _FEWEST_WITH_A_WALL = 50_000, 10
+_PAIRS, _MOST_SUMMED, _FEWEST_WITH_A_WALL = 50_000, 2**18, 10
 
 
 def learn_meshes(predictor: Predictor, posed: Posed, rows: Rows) -> tuple[dict[str, object], State]:
@@ -46,8 +48,26 @@ def learn_meshes(predictor: Predictor, posed: Posed, rows: Rows) -> tuple[dict[s
         state |= {"factor": stretch * sizes.reshape(y.shape[2:]), "df": np.array(df)}
         p = as_meshes(raw, meshes, state, None)
         learnt["together.scores"] = band_scores(p, y)
+        common = _missing_in_sums(p, y)[:, None]
+        state["weights"] = (1 - common) * state["weights"] + common * [1, 0, 0]
     learnt |= {f"mesh.{name}": array for name, array in state.items()}
     return evaluate(p, y, scores=SCORES).to_dict(), learnt
+
+
+def _missing_in_sums(p: Continuous, y: Floats) -> Floats:
+    """Return, for each channel, the share of common error that makes the meshes' sums cover.
+
+    The kernel fits near pairs, and a weak correlation of all nodes hardly shows in those.
+    """
+    parts, rng = [], np.random.default_rng(0)
+    for row in range(min(len(p), max(_MOST_SUMMED // y[0].size, _FEWEST_MESHES))):
+        one, known = p[row], ~np.isnan(y[row])
+        draws = np.abs(((one.sample(256, seed=rng) - one.mean) * known).sum(2))
+        widest = ((one.interval(LEVEL)[1] - one.mean) * known).sum(1)
+        parts.append([np.nansum(y[row] - one.mean, 1), np.quantile(draws, LEVEL, axis=0), widest])
+    error, reach, widest = np.reshape(parts, (len(parts), 3, -1)).swapaxes(0, 1)
+    needed = (error**2 - reach**2) / (widest**2 - reach**2).clip(1e-6 * widest**2 + 1e-100)
+    return np.quantile(needed, min(LEVEL * (1 + 1 / len(parts)), 1), axis=0).clip(0, 1)
 
 
 def wall_notes(learnt: State) -> list[str]:
