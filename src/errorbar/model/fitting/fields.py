@@ -107,7 +107,7 @@ def _of_coefficients(
             by one gain for all fields: where members disagree most, they also share most error.
     """
     truth, rest, known = basis.fields[rows], basis.rest[rows], ~np.isnan(basis.rest)
-    mean, variance, _ = site_moments(p, basis.vectors)
+    mean, variance = site_moments(p, basis.vectors)[:2]
     usual = variance if whole is p else site_moments(whole, basis.vectors)[1]
     gain = np.divide(*(np.median((one / basis.unit**2).sum(1)) for one in (usual, variance)))
     error = truth.reshape(mean.shape) - basis.mean - basis.unseen(rows, mean)
@@ -115,6 +115,7 @@ def _of_coefficients(
     left_out = np.nansum(basis.rest**2, 0) - np.nan_to_num(rest) ** 2
     left_out /= np.maximum(known.sum(0) - known[rows], 1)
     parts = gain**0.5 * (error - rest) + rest, np.sqrt(usual + left_out)
+    del mean, usual, rest
     learnt, factors = learn_sites(*(part.reshape(truth.shape) for part in parts))
     centre = np.nan_to_num(truth - error.reshape(truth.shape))
     std = factors * np.sqrt(variance + left_out).reshape(truth.shape)
@@ -126,13 +127,13 @@ def learn_sites(error: Floats, std: Floats) -> tuple[State, Floats]:
 
     Also return the factors for these fields' own `std`, which none of them had a say in.
     """
-    z = np.divide(error, std, np.full(std.shape, np.nan), where=std > 0)
+    z = np.divide(error, std, np.full(std.shape, np.nan, np.float32), where=std > 0)
     factor, own = _site_factors(np.abs(z).reshape(len(z), -1))
     stretch, df = tails(np.abs(z := z / own.reshape(z.shape)))
-    z = np.where(std > 0, z, 0 * error)
-    unit = annotate(student_t(np.zeros(z.shape), np.full(z.shape, stretch), df), sites=FIELDS)
+    z[(std == 0) & ~np.isnan(error)] = 0
+    unit = annotate(student_t(np.zeros(z.shape), np.array(stretch), df), sites=FIELDS)
     return {
-        "field.factor": stretch * factor.reshape(z.shape[1:]),
+        "field.factor": stretch * factor.reshape(z.shape[1:]).astype(np.float64),
         "field.df": np.array(df),
         "together.scores": band_scores(unit, z).astype(np.float32),
         "together.factor": site_copula(z),
@@ -156,7 +157,7 @@ def _site_factors(sizes: Floats) -> tuple[Floats, Floats]:
 
     def loss(prior: float) -> float:
         own = factors(prior)[1]
-        return float(np.sum(np.log(own) + sizes / own, where=known))
+        return float(np.sum(np.log(own) + sizes / own, where=known, dtype=np.float64))
 
     factor, own = factors(min(_PRIOR_ROWS, key=loss))
     return common * factor, common * own
