@@ -108,3 +108,10 @@ def test_texts(tmp_path):
     model = eb.fit(texts[:100], good[:100], net=net, training=BRIEF)
     chosen = [texts[row] for row in eb.select_to_label(model, texts, n=5).index]
     assert len({*chosen} - {*texts[:100]}) == 5
+
+
+def test_strays_and_copies_are_ranked_too():
+    rows = table(100).drop(columns="kind").assign(y=lambda t: t.a + t.b.abs() % 0.1)
+    rows.loc["row 7", "y"] = 9999
+    found = eb.suspect_labels(pd.concat([rows, rows[:5]]), "y", training=BRIEF)
+    assert (len(found), found.index[0]) == (105, "row 7")

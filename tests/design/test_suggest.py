@@ -164,6 +164,13 @@ def test_a_learnt_constraint():
     assert none_yet.heat[0] < 121
 
 
+def test_the_best_of_skewed_results_is_not_taken_for_a_bound():
+    x = np.r_[np.linspace(0.45, 0.5, 12), 0, 0.1, 0.9, 1][:, None]
+    found = eb.suggest(x, np.cosh(9 * (x[:, 0] - 0.6)), bounds=[(0, 1)], goal="min").iloc[0]
+    assert found["0"] > 0.53
+    assert found.y_lower < 1.2  # The best so far is 1.43.
+
+
 def test_hitting_a_value():
     assert peak(eb.suggest(experiments(), "purity", bounds=BOUNDS, goal=60))[0] == pytest.approx(
         60, abs=1

@@ -23,6 +23,7 @@ from errorbar.prediction import Continuous, LogWarp
 from errorbar.prediction.draws import NumberDraws
 
 _MOST_DESIGNS, _MOST_TUNING = 2000, 500
+_SKEW, _CLEARANCE = 1.5, 0.3
 # A campaign has few rows for its inputs, and crowds them round its best. With longer and looser
 # length scales it soon takes an input for idle, and then never varies it again.
 _PRIOR = Prior(means=(0.5, -3.0, -0.7), stds=(1.0, 1.5, 1.0))
@@ -80,8 +81,7 @@ def learn(
         return _of_model(encode, designs, y, scale, noise, method, seed)
     fits = [_fit(factors, distinct, which, y, scale, noise, seed)]
     # A long tail may hide the differences between good results, but its log may magnify noise.
-    may_warp = not noise and not isinstance(goal, Real) and means.std()
-    if may_warp and (warped := Scale.fit(means, may_warp=True)).warp:
+    if not noise and not isinstance(goal, Real) and (warped := _warped(means)):
         fits.append(_fit(factors, distinct, which, y, warped, noise, seed))
     _, scale, process, theta, again = max(fits, key=lambda fit: fit[0])
     posterior = process.joint(theta)
@@ -133,6 +133,20 @@ def _fit(
     evidence = process.log_evidence(theta).item() - spare * math.log(again + 1e-12) / 2
     slopes = LogWarp(*scale.warp).log_slope(y).mean() if scale.warp else 0
     return evidence / len(y) + slopes - math.log(scale.scale), scale, process, theta, again
+
+
+def _warped(y: Floats) -> Scale | None:
+    """Return a shifted log for a skewed outcome.
+
+    Its pole stays well clear of the results. Near them, it would pass for a bound, and the search
+    would stop looking for better.
+    """
+    low, high, mean = y.min(), y.max(), y.mean()
+    if not _SKEW * min(mean - low, high - mean) < max(mean - low, high - mean):
+        return None
+    end = low if mean - low < high - mean else high
+    z = LogWarp(low, high, pole := end + _CLEARANCE * (end - mean)).forward(y)
+    return Scale(warp=(low, high, pole), shift=z.mean(), scale=z.std(), floor=1e-3)
 
 
 def _range(y: Floats) -> Range:

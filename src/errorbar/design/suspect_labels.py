@@ -1,5 +1,6 @@
 """Rank training examples by how much they surprise models that never saw them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,8 @@ def _ranked(posed: Posed, source: Source, train: Train) -> pd.DataFrame:
     folds, rows = min(_FOLDS, len(problem.units)), np.arange(len(problem.x))
     slow = problem.x.ndim > 3 or problem.blueprint.tuning
     number = folds * (1 if slow else _REPEATS)
-    splits = problem.units.splits(number, folds, np.random.default_rng(problem.seed))
+    units = replace(problem.units, counted=None)  # fit never holds out strays and copies.
+    splits = units.splits(number, folds, np.random.default_rng(problem.seed))
     with recalling():
         members = train(problem, BeforeCalibration(), splits=splits)
         held = held_out_draws(members, problem, splits, rows)
