@@ -99,6 +99,38 @@ def test_missing_values_and_channels_in_other_units():
     assert found.evaluate(x[200:], y[200:])["coverage"].value == pytest.approx(0.9, abs=0.07)
 
 
+def runs(n, seed):
+    """Damped waves, and a copy in which each stops at some time in its second half."""
+    rng, t = np.random.default_rng(seed), np.linspace(0, 10, 60)
+    x = rng.uniform(size=(n, 3))
+    y = (1 + x[:, :1]) * np.exp(-(0.1 + 0.3 * x[:, 1:2]) * t) * np.sin((1 + 0.6 * x[:, 2:]) * t)
+    y += 0.02 * rng.normal(size=y.shape)
+    return x, y, np.where(np.arange(60) < rng.integers(30, 61, (n, 1)), y, np.nan)
+
+
+def test_gaps_do_not_become_directions():
+    _, y, short = runs(150, 0)
+    whole, basis = FieldBasis.fit(y), FieldBasis.fit(short)
+    assert abs(len(basis.vectors) - len(whole.vectors)) <= 1
+    error = (basis.mean + basis.coefficients @ basis.vectors - y)[np.isnan(short)]
+    assert np.sqrt(np.mean(error**2)) < 0.4 * y[np.isnan(short)].std()
+
+
+def test_runs_that_stop_early_give_bands_for_whole_runs():
+    (x, _, short), (new, y, _) = runs(150, 0), runs(600, 1)
+    p = eb.fit(x, short, training=QUICK).predict(new)
+    margin = 3 * (0.09 / 150 + 0.09 / 600) ** 0.5
+    assert inside(p.band(0.9), y).all(1).mean() == pytest.approx(0.9, abs=margin)
+
+
+def test_a_site_that_few_runs_have_is_no_wall():
+    (x, y), (new, truth) = fields(60, 0), fields(200, 1)
+    y[:, 5, 10], y[1:, 6, 10], y[3:, 7, 10], y[10:, 0, 0] = [np.nan] * 4
+    p = eb.fit(x, y, training=QUICK).predict(new)
+    assert (inside(p.interval(0.9), truth)[:, 5:8, 10].mean(0) > 0.5).all()
+    assert (p.std[:, 0] == 0).all()
+
+
 def test_held_out_fields_and_points_on_one_axis(tmp_path):
     (x, y), (more, truth) = fields(100, 5), fields(50, 6)
     pair = more, truth.reshape(50, -1)

@@ -9,11 +9,12 @@ from sklearn.utils.extmath import randomized_svd
 
 from errorbar._arrays import Array, Floats, refuse, to_numpy
 from errorbar._errors import InputError, count
+from errorbar.data.gaps import filled
 
 FEWEST_FIELDS = 10
 _MANY_SITES, _SITES_WITH_GAPS = 1000, 16  # With so many unnamed targets, a row is a field.
 _MOST_RANK, _UNEXPLAINED, _ABOVE_NOISE = 32, 1e-4, 1.2
-_MOST_CHANNELS, _FOLDS, _FILLINGS = 8, 5, 8
+_MOST_CHANNELS, _FOLDS, _ROWS_PER_VECTOR = 8, 5, 5
 
 
 def is_field(y: Any) -> bool:
@@ -50,6 +51,7 @@ class FieldBasis:
         fields, coefficients: Those of the examples.
         rest: For each example, what a basis that was learnt without it leaves out. It is NaN
             where a value is missing.
+        doubt: For each site, a variance to add because too few examples have it.
         folds: Some rows, with the mean and the vectors of all the others.
     """
 
@@ -60,6 +62,7 @@ class FieldBasis:
     fields: Floats
     coefficients: Floats
     rest: Floats
+    doubt: Floats
     folds: list[tuple[Array, Floats, Floats]]
 
     @classmethod
@@ -77,21 +80,32 @@ class FieldBasis:
         mean = np.where(low == high, low, mean)
         unit = _channel_units(np.where(known, flat - mean, 0), shape)
         anomalies = (flat - mean) / unit
-        vectors = _principal(anomalies, min(_MOST_RANK, len(y) // 3, math.prod(shape)))
-        vectors *= low < high
-        coefficients, rest = _projected(anomalies, vectors)[0], np.empty(flat.shape)
+        whole = filled(anomalies, rank := min(_MOST_RANK, len(y) // 3, math.prod(shape)))
+        if not known.all():
+            shift = whole.mean(0)
+            mean, anomalies, whole = mean + shift * unit, anomalies - shift, whole - shift
+        vectors = _principal(whole, rank) * (low < high)
+        coefficients, rest = _projected(anomalies, vectors, whole)[0], np.empty(flat.shape)
         folds = []
         for rows in np.array_split(np.random.default_rng(0).permutation(len(y)), _FOLDS):
-            others = np.delete(anomalies, rows, 0)
-            shift = np.nansum(others, 0) / np.maximum(known.sum(0) - known[rows].sum(0), 1)
-            own = _principal(others - shift, len(vectors), trim=False) * (low < high)
-            rest[rows] = _projected(anomalies[rows] - shift, own)[1]
+            others = filled(np.delete(anomalies, rows, 0), min(rank, 2 * len(vectors)))
+            others -= (shift := others.mean(0))
+            own = _principal(others, len(vectors), trim=False) * (low < high)
+            rest[rows] = _projected(anomalies[rows] - shift, own, others)[1]
             folds.append((rows, shift, own))
         if held_out is not None:
-            more = _projected((held_out.reshape(len(held_out), -1) - mean) / unit, vectors)
+            more = _projected((held_out.reshape(len(held_out), -1) - mean) / unit, vectors, whole)
             coefficients, rest = np.vstack([coefficients, more[0]]), np.vstack([rest, more[1]])
             y = np.concatenate([y, held_out])
-        return cls(shape, mean, unit, vectors * unit, y, coefficients, rest * unit, folds)
+        # A site's part in each component is a regression, which a few examples fit by chance.
+        seen = known.sum(0)
+        enough = min(_ROWS_PER_VECTOR * len(vectors), np.median(seen[seen > 0]))
+        doubt = (1 - seen / enough).clip(0) ** 2 * whole.var(0) * unit**2
+        if (few := seen < FEWEST_FIELDS).any():  # Their channel's values stand in for their own.
+            centre = _channel_means(flat, shape)
+            mean = np.where(seen > 0, mean, centre)
+            doubt += few * 4 * _channel_means((flat - centre) ** 2, shape) / (1 + seen) ** 2
+        return cls(shape, mean, unit, vectors * unit, y, coefficients, rest * unit, doubt, folds)
 
     def unseen(self, rows: Array, predicted: Floats) -> Floats:
         """Return predictions less the mean, as a basis that never saw these `rows` would give them.
@@ -116,40 +130,54 @@ class FieldBasis:
         )
 
 
+def _along(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Short axes at either end may hold channels, such as pressure and speed. Return the others."""
+    short = {
+        axis for axis in (0, len(shape) - 1) if len(shape) > 1 and shape[axis] <= _MOST_CHANNELS
+    }
+    return tuple({*range(len(shape))} - short)
+
+
+def _channel_means(values: Floats, shape: tuple[int, ...]) -> Floats:
+    """A channel with too few values gets the mean of all."""
+    total, seen = (
+        one.sum(0).reshape(shape).sum(_along(shape), keepdims=True)
+        for one in (np.nan_to_num(values), ~np.isnan(values))
+    )
+    means = np.where(seen < FEWEST_FIELDS, total.sum() / seen.sum(), total / seen.clip(1))
+    return np.broadcast_to(means, shape).ravel()
+
+
 def _channel_units(anomalies: Floats, shape: tuple[int, ...]) -> Floats:
-    """Short axes at either end may hold channels, such as pressure and speed, in other units."""
-    squares, short = np.square(anomalies).mean(0).reshape(shape), {0, len(shape) - 1}
-    short = {axis for axis in short if len(shape) > 1 and shape[axis] <= _MOST_CHANNELS}
-    unit = np.sqrt(squares.mean(tuple({*range(len(shape))} - short), keepdims=True))
+    unit = np.sqrt(np.square(anomalies).mean(0).reshape(shape).mean(_along(shape), keepdims=True))
     if not unit.any():
         raise InputError("The fields are all the same, so there is nothing to learn.")
     return np.broadcast_to(np.where(unit > 0, unit, 1), shape).ravel()
 
 
 def _principal(anomalies: Floats, rank: int, *, trim: bool = True) -> Floats:
-    """Return the leading directions. Gaps are filled in turn from the directions found so far."""
-    gaps, filled = np.isnan(anomalies), np.nan_to_num(anomalies).astype(np.float32)
-    for step in range(1, 1 + _FILLINGS) if gaps.any() else ():
-        # A low rank at first keeps the gaps themselves from becoming directions.
-        left, values, vectors = randomized_svd(filled, -(-rank * step // _FILLINGS), random_state=0)
-        filled[gaps] = (left * values @ vectors)[gaps]
-    _, values, vectors = randomized_svd(filled, rank, n_iter=3, random_state=0)
-    total = np.square(filled).sum(dtype=np.float64)
+    """Return the leading directions."""
+    single = anomalies.astype(np.float32)
+    _, values, vectors = randomized_svd(single, rank, n_iter=3, random_state=0)
+    total = np.square(single).sum(dtype=np.float64)
     left_out = (total - np.cumsum(values.astype(np.float64) ** 2)).clip(0)
     # White noise of that size would give values up to this (Marchenko and Pastur, 1967).
-    size = np.array([len(filled), np.count_nonzero(filled.any(0))])
+    size = np.array([len(single), np.count_nonzero(single.any(0))])
     free = np.maximum(size - rank, 1)
     noise = np.sqrt(left_out[-1] / free.prod()) * np.sqrt(size).sum()
     useful = min(1 + (left_out > _UNEXPLAINED * total).sum(), (values > _ABOVE_NOISE * noise).sum())
     return vectors[: max(useful, 1) if trim else rank].astype(np.float64)
 
 
-def _projected(anomalies: Floats, vectors: Floats) -> tuple[Floats, Floats]:
-    """Return the coefficients that fit the known values best, and what those leave."""
+def _projected(anomalies: Floats, vectors: Floats, usual: Floats) -> tuple[Floats, Floats]:
+    """Return the coefficients, and what they leave. With gaps, the `usual` fields give a prior."""
     gaps = np.isnan(anomalies)
     coefficients = np.nan_to_num(anomalies) @ vectors.T
-    for row in np.flatnonzero(gaps.any(1)):
-        seen = vectors[:, ~gaps[row]]
-        # A direction that lies almost wholly in the gaps stays near 0.
-        coefficients[row] = np.linalg.lstsq(seen @ seen.T, coefficients[row], rcond=1e-2)[0]
+    if gaps.any():
+        prior = usual @ vectors.T
+        noise = np.square(usual - prior @ vectors).mean()
+        ridge = np.diag(1e-9 + noise / np.square(prior).mean(0).clip(1e-12))
+        for row in np.flatnonzero(gaps.any(1)):
+            seen = vectors[:, ~gaps[row]]
+            coefficients[row] = np.linalg.solve(seen @ seen.T + ridge, coefficients[row])
     return coefficients, anomalies - coefficients @ vectors

@@ -13,8 +13,9 @@ from errorbar.calibrators.base import State
 from errorbar.calibrators.held_out.copula import site_copula
 from errorbar.calibrators.held_out.corrections import SpreadCorrection
 from errorbar.calibrators.held_out.evidence import LEVEL, student_ratio
-from errorbar.data.fields import FieldBasis, is_field, read_fields
+from errorbar.data.fields import FEWEST_FIELDS, FieldBasis, is_field, read_fields
 from errorbar.data.folds import Rows
+from errorbar.data.gaps import filled
 from errorbar.data.meshes import are_meshes
 from errorbar.data.source import Source
 from errorbar.data.sources.opening import collected
@@ -31,7 +32,7 @@ from errorbar.prediction.parametric import student_t
 from errorbar.prediction.sites import FIELDS
 
 _MOST_VALUES, _FEWEST_ROWS, _MOST_ROWS = 2**24, 150, 2000
-_PRIOR_ROWS = (3, 10, 100, 1e6)
+_PRIOR_ROWS, _ERROR_RANK = (3, 10, 100, 1e6), 16
 SCORES = ("rmse", "mae", "crps", "coverage", "width")
 
 
@@ -81,6 +82,7 @@ def learn_field(
     basis: Any = posed.examples.basis
     targets: Any = posed.encoding.targets
     rest = np.nansum(basis.rest**2, 0) / np.maximum((~np.isnan(basis.rest)).sum(0), 1)
+    rest += basis.doubt
     state = {"mean": basis.mean, "vectors": basis.vectors.astype(np.float32), "rest": rest}
     state = {f"field.{k}": one.reshape(*one.shape[:-1], *basis.shape) for k, one in state.items()}
     most = int(np.clip(_MOST_VALUES // len(rest), _FEWEST_ROWS, _MOST_ROWS))
@@ -114,23 +116,32 @@ def _of_coefficients(
     # No example has a say in its own scale, or else the largest errors would look small.
     left_out = np.nansum(basis.rest**2, 0) - np.nan_to_num(rest) ** 2
     left_out /= np.maximum(known.sum(0) - known[rows], 1)
+    left_out += basis.doubt
     parts = gain**0.5 * (error - rest) + rest, np.sqrt(usual + left_out)
     del mean, usual, rest
-    learnt, factors = learn_sites(*(part.reshape(truth.shape) for part in parts))
+    learnt, factors = learn_sites(*(part.reshape(truth.shape) for part in parts), fill=True)
+    # A scale that few examples set may be far too small, and a band fails at its weakest site.
+    far = stats.t.isf(1e-4, np.maximum(known[rows].sum(0), FEWEST_FIELDS)).reshape(basis.shape)
+    learnt["field.factor"] *= far / far.min()
     centre = np.nan_to_num(truth - error.reshape(truth.shape))
     std = factors * np.sqrt(variance + left_out).reshape(truth.shape)
     return learnt, annotate(student_t(centre, std, float(learnt["field.df"])), sites=FIELDS)
 
 
-def learn_sites(error: Floats, std: Floats) -> tuple[State, Floats]:
+def learn_sites(error: Floats, std: Floats, *, fill: bool = False) -> tuple[State, Floats]:
     """Learn each site's scale, the tails, the bands and the copula from fields of one shape.
 
-    Also return the factors for these fields' own `std`, which none of them had a say in.
+    Also return the factors for these fields' own `std`, which none of them had a say in. With
+    `fill`, missing errors are drawn, so that bands and the copula are those of whole fields.
     """
     z = np.divide(error, std, np.full(std.shape, np.nan, np.float32), where=std > 0)
     factor, own = _site_factors(np.abs(z).reshape(len(z), -1))
     stretch, df = tails(np.abs(z := z / own.reshape(z.shape)))
     z[(std == 0) & ~np.isnan(error)] = 0
+    if fill and np.isnan(z).any():
+        size = np.sqrt(np.nanmean(z[std > 0] ** 2)) or 1
+        drawn = size * filled(z.reshape(len(z), -1).astype(float) / size, _ERROR_RANK, draw=True)
+        z = np.where(np.isnan(z).all(0), np.nan, drawn.reshape(z.shape))
     unit = annotate(student_t(np.zeros(z.shape), np.array(stretch), df), sites=FIELDS)
     return {
         "field.factor": stretch * factor.reshape(z.shape[1:]).astype(np.float64),
