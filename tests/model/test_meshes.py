@@ -163,8 +163,31 @@ def test_methods_fit_padded_batches(method):
     assert np.array_equal(model.predict(loader(x, y)).std > 0, padded(y) != 0)
 
 
-def test_meshes_of_one_size_are_named():
-    x, y = map(np.array, meshes(60, 0, (20, 21)))
+def test_a_truth_that_lacks_nodes_is_refused():
+    x, y = meshes(20, 2)
+    short, p = [one[:-10] for one in y], wrapped().predict(x)
+    for given in (p, eb.calibrate(p, y)(p)):
+        for call in (eb.verdict, eb.evaluate):
+            call(given, y)
+            with pytest.raises(eb.InputError, match="its mesh has more"):
+                call(given, short)
+    with pytest.raises(eb.InputError, match="its mesh has more"):
+        eb.calibrate(p, short)
+    for call in (wrapped().evaluate, wrapped().calibrate):
+        with pytest.raises(eb.InputError, match="Mesh 0 has"):
+            call(x, short)
+
+
+def test_a_single_mesh_must_be_in_a_list():
+    with pytest.raises(eb.InputError, match=r"Pass \[one_mesh\]"):
+        wrapped().predict(meshes(1, 0)[0][0])
+
+
+@pytest.mark.parametrize("form", [list, np.array])
+def test_meshes_of_one_size_are_named(form):
+    x, y = map(form, meshes(60, 0, (20, 21)))
+    with pytest.raises(eb.InputError, match="task='mesh'"):
+        eb.fit(x, y, net=lambda inputs, outputs: nn.Linear(3, outputs), training=QUICK)
     model = eb.wrap(Solver(), x[:30], y[:30], held_out=(x[30:], y[30:]), task="mesh")
     assert model.predict(meshes(2, 1, (50, 51))[0]).shape == (2, 50)
 

@@ -53,6 +53,8 @@ class TreeInputs(Encoder):
         """Return it with the examples' values, given the number of examples in each batch."""
         column = source.text_column(None) if isinstance(source, TableSource) else None
         given = batches_of(source, column)
+        if task == "mesh" and not isinstance(source, TreeSource) and isinstance(source.x, list):
+            given = [to_numpy(source.x, "x")]  # Meshes of one size, and not several inputs.
         if tokenizer is not None and isinstance(given[0], Mapping):
             keys = (key for key in (IDS, MASK, TYPES) if key in given[0] or key == MASK)
             tokenizer = tokenizer.model_copy(update={"keys": tuple(keys)})
@@ -105,6 +107,8 @@ class TreeInputs(Encoder):
 
     def read(self, source: Source) -> Array:
         column = source.text_column(self.column) if isinstance(source, TableSource) else None
+        if self.mesh and getattr(source.x, "ndim", -1) == len(self.packing.parts[0].shape):
+            raise InputError(f"x has shape {source.x.shape}, which is one mesh. Pass [one_mesh].")
         return self.rows(batches_of(source, column))
 
     def rows(self, batches: Iterable[Any]) -> Array:

@@ -95,10 +95,13 @@ class Blueprint:
             )
         if self.checks_width and shape[: 2 if self.dense else None] != (len(x), needed):
             each = "example" if not self.dense else "pixel" if x.ndim > 2 else "token"
+            by_node = not self.dense and len(shape) == 3 and shape[:2] == x.shape[:2]
             raise InputError(
                 f"The {self.head.name} head needs {count(needed, 'output')} for each {each}, but "
                 f"net gave shape {shape} for {count(len(x), 'example')}. "
                 f"Give it {count(needed, 'output')}{self._other_heads(shape[1])}."
+                + " For outputs at each node of a mesh, say task='mesh'."
+                * by_node
             )
 
     def _other_heads(self, outputs: int) -> str:

@@ -254,6 +254,11 @@ def _image(
     values, known = np.ma.getdata(y), ~np.ma.getmaskarray(y)
     ragged = p._sites in (TOKENS, NODES) and values.ndim == len(p.shape) - 1
     if ragged and (short := p.shape[1] - len(values)) > 0:
+        if p._sites == NODES and getattr(p, "_unconformal", p).std[0, len(values) :].any():
+            raise InputError(
+                f"{name} has {count(len(values), 'node')}, but its mesh has more. Give a value "
+                "for each node, and NaN for those that are missing."
+            )
         more = np.zeros((short, *values.shape[1:]), values.dtype)
         values, known = np.concatenate([values, more]), np.concatenate([known, more != more])
     if values.shape != p.shape[1:]:
