@@ -121,11 +121,46 @@ def test_training_scans_may_differ_in_orientation(tmp_path):
 def test_finer_voxels_are_resampled_and_give_the_same_millilitres(model, tmp_path):
     thirds = AFFINE @ nib.affines.from_matvec(np.diag([1, 1, 1 / 3]), [0, 0, -1 / 3])
     fine = save(tmp_path / "fine.nii", X[-1].repeat(3, axis=2), thirds, axes="SAL")
-    expected = logits(X[-1:])[0].argmax(-1).repeat(3, axis=2)
-    expected = orientations.apply_orientation(expected, turn_to("SAL"))
-    assert_array_equal(model.predict(fine).label[0], expected)
-    ends = model.measure([fine, save(tmp_path / "scan.nii", X[-1])]).quantile([0.05, 0.95])
-    assert_allclose(ends[:, 0], ends[:, 1], rtol=1e-4)
+    probs = model.predict(X[-1:]).probs[0]
+    probs = ndimage.zoom(probs, (1, 1, 3, 1), order=1, mode="nearest", grid_mode=True)
+    expected = orientations.apply_orientation(probs, turn_to("SAL"))
+    assert_allclose(model.predict(fine).probs[0], expected, atol=1e-5)
+    middles = model.measure([fine, save(tmp_path / "scan.nii", X[-1])]).quantile(0.5)
+    assert_allclose(middles[0], middles[1], rtol=0.05)
+
+
+def balls(folder, thickness, n):
+    """Save scans of bright balls and their masks, and return both folders and the millilitres."""
+    rng, sides = np.random.default_rng(0), np.array([2, 2, thickness])
+    size = np.rint(40 / sides).astype(int)
+    points = (np.moveaxis(np.indices(size), 0, -1) - (size - 1) / 2) * sides
+    distances = np.linalg.norm(points - rng.uniform(-3, 3, (n, 1, 1, 1, 3)), axis=-1)
+    y = (distances < rng.uniform(8, 13, (n, 1, 1, 1))).astype(np.uint8)
+    x, affine = (y + rng.normal(0, 0.02, y.shape)).astype(np.float32), np.diag([*sides, 1.0])
+    folder.mkdir()
+    folders = [save_all(folder / name, a, affine=affine) for name, a in {"x": x, "y": y}.items()]
+    return *folders, y.sum((1, 2, 3)) * sides.prod() / 1000
+
+
+@pytest.mark.parametrize(("threshold", "calibrate"), [(0.5, True), (0.5, False), (0.15, True)])
+def test_resampled_scans_get_the_volume_of_their_map(tmp_path, threshold, calibrate):
+    """Each threshold is exact in training, but the low one takes a blurred edge for the ball."""
+    net = nn.Conv3d(1, 2, 1)
+    net.weight.data = torch.tensor([0, 100.0]).view(2, 1, 1, 1, 1)
+    net.bias.data = torch.tensor([0, -100 * threshold])
+    options = {"method": "single", "task": "segmentation", "images": AS_IT_IS}
+    model = eb.wrap(net, *balls(tmp_path / "4", 4, 20)[:2], calibrate=calibrate, **options)
+    for thickness in 3.6, 4.4:
+        scans, _, truth = balls(folder := tmp_path / str(thickness), thickness, 3)
+        eb.files.write_predictions(model, scans, folder / "maps")
+        table = pd.read_csv(folder / "maps/summary.csv")
+        maps = [nib.load(path).get_fdata() for path in sorted(folder.glob("maps/label/*"))]
+        assert_allclose(table["volume_1"], np.sum(maps, (1, 2, 3)) * 0.004 * thickness, rtol=0.01)
+        assert not (folder / "maps/draws").exists()
+        if threshold == 0.5:
+            assert_allclose(table["volume_1"], truth, rtol=0.05)
+        if calibrate:
+            assert ((table["volume_1_lower"] < truth) & (truth < table["volume_1_upper"])).all()
 
 
 def test_resampling_keeps_each_value_in_its_place(tmp_path):

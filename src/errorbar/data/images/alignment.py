@@ -89,10 +89,41 @@ class Alignment(Settings):
         return f"Scans are {turn}resampled to voxels of {in_millimetres(self.spacing)}, if need be."
 
 
-def restored(picture: Any, first: int, values: Array) -> Array:
-    """Give each voxel of an aligned picture's file the nearest value. Sites start at `first`."""
+def restored(picture: Any, first: int, values: Array, *, linear: bool = False) -> Array:
+    """Put an aligned picture's values on the grid of its file. Sites start at `first`."""
     values = turned(values, picture.place.axes, picture.original.place.axes, first)
-    return _nearest(values, picture.original.pixels.shape[:3], first)
+    return (_linear if linear else _nearest)(values, picture.original.size, first)
+
+
+def unblurred(picture: Any) -> Picture | None:
+    """Return a resampled picture with the nearest values of its file, or None if it has those."""
+    values = turned(picture.original.pixels, picture.original.place.axes, picture.place.axes)
+    same = values.shape == picture.pixels.shape
+    return None if same else picture._replace(pixels=_nearest(values, picture.size, 0))
+
+
+def resampling_std(picture: Any, region: Array) -> float:
+    """Return the error that resampling leaves in the size of a region, in voxels of the file.
+
+    The coarser grid places an edge only to within its voxel, uniformly, and moves all the edges
+    between two slices alike.
+    """
+    sides = np.take(picture.size, order_of(picture.place.axes, picture.original.place.axes))
+    variance = 0.0
+    for axis in np.flatnonzero(sides != region.shape):
+        areas = np.moveaxis(region, axis, 0).sum((1, 2))
+        variance += np.square(np.diff(areas) * max(len(areas) / sides[axis], 1)).sum() / 12
+    return math.sqrt(variance)
+
+
+def _linear(values: Array, size: tuple[int, ...], first: int) -> Array:
+    for axis, new in enumerate(size, first):
+        if (old := values.shape[axis]) != new:
+            share, low = np.modf(((np.arange(new) + 0.5) * old / new - 0.5).clip(0, old - 1))
+            share = share.astype(values.dtype).reshape(-1, *[1] * (values.ndim - axis - 1))
+            below, above = (values.take(low.astype(int) + k, axis, mode="clip") for k in (0, 1))
+            values = below + share * (above - below)
+    return values
 
 
 def _nearest(values: Array, size: tuple[int, ...], first: int) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from errorbar._arrays import Array
 from errorbar._errors import InputError, listing, option
 from errorbar.calibrators.class_sets import with_class_sets
-from errorbar.data.images.alignment import restored
+from errorbar.data.images.alignment import resampling_std, restored, unblurred
 from errorbar.data.images.inputs import ImageInputs
 from errorbar.data.images.maps import PixelTargets
 from errorbar.data.images.sets import Picture, fingerprint, with_places
@@ -25,7 +25,7 @@ from errorbar.model.predicting.encoded import section
 from errorbar.model.predicting.fields import scaled
 from errorbar.model.predicting.rows import units_in
 from errorbar.model.predicting.tiler import Result, Tiler, Wanted
-from errorbar.model.predicting.totals import sums_in, total_law
+from errorbar.model.predicting.totals import sums_in, total_law, with_foreground
 from errorbar.model.predictor import Predictor
 from errorbar.prediction import Prediction, affine, annotate, concatenate
 
@@ -83,12 +83,16 @@ def pixels(
     if any(getattr(step.method, "adaptive", False) for step, _ in predictor.calibrators):
         wanted -= {"windows"}  # Its threshold comes from the whole image.
     row, totals, marks = 0, np.zeros((), int), None
-    tiler = Tiler(inputs, targets, predictor.posterior, wanted, predictor.device)
+    recount = bool(inputs.alignment) and targets.task == "segmentation"
+    needed = wanted | {"draws"} if recount and "totals" in wanted else wanted
+    tiler = Tiler(inputs, targets, predictor.posterior, needed, predictor.device)
     for result in tiler(map(inputs.aligned, pictures)):
         own = sums_in(targets, result.p, result.missing, result.areas) if learnt else result.totals
         totals, aligned = totals + own, result.picture
         result = result._replace(p=in_scale(predictor, result.p))
         result, together = _in_file_order(result, targets, predictor.together)
+        on_file = result
+        result = result if "draws" in wanted else result._replace(draws=None)
         if (p := result.p) is not None:
             flag, seen = marks = marks or _marks(predictor, inputs, aligned)
             p = annotate(as_learnt(predictor, p, together), flags=[flag])._with(_seen=seen)
@@ -98,12 +102,37 @@ def pixels(
         result = result._replace(p=p, totals=None)
         if result.is_last:
             whole: Any = total_law(learnt, targets, totals) if learnt else totals
-            if aligned.original and targets.task == "pixel_regression":
-                more = math.prod(result.picture.size) / math.prod(aligned.size)
-                whole = affine(whole, 0, more) if learnt else whole * more
+            zoom = math.prod(result.picture.size) / math.prod(aligned.size)
+            if aligned.original and not recount:
+                whole = affine(whole, 0, zoom) if learnt else whole * zoom
+            elif aligned.original and (learnt or "totals" in wanted):
+                whole = _volumes(on_file, aligned, tiler, learnt, totals, zoom)
             result = result._replace(totals=whole)
             row, totals, marks = row + 1, np.zeros((), int), None
         yield result
+
+
+def _volumes(
+    result: Any, aligned: Picture, tiler: Tiler, learnt: Any, seen: Array, zoom: float
+) -> Any:
+    """Measure on the file's grid: on the network's, a slice may count twice or not at all."""
+    targets: Any = tiler.targets
+    known, classes = True if result.missing is None else ~result.missing, targets.rows.classes
+
+    def voxels(labels: Array) -> Array:
+        return with_foreground(targets, np.array([((labels == k) & known).sum() for k in classes]))
+
+    if not learnt:
+        return np.stack([*map(voxels, result.draws)]) * result.picture.place.millilitres
+    sums, label = sums_in(targets, result.p, result.missing, result.areas), result.p.label[0]
+    sums[1] = seen[1]  # Interpolation blurs probabilities, which is not the network's uncertainty.
+    std: Any = 0
+    if sharp := unblurred(aligned):  # Held-out scans do not show how the network takes the blur.
+        (other,) = replace(tiler, wanted=["prediction"])([sharp])
+        gap = voxels(_in_file_order(other, targets, None)[0].p.label[0]) - sums[0]
+        std = [resampling_std(aligned, (label == k) & known) for k in classes]
+        std = np.hypot(np.resize(std, len(gap)), gap)  # The foreground errs as the background does.
+    return total_law(learnt, targets, sums, zoom, std)
 
 
 def _in_file_order(result: Result, targets: PixelTargets, together: Any) -> tuple[Result, Any]:
@@ -114,9 +143,15 @@ def _in_file_order(result: Result, targets: PixelTargets, together: Any) -> tupl
     if result.p is not None and together is not None and together.factor is not None:
         factor = together.for_sites(shape := result.p.shape[1:]).factor_for(shape)
         together = replace(together, factor=back(factor[None])[0])
+    if (p := result.p) is not None and targets.task == "segmentation":
+        p = p._with(_held=np.exp(p._held))._map(partial(back, linear=True))
+        with np.errstate(divide="ignore"):  # It holds log probabilities, and a class may be masked.
+            p = p._with(_held=np.log(p._held))
+    elif p is not None:
+        p = p._map(back)
     result = result._replace(
         picture=picture,
-        p=None if result.p is None else result.p._map(back),
+        p=p,
         draws=None if result.draws is None else back(result.draws),
         window=tuple(slice(0, side) for side in picture.size),
     )

@@ -128,14 +128,21 @@ def sums_in(targets: PixelTargets, p: Any, missing: Any = None, areas: Any = Non
     return sums
 
 
-def total_law(state: State, targets: PixelTargets, sums: Floats) -> Continuous:
-    """Return the distribution of one image's totals `(1, class or channel)`, from its `sums_in`."""
+def total_law(
+    state: State, targets: PixelTargets, sums: Floats, zoom: float = 1, std: Any = 0
+) -> Continuous:
+    """Return the distribution of one image's totals `(1, class or channel)`, from its `sums_in`.
+
+    Args:
+        zoom, std: For a resampled scan, how many of its voxels make one of the network's, and the
+            error that this adds to each total.
+    """
     estimate, size, pixels, area = sums[:, None]
     power, floor, bias, spread, weight = (
         state[name][:, None] for name in ("power", "floor", "bias", "spread", "weight")
     )
-    scale = size**power + floor * pixels**power
-    pairs = zip(estimate + bias * scale, spread * scale, strict=True)
+    scale = zoom * (size**power + floor * (pixels / zoom) ** power)
+    pairs = zip(estimate + bias * scale, np.hypot(spread * scale, std), strict=True)
     laws = [StudentT(*pair, state["df"]) for pair in pairs]
     if not isinstance(targets.rows, ClassTarget):
         return Mixture(laws, weight, epistemic=False)
