@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 from PIL import Image
 
 import errorbar as eb
@@ -93,6 +94,23 @@ def test_the_command_writes_what_python_predicts(model, tmp_path, monkeypatch):
     assert outlines["features"][0]["properties"]["probability"] == table["probability"][0]
     assert not main(["instances", "found/draws", "--out", "by_pixels"])
     assert pd.read_csv("by_pixels/counts.csv")["consensus"].tolist() == [2, 2]
+
+
+def save_with_nodata(path, image):
+    tifffile.imwrite(path, image, extratags=[(42113, "s", 0, "0")])  # GDAL's tag
+    return path
+
+
+def test_counts_keep_the_flag_of_an_image_with_no_instance(model, tmp_path):
+    images = {"a": NEW_X[0], "flat": np.full_like(X[0], 60), "nodata": 0 * X[0]}
+    paths = [save_with_nodata(tmp_path / f"{name}.tif", x) for name, x in images.items()]
+    for _ in range(2):  # It knows the table as its own, and so replaces it.
+        with pytest.warns(eb.ErrorbarWarning, match="counts.csv"):
+            eb.files.write_predictions(model, paths, tmp_path / "found")
+    table = pd.read_csv(tmp_path / "found/counts.csv", dtype=str, keep_default_na=False)
+    assert table["consensus"].tolist() == ["2", "0", ""]
+    assert table["flag"].tolist() == ["", model.predict(paths)[1].flag, "the image has no data"]
+    assert table["flag"][1]
 
 
 def test_masks_of_the_foreground_or_in_colour_mean_the_same(tmp_path):

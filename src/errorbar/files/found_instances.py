@@ -40,5 +40,5 @@ def write_found(
             flags[found.flag] += 1
             report(done + 1)
     summary = folder.finish()
-    flagged = warn_of_flags(flags, "image", "instances.csv")
+    flagged = warn_of_flags(flags, "image", "counts.csv")
     return Summary([str(summary)], summary.to_dict() | {"flagged": flagged})

@@ -35,6 +35,7 @@ from errorbar.instances.calibration import check_score, resolve_method
 from errorbar.instances.shapes import check_iou
 
 _DPI = 150
+_BLANKABLE = dict.fromkeys(["consensus", "min", "max"], "Int64")
 _save = partial(save_figure, dpi=_DPI, bbox_inches="tight")
 _OUTLINES = marked(
     "a file of outlines",
@@ -42,7 +43,9 @@ _OUTLINES = marked(
 )
 _WRITTEN = {
     "instances.csv": marked("a table of instances", r"\Aimage,id,in_consensus,"),
-    "counts.csv": marked("a table of counts", r"\Aimage,consensus,mean,std,min,max(,true)?\s"),
+    "counts.csv": marked(
+        "a table of counts", r"\Aimage,consensus,mean,std,min,max(,true)?(,flag)?\s"
+    ),
     "missed.csv": marked("a table of missed objects", r"\Aimage,true_id\s"),
     "calibrator.errorbar": saved_file("instance_calibrator"),
     "outlines/**/*.geojson": _OUTLINES,
@@ -140,7 +143,11 @@ class InstanceFolder:
     ) -> None:
         _write_image(self.out, name, found, image, self._score, place, missing, passes)
         calibrator = self._score if isinstance(self._score, Calibrator) else None
-        self._tables.append(_tables_of(name, found, matched, calibrator, place))
+        self._tables.append(tables := _tables_of(name, found, matched, calibrator, place))
+        if missing is not None and missing.all():  # Its count is unknown, not 0.
+            tables["counts"] = tables["counts"].astype(_BLANKABLE)
+            tables["counts"].loc[:, "consensus":"max"] = None
+        tables["counts"]["flag"] = found.flag
 
     def finish(self) -> Summary:
         out, tables = self.out, self._tables

@@ -73,7 +73,9 @@ def instances_in(
     for picture in pictures:
         found = (candidates := candidates_in(predictor, picture)).cluster()
         probability = certainty and read_only(certainty(found))
-        found = replace(found, probability=probability, flag=inputs.flag(picture.pixels))
+        blank = picture.missing is not None and picture.missing.all()
+        flag = "the image has no data" if blank else inputs.flag(picture.pixels)
+        found = replace(found, probability=probability, flag=flag)
         yield picture, candidates, found
 
 
