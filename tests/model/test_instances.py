@@ -113,6 +113,15 @@ def test_counts_keep_the_flag_of_an_image_with_no_instance(model, tmp_path):
     assert table["flag"][1]
 
 
+def test_pixels_with_no_data_belong_to_no_instance(model, tmp_path):
+    image, mask = drawn(np.array([[16.0, 16.0]]), (32, 32), np.random.default_rng(0))
+    image[13:20, 19] = 0
+    (found,) = model.predict(path := save_with_nodata(tmp_path / "a.tif", image))
+    assert image[found.pixels(0, "outer")].all()
+    assert not next(model.draws(path))[:, image == 0].any()
+    assert found.area[0] == pytest.approx(mask[image > 0].sum(), rel=0.25)
+
+
 def test_masks_of_the_foreground_or_in_colour_mean_the_same(tmp_path):
     masks = np.zeros((12, 16, 16), np.uint8)
     masks[:, 1:6, 1:6], masks[:, 8:15, 7:15] = 1, 2

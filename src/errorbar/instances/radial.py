@@ -61,6 +61,7 @@ class Candidates(NamedTuple):
     Attributes:
         centres: Shape `(n, 2)`: their rows and columns.
         probs, rays: Shapes `(passes, n)` and `(passes, n, rays)`.
+        missing: The pixels with no data, which belong to no object.
     """
 
     centres: Array
@@ -69,6 +70,7 @@ class Candidates(NamedTuple):
     shape: tuple[int, int]
     prob_thresh: float
     nms_thresh: float
+    missing: Array | None = None
 
     def cluster(self) -> Instances:
         require_passes(passes := len(self.probs))
@@ -78,7 +80,7 @@ class Candidates(NamedTuple):
         for number, i in enumerate(kept):
             rays = np.maximum(self.rays[joins[:, i], i], _SHORTEST_RAY, dtype=float)
             summaries = [rays.min(0), np.median(rays, 0), rays.max(0)]
-            window, inside = rasterise(self.centres[i], np.vstack([*summaries, rays]), self.shape)
+            window, inside = self._drawn(i, np.vstack([*summaries, rays]))
             for pixels, mask in zip(drawn.values(), inside, strict=False):
                 pixels.append(window[mask])
             found += [window[mask] for mask in inside[len(summaries) :]]
@@ -99,9 +101,13 @@ class Candidates(NamedTuple):
         for own, image in enumerate(images):
             for number, i in reversed([*enumerate(self._survivors(slice(own, own + 1)), 1)]):
                 rays = np.maximum(self.rays[own, i, None], _SHORTEST_RAY, dtype=float)
-                window, (inside,) = rasterise(self.centres[i], rays, self.shape)
+                window, (inside,) = self._drawn(i, rays)
                 image.flat[window[inside]] = number
         return images
+
+    def _drawn(self, index: int, rays: Array) -> tuple[Array, Array]:
+        window, inside = rasterise(self.centres[index], rays, self.shape)
+        return window, inside if self.missing is None else inside & ~self.missing.flat[window]
 
     def _survivors(self, passes: slice) -> Array:
         """Return the candidates that survive suppression on the mean of some passes, best first."""

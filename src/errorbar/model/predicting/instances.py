@@ -61,7 +61,7 @@ def candidates_in(predictor: Predictor, picture: Picture) -> Candidates:
         parts.append((centres, *(values.numpy() for values in polygon_maps(out[:, likely]))))
     places, probs, rays = zip(*parts, strict=True)
     maps = np.concatenate(places), np.concatenate(probs, 1), np.concatenate(rays, 1)
-    return Candidates(*maps, (height, width), head.prob_thresh, head.nms_thresh)
+    return Candidates(*maps, (height, width), head.prob_thresh, head.nms_thresh, picture.missing)
 
 
 def instances_in(
