@@ -19,6 +19,7 @@ _LONGEST_SIDE, _WIDEST_TILE = 256, 512
 _LONGEST_WHOLE = 128  # Images up to this size are their own tiles.
 _DEEP_TILE, _DEEP_WHOLE = 64, 80
 _UNLIKE_SCALES = 10
+FEWEST_TILES = 10
 
 
 def sample_of(images: ImageSet) -> list[Picture]:
@@ -40,12 +41,18 @@ def bands_of(sample: Sequence[Picture]) -> int:
 
 
 def choose_tile(
-    sample: Sequence[Picture], options: Images, *, usual: int, multiple: int
+    sample: Sequence[Picture], options: Images, *, usual: int, multiple: int, least: float
 ) -> dict[str, Any]:
+    """A few images are cut into enough tiles for an error bar, down to a side of `least`."""
     largest = np.max([picture.size for picture in sample], axis=0)
     whole = _LONGEST_WHOLE if len(largest) == 2 else _DEEP_WHOLE
     usual = usual if len(largest) == 2 else _DEEP_TILE
     sides = largest if largest.max() <= whole else np.minimum(largest, usual)
+    sides = -(-sides // multiple) * multiple
+    while sum(np.ceil(one.size / sides).prod() for one in sample) < FEWEST_TILES:
+        if (side := 2 ** math.ceil(math.log2(sides.max()) - 1)) < max(least, multiple):
+            break
+        sides = np.minimum(sides, side)
     tile = options.tile or tuple(-(-int(side) // multiple) * multiple for side in sides)
     tile = tile[:1] * len(largest) if tile == tile[:1] * 2 else tile
     if len(tile) != len(largest):

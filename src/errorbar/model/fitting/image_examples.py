@@ -29,7 +29,7 @@ from errorbar.nets.base import Architecture
 from errorbar.nets.pretrained.timm_source import preprocessing_of
 
 _PIXEL_TASK = {of_rows: task for task, of_rows in PIXEL_TASKS.items()}
-_SMALL_TILE, _LARGE_TILE, _WRAPPED_TILE = 64, 256, 512
+_LEAST_TILE, _SMALL_TILE, _LARGE_TILE, _WRAPPED_TILE = 32, 64, 256, 512
 _MOST_OVERLAP = 0.25
 
 
@@ -245,13 +245,13 @@ def _inputs(
         )
     if dense:
         usual = _SMALL_TILE if isinstance(source, UNet) else _LARGE_TILE
-        if request.task == "instances":
-            usual = max(usual, defaults.tile_for_objects(sample, options))
-        usual = _WRAPPED_TILE if request.wrapping else usual
+        objects = defaults.tile_for_objects(sample, options) if request.task == "instances" else 0
+        usual = _WRAPPED_TILE if request.wrapping else max(usual, objects)
+        least = max(_LEAST_TILE, objects) if ours else np.inf  # Another may take only one size.
         # Few networks take every size, but nearly all take multiples of 32, and their own.
         alike = len({picture.pixels.shape for picture in sample}) == 1
         multiple = source.multiple if ours else 1 if alike or options.tile else 32
-        shape = defaults.choose_tile(sample, options, usual=usual, multiple=multiple)
+        shape = defaults.choose_tile(sample, options, usual=usual, multiple=multiple, least=least)
     else:
         named = labels is not None and labels.dtype.kind not in "biuf"
         crop = request.task == "classification" or (request.task is None and named)

@@ -14,6 +14,7 @@ from errorbar._errors import InputError, count
 from errorbar.data.encoder import Encoder
 from errorbar.data.examples import Examples
 from errorbar.data.folds import Rows, Split, Units, first_copies
+from errorbar.data.images.defaults import FEWEST_TILES
 from errorbar.data.images.maps import PixelTargets
 from errorbar.data.images.rows import ImageRows, flipping
 from errorbar.data.images.settings import Images, setting
@@ -29,7 +30,7 @@ from errorbar.model.fitting.backtests import Plan, plan_backtests
 from errorbar.model.record import AnyInputs, AnyTargets
 from errorbar.training.batches import take
 
-_FEWEST_IMAGES, _FEWEST_TILES = 5, 10
+_FEWEST_IMAGES = 5
 _PERIODS = 40
 
 
@@ -202,9 +203,9 @@ def _of_images(
     tiles, caveats = int((images < own).sum()), []
     of_row = np.unique(units.of_row[images[:tiles]], return_inverse=True)[1]
     units, singly = Units(of_row, ordered=units.ordered), False
-    if tiles < _FEWEST_TILES:
+    if tiles < FEWEST_TILES:
         raise InputError(
-            f"An error bar needs at least {_FEWEST_TILES} images or tiles with known pixels, but "
+            f"An error bar needs at least {FEWEST_TILES} images or tiles with known pixels, but "
             f"got {tiles}. Add images, or make the tiles smaller, as in {setting('tile', 32)}."
         )
     if len(units) < _FEWEST_IMAGES and tiles == len(x) and examples.group is None:
