@@ -46,8 +46,8 @@ def test_every_layout_gives_the_same_files(run, tmp_path):
     assert run("instances", "arrays", "--binary", "--out", "three").status == 0
     assert contents(tmp_path / "one") == contents(tmp_path / "two") == contents(tmp_path / "three")
     assert_array_equal(read_mask("one/consensus/b.1.tif"), PASSES[1])
-    counts = pd.read_csv("one/counts.csv").iloc[1].tolist()
-    assert counts == ["b.1", 6, 8, pytest.approx(8**0.5), 6, 12]
+    counts = pd.read_csv("one/counts.csv", keep_default_na=False).iloc[1].tolist()
+    assert counts == ["b.1", 6, 8, pytest.approx(8**0.5), 6, 12, ""]
     second = json.loads((tmp_path / "one/outlines/a.geojson").read_text())["features"][3]
     assert second["geometry"]["coordinates"] == [[[[5, 0], [5, 2], [3, 2], [3, 0], [5, 0]]]]
 

@@ -313,7 +313,7 @@ def test_one_large_image_is_enough_with_a_warning():
 def test_a_few_scenes_are_cut_into_enough_tiles():
     x, masks, _ = spots(5, (70, 70))
     model = fit(x, masks, method="single", training=eb.Training(epochs=1))
-    assert any("tiles of 64 by 64" in note for note in model.notes)
+    assert "tiles of 64 by 64" in " ".join(str(model).split())
 
 
 def test_some_files_find_their_masks_in_a_folder(model, tmp_path):

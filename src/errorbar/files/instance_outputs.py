@@ -145,9 +145,8 @@ class InstanceFolder:
         calibrator = self._score if isinstance(self._score, Calibrator) else None
         self._tables.append(tables := _tables_of(name, found, matched, calibrator, place))
         if missing is not None and missing.all():  # Its count is unknown, not 0.
-            tables["counts"] = tables["counts"].astype(_BLANKABLE)
-            tables["counts"].loc[:, "consensus":"max"] = None
-        tables["counts"]["flag"] = found.flag
+            tables["counts"][["consensus", "mean", "std", "min", "max"]] = np.nan
+        tables["counts"] = tables["counts"].astype(_BLANKABLE).assign(flag=found.flag)
 
     def finish(self) -> Summary:
         out, tables = self.out, self._tables
