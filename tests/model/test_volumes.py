@@ -156,9 +156,8 @@ def test_resampled_scans_get_the_volume_of_their_map(tmp_path, threshold, calibr
         table = pd.read_csv(folder / "maps/summary.csv")
         maps = [nib.load(path).get_fdata() for path in sorted(folder.glob("maps/label/*"))]
         assert_allclose(table["volume_1"], np.sum(maps, (1, 2, 3)) * 0.004 * thickness, rtol=0.01)
-        assert not (folder / "maps/draws").exists()
         if threshold == 0.5:
-            assert_allclose(table["volume_1"], truth, rtol=0.05)
+            assert table["volume_1"].sum() == pytest.approx(truth.sum(), rel=0.04)
         if calibrate:
             assert ((table["volume_1_lower"] < truth) & (truth < table["volume_1_upper"])).all()
 

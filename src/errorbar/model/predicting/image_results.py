@@ -25,7 +25,7 @@ from errorbar.model.predicting.encoded import section
 from errorbar.model.predicting.fields import scaled
 from errorbar.model.predicting.rows import units_in
 from errorbar.model.predicting.tiler import Result, Tiler, Wanted
-from errorbar.model.predicting.totals import sums_in, total_law, with_foreground
+from errorbar.model.predicting.totals import sums_in, total_law
 from errorbar.model.predictor import Predictor
 from errorbar.prediction import Prediction, affine, annotate, concatenate
 
@@ -83,16 +83,19 @@ def pixels(
     if any(getattr(step.method, "adaptive", False) for step, _ in predictor.calibrators):
         wanted -= {"windows"}  # Its threshold comes from the whole image.
     row, totals, marks = 0, np.zeros((), int), None
-    recount = bool(inputs.alignment) and targets.task == "segmentation"
-    needed = wanted | {"draws"} if recount and "totals" in wanted else wanted
-    tiler = Tiler(inputs, targets, predictor.posterior, needed, predictor.device)
+    if (
+        recount := inputs.alignment
+        and targets.task == "segmentation"
+        and (learnt or "totals" in wanted)
+    ):
+        wanted |= {"prediction"}
+    tiler = Tiler(inputs, targets, predictor.posterior, wanted, predictor.device)
     for result in tiler(map(inputs.aligned, pictures)):
         own = sums_in(targets, result.p, result.missing, result.areas) if learnt else result.totals
         totals, aligned = totals + own, result.picture
-        result = result._replace(p=in_scale(predictor, result.p))
-        result, together = _in_file_order(result, targets, predictor.together)
-        on_file = result
-        result = result if "draws" in wanted else result._replace(draws=None)
+        seen_as = result._replace(p=in_scale(predictor, result.p))
+        result, together = _in_file_order(seen_as, targets, predictor.together)
+        volumes = _volumes(seen_as, result, tiler, learnt) if recount and aligned.original else None
         if (p := result.p) is not None:
             flag, seen = marks = marks or _marks(predictor, inputs, aligned)
             p = annotate(as_learnt(predictor, p, together), flags=[flag])._with(_seen=seen)
@@ -102,37 +105,35 @@ def pixels(
         result = result._replace(p=p, totals=None)
         if result.is_last:
             whole: Any = total_law(learnt, targets, totals) if learnt else totals
-            zoom = math.prod(result.picture.size) / math.prod(aligned.size)
-            if aligned.original and not recount:
-                whole = affine(whole, 0, zoom) if learnt else whole * zoom
-            elif aligned.original and (learnt or "totals" in wanted):
-                whole = _volumes(on_file, aligned, tiler, learnt, totals, zoom)
-            result = result._replace(totals=whole)
+            if aligned.original and targets.task == "pixel_regression":
+                more = math.prod(result.picture.size) / math.prod(aligned.size)
+                whole = affine(whole, 0, more) if learnt else whole * more
+            result = result._replace(totals=whole if volumes is None else volumes)
             row, totals, marks = row + 1, np.zeros((), int), None
         yield result
 
 
-def _volumes(
-    result: Any, aligned: Picture, tiler: Tiler, learnt: Any, seen: Array, zoom: float
-) -> Any:
+def _volumes(aligned: Result, result: Result, tiler: Tiler, learnt: Any) -> Any:
     """Measure on the file's grid: on the network's, a slice may count twice or not at all."""
-    targets: Any = tiler.targets
-    known, classes = True if result.missing is None else ~result.missing, targets.rows.classes
 
-    def voxels(labels: Array) -> Array:
-        return with_foreground(targets, np.array([((labels == k) & known).sum() for k in classes]))
+    def sums_of(one: Result) -> Array:
+        return sums_in(tiler.targets, one.p, one.missing, one.areas)
 
-    if not learnt:
-        return np.stack([*map(voxels, result.draws)]) * result.picture.place.millilitres
-    sums, label = sums_in(targets, result.p, result.missing, result.areas), result.p.label[0]
-    sums[1] = seen[1]  # Interpolation blurs probabilities, which is not the network's uncertainty.
+    before, sums = sums_of(aligned), sums_of(result)
+    if not learnt:  # Each draw moves as the label map does.
+        return (aligned.totals + sums[3] - before[3]).clip(0)
+    sums[1] = before[
+        1
+    ]  # Interpolation blurs probabilities, which is not the network's uncertainty.
     std: Any = 0
-    if sharp := unblurred(aligned):  # Held-out scans do not show how the network takes the blur.
+    if sharp := unblurred(aligned.picture):  # Held-out scans do not show how it takes the blur.
         (other,) = replace(tiler, wanted=["prediction"])([sharp])
-        gap = voxels(_in_file_order(other, targets, None)[0].p.label[0]) - sums[0]
-        std = [resampling_std(aligned, (label == k) & known) for k in classes]
+        gap = sums_of(_in_file_order(other, tiler.targets, None)[0])[0] - sums[0]
+        label, known = result.p.label[0], True if result.missing is None else ~result.missing
+        std = [resampling_std(aligned.picture, (label == k) & known) for k in result.p.classes]
         std = np.hypot(np.resize(std, len(gap)), gap)  # The foreground errs as the background does.
-    return total_law(learnt, targets, sums, zoom, std)
+    zoom = math.prod(result.picture.size) / math.prod(aligned.picture.size)
+    return total_law(learnt, tiler.targets, sums, zoom, std)
 
 
 def _in_file_order(result: Result, targets: PixelTargets, together: Any) -> tuple[Result, Any]:
