@@ -171,6 +171,13 @@ def test_the_best_of_skewed_results_is_not_taken_for_a_bound():
     assert found.y_lower < 1.2  # The best so far is 1.43.
 
 
+def test_a_corner_is_not_suggested_again():
+    x = np.r_[np.random.default_rng(0).random((8, 2)), [[1, 1]] * 2]
+    y = x.sum(1) + 0.3 * np.random.default_rng(1).normal(size=10)
+    found = eb.suggest(x, y, bounds=[(0, 1)] * 2, n=2).iloc[:, :2]
+    assert (found.sum(axis=1) < 2).all()
+
+
 def test_hitting_a_value():
     assert peak(eb.suggest(experiments(), "purity", bounds=BOUNDS, goal=60))[0] == pytest.approx(
         60, abs=1

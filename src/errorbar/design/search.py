@@ -136,7 +136,14 @@ def best_within(function: Any, campaign: Campaign, n: int, seed: int) -> Floats:
         scattered(campaign, 64, seed)  # It says why, if the constraints leave no room.
         options = {"maxiter": 100, "sample_around_best": False}
         found = optimize_acqf(function, sequential=True, options=options, **own, **linear or {})
-    return np.asarray(found[0].detach())
+    designs = encode(factors, decode(factors, found[0].detach().numpy()))
+    # On a corner the best may be a design that was tried, and a repeat would not change that.
+    if (old := among(designs, campaign.tried)).any():
+        waiting = np.concatenate([campaign.tried[campaign.pending], designs[~old]])
+        function.set_X_pending(torch.from_numpy(waiting) if len(waiting) else None)
+        choices = scattered(campaign, _COMPARED, seed)
+        designs[old] = choices[best_of(function, choices, int(old.sum()), len(campaign.tried))]
+    return designs
 
 
 def _box(campaign: Campaign) -> Tensor:
