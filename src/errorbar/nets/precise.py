@@ -41,4 +41,6 @@ def _tensors(arg: Any) -> list[Tensor]:
 def _widened(arg: Any) -> Any:
     if type(arg) in (list, tuple):
         return type(arg)(map(_widened, arg))
+    if arg is torch.float32:
+        return torch.float64
     return arg.double() if isinstance(arg, Tensor) and arg.dtype == torch.float32 else arg
