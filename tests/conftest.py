@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,8 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not item.config.getoption("gpu"):
         pytest.skip("It needs --gpu")
+    if torch := sys.modules.get("torch"):  # No new network may depend on the tests before it.
+        torch.manual_seed(0)
 
 
 @pytest.hookimpl(wrapper=True)

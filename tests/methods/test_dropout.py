@@ -97,4 +97,6 @@ def test_without_dropout_fit_inserts_it_and_says_so_but_wrap_asks():
     assert "Dropout of 0.05 was inserted before the layers '3', '5', '7'" in str(model)
     assert summary(model.predict(x))[:, 2].min() > 0
     with pytest.raises(eb.InputError, match=r"no dropout.*before='last'"):
-        eb.wrap(nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 1)), x, y, method="mc_dropout")
+        eb.wrap(
+            nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 1)), x, y, method="mc_dropout", check=False
+        )

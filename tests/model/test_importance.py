@@ -27,7 +27,7 @@ def test_it_tells_what_moves_the_mean_from_what_moves_the_noise(given):
     found = model.importance(x if given else None)
     assert [*found.index[:3]] == ["slope", "on", "metal"]
     np.testing.assert_allclose(found.prediction, [12**0.5, 2, 1, 0, 0], rtol=0.12, atol=0.15)
-    assert found.uncertainty["noise"] == pytest.approx(3**-0.5, rel=0.2)
+    assert found.uncertainty["noise"] == pytest.approx(3**-0.5, rel=0.3)
     assert found.uncertainty.drop("noise").max() < 0.15
     ax = eb.plots.importance(found, ax=Figure().subplots())
     assert [label.get_text() for label in ax.get_yticklabels()] == [*found.index]

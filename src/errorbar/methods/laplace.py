@@ -131,7 +131,10 @@ class Laplace(Method):
         def tangents(x: Tensor) -> Iterator[Outputs]:
             for index in range(self.samples):
                 step = {name: value - mode[name] for name, value in sampled.one(index).items()}
-                out, change = jvp(lambda own: members.updated(own).stack(x[None]), (mode,), (step,))  # type: ignore[misc]
+                with torch.set_grad_enabled(x.requires_grad):
+                    out, change, *_ = jvp(
+                        lambda w: members.updated(w).stack(x[None]), (mode,), (step,)
+                    )
                 yield Outputs(members, out + change)
 
         def functions(x: Tensor) -> Iterator[Outputs]:
