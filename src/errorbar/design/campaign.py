@@ -57,7 +57,7 @@ class Campaign:
         """Mark the experiments that can count as the best so far."""
         found = self.valid & ~np.isnan([self.results[name] for name in self.objectives]).any(0)
         for name, limit in self.limits.items():
-            found &= (limit.low <= self.results[name]) & (self.results[name] <= limit.high)
+            found &= limit.allows(self.results[name])
         return np.asarray(found)
 
 
@@ -145,8 +145,11 @@ def _objectives(past: TableSource | None, y: Any, columns: Columns) -> dict[str,
     return found
 
 
-def _is_ours(name: str) -> bool:
-    return name.endswith(ENDINGS) or name == CHANCE
+def _forecasts_in(table: Table) -> list[str]:
+    """Name the columns that came with suggestions, if any were pasted into it."""
+    if CHANCE not in table.names:
+        return []
+    return [name for name in table.names if name.endswith(ENDINGS) or name == CHANCE]
 
 
 def _filled(table: Table, frame: pd.DataFrame) -> pd.DataFrame:
@@ -164,9 +167,8 @@ def _of_pool(
     """Return the factors, the values of all the pool's columns, and those of the experiments."""
     kinds = {key: getattr(columns, key) for key in ("drop", "categorical", "numeric")}
     kinds = {key: tuple(n for n in names if match_column(pool, n)) for key, names in kinds.items()}
-    own, ours = columns.model_copy(update=kinds), CHANCE in pool.names
-    gone = [n for n in objectives if match_column(pool, n)]
-    gone += [n for n in pool.names if ours and _is_ours(n)]
+    own = columns.model_copy(update=kinds)
+    gone = [n for n in objectives if match_column(pool, n)] + _forecasts_in(pool)
     schema, values = infer_schema(pool, own, exclude=gone)
     # What the pool holds fixed may have varied before, and a few levels may look like names.
     keep = [c.name for c in schema.columns if c.description.endswith("constant")]
@@ -222,8 +224,7 @@ def _of_bounds(
 
 
 def _warn_of_unused(table: Table, used: list[str], columns: Columns) -> None:
-    gone = [n for n in (*used, *columns.drop) if match_column(table, n)]
-    gone += [n for n in table.names if CHANCE in table.names and _is_ours(n)]
+    gone = [n for n in (*used, *columns.drop) if match_column(table, n)] + _forecasts_in(table)
     if len(gone) < len(table.names):
         plain = columns.model_copy(update={"drop": (), "categorical": (), "numeric": ()})
         if unused := [column.name for column in infer_schema(table, plain, exclude=gone)[0].used]:

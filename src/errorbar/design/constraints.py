@@ -35,12 +35,15 @@ class Constraint:
                 "spaces."
             ) from error
 
+    def allows(self, values: Floats, slack: float = 0.0) -> Array:
+        return (values >= self.low - slack) & (values <= self.high + slack)
+
     def holds(self, frame: pd.DataFrame, *, run: bool = False) -> Array:
         """Experiments that were `run` may have been rounded, and so miss an equality by 1%."""
         values, ends = self.values(frame), np.array([self.low, self.high])
         slack = np.abs(ends[np.isfinite(ends)]).max(initial=0) or 1
         slack *= 1e-2 if run and self.low == self.high else 1e-6
-        return (values >= self.low - slack) & (values <= self.high + slack)
+        return self.allows(values, slack)
 
     def linear(self, factors: Sequence[Factor]) -> tuple[float, Floats] | None:
         """Return its constant and slopes in the codes, if it is linear in them."""

@@ -20,7 +20,6 @@ from errorbar.model.model import Model, predictor_of
 from errorbar.model.predicting.encoded import examples_at_once, predict_encoded
 from errorbar.model.predicting.rows import TOGETHER
 from errorbar.model.predictor import Predictor
-from errorbar.nets.surgery.feature_cache import recalling
 from errorbar.nets.torch_state import running
 from errorbar.prediction import Continuous, centre_of
 
@@ -101,7 +100,7 @@ def _doubts(p: Any) -> dict[str, Any]:
 
 def _features(predictor: Predictor, x: Array) -> Array:
     """Return the first member's last hidden layer. Where there is no network, the inputs."""
-    with running(predictor.device), recalling():
+    with running(predictor.device):
         found = features_and_outputs(predictor.members[:1], torch.from_numpy(x))[0]
     return np.asarray(found.flatten(1).cpu())
 

@@ -145,7 +145,7 @@ def _forecast(
         draws[name] = p.sample(_DRAWS, seed=index)
     good = np.ones((_DRAWS, len(designs)), bool)
     for name, limit in campaign.limits.items():
-        good &= (limit.low <= draws[name]) & (draws[name] <= limit.high)
+        good &= limit.allows(draws[name])
     rows = campaign.feasible
     new = np.stack([utility(draws[name], goal) for name, goal in goals.items()], -1)
     old = [

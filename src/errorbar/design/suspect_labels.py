@@ -15,7 +15,7 @@ from errorbar.data.sources.tables import TableSource
 from errorbar.data.tables import Columns
 from errorbar.heads.base import Head
 from errorbar.inference.calibration import correction_for
-from errorbar.methods.cv_ensemble import held_out_draws
+from errorbar.methods.cv_ensemble import CVEnsemble, held_out_draws, learns_slowly
 from errorbar.model.fitting.fit import fit_quietly
 from errorbar.model.fitting.problem import Posed, target_labels
 from errorbar.nets.factory import Net
@@ -25,7 +25,7 @@ from errorbar.training.loop import Train
 from errorbar.training.objective import BeforeCalibration
 from errorbar.training.settings import Training
 
-_FOLDS, _REPEATS = 5, 3
+_METHOD = CVEnsemble()
 
 
 @explains_keywords()
@@ -52,16 +52,15 @@ def suspect_labels(
     probability of the given class, or of a number at least so far out. With several targets they
     are for the most surprising one, which `target` names.
     """
-    return fit_quietly(**locals(), method="cv_ensemble", time=None, finish=_ranked)
+    return fit_quietly(**locals(), method=_METHOD, time=None, finish=_ranked)
 
 
 def _ranked(posed: Posed, source: Source, train: Train) -> pd.DataFrame:
     problem, examples = posed.problem, posed.examples
     if problem.dense or examples.basis is not None:
         raise InputError("suspect_labels needs one label for each example, not pixels or fields.")
-    folds, rows = min(_FOLDS, len(problem.units)), np.arange(len(problem.x))
-    slow = problem.x.ndim > 3 or problem.blueprint.tuning
-    number = folds * (1 if slow else _REPEATS)
+    folds, rows = min(_METHOD.folds, len(problem.units)), np.arange(len(problem.x))
+    number = folds * (1 if learns_slowly(problem) else _METHOD.repeats)
     units = replace(problem.units, counted=None)  # fit never holds out strays and copies.
     splits = units.splits(number, folds, np.random.default_rng(problem.seed))
     with recalling():

@@ -56,8 +56,7 @@ class CVEnsemble(Method):
     def fit(self, problem: Problem, train: Train) -> Fitted:
         rng = np.random.default_rng(problem.seed)
         folds = min(self.folds, len(problem.units))
-        slow = problem.x.ndim > 3 or problem.dense or problem.blueprint.tuning
-        if rotate := not slow if self.rotate is None else self.rotate:
+        if rotate := not learns_slowly(problem) if self.rotate is None else self.rotate:
             splits = problem.units.splits(folds * self.repeats, folds, rng)
             rows = rng.permutation(np.concatenate([split.held_out for split in splits[:folds]]))
         else:
@@ -84,6 +83,11 @@ class CVEnsemble(Method):
 
     def posterior(self, fitted: Fitted, seed: int) -> Posterior:
         return Networks(fitted.members, read_correction(fitted.facts))
+
+
+def learns_slowly(problem: Problem) -> bool:
+    """Whether a member for each fold of every repeat would take too long."""
+    return bool(problem.x.ndim > 3 or problem.dense or problem.blueprint.tuning)
 
 
 def held_out_draws(
