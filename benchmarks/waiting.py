@@ -22,7 +22,8 @@ from study_peers import ngboost
 
 import errorbar as eb
 
-MEMBERS, WIDTHS, STEPS, BATCH = 15, (40, 64, 64, 64, 2), 2000, 64  # The default on concrete.
+MEMBERS, WIDTHS, STEPS, BATCH = 15, (104, 64, 64, 64, 2), 2000, 64  # The default on concrete.
+BACKTESTS = 8  # More networks train beside its members, to test it on new mixes.
 Job = dict[str, Callable[[], object]]
 _FOLDER = tempfile.TemporaryDirectory()
 FOLDER = Path(_FOLDER.name)
@@ -71,10 +72,10 @@ def rows_like_concrete(rows: int) -> tuple[pd.DataFrame, np.ndarray]:
     return x.iloc[picked].reset_index(drop=True) * rng.uniform(0.99, 1, (rows, 8)), y[picked]
 
 
-def bare_members() -> tuple[list[torch.Tensor], Callable]:
+def bare_members(number: int = MEMBERS) -> tuple[list[torch.Tensor], Callable]:
     """The default's matrices and activations, without its first layer of features or its loss."""
     shapes = zip(WIDTHS[1:], WIDTHS, strict=False)
-    weights = [torch.randn(MEMBERS, *shape).div(8).requires_grad_() for shape in shapes]
+    weights = [torch.randn(number, *shape).div(8).requires_grad_() for shape in shapes]
 
     def forward(h: torch.Tensor) -> torch.Tensor:
         for weight in weights[:-1]:
@@ -137,9 +138,9 @@ def beside_release(rows: int) -> Job:
 
 
 def default_fit() -> Job:
-    (x, y), (weights, forward) = concrete(), bare_members()
+    (x, y), (weights, forward) = concrete(), bare_members(MEMBERS + BACKTESTS)
     optimiser = torch.optim.AdamW(weights, fused=True)
-    batch = torch.randn(MEMBERS, WIDTHS[0], BATCH)
+    batch = torch.randn(MEMBERS + BACKTESTS, WIDTHS[0], BATCH)
 
     def floor() -> None:
         for _ in range(STEPS):

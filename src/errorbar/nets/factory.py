@@ -9,11 +9,13 @@ from typing import final
 import torch
 from torch import nn
 
+from errorbar._arrays import Floats
 from errorbar._errors import InputError, suggest
 from errorbar._settings import read_call
 from errorbar.data.output import Output
 from errorbar.data.tree_inputs import TreeInputs
 from errorbar.nets.base import NETS, Architecture
+from errorbar.nets.embedding import NumericalEmbedding
 from errorbar.nets.mlp import MLP
 from errorbar.nets.network import copy_of
 from errorbar.nets.pretrained.smp import SMP
@@ -31,6 +33,7 @@ class Factory:
 
     Attributes:
         continuous: The positions of the inputs that take many values.
+        ranks: How each of those is distributed, if the network has steps to place.
         afresh: Even one copy of a module starts afresh, as it is to join an ensemble.
         untrained: If the network is trained, the names of any layers that are not, where None is a
             last layer that was not found.
@@ -41,6 +44,7 @@ class Factory:
     inputs: int
     outputs: int
     continuous: Sequence[int] = ()
+    ranks: Sequence[tuple[Floats, Floats]] = ()
     afresh: bool = False
     untrained: tuple[str | None, ...] | None = None
     output: Output = field(default_factory=Output)
@@ -69,6 +73,8 @@ class Factory:
     def _make_one(self) -> nn.Module:
         if isinstance(self.source, Architecture):
             built = self._build(self.source)
+            if self.ranks and isinstance(first := next(built.children()), NumericalEmbedding):
+                first.place_steps(self.ranks)
             if self.source.takes_texts:
                 wire(built.get_submodule("backbone"), self.output, self.packed)
             return built

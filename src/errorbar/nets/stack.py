@@ -12,8 +12,8 @@ from torch.func import vmap
 from errorbar._errors import InputError
 from errorbar.data.lazy import Data, subset
 from errorbar.data.packing import USED
+from errorbar.nets.embedding import NumericalEmbedding
 from errorbar.nets.network import Network, Weights, blaming_net, is_plain, tensors_of
-from errorbar.nets.periodic import PeriodicFeatures, expand
 from errorbar.nets.seeding import seeded
 from errorbar.nets.surgery.feature_cache import features_of, is_recalled
 from errorbar.nets.surgery.frozen_prefix import OtherPath, find_cut
@@ -204,9 +204,10 @@ class Stack:
     def penalty(self) -> Tensor | float:
         """Return the L1 penalty of the built-in feature layer, summed over members."""
         first = next(self.network.template.children(), None)
-        if not isinstance(first, PeriodicFeatures) or not first.sparsity:
+        if not isinstance(first, NumericalEmbedding) or not first.sparsity:
             return 0.0
-        gates = torch.cat([self.weights["0.gate"], self.weights["0.amplitude"]], dim=1)
+        names = [name for name in ("0.gate", "0.amplitude", "0.height") if name in self.weights]
+        gates = torch.cat([self.weights[name] for name in names], dim=1)
         return first.sparsity * gates.abs().sum()
 
     def _multiply(self, x: Tensor, training: bool) -> Tensor:
@@ -215,9 +216,9 @@ class Stack:
         for name, layer in self.network.template._modules.items():
             if isinstance(layer, nn.Linear):
                 h = _linear(h, self.weights[f"{name}.weight"], self.weights.get(f"{name}.bias"))
-            elif isinstance(layer, PeriodicFeatures):
-                learned = (self.weights[f"{name}.{key}"] for key in layer._parameters)
-                h = expand(h, self.weights[f"{name}.sources"][0], *learned)
+            elif isinstance(layer, NumericalEmbedding):
+                keys = (*layer._parameters, *layer._buffers)
+                h = layer.expand(h, {key: self.weights[f"{name}.{key}"] for key in keys}, training)
             elif isinstance(layer, nn.Dropout):
                 h = _dropout(h, layer.p) if training and layer.p else h
             elif layer is not None:
@@ -252,7 +253,7 @@ def _choose_engine(network: Network) -> Engine:
     net, x = network.template, network.example
     if sum(weight.numel() for weight in net.parameters()) > _MOST_STACKED_WEIGHTS:
         return "loop"
-    known = (nn.Linear, PeriodicFeatures, *ELEMENTWISE)
+    known = (nn.Linear, NumericalEmbedding, *ELEMENTWISE)
     chained = type(net) is nn.Sequential and all(type(layer) in known for layer in net)
     if chained and x.ndim == 2 and is_plain(net):
         return "matmul"

@@ -352,7 +352,7 @@ def annotate(
     if flags is not None:
         # Fixed-width strings would spend the longest reason's memory on every blank.
         flags = np.array(flags if isinstance(flags, list) else to_numpy(flags, "flags"), object)
-        if flags.shape != (len(p),) or not all(isinstance(flag, str) for flag in flags):
+        if flags.shape != (len(p),) or not all(issubclass(t, str) for t in {*map(type, flags)}):
             raise InputError(f"flags must be {count(len(p), 'string')}, one for each example.")
         p = p._with(_flags=flags)
     return p

@@ -36,6 +36,7 @@ from errorbar.model.record import AnyInputs
 from errorbar.nets import MLP
 from errorbar.nets.base import Architecture
 from errorbar.nets.devices import choose_device, is_small
+from errorbar.nets.embedding import ranks_of
 from errorbar.nets.factory import Factory
 from errorbar.nets.pretrained.embedder import Embedder
 from errorbar.nets.pretrained.tuning import tuning_of
@@ -47,7 +48,7 @@ from errorbar.nets.wiring import alike_rows, unwired, wire
 from errorbar.training.problem import Blueprint, Problem
 from errorbar.training.settings import Training
 
-_ROWS_TO_CALIBRATE = 20
+_ROWS_TO_CALIBRATE, _ROWS_FOR_RANKS = 20, 10_000
 _LIGHTNING = ("lightning.", "pytorch_lightning.")
 _MOST_REPEATED = 0.1  # Beyond chance. Public test sets often repeat a few training examples.
 # A GPU trains the 15 small networks of a cross-validation in the time that it takes for one.
@@ -259,6 +260,9 @@ def pose(
     if examples.reading is None and not choices.method.cross_validates:
         require_rows(len(examples.x) - examples.held_out, fewest=FEWEST_TO_SPLIT)
     seed = choices.seed if choices.calibrate else None
+    if isinstance(source, MLP):
+        default = core.name == DEFAULT_METHOD
+        source = source._suited(len(inputs.continuous), classes=not targets.floor, steps=default)
     factory = Factory(source, inputs.shape[0], head.outputs(targets.size), inputs.continuous)
     factory = replace(factory, output=choices.output, packed=examples.encoder)
     nets = factory.make(1)
@@ -272,6 +276,10 @@ def pose(
         factory = enlarging(nets, example, factory)
     if not (wrapping or targets.floor or isinstance(source, Architecture)):
         factory = replace(factory, output=reading_logits(nets, example, factory))
+    if isinstance(source, MLP) and source.steps and inputs.continuous:
+        rows = torch.arange(0, len(data.units.of_row), len(data.x) // _ROWS_FOR_RANKS + 1)
+        numbers = data.x[rows][:, inputs.continuous].cpu().numpy().astype(float)
+        factory = replace(factory, ranks=[*map(ranks_of, numbers.T)])
     scales = getattr(getattr(targets, "rows", targets), "scales", ())
     blueprint = Blueprint(
         factory,

@@ -20,7 +20,7 @@ from errorbar.data.inputs import ColumnInputs
 from errorbar.model.record import Record
 from errorbar.prediction.draws import ClassDraws, Draws, NumberDraws
 
-_COMPONENTS, _MOST_COSINES, _JITTER = 3, 256, 1e-7
+_COMPONENTS, _MOST_OF_A_KIND, _PACE, _JITTER = 3, 256, 3.0, 1e-7
 # Each head's settings, its outputs for a target or class, and its constants.
 _HEADS: dict[str, tuple[dict[str, Any], int, tuple[str, ...]]] = {
     "student_t": ({"beta": 0.5, "warp": True}, 2, ("floor", "tails")),
@@ -63,8 +63,11 @@ def _is_mlp(net: Any) -> bool:
             "periodic": int(periodic),
             "sparsity": float(sparsity),
             **others,
-        } if not others and 0 <= dropout < 1 and periodic >= 0 and sparsity >= 0:
-            return all(isinstance(width, int) and width > 0 for width in hidden)
+        } if {*others} <= {"steps", "noise"} and 0 <= dropout < 1:
+            steps, noise = others.get("steps", 0), others.get("noise", 0.0)
+            typed = isinstance(steps, int) and isinstance(noise, float) and (periodic or not others)
+            valid = bool(typed) and all(n >= 0 for n in (periodic, sparsity, steps, noise))
+            return valid and all(isinstance(width, int) and width > 0 for width in hidden)
     return False
 
 
@@ -84,9 +87,10 @@ class NumpyPosterior:
             raise ValueError(f"{odd[0]} has another type")
         self._is_process = record.method["name"] == "gp"
         self._gated = bool(net["periodic"] or net["sparsity"])
-        continuous = record.inputs.continuous
-        self._cosines = len(continuous) * min(
-            net["periodic"], _MOST_COSINES // max(len(continuous), 1)
+        self._columns = columns = len(record.inputs.continuous)
+        self._cosines, self._steps = (
+            columns * min(net.get(kind, 0), _MOST_OF_A_KIND // max(columns, 1))
+            for kind in ("periodic", "steps")
         )
         step = 3 if net["dropout"] else 2
         self._layers = [f"net.{self._gated + step * i}." for i in range(len(self._hidden) + 1)]
@@ -104,9 +108,12 @@ class NumpyPosterior:
         if "floor" in constants and getattr(targets, "edges", None) is not None:
             shapes["head.edges"] = (2, targets.size)
         if self._gated:
-            names = ("sources", "frequency", "phase", "amplitude")
+            names: tuple[str, ...] = ("sources", "frequency", "phase", "amplitude")
             shapes |= {"net.0.gate": (inputs,)} | {f"net.0.{k}": (self._cosines,) for k in names}
-        widths = [inputs + self._cosines, *self._hidden, each * targets.size]
+        if self._steps:
+            names = ("centre", "slope", "shift", "sharpness", "height")
+            shapes |= {f"net.0.{k}": (self._steps,) for k in names}
+        widths = [inputs + self._cosines + self._steps, *self._hidden, each * targets.size]
         for layer, before, after in zip(self._layers, widths, widths[1:], strict=False):
             shapes |= {layer + "weight": (after, before), layer + "bias": (after,)}
         return shapes
@@ -124,35 +131,53 @@ class NumpyPosterior:
         return np.concatenate(_in_blocks(self._forward, x, _ROWS), axis=2).mT
 
     @cached_property
-    def _affine(self) -> list[tuple[Array, Array]]:
-        """Hidden layers are halved, as SiLU(2h) = h (1 + tanh h), which NumPy computes fastest."""
+    def _affine(self) -> list[Array]:
+        """Return each layer's matrix, whose last column is the bias. The gates go into the first.
+
+        Hidden layers are halved, as SiLU(2h) = h (1 + tanh h), which NumPy computes fastest.
+        """
         own = self._state
         members = max(len(array) for array in own.values())
-        factors = [np.full((members, 1, 1), 0.5, np.float32)] * len(self._hidden)
-        pairs = zip([*factors, np.ones((members, 1, 1), np.float32)], self._layers, strict=True)
-        return [(k * own[f"{name}weight"], k * own[f"{name}bias"][..., None]) for k, name in pairs]
+        layers = []
+        for name in self._layers:
+            weight = own[f"{name}weight"]
+            if self._gated and not layers:
+                gates = [own.get(f"net.0.{key}") for key in ("gate", "amplitude", "height")]
+                weight = weight * _joined([g for g in gates if g is not None], members)[:, None]
+            matrix = _joined([weight, own[f"{name}bias"][..., None]], members)
+            layers.append(matrix if name == self._layers[-1] else matrix / 2)
+        return layers
+
+    @cached_property
+    def _angles(self) -> Array:
+        """Return the matrix from the continuous inputs, and 1, to what cosines and steps take."""
+        own = {k: v.astype(np.float64) for k, v in section(self._state, "net.0.").items()}
+        speeds = [2 * np.pi * own["frequency"] * own["gate"][:, self._state["net.0.sources"][0]]]
+        phases, members = [own["phase"]], len(self._affine[0])
+        if self._steps:
+            speeds.append(own["slope"] * np.exp(_PACE * own["sharpness"]))
+            phases.append(_PACE * own["shift"] - speeds[1] * own["centre"])
+        speed, phase = (_joined(parts, members)[..., None] for parts in (speeds, phases))
+        picks = np.resize(np.eye(self._columns), (speed.shape[1], self._columns))
+        return _joined([speed * picks, phase], members).astype(np.float32)
 
     def _forward(self, x: Array) -> Array:
         """Map `(example, input)` to `(member, output, example)`, in float32."""
-        own = self._state
-        h = x = np.ascontiguousarray(x.T)
-        if self._gated:
-            gate, sources = own["net.0.gate"], own["net.0.sources"][0]
-            h = np.empty((len(self._affine[0][0]), len(x) + len(sources), x.shape[1]), np.float32)
-            np.multiply(gate[..., None], x, out=h[:, : len(x)])
-            speed, waves = 2 * np.pi * own["net.0.frequency"] * gate[:, sources], h[:, len(x) :]
-            np.multiply(speed[..., None], x[sources], out=waves)
-            waves += own["net.0.phase"][..., None]
+        (rows, inputs), layers = x.shape, self._affine
+        h = np.empty((len(layers[0]), layers[0].shape[2], rows), np.float32)
+        h[:, :inputs], h[:, -1] = x.T, 1
+        if self._cosines:
+            numbers = h[0, [*self._state["net.0.sources"][0, : self._columns], -1]]
+            angles = np.matmul(self._angles, numbers, out=h[:, inputs:-1])
+            waves, steps = angles[:, : self._cosines], angles[:, self._cosines :]
             np.cos(waves, out=waves)
-            waves *= own["net.0.amplitude"][..., None]
-        for index, (weight, bias) in enumerate(self._affine):
-            if index:
-                slope = np.tanh(h)
-                slope += 1
-                h *= slope
-            h = weight @ h
-            h += bias
-        return h
+            np.tanh(steps, out=steps)
+        for matrix in layers[:-1]:
+            half, h = matrix @ h, np.empty((len(h), matrix.shape[1] + 1, rows), np.float32)
+            active, h[:, -1] = np.tanh(half, out=h[:, :-1]), 1
+            active += 1
+            active *= half
+        return layers[-1] @ h
 
     def _of_head(self, out: Array) -> Draws:
         out, own = out.astype(np.float64, order="C"), self._state
@@ -195,6 +220,11 @@ class NumpyPosterior:
             part.swapaxes(1, 2).reshape(len(mean), len(x), -1, 1) for part in (mean, noise, std)
         )
         return NumberDraws(loc, scale, np.broadcast_to(1.0, loc.shape), epistemic=epistemic)
+
+
+def _joined(parts: list[Array], members: int) -> Array:
+    """Join along the last axis, repeating what members share."""
+    return np.concatenate([np.broadcast_to(p, (members, *p.shape[1:])) for p in parts], axis=-1)
 
 
 def _in_blocks(function: Callable[[Array], Any], x: Array, rows: int) -> list[Any]:
