@@ -57,7 +57,8 @@ HALVES = {
         "ggplot2/diamonds": "price",
     },
 }
-SIDES, MOST_ROWS, FOLDS = ("errorbar", "catboost", "realmlp", "tabm"), 50_000, 5
+SIDES = ("errorbar", "catboost", "realmlp", "tabm")
+MOST_ROWS, MANY_CLASSES, FOLDS = 50_000, 20, 5
 LEVELS = (np.arange(200) + 0.5) / 200
 
 
@@ -82,6 +83,8 @@ def member(side, x, y, held, seed):
 
         words = [*x.select_dtypes("category")]
         own = {"verbose": 0, "thread_count": 1, "allow_writing_files": False, "random_seed": seed}
+        if kind == "Classifier" and y.max() >= MANY_CLASSES:  # Its defaults take over an hour.
+            own |= {"border_count": 32, "one_hot_max_size": 16}
         model = getattr(catboost, f"CatBoost{kind}")(iterations=3000, cat_features=words, **own)
         model.fit(x[~held], y[~held], eval_set=(x[held], y[held]), early_stopping_rounds=100)
     else:
@@ -163,7 +166,7 @@ def main():
     warnings.simplefilter("ignore")
     for name in HALVES[given.half]:
         y = read(name)[1]
-        quick = len(y) < 2500 and (y.dtype.kind in "if" or y.nunique() <= 20)
+        quick = len(y) < 2500 and (y.dtype.kind in "if" or y.nunique() <= MANY_CLASSES)
         for split in range(3 if quick else 1):
             for side in given.sides:
                 journal.run(measure, name=name, side=side, split=split)

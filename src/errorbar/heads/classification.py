@@ -26,6 +26,14 @@ class Categorical(Head):
     def nll(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
         return -out.mT.log_softmax(1).gather(1, y[:, None]).squeeze(1)
 
+    def calibrated_nll(
+        self, out: Tensor, constants: dict[str, Tensor], y: Tensor, share: Tensor
+    ) -> Tensor:
+        """Networks grow overconfident long before they stop learning (Berta et al., 2025)."""
+        tempered = (self.nll(out / 1.25**k, constants, y) for k in range(-1, 9))
+        each = torch.stack([(nll * share).sum(1) for nll in tempered])
+        return each[each.sum(1).argmin()]
+
     def draws(self, out: Tensor, constants: dict[str, Tensor]) -> ClassDraws:
         if len(out) * out.shape[-1] > MOST_KEPT:
             return ManyLogits(out.detach())
