@@ -117,3 +117,12 @@ def test_many_logits_are_reduced_as_few_are(mask):
     np.testing.assert_array_equal(many.at([2, 4]).logits, plain.logits[:, [2, 4]])
     out[1, 3, 7], out[0, 5, 1] = np.nan, np.inf
     assert count_broken(head.draws(out, {})) == 2
+
+
+@pytest.mark.parametrize("overconfidence", [1, 2, 5])
+def test_checkpoints_of_classes_are_judged_at_their_best_temperature(overconfidence):
+    torch.manual_seed(0)
+    truth = torch.distributions.Categorical(logits=2 * torch.randn(2, 5000, 3))
+    out, y, share = overconfidence * truth.logits, truth.sample(), torch.full((2, 5000), 1 / 5000)
+    found = eb.heads.Categorical().calibrated_nll(out, {}, y, share)
+    np.testing.assert_allclose(found, -truth.log_prob(y).mean(1), atol=0.005)

@@ -46,6 +46,7 @@ def seed():
     ("make", "engine"),
     [
         (lambda: eb.nets.MLP(hidden=(5, 6)).build(4, 2, [0, 3]), "matmul"),
+        (lambda: eb.nets.MLP(hidden=(5,), steps=3).build(4, 2, [0, 3]), "matmul"),
         (
             lambda: nn.Sequential(nn.Linear(4, 3, bias=False), nn.ReLU(True), nn.Linear(3, 2)),
             "matmul",

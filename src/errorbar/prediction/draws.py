@@ -78,7 +78,7 @@ class NumberDraws:
 
     @property
     def total_scale(self) -> Floats:
-        return self.scale if self.epistemic is None else np.hypot(self.scale, self.epistemic)
+        return self.scale if self.epistemic is None else np.sqrt(self.scale**2 + self.epistemic**2)
 
     @property
     def widths(self) -> Floats:

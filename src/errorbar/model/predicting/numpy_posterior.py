@@ -64,7 +64,7 @@ def _is_mlp(net: Any) -> bool:
             "sparsity": float(sparsity),
             **others,
         } if {*others} <= {"steps", "noise"} and 0 <= dropout < 1:
-            steps, noise = others.get("steps", 0), others.get("noise", 0.0)
+            steps, noise = net.get("steps", 0), net.get("noise", 0.0)
             typed = isinstance(steps, int) and isinstance(noise, float) and (periodic or not others)
             valid = bool(typed) and all(n >= 0 for n in (periodic, sparsity, steps, noise))
             return valid and all(isinstance(width, int) and width > 0 for width in hidden)
@@ -138,7 +138,7 @@ class NumpyPosterior:
         """
         own = self._state
         members = max(len(array) for array in own.values())
-        layers = []
+        layers: list[Array] = []
         for name in self._layers:
             weight = own[f"{name}weight"]
             if self._gated and not layers:
