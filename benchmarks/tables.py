@@ -94,7 +94,9 @@ def member(side, x, y, held, seed):
         if side == "realmlp":
             name, own = "RealMLP_TD", own | ({"use_ls": False} if own else {})
         else:
-            name, own = "TabM_D", own | {"num_emb_type": "pwl", "d_block": 256}
+            # At its usual width, and with no limit to its epochs, it would take many hours.
+            size = {"d_block": 256, "n_epochs": 10**6 // len(y)}
+            name, own = "TabM_D", own | size | {"num_emb_type": "pwl"}
         model = getattr(pytabkit, f"{name}_{kind}")(n_threads=1, random_state=seed, **own)
         # TabM's paper trains in bfloat16, which pytabkit allows only on a GPU.
         with mock.patch("torch.autocast", return_value=torch.autocast("cpu", torch.bfloat16)):
