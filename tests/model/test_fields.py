@@ -25,8 +25,8 @@ def fields(n, seed, noise=0.02):
 
 
 @cache
-def model():
-    return eb.fit(*fields(300, 0), training=QUICK)
+def model(seed=0):
+    return eb.fit(*fields(300, seed), training=QUICK)
 
 
 def inside(ends, y):
@@ -39,9 +39,11 @@ def test_the_basis_has_the_rank_of_the_signal_and_leaves_the_noise():
     assert basis.rest[:, MODES[0].ravel() != 0].std() == pytest.approx(0.02, rel=0.05)
 
 
-def test_intervals_bands_and_integrals_cover():
+# With the second seed, the errors of the coefficients are strongly correlated.
+@pytest.mark.parametrize("seed", [0, 3])
+def test_intervals_bands_and_integrals_cover(seed):
     x, y = fields(600, 1)
-    p, free = model().predict(x), MODES[0] != 0
+    p, free = model(seed).predict(x), MODES[0] != 0
     assert p.shape == y.shape
     true = np.sqrt((0.3 * MODES[2]) ** 2 + 0.02**2)
     assert p.std.mean(0)[free] == pytest.approx(true[free], rel=0.25)
@@ -49,7 +51,7 @@ def test_intervals_bands_and_integrals_cover():
     margin = 3 * (0.09 / 300 + 0.09 / 600) ** 0.5
     assert inside(p.interval(0.9), y)[:, free].mean() == pytest.approx(0.9, abs=margin)
     assert inside(p.band(0.9), y).all((1, 2)).mean() == pytest.approx(0.9, abs=margin)
-    most = inside(p.band(0.9, share=0.95), y)[:, free].mean(1) >= 0.95
+    most = inside(p.band(0.9, share=0.95), y).mean((1, 2)) >= 0.95
     assert most.mean() == pytest.approx(0.9, abs=margin)
     half = eb.propagate(p[:, :4], lambda some: some.sum((1, 2)), samples=300)
     assert inside(half.interval(0.9), y[:, :4].sum((1, 2))).mean() == pytest.approx(0.9, abs=margin)

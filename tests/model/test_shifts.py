@@ -142,7 +142,7 @@ def test_a_late_row_is_flagged_only_past_the_horizon_that_was_tested():
 
 def test_later_rows_are_no_wider_where_nothing_drifts():
     spreads = []
-    for rows in (walk(seed, step=0) for seed in range(3)):
+    for rows in (walk(seed, step=0) for seed in range(6)):
         p = eb.fit(rows[:300], "y", **SMALL).predict(rows[300:])
         assert np.sqrt(np.mean((p.mean - rows.x[300:]) ** 2)) < NOISE / 2
         spreads.append(np.median(p.std))

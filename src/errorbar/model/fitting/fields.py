@@ -76,9 +76,12 @@ def _differ_in_size(y: Any) -> bool:
 
 
 def learn_field(
-    posed: Posed, fitted: Fitted, held_out: tuple[Rows, Draws] | None
+    posed: Posed, fitted: Fitted, held_out: tuple[Rows, Draws] | None, copula: Floats | None
 ) -> tuple[State, dict[str, object] | None]:
-    """Return what a model keeps, and its scores, given rows and their coefficients' draws."""
+    """Return what a model keeps, and its scores, given rows and their coefficients' draws.
+
+    The `copula` of the coefficients shapes each site's variance, so it must be that of `predict`.
+    """
     basis: Any = posed.examples.basis
     targets: Any = posed.encoding.targets
     rest = np.nansum(basis.rest**2, 0) / np.maximum((~np.isnan(basis.rest)).sum(0), 1)
@@ -90,10 +93,10 @@ def learn_field(
         state["together.factor"] = site_copula(basis.fields[:most] - state["field.mean"])
         return state | {"field.factor": np.ones(basis.shape), "field.df": np.array(1000.0)}, None
     rows, draws = held_out[0][:most], held_out[1].at(slice(most))
-    p = whole = targets.decode(draws)
+    p = whole = targets.decode(draws, copula)
     if isinstance(posed.method, CVEnsemble) and fitted.facts["kind"] == "spread":
         correction = SpreadCorrection(**fitted.facts)
-        whole = targets.decode(correction.without_loan(draws, len(fitted.members)))
+        whole = targets.decode(correction.without_loan(draws, len(fitted.members)), copula)
     learnt, field = _of_coefficients(basis, rows, p, whole)
     return state | learnt, evaluate(field, basis.fields[rows], scores=SCORES).to_dict()
 

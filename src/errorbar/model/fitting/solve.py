@@ -62,7 +62,8 @@ def _solve(posed: Posed, train: Train, columns: Columns) -> Model:
         posterior = Corrected(posterior, read_correction(calibration.correction))
     learnt = calibration.arrays
     if examples.basis is not None:
-        arrays, scores = learn_field(posed, fitted, calibration.held_out)
+        copula = calibration.arrays.get("copula")
+        arrays, scores = learn_field(posed, fitted, calibration.held_out, copula)
         learnt = learnt | arrays
     elif calibration.held_out is not None:
         scores, found = _score(posed, *calibration.held_out)
