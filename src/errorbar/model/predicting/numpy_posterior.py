@@ -150,16 +150,16 @@ class NumpyPosterior:
 
     @cached_property
     def _angles(self) -> Array:
-        """Return the matrix from the continuous inputs, and 1, to what cosines and steps take."""
+        """Return `(member, column, term, 2)`: the speed and phase of each cosine and step."""
         own = {k: v.astype(np.float64) for k, v in section(self._state, "net.0.").items()}
         speeds = [2 * np.pi * own["frequency"] * own["gate"][:, self._state["net.0.sources"][0]]]
         phases, members = [own["phase"]], len(self._affine[0])
         if self._steps:
             speeds.append(own["slope"] * np.exp(_PACE * own["sharpness"]))
             phases.append(_PACE * own["shift"] - speeds[1] * own["centre"])
-        speed, phase = (_joined(parts, members)[..., None] for parts in (speeds, phases))
-        picks = np.resize(np.eye(self._columns), (speed.shape[1], self._columns))
-        return _joined([speed * picks, phase], members).astype(np.float32)
+        pairs = np.stack([_joined(parts, members) for parts in (speeds, phases)], axis=-1)
+        by_column = pairs.reshape(members, -1, self._columns, 2).swapaxes(1, 2)
+        return np.ascontiguousarray(by_column, np.float32)
 
     def _forward(self, x: Array) -> Array:
         """Map `(example, input)` to `(member, output, example)`, in float32."""
@@ -167,8 +167,10 @@ class NumpyPosterior:
         h = np.empty((len(layers[0]), layers[0].shape[2], rows), np.float32)
         h[:, :inputs], h[:, -1] = x.T, 1
         if self._cosines:
-            numbers = h[0, [*self._state["net.0.sources"][0, : self._columns], -1]]
-            angles = np.matmul(self._angles, numbers, out=h[:, inputs:-1])
+            numbers, angles = np.ones((self._columns, 2, rows), np.float32), h[:, inputs:-1]
+            numbers[:, 0] = x.T[self._state["net.0.sources"][0, : self._columns]]
+            by_column = angles.reshape(len(h), -1, self._columns, rows).swapaxes(1, 2)
+            np.matmul(self._angles, numbers, out=by_column)
             waves, steps = angles[:, : self._cosines], angles[:, self._cosines :]
             np.cos(waves, out=waves)
             np.tanh(steps, out=steps)
