@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from errorbar._arrays import Floats
+from errorbar.nets.network import tensors_of
 
 # Adam moves each weight by about its rate, which is too slow for a step's place and sharpness.
 _PACE = 3.0
@@ -70,7 +71,7 @@ class NumericalEmbedding(nn.Module):
             slope[:] = torch.from_numpy(4 / np.maximum(above - below, _NARROWEST))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.expand(x.mT, {**self._parameters, **self._buffers}, self.training).mT  # type: ignore[dict-item]
+        return self.expand(x.mT, tensors_of(self), self.training).mT
 
     def expand(self, x: Tensor, own: Mapping[str, Tensor], training: bool) -> Tensor:
         """Map `(..., inputs, examples)` to `(..., outputs, examples)` with the `own` tensors."""
