@@ -95,9 +95,11 @@ def _halley(
         if not len(rows):
             break
         x, level = roots[rows], levels[rows]
-        active = groups if len(rows) == len(roots) else [group.at(rows) for group in groups]
         with np.errstate(invalid="ignore"):  # The density can be 0 between distant modes.
-            cdf, pdf, bend = _derivatives(active, x)
+            if 2 * len(rows) > len(roots):  # Picking out most of the rows costs more than it saves.
+                cdf, pdf, bend = _derivatives(groups, roots)[:, rows]
+            else:
+                cdf, pdf, bend = _derivatives([group.at(rows) for group in groups], x)
             newton = (level - cdf) / pdf
             step = newton / (1 + newton * bend / (2 * pdf)).clip(0.5, 2)
         low[rows] = below = np.where(cdf < level, x, low[rows])
