@@ -126,3 +126,13 @@ def test_checkpoints_of_classes_are_judged_at_their_best_temperature(overconfide
     out, y, share = overconfidence * truth.logits, truth.sample(), torch.full((2, 5000), 1 / 5000)
     found = eb.heads.Categorical().calibrated_nll(out, {}, y, share)
     np.testing.assert_allclose(found, -truth.log_prob(y).mean(1), atol=0.005)
+
+
+@pytest.mark.parametrize("head", [eb.heads.Binary(), eb.heads.Multilabel()])
+def test_checkpoints_of_sigmoids_are_judged_at_their_best_temperature(head):
+    torch.manual_seed(0)
+    truth = torch.distributions.Bernoulli(logits=2 * torch.randn(2, 5000, 1))
+    y, share = truth.sample(), torch.full((2, 5000), 1 / 5000)
+    given = y[..., 0].long() if head.name == "binary" else y
+    found = head.calibrated_nll(3 * truth.logits, {}, given, share)
+    np.testing.assert_allclose(found, -truth.log_prob(y).mean((1, 2)), atol=0.005)

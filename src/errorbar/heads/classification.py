@@ -13,8 +13,23 @@ from errorbar.prediction.classes import MOST_KEPT
 from errorbar.prediction.draws import ClassDraws
 
 
+class _Logits(Head):
+    """Outputs that are logits, each for a sigmoid unless the head says otherwise."""
+
+    def calibrated_nll(
+        self, out: Tensor, constants: dict[str, Tensor], y: Tensor, share: Tensor
+    ) -> Tensor:
+        """Networks grow overconfident long before they stop learning (Berta et al., 2025)."""
+        tempered = (self.nll(out / 1.25**k, constants, y) for k in range(-1, 9))
+        each = torch.stack([(nll * share).sum(1) for nll in tempered])
+        return each[each.sum(1).argmin()]
+
+    def information(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
+        return (out.sigmoid() * (-out).sigmoid()).diag_embed()
+
+
 @final
-class Categorical(Head):
+class Categorical(_Logits):
     """One logit for each class."""
 
     name = "categorical"
@@ -25,14 +40,6 @@ class Categorical(Head):
 
     def nll(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
         return -out.mT.log_softmax(1).gather(1, y[:, None]).squeeze(1)
-
-    def calibrated_nll(
-        self, out: Tensor, constants: dict[str, Tensor], y: Tensor, share: Tensor
-    ) -> Tensor:
-        """Networks grow overconfident long before they stop learning (Berta et al., 2025)."""
-        tempered = (self.nll(out / 1.25**k, constants, y) for k in range(-1, 9))
-        each = torch.stack([(nll * share).sum(1) for nll in tempered])
-        return each[each.sum(1).argmin()]
 
     def draws(self, out: Tensor, constants: dict[str, Tensor]) -> ClassDraws:
         if len(out) * out.shape[-1] > MOST_KEPT:
@@ -45,7 +52,7 @@ class Categorical(Head):
 
 
 @final
-class Binary(Head):
+class Binary(_Logits):
     """A single logit, that of the second of two classes in sorted order."""
 
     name = "binary"
@@ -68,12 +75,9 @@ class Binary(Head):
     def centres(self, out: Tensor, constants: dict[str, Tensor], size: int) -> Tensor:
         return torch.cat([torch.zeros_like(out), out], -1)
 
-    def information(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
-        return (out.sigmoid() * (-out).sigmoid()).diag_embed()
-
 
 @final
-class Multilabel(Head):
+class Multilabel(_Logits):
     """One logit for each of several labels that can be true together."""
 
     name = "multilabel"
@@ -87,6 +91,3 @@ class Multilabel(Head):
 
     def draws(self, out: Tensor, constants: dict[str, Tensor]) -> ClassDraws:
         return ClassDraws(to_floats(out), exclusive=False)
-
-    def information(self, out: Tensor, constants: dict[str, Tensor], y: Tensor) -> Tensor:
-        return (out.sigmoid() * (-out).sigmoid()).diag_embed()
