@@ -189,6 +189,19 @@ def test_a_hole_in_the_range_counts_as_outside_it():
     assert p.std[0] > 3 * p.std[1]
 
 
+@pytest.mark.parametrize("settings", [2, 3])
+def test_intervals_hold_between_the_few_settings_of_a_dial(settings):
+    rng, known = np.random.default_rng(1), np.linspace(100, 200, settings)
+    rows = pd.DataFrame({"dial": np.r_[rng.choice(known, 300), rng.uniform(100, 200, 1000)]})
+    rows["b"] = rng.random(1300)
+    rows["y"] = rows.dial / 10 + rows.b + 0.05 * rng.normal(size=1300)
+    model = eb.fit(rows[:300], "y", training=eb.Training(epochs=100))
+    assert coverage(model.predict(rows[300:]), rows.y[300:]) > 0.85
+    p = model.predict(pd.DataFrame({"dial": [*known, 200 - 1e-5, 125], "b": 0.5}))
+    assert [flag != "" for flag in p.flags] == [False] * (settings + 1) + [True]
+    assert p.std[:-1].max() < 0.2
+
+
 def averages(p, y, size):
     """Return the prediction of the mean of each `size` rows, and the truth."""
     means = lambda values: np.reshape(values, (-1, size)).mean(1)  # noqa: E731

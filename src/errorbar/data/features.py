@@ -17,6 +17,7 @@ _BULK = 3.0  # Values within this many spreads of the median are scaled linearly
 _MOST_LEVELS = 256
 _FEWEST_SINGLETONS = 10
 _WIDE_HOLE, _STEPS_IN_A_HOLE = 0.15, 8  # A share of the range, and a multiple of the mean step.
+_BETWEEN_SETTINGS = 0.4  # The share of the range that is a hole even in a column of few values.
 _DAYS_IN_YEAR = 365.2425
 _UNKNOWN = 3**0.5  # The distance that adds as much uncertainty as not knowing the column at all.
 # With more variance, a network memorises rows by their texts before it learns the other columns.
@@ -112,9 +113,7 @@ class NumberFeature(Settings):
     def novelty(self, values: Floats) -> Novelty:
         margin = self.margin
         beyond = np.nan_to_num(np.abs(values - np.clip(values, self.low, self.high)))
-        within = np.zeros(len(values))
-        for start, end in self.holes:
-            within = np.fmax(within, np.minimum(values - start, end - values))
+        within = np.nan_to_num(self.depth_in_holes(values)) if self.holes else np.zeros(len(values))
         beyond += within
         distance = np.minimum(beyond, 1e6 * margin) / margin if margin else (beyond > 0) * _UNKNOWN
         reasons = [
@@ -127,6 +126,13 @@ class NumberFeature(Settings):
             distance[missing] = _UNKNOWN
             reasons.append((f"missing {self.name}, which training always had", missing))
         return Novelty(distance, reasons)
+
+    def depth_in_holes(self, values: Any) -> Any:
+        """Return how far each value of an array or a tensor counts as being from a known one."""
+        depth: Any = sum((values - a).clip(max=b - values).clip(0) for a, b in self.holes)
+        if self.holes and not self.continuous:  # Two values do not even show the slope beside them.
+            return (4 * depth).clip(0, _UNKNOWN * self.margin)
+        return depth
 
     def standardise(self, values: Floats) -> Floats:
         return standardised(values, self.median, self.spread, self.mean, self.std)
@@ -154,9 +160,10 @@ def _range(known: Floats) -> tuple[float, float]:
 
 
 def _holes(known: Floats, low: float, high: float) -> tuple[tuple[float, float], ...]:
-    """A few settings of a dial leave wide steps too, but those are there to be interpolated."""
+    """Four settings of a dial are there to be interpolated, but two or three show no shape."""
     values = np.unique(known.clip(low, high))
-    wide = np.diff(values) > (high - low) * max(_WIDE_HOLE, _STEPS_IN_A_HOLE / len(values))
+    unusual = min(_STEPS_IN_A_HOLE / len(values), _BETWEEN_SETTINGS)
+    wide = np.diff(values) > (high - low) * max(_WIDE_HOLE, unusual, _STEPS_IN_A_HOLE / len(known))
     return tuple(zip(values[:-1][wide], values[1:][wide], strict=True))
 
 

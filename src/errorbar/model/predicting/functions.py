@@ -208,8 +208,7 @@ def _indicators(feature: CategoryFeature, positions: Tensor) -> Tensor:
 
 def _distance(feature: NumberFeature, values: Tensor) -> Tensor:
     beyond = (values - values.clamp(feature.low, feature.high)).abs()
-    for start, end in feature.holes:
-        beyond = beyond + (values - start).minimum(end - values).clamp(min=0)
+    beyond = beyond + feature.depth_in_holes(values)
     return (
         beyond / feature.margin if feature.margin else (beyond > 0) * feature.unknown + 0 * beyond
     )
