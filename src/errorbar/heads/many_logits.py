@@ -34,8 +34,8 @@ class ManyLogits(ClassDraws):
         logits = self._masking(-math.inf)
         return type(self)(logits + logits.new_tensor(by))
 
-    def tempered(self, by: float) -> Self:
-        return type(self)(self._masking(-math.inf) / by)
+    def tempered(self, by: Floats) -> Self:
+        return type(self)(self._masking(-math.inf) / float(by))
 
     def log_probs(self) -> Callable[[float], Floats]:
         logits = self._masking(-1e9)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self, final
+from typing import Any, Self, final
 
 import numpy as np
 import torch
@@ -100,7 +100,7 @@ class Corrected(Streaming):
                 yield part._replace(correct=self.correction)
 
 
-def _tempered(logits: Tensor, by: float) -> Tensor:
+def _tempered(logits: Tensor, by: Any) -> Tensor:
     """Divide logits whose classes are on the third axis. A masked class stays masked."""
     if logits.min() > -MASK / 2:
         return logits / by

@@ -195,7 +195,7 @@ class ClassDraws:
     def biased(self, by: Floats) -> Self:
         return self.moved_to(self.logits + by)
 
-    def tempered(self, by: float) -> Self:
+    def tempered(self, by: Floats) -> Self:
         return self.moved_to(self.logits / by)
 
     def log_probs(self) -> Callable[[float], Floats]:

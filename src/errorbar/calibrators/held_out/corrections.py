@@ -29,6 +29,7 @@ from errorbar.prediction.draws import (
 
 # Nearer to 2, the standard deviation would say more about the tails than about the errors.
 _LEAST_DF = 2.5
+_LABELS_APART = 0.3  # The prior standard deviation of the logs of labels' temperatures.
 _CURVE, _MOST_VALUES = 16, 2**18  # So many targets tell their coverage well enough to go by it.
 
 
@@ -210,10 +211,10 @@ def _fit_target(held: HeldOut, freedom: Freedom) -> SpreadCorrection:
 
 @final
 class TemperatureCorrection(Settings):
-    """One temperature that divides every member's logits."""
+    """A temperature that divides every member's logits, or one for each of several labels."""
 
     kind: Literal["temperature"] = "temperature"
-    temperature: PositiveFloat
+    temperature: PositiveFloat | tuple[PositiveFloat, ...]
 
     @classmethod
     def fit(cls, held_out: ClassDraws, y: Floats, weights: Floats | None = None) -> Self:
@@ -241,10 +242,16 @@ class TemperatureCorrection(Settings):
             return 0.5 * log_temperature**2 - np.sum(truth * log_probs(np.exp(log_temperature)))
 
         best = scipy.optimize.minimize_scalar(loss, bounds=(-4, 5), method="bounded")
-        return cls(temperature=np.exp(best.x))
+        if held_out.exclusive:
+            return cls(temperature=np.exp(best.x))
+        # Each label is a question of its own, and departs from the others as far as its rows show.
+        apart = np.linspace(-1, 1, 21)
+        fits = [np.sum(truth * log_probs(np.exp(best.x + one)), axis=(0, 2)) for one in apart]
+        own = apart[np.argmin(0.5 * (apart[:, None] / _LABELS_APART) ** 2 - fits, axis=0)]
+        return cls(temperature=tuple(np.exp(best.x + own)))
 
     def __call__(self, draws: ClassDraws, *, members: int | None = None) -> ClassDraws:
-        return draws.tempered(self.temperature)
+        return draws.tempered(np.array(self.temperature))
 
 
 @final
