@@ -13,7 +13,7 @@ BRIEF = eb.Training(epochs=1)
 
 def layer(noise=0.0, seed=0):
     torch.manual_seed(seed)
-    return NumericalEmbedding(3, [0, 2], cosines=2, steps=8, sparsity=0.1, noise=noise)
+    return NumericalEmbedding(3, [0, 2], cosines=2, steps=8, sparsity=0.1, jitter=noise)
 
 
 def test_it_gives_gated_inputs_then_cosines_then_steps():
@@ -63,20 +63,20 @@ def test_steps_lie_within_any_column(values):
     ("columns", "classes", "settings", "chosen"),
     [
         (2, False, {}, {"steps": 8}),
-        (2, True, {}, {"steps": 8, "noise": 0.3}),
+        (2, True, {}, {"steps": 8, "jitter": 0.3}),
         (65, True, {}, {}),
         (2, True, {"method": "single"}, {}),
-        (2, True, {"method": "single", "net": eb.nets.MLP(steps=2)}, {"steps": 2, "noise": 0.3}),
+        (2, True, {"method": "single", "net": eb.nets.MLP(steps=2)}, {"steps": 2, "jitter": 0.3}),
         (2, True, {"net": eb.nets.MLP(periodic=0, sparsity=0)}, {}),
         (300, False, {"net": eb.nets.MLP(steps=2)}, {"steps": 2}),
     ],
 )
-def test_fit_chooses_the_steps_and_the_noise(columns, classes, settings, chosen, tmp_path):
+def test_fit_chooses_the_steps_and_the_jitter(columns, classes, settings, chosen, tmp_path):
     x = np.random.default_rng(0).normal(size=(60, columns))
     model = eb.fit(x, x[:, 0] > 0 if classes else x[:, 0], training=BRIEF, **settings)
     model.save(tmp_path / "model.errorbar")
     net = eb.load(tmp_path / "model.errorbar")._predictor.record.net
-    assert {key: net[key] for key in ("steps", "noise") if key in net} == chosen
+    assert {key: net[key] for key in ("steps", "jitter") if key in net} == chosen
 
 
 def test_steps_without_cosines_are_refused():

@@ -83,9 +83,9 @@ class TrainingFlags:
     Attributes:
         head: For numbers: student_t, normal, laplace, mixture, point, quantile, evidential,
             multivariate_normal or negative_binomial. By default, chosen for you.
-        net: For images: cnn, unet, or a pretrained one as in timm:resnet18, smp:unet/resnet18 or
-            hf:microsoft/resnet-50. For texts alone: hf:NAME. A folder can take the place of a
-            timm or hf name.
+        net: For tables: mlp, with settings as in 'mlp(steps=0)'. For images: cnn, unet, or a
+            pretrained one as in timm:resnet18, smp:unet/resnet18 or hf:microsoft/resnet-50. For
+            texts alone: hf:NAME. A folder can take the place of a timm or hf name.
         freeze: Train the last layer only.
         freeze_module: A part that is not trained, such as backbone. Can be repeated.
         epochs: The most passes over the rows. By default, chosen from their number.

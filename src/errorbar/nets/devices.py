@@ -1,6 +1,8 @@
 """Choose a device, and know its limits."""
 
 import os
+import re
+import textwrap
 from collections.abc import Sequence
 
 import torch
@@ -26,7 +28,7 @@ def choose_device(name: str, *, small: bool = False) -> torch.device:
         probe = torch.ones(1, device=name)
         probe.item()
     except (AssertionError, ImportError, RuntimeError) as error:
-        reason = str(error).splitlines()[0][:100].rstrip(". ")
+        reason = textwrap.shorten(re.split(r"\.\s|\n", str(error))[0], 100).rstrip(".")
         raise InputError(
             f"The device {name!r} cannot be used ({reason}). Try {option('device', 'auto')}."
         ) from None

@@ -29,7 +29,7 @@ class NumericalEmbedding(nn.Module):
         continuous: The positions of the inputs that get cosines and steps.
         cosines, steps: How many each of those gets.
         sparsity: The weight of the L1 penalty.
-        noise: The standard deviation of what training adds to each cosine and step.
+        jitter: The standard deviation of what training adds to each cosine and step.
     """
 
     def __init__(
@@ -40,10 +40,10 @@ class NumericalEmbedding(nn.Module):
         cosines: int,
         steps: int,
         sparsity: float,
-        noise: float,
+        jitter: float,
     ) -> None:
         super().__init__()
-        self.sparsity, self.noise, self.columns = sparsity, noise, len(continuous)
+        self.sparsity, self.jitter, self.columns = sparsity, jitter, len(continuous)
         self.register_buffer("sources", torch.tensor([*continuous] * cosines, dtype=torch.long))
         cosines, steps = cosines * self.columns, steps * self.columns
         self.outputs = inputs + cosines + steps
@@ -56,7 +56,7 @@ class NumericalEmbedding(nn.Module):
             self.register_buffer("slope", torch.ones(steps))
             self.shift = nn.Parameter(torch.zeros(steps))
             self.sharpness = nn.Parameter(torch.zeros(steps))
-            self.height = nn.Parameter(torch.full((steps,), 0.15 + noise))
+            self.height = nn.Parameter(torch.full((steps,), 0.15 + jitter))
 
     def place_steps(self, ranks: Sequence[tuple[Floats, Floats]]) -> None:
         """Spread them over each column's `ranks_of`, from a random start so that members differ."""
@@ -96,8 +96,8 @@ class NumericalEmbedding(nn.Module):
             with torch.no_grad():
                 twice.clamp_min_(-30)
             parts.append(by_column(2 * own["height"]) * (twice.sigmoid_() - 0.5))
-        if training and self.noise:
-            width = 12**0.5 * self.noise
+        if training and self.jitter:
+            width = 12**0.5 * self.jitter
             parts = [part.add_(torch.rand_like(part).sub_(0.5), alpha=width) for part in parts]
         gated = gated.expand(*waves.shape[:-3], -1, -1)
         return torch.cat([gated, *(part.flatten(-3, -2) for part in parts)], dim=-2)

@@ -6,6 +6,7 @@ from typing import Literal, Self, final
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 from torch import nn
 
+from errorbar._errors import InputError
 from errorbar.nets.base import Architecture
 from errorbar.nets.embedding import NumericalEmbedding
 
@@ -25,8 +26,8 @@ class MLP(Architecture):
         steps: Learned steps for each continuous input, with the same limit. They need cosines.
             At None, the default method takes 8 if there are at most 64 such inputs, and other
             methods none.
-        noise: The standard deviation of what training adds to the cosines and steps. At None, it
-            is 0.3 for classes if there are steps, and otherwise 0.
+        jitter: The standard deviation of the noise that training adds to the cosines and steps.
+            At None, it is 0.3 for classes if there are steps, and otherwise 0.
         sparsity: The L1 penalty that switches off useless inputs, divided by the square root of
             the number of rows. With this and `periodic` at zero, the network is a plain MLP.
         activation: The function after each hidden layer.
@@ -41,12 +42,12 @@ class MLP(Architecture):
     periodic: NonNegativeInt = 4
     sparsity: NonNegativeFloat = 0.1
     steps: NonNegativeInt | None = Field(default=None, exclude_if=lambda steps: steps is None)
-    noise: NonNegativeFloat | None = Field(default=None, exclude_if=lambda noise: noise is None)
+    jitter: NonNegativeFloat | None = Field(default=None, exclude_if=lambda jitter: jitter is None)
 
     @model_validator(mode="after")
     def _steps_have_cosines(self) -> Self:
-        if (self.steps or self.noise) and not self.periodic:
-            raise ValueError("steps and noise need periodic to be 1 or more")
+        if (self.steps or self.jitter) and not self.periodic:
+            raise InputError("An MLP's steps and jitter need periodic to be 1 or more.")
         return self
 
     def _suited(self, continuous: int, *, classes: bool, steps: bool) -> Self:
@@ -55,8 +56,8 @@ class MLP(Architecture):
         fitting = self.periodic and 0 < continuous <= _MOST_COLUMNS_FOR_STEPS
         if self.steps is None and steps and fitting:
             chosen["steps"] = 8
-        if self.noise is None and classes and (chosen or self.steps):
-            chosen["noise"] = 0.3
+        if self.jitter is None and classes and (chosen or self.steps):
+            chosen["jitter"] = 0.3
         return self.model_copy(update=chosen)
 
     def build(self, inputs: int, outputs: int, continuous: Sequence[int] = ()) -> nn.Sequential:
@@ -69,7 +70,7 @@ class MLP(Architecture):
                 cosines=min(self.periodic, most),
                 steps=min(self.steps or 0, most),
                 sparsity=self.sparsity,
-                noise=self.noise or 0.0,
+                jitter=self.jitter or 0.0,
             )
             layers, inputs = [features], features.outputs
         for width in self.hidden:

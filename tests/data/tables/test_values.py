@@ -272,7 +272,7 @@ def test_exclude_and_keep(saved):
         ("column 1", "ignored"),
         ("row", "number"),
     ]
-    with pytest.raises(InputError, match="dropped column 'rwo'"):
+    with pytest.raises(InputError, match="named column 'rwo'"):
         infer_schema(table, Columns(drop="rwo"), exclude=[])
 
 

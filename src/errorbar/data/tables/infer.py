@@ -32,7 +32,7 @@ def infer_schema(
         keep: Columns to use even if they look like IDs or are constant.
     """
     excluded = _find(table, exclude, "excluded")
-    dropped, kept = _find(table, columns.drop, "dropped"), _find(table, keep, "kept")
+    dropped, kept = _find(table, columns.drop, "named"), _find(table, keep, "kept")
     forced = _forced_kinds(table, columns)
     found, values = [], {}
     for name in table.names:

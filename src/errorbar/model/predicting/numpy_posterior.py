@@ -63,10 +63,12 @@ def _is_mlp(net: Any) -> bool:
             "periodic": int(periodic),
             "sparsity": float(sparsity),
             **others,
-        } if {*others} <= {"steps", "noise"} and 0 <= dropout < 1:
-            steps, noise = net.get("steps", 0), net.get("noise", 0.0)
-            typed = isinstance(steps, int) and isinstance(noise, float) and (periodic or not others)
-            valid = bool(typed) and all(n >= 0 for n in (periodic, sparsity, steps, noise))
+        } if {*others} <= {"steps", "jitter"} and 0 <= dropout < 1:
+            steps, jitter = net.get("steps", 0), net.get("jitter", 0.0)
+            typed = (
+                isinstance(steps, int) and isinstance(jitter, float) and (periodic or not others)
+            )
+            valid = bool(typed) and all(n >= 0 for n in (periodic, sparsity, steps, jitter))
             return valid and all(isinstance(width, int) and width > 0 for width in hidden)
     return False
 
