@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cache
+from operator import methodcaller
 
 import numpy as np
 import pandas as pd
@@ -97,3 +98,17 @@ def test_few_rows_get_the_answers_of_many(case):
 @given(st.lists(st.floats(), max_size=5))
 def test_one_row_has_the_hash_that_it_has_among_others(row):
     assert row_hashes(np.array([row])) == row_hashes(np.array([row, row]))[0]
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_rounding_shuts_no_tied_row_out_of_a_conformal_prediction(task):
+    rng, kinds = np.random.default_rng(0), np.array([[1, 2.0], [0, 5], [3, 1]])
+    kind = rng.integers(3, size=800)
+    x, y = kinds[kind], rng.poisson(1 + kind).clip(max=3 if task == "classification" else None)
+    model = eb.fit(x[:300], y[:300], task=task, training=eb.Training(epochs=5))
+    model = model.calibrate(x[300:], y[300:])
+    for level in (0.5, 0.6, 0.7, 0.8, 0.9):
+        ask = methodcaller("sets" if task == "classification" else "interval", level)
+        axis = int(task == "regression")
+        alone = np.concatenate([ask(model.predict(row[None])) for row in kinds], axis)
+        np.testing.assert_array_equal(ask(model.predict(x)), alone.take(kind, axis))

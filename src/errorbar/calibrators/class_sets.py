@@ -10,7 +10,7 @@ from errorbar._arrays import Array
 from errorbar.calibrators.base import State
 from errorbar.calibrators.conformal.pooling import ClassRanks
 from errorbar.calibrators.conformal.predictions import by_rule, everywhere
-from errorbar.calibrators.conformal.ranks import Ranks
+from errorbar.calibrators.conformal.ranks import TIE, Ranks
 from errorbar.prediction import Categorical
 
 _MOST_SCORES = 1000
@@ -53,7 +53,7 @@ class ClassSetRule:
 
     def limits(self, level: float) -> Array:
         limit = self.ranks.threshold(level, np.zeros(1), np.ones(1))
-        return np.where(limit == np.inf, -np.inf, limit)
+        return np.where(limit == np.inf, -np.inf, limit + TIE)
 
     def needed(self, p: Categorical, level: float) -> Array:
         """Mark the labels that reach the threshold of their class, if there were enough rows."""

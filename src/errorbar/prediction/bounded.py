@@ -17,6 +17,7 @@ from errorbar.prediction.warped import Warped
 WINDOW = 48  # Whole numbers around the median that are summed singly. The rest is integrated.
 SMALL_TAIL, LOST_TAIL = 0.01, 1e-14
 _FURTHEST_SCORE = 37.0  # Beyond it, a normal tail underflows.
+AT_AN_END = 1e-4  # A whole number that is this near an end may have been the end in calibration.
 
 
 @final
@@ -60,7 +61,11 @@ class Bounded(Transformed):
         return np.clip(self._on_grid(z), self._low, self._high)
 
     def _within(self, ends: Floats) -> Floats:
-        lower, upper = self._on_grid(ends[0], np.ceil), self._on_grid(ends[1], np.floor)
+        near = AT_AN_END * self._step
+        lower, upper = (
+            self._on_grid(ends[0] - near, np.ceil),
+            self._on_grid(ends[1] + near, np.floor),
+        )
         return np.stack([np.maximum(lower, self._low), np.minimum(upper, self._high)])
 
     def _edge(self, y: Floats) -> Floats:

@@ -13,6 +13,9 @@ from errorbar.calibrators.base import CalibrationMethod, Given, State
 
 # A product this close above a whole number is that number: 150 * 0.82 is 123.00000000000001.
 ROUNDING = 1 - 1e-12
+# A network's logits move by less with the size of its batch. A row that equals some of calibration
+# may sit on a threshold, and that must not shut it out, with all its like.
+TIE = 1e-5
 
 
 # Times the size of the numbers involved, this exceeds the rounding error of an interval's end.

@@ -12,7 +12,7 @@ from errorbar._errors import warn
 from errorbar.calibrators.base import CALIBRATORS, Given, State
 from errorbar.calibrators.conformal.pooling import POOLED, POOLING, ClassRanks
 from errorbar.calibrators.conformal.predictions import ConformalSets
-from errorbar.calibrators.conformal.ranks import Ranks, Split, guarantee
+from errorbar.calibrators.conformal.ranks import TIE, Ranks, Split, guarantee
 from errorbar.prediction import Categorical, Discrete
 
 # Sums taken in another order differ by this much, which must not break a tie.
@@ -141,7 +141,7 @@ class LAC(SplitSets):
         return -p._probs[np.arange(len(y)), y]
 
     def members(self, p: Discrete, uniforms: Floats, thresholds: Floats) -> Array:
-        return p._probs >= -thresholds
+        return p._probs >= -thresholds - _tie(-thresholds)
 
 
 class _Cumulative(SplitSets):
@@ -177,7 +177,7 @@ class _Cumulative(SplitSets):
         return share + (self._penalty(before.sum(1) + 1) if self._penalises else 0)
 
     def members(self, p: Discrete, uniforms: Floats, thresholds: Floats) -> Array:
-        probs, limit = _unnormalised(p), thresholds + _SLACK
+        probs, limit = _unnormalised(p), thresholds + _SLACK + _tie(thresholds)
         ranked, (n, classes) = np.sort(probs, axis=1)[:, ::-1], probs.shape
         # The score of each place in the ranking if its label counted whole, times the row's total.
         whole = ranked.cumsum(1, dtype=np.float64)
@@ -205,6 +205,12 @@ class _Cumulative(SplitSets):
                 "The threshold has reached 1, so the sets hold every label. Too many calibration "
                 "labels had a probability near 0 or 1. Use lac, or calibrate them first."
             )
+
+
+def _tie(probability: Floats) -> Floats:
+    """Return how far it moves when its logit moves by `TIE`."""
+    inside = probability.clip(0, 1)
+    return TIE * inside * (1 - inside)
 
 
 def _unnormalised(p: Discrete) -> Array:

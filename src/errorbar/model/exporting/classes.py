@@ -10,13 +10,10 @@ from errorbar.calibrators import LAC, Dirichlet, Temperature, Vector
 from errorbar.calibrators.calibrator import Calibrator
 from errorbar.calibrators.class_sets import ClassSetRule
 from errorbar.calibrators.conformal.pooling import ClassRanks
-from errorbar.calibrators.conformal.ranks import Ranks
+from errorbar.calibrators.conformal.ranks import TIE, Ranks
 from errorbar.calibrators.recalibration.logit_map import finite_logits
 from errorbar.model.exporting.graph import UntraceableError
 from errorbar.model.predictor import Predictor
-
-# A row that equals one of calibration may sit on a threshold, and rounding must not shut it out.
-_ROUNDING = 1e-5
 
 
 def outputs_of(
@@ -41,7 +38,7 @@ def outputs_of(
             ranks, groups = Ranks.load(state), np.arange(len(calibrator._facts.groups or " ") + 1)
             cells: Any = ClassRanks(ranks, classes) if method.by_class else ranks
             limits = cells.threshold(level, groups, np.ones(len(groups))).reshape(len(groups), -1)
-            chosen = np.exp(logs + _ROUNDING) >= group.pick(-limits)
+            chosen = np.exp(logs + TIE) >= group.pick(-limits)
             if method.by_class if method.never_empty is None else method.never_empty:
                 likeliest = _mass_before(np.exp(logs)) <= 0
                 chosen |= likeliest if method.by_class else likeliest & ~chosen.any(1)
@@ -58,7 +55,7 @@ def outputs_of(
     limits = limits_in("sets.")
     for index, reach in enumerate(reaches):
         limits = np.where(reach >= 0, limits_in(f"shifts.{index}.sets."), limits)
-    chosen = (_mass_before(np.exp(logs)) < level * (1 - 1e-12)) | (-scored <= limits + _ROUNDING)
+    chosen = (_mass_before(np.exp(logs)) < level * (1 - 1e-12)) | (-scored <= limits)
     return {"probs": np.exp(logs)[0], "set": chosen[0]}
 
 

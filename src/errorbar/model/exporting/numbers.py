@@ -19,7 +19,7 @@ from errorbar.calibrators.conformal.ranks import Ranks
 from errorbar.data.targets import Scale
 from errorbar.model.exporting.graph import UntraceableError
 from errorbar.model.exporting.traced import row_by_row
-from errorbar.prediction.bounded import LOST_TAIL, SMALL_TAIL, WINDOW
+from errorbar.prediction.bounded import AT_AN_END, LOST_TAIL, SMALL_TAIL, WINDOW
 from errorbar.prediction.crps import squeezed, stretched
 from errorbar.prediction.draws import NumberDraws
 from errorbar.prediction.log_warp import Curve
@@ -28,7 +28,6 @@ _NODES, _WEIGHTS = legendre.leggauss(24)
 _PIECES, _LEAST_TAIL = 256, 1e-30
 _SIDES = np.array([-1.0, 1.0])
 _NO_BOUNDS = (-np.inf, np.inf, 0.0)
-_ROUNDING = 1e-4  # A whole number that is this near an end may have been the end in calibration.
 
 
 @final
@@ -187,5 +186,5 @@ def _conformal(law: Law, method: Any, scores: Floats, group: Any) -> Any:
         ends = mean + own * (std + method.floor if isinstance(method, Normalised) else 1)
     ends = np.where(np.isinf(own), own, ends)
     if step:
-        ends = low + _SIDES * np.floor(_SIDES * (ends - low) + _ROUNDING)
+        ends = low + _SIDES * np.floor(_SIDES * (ends - low) + AT_AN_END)
     return ends.clip([low, -np.inf], [np.inf, high])
