@@ -342,7 +342,7 @@ def test_tables_that_are_written_or_read_keep_the_index(tmp_path):
     eb.files.write_predictions(model, table, chunks.append)
     found = [*chunks, monitor.read(table).to_frame()]
     for one in [*found, model.predict(tmp_path / "new.parquet").to_frame()]:
-        pd.testing.assert_index_equal(one.index, index, exact=False)
+        pd.testing.assert_index_equal(one.index.astype(object), index.astype(object))
     for _ in range(2):
         eb.files.write_predictions(model, table, tmp_path / "out.csv")
     written = pd.read_csv(tmp_path / "out.csv", index_col="patient")

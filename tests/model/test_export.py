@@ -20,6 +20,7 @@ from errorbar.model.exporting.inputs import add_input
 from errorbar.model.predicting.shifts import unit_hashes
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::errorbar.ErrorbarWarning")]
+BEYOND_TORCH_2_6 = pytest.mark.skipif(torch.__version__ < "2.7", reason="Its exporter fails on it")
 BRIEF = eb.Training(epochs=8)
 START = pd.Timestamp("2020-01-01")
 
@@ -183,6 +184,7 @@ def test_a_tiny_matrix_with_a_skewed_target_gets_a_gaussian_process(export):
     assert_agrees(run(export(model), {"x": new}), model.predict(new))
 
 
+@BEYOND_TORCH_2_6
 def test_images_are_resized_and_flagged(export):
     rng = np.random.default_rng(0)
     x = (rng.integers(60, size=(60, 1, 1, 1)) + rng.integers(40, size=(60, 20, 14, 3))).astype("u1")
@@ -205,7 +207,7 @@ class Classifier(nn.Module):
         return self.last(torch.ones(len(x), 8).add_(hidden).relu_())
 
 
-@pytest.mark.parametrize("branches", [False, True])
+@pytest.mark.parametrize("branches", [pytest.param(False, marks=BEYOND_TORCH_2_6), True])
 def test_a_wrapped_classifier(export, branches):
     net, x = Classifier(branches), torch.randn(200, 4)
     y = net(x).argmax(1)

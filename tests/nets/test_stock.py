@@ -25,8 +25,13 @@ def with_lora(net, **settings):
     return peft.get_peft_model(net, config)
 
 
+def from_timm(name, **settings):
+    pytest.importorskip("timm", minversion="1.0.32", reason="It does not remember the settings")
+    return timm.create_model(name, **settings)
+
+
 def with_own_last_layer():
-    net = timm.create_model("test_resnet", drop_rate=0.3)
+    net = from_timm("test_resnet", drop_rate=0.3)
     net.fc = nn.Linear(net.fc.in_features, 4)
     return net
 
@@ -43,7 +48,7 @@ STOCK = {
     "LoRA": lambda: with_lora(tiny("Bert", CLASSIFIER), task_type="SEQ_CLS"),
     "ViT": lambda: tiny("ViT", "ForImageClassification"),
     "SwinV2": swin,
-    "timm": lambda: timm.create_model("test_vit", img_size=16, depth=1, num_classes=3),
+    "timm": lambda: from_timm("test_vit", img_size=16, depth=1, num_classes=3),
     "timm with a new last layer": with_own_last_layer,
     "timm with LoRA": lambda: with_lora(with_own_last_layer(), target_modules=["conv2"]),
 }

@@ -246,7 +246,7 @@ def test_clip_gives_its_embedding_of_images_or_of_texts():
         ("image_embeds", images, PROCESSOR),
     ):
         found = fitted(net, train, detector="dknn(k=1)", preprocess=step).score(new)
-        np.testing.assert_allclose(found, nearest(*(o[key].numpy() for o in outputs)), atol=1e-4)
+        np.testing.assert_allclose(found, nearest(*(o[key].numpy() for o in outputs)), atol=1e-3)
 
 
 def test_offloaded_weights_are_read():

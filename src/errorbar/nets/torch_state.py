@@ -34,7 +34,9 @@ def running(device: torch.device) -> Iterator[None]:
     """Take the turn, and compute with no gradients or autocast, whatever the caller's modes are."""
     with turn(device), torch.inference_mode(False), torch.no_grad(), ExitStack() as stack:
         for kind in {"cpu", device.type}:
-            stack.enter_context(torch.autocast(kind, enabled=False))
+            # Torch clears its cache of cast weights only when the outermost autocast ends, so an
+            # inner one, such as Lightning's, would go on with those of the first step.
+            stack.enter_context(torch.autocast(kind, enabled=False, cache_enabled=False))
         yield
 
 
