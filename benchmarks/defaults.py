@@ -11,7 +11,6 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-import time
 import warnings
 from functools import cache
 from pathlib import Path
@@ -23,7 +22,6 @@ from common import LEVEL, Journal, data_file, parser, show, uci_split
 import errorbar as eb
 
 RELEASE = "58d3597"
-UCI = ("concrete", "energy", "yacht", "wine-red", "kin8nm", "power")
 
 
 def table(name: str, **options: object) -> pd.DataFrame:
@@ -173,14 +171,6 @@ def tiny(data: str, split: int, rows: int, peer: bool = False) -> dict:
     return scores(eb.Normal(law.mean[:, 0], law.variance[:, 0].sqrt()), y[30:])
 
 
-def price(data: str, split: int) -> dict:
-    train, test = uci_split(data, split)
-    start = time.process_time()
-    model = eb.fit(train[:, :-1], train[:, -1], task="regression")  # Wine has six grades.
-    seconds = time.process_time() - start
-    return scores(model.predict(test[:, :-1]), test[:, -1]) | {"seconds": seconds}
-
-
 def cases() -> dict:
     """Return for each function its data, its splits, its peer, and the values of one more axis."""
     methods = eb.methods.Method.registry.classes
@@ -193,8 +183,7 @@ def cases() -> dict:
         integral: (("meats",), 10, "0.1.0", {}),
         rare_class: (("Default",), 20, "0.1.0", {}),
         tiny: (("concrete", "branin"), 20, "BoTorch", {"rows": (8, 15, 30)}),
-        price: (UCI, 10, "0.1.0", {}),
-        every_method: ((*UCI[:3], "100 rows"), 10, None, {"method": able}),
+        every_method: (("concrete", "energy", "yacht", "100 rows"), 10, None, {"method": able}),
     }
 
 
