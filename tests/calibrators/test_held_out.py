@@ -52,10 +52,12 @@ def test_the_true_temperature_is_recovered(exclusive):
         y = np.argmax(logits + rng.gumbel(size=logits.shape), axis=1)
     else:
         y = rng.random(logits.shape) < special.expit(logits)
-    truth = 2.5 if exclusive else (1.2, 2, 3.5)  # Each label has its own.
-    held_out = ClassDraws(np.stack([logits * truth] * 3), exclusive=exclusive)
+    held_out = ClassDraws(np.stack([2.5 * logits] * 3), exclusive=exclusive)
     found = TemperatureCorrection.fit(held_out, y).temperature
-    assert found == pytest.approx(truth, rel=0.04 if exclusive else 0.08)
+    assert found == pytest.approx(2.5 if exclusive else (2.5,) * 3, rel=0.04)
+    if not exclusive:  # Each label has its own, from a grid in steps of a tenth.
+        held_out = ClassDraws(np.stack([logits * (own := (1.2, 2, 3.5))] * 3), exclusive=False)
+        assert TemperatureCorrection.fit(held_out, y).temperature == pytest.approx(own, rel=0.08)
 
 
 def test_a_sample_with_no_errors_gives_the_rule_of_succession():

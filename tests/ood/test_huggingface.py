@@ -246,7 +246,9 @@ def test_clip_gives_its_embedding_of_images_or_of_texts():
         ("image_embeds", images, PROCESSOR),
     ):
         found = fitted(net, train, detector="dknn(k=1)", preprocess=step).score(new)
-        np.testing.assert_allclose(found, nearest(*(o[key].numpy() for o in outputs)), atol=1e-3)
+        truth = nearest(*(o[key].numpy() for o in outputs))
+        np.testing.assert_allclose(found[truth > 0], truth[truth > 0], atol=1e-4)
+        assert (found[truth == 0] < 1e-3).all()  # The root of float32's rounding.
 
 
 def test_offloaded_weights_are_read():
