@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Self, final
+from typing import Self, final
 
 import numpy as np
 import torch
@@ -14,16 +13,14 @@ from errorbar.calibrators.held_out.corrections import (
     Correction,
     Freedom,
     NoCorrection,
-    TemperatureCorrection,
     fit_correction,
 )
 from errorbar.calibrators.held_out.evidence import HeldOut
 from errorbar.data.folds import Rows
-from errorbar.heads import Categorical
 from errorbar.heads.base import to_floats
 from errorbar.inference.posterior import Outputs, Posterior, Streaming, each
 from errorbar.inference.tuning import JUDGED_PIXELS, judged
-from errorbar.prediction.draws import MASK, Draws
+from errorbar.prediction.draws import Draws
 from errorbar.training.pixels import affordable, pixels_in, some_known
 from errorbar.training.problem import Problem
 
@@ -92,17 +89,4 @@ class Corrected(Streaming):
         return self.correction(self.posterior(x))
 
     def each(self, x: Tensor) -> Iterator[Outputs]:
-        for part in each(self.posterior, x, self.corners):
-            logits = isinstance(part.members.head, Categorical)
-            if logits and isinstance(self.correction, TemperatureCorrection):
-                yield part.changed(partial(_tempered, by=self.correction.temperature))
-            else:
-                yield part._replace(correct=self.correction)
-
-
-def _tempered(logits: Tensor, by: Any) -> Tensor:
-    """Divide logits whose classes are on the third axis. A masked class stays masked."""
-    if logits.min() > -MASK / 2:
-        return logits / by
-    gaps = logits - logits.amax(2, keepdim=True)
-    return gaps.where(gaps < -MASK, gaps / by)
+        return (part.corrected(self.correction) for part in each(self.posterior, x, self.corners))

@@ -3,13 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self, final
+from typing import Any, NamedTuple, Self, final
 
+import torch
 from torch import Tensor
 
 from errorbar._arrays import Array
 from errorbar._errors import InputError
-from errorbar.prediction.draws import Draws, join
+from errorbar.calibrators.held_out.corrections import TemperatureCorrection
+from errorbar.heads import Binary, Categorical
+from errorbar.prediction.draws import MASK, Draws, join
 from errorbar.training.members import Members
 
 Posterior = Callable[[Tensor], Draws]
@@ -35,6 +38,21 @@ class Outputs(NamedTuple):
 
     def changed(self, change: Callable[[Tensor], Tensor]) -> Self:
         return self._replace(values=change(self.values))
+
+    def corrected(self, correct: Callable[[Draws], Draws] | None) -> Self:
+        """Divide logits by a temperature at once, on their device. Any other correction waits."""
+        head, logits = type(self.members.head), self.values
+        if not isinstance(correct, TemperatureCorrection) or head not in (Binary, Categorical):
+            return self._replace(correct=correct)
+        by: Any = correct.temperature
+        if head is Binary:
+            logits = torch.cat([torch.zeros_like(logits), logits], 2)
+        if logits.is_cpu and logits.min() > -MASK / 2:
+            logits = logits / by
+        else:  # A masked class stays masked.
+            gaps = logits - logits.amax(2, keepdim=True)
+            logits = gaps.where(gaps < -MASK, gaps / by)
+        return self._replace(members=replace(self.members, head=Categorical()), values=logits)
 
     def draws(self) -> Draws:
         draws = self.members.law(self.values)
@@ -77,7 +95,7 @@ class Networks(Streaming):
 
     def each(self, x: Tensor) -> Iterator[Outputs]:
         if self.correct is not None or len(self.members) == 1:
-            yield Outputs(self.members, self.members.outputs(x), self.correct)
+            yield Outputs(self.members, self.members.outputs(x)).corrected(self.correct)
             return
         rest, x = self.members.after_start(x, ())
         for index in range(len(rest)):
