@@ -94,6 +94,14 @@ def test_settings_that_do_not_suit_the_target_are_a_warning():
         eb.fit(*claims(1000, seed=0), **settings)
 
 
+@pytest.mark.slow
+def test_narrow_intervals_are_blamed_on_calibration_if_that_is_off():
+    x = (rng := np.random.default_rng(0)).normal(size=(200, 30))
+    training = eb.Training(epochs=40, early_stopping=False)
+    with pytest.warns(eb.ErrorbarWarning, match="hold only .* Calibration is turned off"):
+        eb.fit(x, x[:, 0] + rng.normal(size=200), calibrate=False, training=training)
+
+
 def test_forecasts_that_failed_widen_the_next():
     day = np.arange(700.0)
     y = np.maximum(day - 600, 0) + np.random.default_rng(0).normal(size=700)

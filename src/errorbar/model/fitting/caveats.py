@@ -15,6 +15,7 @@ from errorbar.metrics.units import Sampling
 from errorbar.model.fitting.problem import Posed, target_labels
 from errorbar.prediction import Continuous, centre_of
 from errorbar.prediction.draws import Draws, held_out_loss
+from errorbar.training.problem import Problem
 
 _SENTINELS = (-99, -200, -999, -9999, -99999, 999, 9999, 99999)
 _LEAST_COVERAGE = 0.87
@@ -70,20 +71,21 @@ def of_predictions(
     p: Continuous,
     y: Floats,
     examples: Examples,
-    head: str | None,
+    problem: Problem,
     units: Array | None,
     drawn: Array,
 ) -> Iterator[str]:
     """Check held-out predictions for some of the `examples`, whose targets are `y`.
 
     Args:
-        head: None if the network came trained.
         drawn: The rows to check, with as many copies as their weights call for.
     """
-    advice = f"Try {option('head', 'student_t' if head == 'mixture' else 'mixture')}."
-    if units is not None:
+    advice = f"Try {option('head', 'student_t' if problem.head.name == 'mixture' else 'mixture')}."
+    if not problem.calibrate:
+        advice = "Calibration is turned off. Turn it on, or calibrate on other rows."
+    elif units is not None:
         advice = "Some groups or periods are unlike the others."
-    elif head is None:
+    elif problem.trained is not None:
         advice = "Check that they are like the rows that the network was trained on."
     if (drawn != np.arange(len(y))).any():
         p, y, units = p[drawn], y[drawn], drawn if units is None else units[drawn]

@@ -150,9 +150,8 @@ def _score(posed: Posed, rows: Rows, draws: Draws) -> tuple[dict[str, object], l
     scores = found.to_dict()
     if examples.inexact or not (isinstance(p, Continuous) and "coverage" in found):
         return scores, []
-    head = posed.problem.head.name if posed.problem.trained is None else None
     drawn = posed.problem.drawn(rows)
-    notices = list(caveats.of_predictions(p, truth, examples, head, units, drawn))
+    notices = list(caveats.of_predictions(p, truth, examples, posed.problem, units, drawn))
     if len(notices) > _MOST_CAVEATS:
         notices[_MOST_CAVEATS - 1 :] = [
             f"There are {len(notices) - _MOST_CAVEATS + 1} more such caveats, of other targets."
