@@ -1,6 +1,7 @@
 """What held-out images teach a model of pixels: its spread, its totals and its sets."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -225,3 +226,19 @@ def test_a_file_that_lacks_part_of_what_was_learnt_is_refused(name, tmp_path):
     write_file(path, content, arrays)
     with pytest.raises(eb.InputError, match="do not fit together"):
         eb.load(path)
+
+
+@pytest.mark.parametrize("head", ["binary", "categorical"])
+def test_an_ensembles_pixels_are_the_mean_of_its_tempered_members(head):
+    x, rng = normal_images(30, seed=0)
+    masks = x[:, 0] + 0.3 * rng.normal(size=x[:, 0].shape) > 0
+    net = partial(nn.Conv2d, 1, 1 if head == "binary" else 2, 1)
+    model = eb.fit(x, masks, head=head, net=net, training=eb.Training(epochs=10))
+    predictor, inputs = model._predictor, model._predictor.record.inputs
+    seen = torch.from_numpy((x[0] - np.float32(inputs.mean[0])) / np.float32(inputs.std[0]))
+    logits = predictor.members.outputs(seen[None])[:, 0].double().movedim(1, -1)
+    logits = torch.cat([0 * logits, logits], -1) if head == "binary" else logits
+    temperature = predictor.record.facts["temperature"]
+    assert abs(np.log(temperature)) > 0.1
+    expected = (logits / temperature).softmax(-1).mean(0)
+    assert_allclose(model.predict(x[:1]).probs[0], expected, atol=1e-6)
