@@ -104,7 +104,7 @@ def test_one_row_has_the_hash_that_it_has_among_others(row):
 def test_rounding_shuts_no_tied_row_out_of_a_conformal_prediction(task):
     rng, kinds = np.random.default_rng(0), np.array([[1, 2.0], [0, 5], [3, 1]])
     kind = rng.integers(3, size=800)
-    x, y = kinds[kind], rng.poisson(1 + kind).clip(max=3 if task == "classification" else None)
+    x, y = kinds[kind], rng.poisson(1 + kind).clip(max=3 if task == "classification" else 99)
     model = eb.fit(x[:300], y[:300], task=task, training=eb.Training(epochs=5))
     model = model.calibrate(x[300:], y[300:])
     for level in (0.5, 0.6, 0.7, 0.8, 0.9):
