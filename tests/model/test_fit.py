@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from contract_cases import QUICK
+from torch import nn
 
 import errorbar as eb
 
@@ -110,3 +111,18 @@ def test_forecasts_that_failed_widen_the_next():
     lower, upper = p.interval(0.9)
     assert upper[0] - lower[0] < 10
     assert lower[1] < 150 < upper[1]
+
+
+@pytest.mark.slow
+def test_a_last_layer_does_not_overfit_the_labels_that_it_chose():
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(6000, 300))
+    x = factors / np.arange(1, 301) ** 0.5 @ rng.normal(size=(300, 300))  # Like embeddings.
+    signal, known = factors[:, :10].sum(1), np.arange(100)
+    y = signal + 3 * rng.normal(size=6000) > 0
+    for _ in range(7):
+        model, left = eb.fit(x[known], y[known], net=nn.Linear), np.setdiff1d(range(3000), known)
+        known = np.append(known, left[eb.select_to_label(model, x[left], n=100).position])
+    models = (eb.fit(x[rows], y[rows], net=nn.Linear) for rows in (known, np.arange(800)))
+    chosen, random = (np.mean(m.predict(x[3000:]).label == (signal[3000:] > 0)) for m in models)
+    assert chosen > random

@@ -78,4 +78,9 @@ class BeforeCalibration(Objective):
     pooled = True
 
     def held_out_loss(self, members: Members, validation: Validation) -> Tensor:
-        return validation.loss(members, calibrated=True)
+        # A last layer on embeddings mostly fits noise once it is overconfident, and held-out rows
+        # reward that if an earlier model chose which of them to label.
+        state = members.state()
+        matrices = sum(state[name].ndim > 2 for name in members.trainable())
+        calibrated = matrices > 1 or "regression" in members.head.tasks
+        return validation.loss(members, calibrated=calibrated)
