@@ -47,7 +47,7 @@ class Outputs(NamedTuple):
         by: Any = correct.temperature
         if head is Binary:
             logits = torch.cat([torch.zeros_like(logits), logits], 2)
-        if logits.is_cpu and logits.min() > -MASK / 2:
+        if logits.min() > -MASK / 2:
             logits = logits / by
         else:  # A masked class stays masked.
             gaps = logits - logits.amax(2, keepdim=True)
