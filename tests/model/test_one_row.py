@@ -112,3 +112,14 @@ def test_rounding_shuts_no_tied_row_out_of_a_conformal_prediction(task):
         axis = int(task == "regression")
         alone = np.concatenate([ask(model.predict(row[None])) for row in kinds], axis)
         np.testing.assert_array_equal(ask(model.predict(x)), alone.take(kind, axis))
+
+
+def test_rows_that_are_predicted_alone_keep_the_coverage_of_tied_fractions():
+    rng, kinds = np.random.default_rng(3), np.array([[1, 2.0], [0, 5], [3, 1]])
+    kind = rng.integers(3, size=1300)
+    x, y = kinds[kind], rng.binomial(4, 0.3 + 0.15 * kind) / 2 + 0.25
+    model = eb.fit(x[:300], y[:300], training=eb.Training(epochs=5)).calibrate(x[300:], y[300:])
+    for level in (0.5, 0.6, 0.7, 0.8, 0.9):
+        alone = [model.predict(row[None]).interval(level) for row in kinds]
+        lower, upper = np.concatenate(alone, 1)[:, kind]
+        assert ((lower <= y) & (y <= upper))[300:].mean() >= level

@@ -55,7 +55,7 @@ def test_two_tails_need_nineteen_examples():
 @pytest.mark.parametrize(("zeros", "expected"), [(91, 0), (90, 1)])
 def test_a_score_equal_to_the_threshold_is_inside(zeros, expected):
     y = np.arange(100) >= zeros
-    assert threshold(y, 0.9) == expected
+    assert expected <= threshold(y, 0.9) <= expected * 1.0002  # Tied scores get a margin.
     p = eb.calibrate(eb.Point(np.zeros(100)), y)(eb.Point([0]))
     assert eb.evaluate(p, [expected])["coverage"].value == 1
 
@@ -67,6 +67,32 @@ def test_rounding_never_shuts_out_a_tied_value(method, mean, value):
     folds = {"folds": np.zeros(40)} if method == "cv_plus" else {}
     lower, upper = eb.calibrate(p, y, method=method, **folds)([p] if folds else p).interval(0.9)
     assert ((lower <= y) & (y <= upper)).all()
+
+
+@pytest.mark.parametrize("method", ["absolute", "normalised", "cqr", "dcp", "cpd", "cv_plus"])
+@pytest.mark.parametrize("rounding", [-3e-6, 3e-6])
+def test_a_networks_rounding_shuts_no_tied_value_out(method, rounding):
+    y = np.tile([-0.75, 0.25, 1.25], 20)
+    folds = {"folds": np.zeros(60)} if method == "cv_plus" else {}
+    calibrator = eb.calibrate(eb.Normal(np.full(60, 0.25), 1.3), y, method=method, **folds)
+    p = eb.Normal([0.25 + rounding], 1.3)
+    (lower,), (upper,) = calibrator([p] if folds else p).interval(0.9)
+    assert -0.751 < lower <= -0.75
+    assert 1.25 <= upper < 1.251
+
+
+@pytest.mark.parametrize("method", ["lac", "aps", "raps", "cv_plus"])
+@pytest.mark.parametrize("by_class", [True, False])
+def test_a_networks_rounding_changes_no_set_of_a_tied_row(method, by_class):
+    rng = np.random.default_rng(0)
+    kinds = np.array([[0.3, -1.1, 0.7], [1.9, 0.2, -0.4], [-0.6, 0.9, 0.1]])
+    p, y = eb.Categorical(logits=kinds[rng.integers(3, size=300)]), rng.integers(3, size=300)
+    folds = {"folds": np.zeros(300)} if method == "cv_plus" else {}
+    calibrator = eb.calibrate(p, y, method={"name": method, "by_class": by_class}, **folds)
+    moved = [eb.Categorical(logits=kinds + by * rng.uniform(-1, 1, (3, 3))) for by in (0, 2e-6)]
+    exact, rounded = (calibrator([one] if folds else one) for one in moved)
+    for level in (0.5, 0.6, 0.7, 0.8, 0.9):
+        np.testing.assert_array_equal(rounded.sets(level), exact.sets(level))
 
 
 def test_the_percentiles_of_a_predictive_distribution():
@@ -114,7 +140,7 @@ def test_crossed_quantiles_are_sorted_before_they_are_widened():
 def test_a_negative_threshold_can_leave_an_empty_interval():
     wide = eb.Quantiles([0.05, 0.95], [[-3] * 20, [3] * 20])
     p = eb.calibrate(wide, np.zeros(20), method="cqr")(eb.Quantiles([0.05, 0.95], [[-1], [1]]))
-    assert np.ravel(p.interval(0.9)) == pytest.approx([2, -2], abs=1e-13)
+    assert np.ravel(p.interval(0.9)) == pytest.approx([2, -2], abs=1e-3)
     scores = eb.evaluate(p, [0])
     assert (scores["coverage"].value, scores["width"].value) == (0, 0)
 

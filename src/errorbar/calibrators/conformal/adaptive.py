@@ -72,7 +72,7 @@ class Adaptive(CalibrationMethod):
             later = np.where(given.known, base.scores(p, given.y).max(0), np.nan)
             rule = _Rule(base, Ranks.load(state, "0."), None, later, 0 * position, self.step)
             return ConformalIntervals(p, rule, given, position)
-        uniforms = base.uniforms(p, given)
+        uniforms = base.uniforms(state, p, given)
         later = np.where(given.known, base.scores(p, given.y, uniforms), np.nan)
         ranks = Ranks.load(state)
         classes = ClassRanks(ranks, len(p._classes)) if "pooled" in state else None

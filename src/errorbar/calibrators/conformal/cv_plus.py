@@ -9,7 +9,13 @@ from errorbar._arrays import Array, Floats, row_blocks
 from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, Given, State
 from errorbar.calibrators.conformal.pooling import POOLED, POOLING, ClassRanks
 from errorbar.calibrators.conformal.predictions import ConformalIntervals, ConformalSets
-from errorbar.calibrators.conformal.ranks import FEW_ULPS, Ranks, rank
+from errorbar.calibrators.conformal.ranks import (
+    FEW_ULPS,
+    Ranks,
+    probability_margin,
+    rank,
+    tie_margins,
+)
 from errorbar.prediction import Categorical, Continuous, Mixture, Prediction
 
 
@@ -36,6 +42,7 @@ class CVPlus(CalibrationMethod):
     def fit(self, p: Any, y: Array, given: Given) -> State:
         numbers = isinstance(p, Continuous)
         scores = np.abs(y - p.mean) if numbers else -p._probs[np.arange(len(y)), y]
+        scores += tie_margins(scores) if numbers else probability_margin(-scores)
         if numbers or not self.by_class:
             return Ranks.of(scores, given.group, given.known_groups).save()
         classes = len(p._classes)

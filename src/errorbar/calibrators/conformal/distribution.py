@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat
 from errorbar._arrays import Array, Floats, Shape
 from errorbar.calibrators.base import CALIBRATORS, CalibrationMethod, Given, State, spread_of
 from errorbar.calibrators.conformal.predictions import Guaranteed, by_rule, everywhere
-from errorbar.calibrators.conformal.ranks import FEW_ULPS, Ranks, guarantee, rank
+from errorbar.calibrators.conformal.ranks import FEW_ULPS, Ranks, guarantee, rank, tie_margins
 from errorbar.prediction import Continuous, centre_of
 from errorbar.prediction.continuous import Moments
 
@@ -103,17 +103,17 @@ class ConformalDistribution(Guaranteed, Continuous):
         return Moments(self._loc + self._scale * mean, self._scale**2 * variance, 0 * mean)
 
     def _quantiles(self, levels: Floats) -> Floats:
-        result = np.empty((len(levels), len(self)))
+        result, side = np.empty((len(levels), len(self))), np.where(levels < 0.5, -1, 1)[:, None]
         for rows, errors, rule in self._cells():
             n, padded = len(errors), np.concatenate([[-np.inf], errors, [np.inf]])
             ranks = [rank(n, q) if q >= 0.5 else n + 1 - rank(n, 1 - q) for q in levels]
-            result[:, rows] = padded[ranks, None]
+            result[:, rows] = padded[ranks, None] + side * tie_margins(padded)[ranks, None]
             if np.isinf(padded[ranks]).any():
                 level, cell = max(levels.max(), 1 - levels.min()), self._cell[rows[:1]]
                 names = rule.groups.__getitem__ if rule.groups else None
                 rule.ranks.warn_if_short(level, level, cell, names, "That quantile is infinite")
         # m + (y - m) can fall short of y, so move outwards unless the next number is beyond it.
-        ends, side = self._loc + self._scale * result, np.where(levels < 0.5, -1, 1)[:, None]
+        ends = self._loc + self._scale * result
         beyond = (np.nextafter(ends, side * np.inf) - self._loc) / self._scale
         slack = FEW_ULPS * (np.abs(ends) + np.abs(self._loc))
         return ends + side * np.where(side * beyond <= side * result, slack, 0)

@@ -12,7 +12,7 @@ from errorbar._arrays import Array, Floats, effective_size
 from errorbar._errors import InputError
 from errorbar.calibrators.base import CALIBRATORS, Given, State, spread_of
 from errorbar.calibrators.conformal.predictions import ConformalIntervals
-from errorbar.calibrators.conformal.ranks import FEW_ULPS, Ranks, Split, guarantee
+from errorbar.calibrators.conformal.ranks import FEW_ULPS, Ranks, Split, guarantee, tie_margins
 from errorbar.prediction import Continuous, Quantiles, centre_of
 from errorbar.prediction.bounded import Bounded
 
@@ -59,9 +59,9 @@ class SplitIntervals(Split):
     def fit(self, p: Continuous, y: Array, given: Given) -> State:
         scores, state = self.scores(p, y), State()
         for side, values in enumerate(scores if self.two_tailed else [scores.max(0)]):
-            state |= Ranks.of(values, given.group, given.known_groups, given.weights).save(
-                f"{side}."
-            )
+            raised = values + tie_margins(values)
+            ranks = Ranks.of(raised, given.group, given.known_groups, given.weights)
+            state |= ranks.save(f"{side}.")
         return state
 
     def apply(self, state: State, p: Continuous, given: Given) -> Continuous:

@@ -22,6 +22,22 @@ TIE = 1e-5
 FEW_ULPS = 8 * np.finfo(np.float64).eps
 
 
+def probability_margin(probability: Floats) -> Floats:
+    """Return how far it moves when its logit moves by `TIE`."""
+    inside = probability.clip(0, 1)
+    return TIE * inside * (1 - inside)
+
+
+def tie_margins(errors: Floats) -> Floats:
+    """Return more than a network's rounding moves each error, or 0 if no other error equals it.
+
+    A network rounds in the units of its target, whose spread may be far above the errors.
+    """
+    _, which, counts = np.unique(errors, return_inverse=True, return_counts=True)
+    size = np.nan_to_num(np.abs(errors), posinf=0)
+    return 10 * TIE * (size + np.median(size)) * (counts[which] > 1)
+
+
 def rank(n: int, level: float) -> int:
     """Return k such that a new score is at most the k-th of n with probability >= `level`."""
     return math.ceil((n + 1) * level * ROUNDING)

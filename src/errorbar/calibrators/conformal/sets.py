@@ -12,7 +12,7 @@ from errorbar._errors import warn
 from errorbar.calibrators.base import CALIBRATORS, Given, State
 from errorbar.calibrators.conformal.pooling import POOLED, POOLING, ClassRanks
 from errorbar.calibrators.conformal.predictions import ConformalSets
-from errorbar.calibrators.conformal.ranks import TIE, Ranks, Split, guarantee
+from errorbar.calibrators.conformal.ranks import Ranks, Split, guarantee, probability_margin
 from errorbar.prediction import Categorical, Discrete
 
 # Sums taken in another order differ by this much, which must not break a tie.
@@ -43,7 +43,7 @@ class SplitSets(Split):
     def members(self, p: Discrete, uniforms: Floats, thresholds: Floats) -> Array:
         """Mark the labels within `thresholds`, of shape `(n, 1)` or `(n, classes)`."""
 
-    def uniforms(self, p: Discrete, given: Given) -> Floats:
+    def uniforms(self, state: State, p: Discrete, given: Given) -> Floats:
         return np.broadcast_to(1.0, len(p))
 
     def check(self, thresholds: Floats) -> None:
@@ -66,8 +66,9 @@ class SplitSets(Split):
     def fit(self, p: Discrete, y: Array, given: Given) -> State:
         classes = len(p._classes) if self.by_class else 1
         cell = given.group * classes + (y if self.by_class else 0)
-        scores = self.scores(p, y, self.uniforms(p, given))
-        state = Ranks.of(scores, cell, given.known_groups * classes, given.weights).save()
+        state = State(rounded=np.array([True]))
+        scores = self.scores(p, y, self.uniforms(state, p, given))
+        state |= Ranks.of(scores, cell, given.known_groups * classes, given.weights).save()
         return state | POOLED if self.by_class else state
 
     def apply(self, state: State, p: Discrete, given: Given) -> Discrete:
@@ -76,7 +77,7 @@ class SplitSets(Split):
         if pooled := "pooled" in state:
             promise += f" {POOLING} {_FEW if given.weights is None else _LIGHT}"
         rule = _Rule(self, ranks, pooled, given.labels, promise)
-        return ConformalSets(p, rule, given, self.uniforms(p, given))
+        return ConformalSets(p, rule, given, self.uniforms(state, p, given))
 
 
 @final
@@ -141,7 +142,7 @@ class LAC(SplitSets):
         return -p._probs[np.arange(len(y)), y]
 
     def members(self, p: Discrete, uniforms: Floats, thresholds: Floats) -> Array:
-        return p._probs >= -thresholds - _tie(-thresholds)
+        return p._probs >= -thresholds - probability_margin(-thresholds)
 
 
 class _Cumulative(SplitSets):
@@ -155,15 +156,17 @@ class _Cumulative(SplitSets):
     def _penalises(self) -> bool:
         return False
 
-    def uniforms(self, p: Discrete, given: Given) -> Floats:
+    def uniforms(self, state: State, p: Discrete, given: Given) -> Floats:
         if not self.randomise:
-            return super().uniforms(p, given)
+            return super().uniforms(state, p, given)
         if given.rng is not None:
             return given.rng.random(len(p))
         # A fixed seed would give the same draw to every batch of one row.
-        return (
-            row_hashes(p._held[:, :8] if p._held.ndim > 1 else p._held[:, None]) >> np.uint64(11)
-        ) / 2.0**53
+        values = p._held[:, :8] if p._held.ndim > 1 else p._held[:, None]
+        if "rounded" in state:  # The last bits depend on the batch. Older files hashed them all.
+            mantissa, exponent = np.frexp(values)
+            values = np.ldexp(np.round(256 * mantissa), exponent)
+        return (row_hashes(values) >> np.uint64(11)) / 2.0**53
 
     def score_of(self, p: Discrete, uniforms: Floats, y: Array) -> Floats:
         probs, rows = _unnormalised(p), np.arange(len(y))
@@ -177,7 +180,7 @@ class _Cumulative(SplitSets):
         return share + (self._penalty(before.sum(1) + 1) if self._penalises else 0)
 
     def members(self, p: Discrete, uniforms: Floats, thresholds: Floats) -> Array:
-        probs, limit = _unnormalised(p), thresholds + _SLACK + _tie(thresholds)
+        probs, limit = _unnormalised(p), thresholds + _SLACK + probability_margin(thresholds)
         ranked, (n, classes) = np.sort(probs, axis=1)[:, ::-1], probs.shape
         # The score of each place in the ranking if its label counted whole, times the row's total.
         whole = ranked.cumsum(1, dtype=np.float64)
@@ -205,12 +208,6 @@ class _Cumulative(SplitSets):
                 "The threshold has reached 1, so the sets hold every label. Too many calibration "
                 "labels had a probability near 0 or 1. Use lac, or calibrate them first."
             )
-
-
-def _tie(probability: Floats) -> Floats:
-    """Return how far it moves when its logit moves by `TIE`."""
-    inside = probability.clip(0, 1)
-    return TIE * inside * (1 - inside)
 
 
 def _unnormalised(p: Discrete) -> Array:

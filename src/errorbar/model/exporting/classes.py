@@ -10,7 +10,7 @@ from errorbar.calibrators import LAC, Dirichlet, Temperature, Vector
 from errorbar.calibrators.calibrator import Calibrator
 from errorbar.calibrators.class_sets import ClassSetRule
 from errorbar.calibrators.conformal.pooling import ClassRanks
-from errorbar.calibrators.conformal.ranks import TIE, Ranks
+from errorbar.calibrators.conformal.ranks import Ranks, probability_margin
 from errorbar.calibrators.recalibration.logit_map import finite_logits
 from errorbar.model.exporting.graph import UntraceableError
 from errorbar.model.predictor import Predictor
@@ -38,7 +38,7 @@ def outputs_of(
             ranks, groups = Ranks.load(state), np.arange(len(calibrator._facts.groups or " ") + 1)
             cells: Any = ClassRanks(ranks, classes) if method.by_class else ranks
             limits = cells.threshold(level, groups, np.ones(len(groups))).reshape(len(groups), -1)
-            chosen = np.exp(logs + TIE) >= group.pick(-limits)
+            chosen = np.exp(logs) >= group.pick(-limits - probability_margin(-limits))
             if method.by_class if method.never_empty is None else method.never_empty:
                 likeliest = _mass_before(np.exp(logs)) <= 0
                 chosen |= likeliest if method.by_class else likeliest & ~chosen.any(1)
