@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from ood_cases import feature_case
+from ood_cases import feature_case, images, small_cnn
 from scipy import stats
 
 import errorbar as eb
@@ -138,6 +138,22 @@ def test_the_shift_test_claims_no_more_than_chance_allows_when_most_scores_tie(s
     normal, batch = np.repeat([0.0, 1], [194, 6]), np.arange(size) == 0
     chance = stats.hypergeom.sf(0, 200 + size, 7, size)
     assert reading(normal, batch).shift_test().p_value >= chance
+
+
+@pytest.mark.filterwarnings("ignore::errorbar.ErrorbarWarning")
+@pytest.mark.parametrize(
+    "detector", ["auto", "dknn", "gram", "rmds", "combined(detectors=['vim', 'she'])"]
+)
+def test_repeated_inputs_keep_their_p_values_under_the_rounding_of_another_batch(detector):
+    kinds, rng = images(12), np.random.default_rng(0)
+    x, held, new = (kinds[rng.integers(12, size=900)] for _ in range(3))
+    monitor = eb.ood.fit(small_cnn(), x, held_out=held, detector=detector)
+    exact = monitor.read(new)
+    for factor in (1 - 5e-7, 1 + 5e-7):
+        rounded = monitor.read(new * np.float32(factor))
+        np.testing.assert_allclose(rounded.p_values, exact.p_values, atol=0.01)
+        assert rounded.shift_test().p_value > 0.05
+    assert monitor.flag(10 * images(20, seed=1)).mean() > 0.5
 
 
 def test_fisher_gives_a_far_outlier_the_least_p_value():

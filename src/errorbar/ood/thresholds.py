@@ -13,6 +13,8 @@ from errorbar.ood.wording import named
 
 # An example that is scored again may differ by this share, and must still tie with itself.
 _ROUNDING = 1e-6
+# In a batch of another size it may differ by this share of the scores' spread.
+_REBATCHING = 1e-4
 _TAILS = (0.002, 0.01, 0.05)
 _ADVICE = (
     "Allow a higher rate, or hold out more: other examples, or a greater share. A third of "
@@ -21,8 +23,22 @@ _ADVICE = (
 )
 
 
-def lowered(scores: Floats) -> Floats:
-    return scores - _ROUNDING * np.abs(scores)
+def _tie_margins(ordered: Floats) -> Floats:
+    """Return room for rounding around each score that repeats, where many cross at once."""
+    distinct, counts = np.unique(ordered, return_counts=True)
+    spread = np.ptp(np.quantile(distinct, [0.1, 0.9]))
+    # Scores that span many powers of ten have a spread far above the small ones.
+    margins = np.minimum(_REBATCHING * spread, 0.01 * np.abs(distinct))
+    return np.repeat(margins * (counts > 1), counts)
+
+
+def _raised(ordered: Floats) -> Floats:
+    return np.sort(ordered + _tie_margins(ordered))
+
+
+def at_least(ordered: Floats, scores: Floats) -> Array:
+    """Count the `ordered` scores that reach each of `scores`, or miss it only by rounding."""
+    return len(ordered) - _raised(ordered).searchsorted(scores - _ROUNDING * np.abs(scores))
 
 
 def p_values(calibration: Floats, scores: Floats) -> Floats:
@@ -31,8 +47,7 @@ def p_values(calibration: Floats, scores: Floats) -> Floats:
         raise InputError(
             f"The monitor has no threshold, as nothing was held out. Give {named('held_out')}."
         )
-    below = calibration.searchsorted(lowered(scores))
-    return (1 + len(calibration) - below) / (1 + len(calibration))
+    return (1 + at_least(calibration, scores)) / (1 + len(calibration))
 
 
 def cutoff(size: int, rate: float, confidence: float | None = None) -> float:
@@ -57,7 +72,8 @@ def cutoff(size: int, rate: float, confidence: float | None = None) -> float:
 
 def threshold(calibration: Floats, rate: float) -> float:
     """Return the score above which examples are flagged."""
-    score = calibration[-round(cutoff(len(calibration), rate) * (len(calibration) + 1))]
+    rank = round(cutoff(len(calibration), rate) * (len(calibration) + 1))
+    score = _raised(calibration)[-rank]
     return float(score / (1 - _ROUNDING * np.sign(score)))
 
 
@@ -115,5 +131,7 @@ def _with_ties(scores: Floats) -> Array:
     """Return ranks, which are equal for scores that differ only by rounding."""
     order, ranks = scores.argsort(), np.empty(len(scores), dtype=np.int64)
     ordered = scores[order]
-    ranks[order] = np.cumsum(np.diff(ordered, prepend=-np.inf) > 1e-9 * np.abs(ordered))
+    margins = _tie_margins(ordered)
+    room = 1e-9 * np.abs(ordered) + np.maximum(margins, np.roll(margins, 1))
+    ranks[order] = np.cumsum(np.diff(ordered, prepend=-np.inf) > room)
     return ranks

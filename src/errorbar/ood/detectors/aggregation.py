@@ -6,7 +6,7 @@ import numpy as np
 
 from errorbar._arrays import Array, Floats
 from errorbar.ood.known import UnsuitableError
-from errorbar.ood.thresholds import lowered
+from errorbar.ood.thresholds import at_least
 
 Aggregation = Literal["fisher", "variance", "mean"]
 AGGREGATIONS: tuple[Aggregation, ...] = get_args(Aggregation)
@@ -36,7 +36,7 @@ def aggregate(how: Aggregation, reference: Floats, scores: Floats) -> Floats:
     if how == "variance":
         return standard
     size = reference.shape[1]
-    above = size - np.array(list(map(np.searchsorted, reference, lowered(scores))))
+    above = np.array(list(map(at_least, reference, scores)))
     # Examples beyond every held-out score would all tie, and a p-value ignores tiny differences.
     weight = np.where(above.any(0), 1e-7, 1)
     return -2 * np.log((1 + above) / (1 + size)).sum(0) + weight * np.arcsinh(standard)

@@ -86,8 +86,10 @@ class Gram(FeatureDetector):
         predicted, classes = rows.predicted, state["classes"]
         own = np.where(np.isin(predicted, classes), classes.searchsorted(predicted), -1)
         values, low, high = rows.features, state["low"][own], state["high"][own]
-        under = np.maximum(low - values, 0) / (np.abs(low) + 1e-6)
-        return (under + np.maximum(values - high, 0) / (np.abs(high) + 1e-6)).sum(1)
+        under, over = np.maximum(low - values, 0), np.maximum(values - high, 0)
+        # In another batch, rounding takes an example that set a range just outside it.
+        outside = (under + over).max(1) > 1e-5 * np.abs(values).max(1)
+        return outside * (under / (np.abs(low) + 1e-6) + over / (np.abs(high) + 1e-6)).sum(1)
 
 
 @final

@@ -77,7 +77,10 @@ class DKNN(_Neighbours):
         queries = (self._features(rows) - state["mean"]) / state["scale"]
         key, k = (self.name, self.bank, self.normalise), int(state["k"])
         closeness = _search(rows, key, queries, state["bank"], k, by_distance=True)[:, k - 1]
-        return state["scale"] * np.sqrt(np.maximum(lengths(queries) ** 2 - 2.0 * closeness, 0))
+        own = lengths(queries) ** 2
+        squares = own - 2.0 * closeness
+        # The root would magnify the rounding that is left of a copy's distance.
+        return state["scale"] * np.sqrt(np.where(squares < 2e-6 * own, 0, squares))
 
 
 @final
