@@ -117,6 +117,15 @@ def test_gram_equals_its_definition(tail):
         np.testing.assert_allclose(monitor.score(new), deviation(layer + 1), 1e-6)
 
 
+def test_gram_excuses_rounding_but_not_a_faint_spot_on_a_large_map():
+    x = np.ones((40, 1, 200, 200), np.float32) * np.linspace(0.5, 1, 40)[:, None, None, None]
+    new = x[[-1, -1]] * (1 + 3e-7)
+    new[1, 0, 0, :2] = 1.3, 0.55  # The sum of squares hardly moves, and that of higher powers does.
+    net = nn.Sequential(nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(1, 1))
+    scores = eb.ood.fit(net, x, held_out=0, detector=eb.ood.Gram(layers=[0])).score(new)
+    assert scores[0] == 0 < scores[1]
+
+
 def test_gram_weighs_its_layers_on_held_out_rows():
     monitor = fitted("gram(tail=0.1)")
     assert monitor.held_out_scores.mean() == pytest.approx(1, abs=0.4)

@@ -88,7 +88,9 @@ class Gram(FeatureDetector):
         values, low, high = rows.features, state["low"][own], state["high"][own]
         under, over = np.maximum(low - values, 0), np.maximum(values - high, 0)
         # In another batch, rounding takes an example that set a range just outside it.
-        outside = (under + over).max(1) > 1e-5 * np.abs(values).max(1)
+        by_order = np.abs([under + over, values]).reshape(2, len(values), len(self.orders), -1)
+        excess, size = by_order.max(3)
+        outside = (excess > 1e-5 * size).any(1)
         return outside * (under / (np.abs(low) + 1e-6) + over / (np.abs(high) + 1e-6)).sum(1)
 
 
