@@ -32,6 +32,7 @@ import errorbar as eb
 from errorbar._errors import InputError, command_line_wording, option
 from errorbar.jobs.engines import choose_engine
 from errorbar.jobs.engines.base import Resources
+from errorbar.jobs.engines.ray import _start_relay
 from errorbar.jobs.store import Folder
 
 NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
@@ -344,6 +345,21 @@ def test_a_request_waits_for_a_node_that_meets_it_whose_death_is_one_fault(
     assert result(folder, 1) == "0"
     assert not ray.is_initialized()
     until(lambda: are_gone(json.loads(folder.read("lingering"))))
+
+
+@pytest.mark.slow
+def test_a_node_that_has_just_died_does_not_stop_a_run_from_starting(cluster):
+    import ray
+
+    ray.init(cluster.address)
+    try:
+        cluster.remove_node(cluster.add_node(**NODE), allow_graceful=False)
+        # If each went through a random node, one would meet the dead node in 98% of runs.
+        relays = [_start_relay(ray) for _ in range(10)]
+        assert all(ray.get([relay.__ray_ready__.remote() for relay in relays], timeout=120))
+        until(lambda: sum(node["Alive"] for node in ray.nodes()) == 2)
+    finally:
+        ray.shutdown()
 
 
 def test_an_address_where_no_ray_listens_is_refused(folder):

@@ -147,9 +147,17 @@ def _connection(address: str) -> Iterator[None]:
 
 def _start_relay(ray: Any) -> Any:
     """It lives on the driver's node, so that losing any other costs only the tasks there."""
-    strategies = ray.util.scheduling_strategies
-    here = strategies.NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), True)
-    return ray.remote(num_cpus=0, max_concurrency=10**6, scheduling_strategy=here)(Relay).remote()
+    here = ray.get_runtime_context().get_node_id()
+    (address,) = (node["NodeManagerAddress"] for node in ray.nodes() if node["NodeID"] == here)
+    return ray.remote(
+        num_cpus=0,
+        # Ray sends an actor that asks for nothing through a random node, which may have just died.
+        resources={f"node:{address}": 0.001},
+        max_concurrency=10**6,
+        scheduling_strategy=ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
+            here, True
+        ),
+    )(Relay).remote()
 
 
 def _answer(ray: Any, request: Any, folder: Folder) -> Any:
