@@ -95,6 +95,7 @@ def one_long_text_in_every_row():
 
 
 def picture(kind, change):
+    Image.MAX_IMAGE_PIXELS = None  # Our limit must hold for those who have lifted Pillow's.
     file = io.BytesIO()
     Image.new("RGB", (8, 8)).save(file, kind)
     return written(change(file.getvalue()), read_image)

@@ -197,12 +197,25 @@ def test_npy(tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("form", ["PNG", "JPEG", "TIFF", "BMP"])
+@pytest.mark.parametrize("form", ["PNG", "TIFF", "BMP"])
 def test_pillows_limit_is_neither_applied_nor_changed(saved, monkeypatch, form):
     path = saved(RGB, form, compression="tiff_lzw")
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 4)
     assert read_image(path).shape == RGB.shape
     assert Image.MAX_IMAGE_PIXELS == 4
+
+
+@pytest.mark.parametrize(("form", "since"), [("WEBP", (13, 0)), ("JPEG", (13, 1))])
+def test_where_pillow_applies_its_limit_the_error_gives_the_way_out(
+    saved, monkeypatch, form, since
+):
+    path = saved(RGB, form)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 4)
+    if tuple(map(int, Image.__version__.split(".")[:2])) >= since:
+        with pytest.raises(InputError, match=r"more pixels than Pillow allows.*MAX_IMAGE_PIXELS"):
+            read_image(path)
+        Image.MAX_IMAGE_PIXELS = 35
+    assert read_image(path).shape == RGB.shape
 
 
 def test_files_that_are_not_pictures(saved, tmp_path):
