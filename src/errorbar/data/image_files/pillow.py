@@ -40,7 +40,13 @@ def decode(file: BinaryIO) -> Raster:
             "Convert it to PNG or TIFF, or remove it."
         )
     file.seek(0)
-    image = opener(file)
+    try:
+        image = opener(file)
+    except Image.DecompressionBombError as error:  # Some formats apply that limit themselves.
+        raise UnusableError(
+            "it has more pixels than Pillow allows in this format. Convert it to PNG or TIFF, or "
+            "raise PIL.Image.MAX_IMAGE_PIXELS if you trust it."
+        ) from error
     check_size((*image.size, len(image.getbands())))
     if getattr(image, "is_animated", False):
         raise UnusableError("it is an animation. Save each frame as a file of its own.")

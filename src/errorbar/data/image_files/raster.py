@@ -10,7 +10,6 @@ from typing import Any, BinaryIO, Self, final
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL.Image import DecompressionBombError
 
 from errorbar import _limits
 from errorbar._errors import ErrorbarWarning, InputError, MissingExtraError
@@ -102,11 +101,6 @@ def _reason(error: Exception) -> str:
         return "permission is denied. Make the file readable."
     if isinstance(error, MemoryError):
         return "it does not fit in memory. Cut it into smaller files."
-    if isinstance(error, DecompressionBombError):
-        return (
-            "it has more pixels than Pillow allows in this format. Convert it to PNG or TIFF, or "
-            "raise PIL.Image.MAX_IMAGE_PIXELS if you trust it."
-        )
     if re.search("allow_pickle|Python objects", str(error)):  # NumPy's two ways to refuse them.
         return (
             "it holds pickled objects, which could run code when loaded. Save plain arrays, "
